@@ -1,0 +1,20 @@
+"""Describe values and code, so that an edited pipeline is noticed in any process."""
+
+from fuel_stream.fingerprint.description import (
+    Description,
+    describe,
+    differences,
+    reached_generators,
+    running,
+)
+from fuel_stream.fingerprint.hooks import InputFile, attributes
+
+__all__ = [
+    "Description",
+    "InputFile",
+    "attributes",
+    "describe",
+    "differences",
+    "reached_generators",
+    "running",
+]

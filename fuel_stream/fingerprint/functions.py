@@ -1,0 +1,230 @@
+"""Functions, classes and modules: the user's by their code and what it reaches, others by name."""
+
+import functools
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Generator, Iterator
+from enum import Enum
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.fingerprint.bytecode import code_digest
+from fuel_stream.fingerprint.file_access import accessed_files
+from fuel_stream.fingerprint.files import is_data
+from fuel_stream.fingerprint.generators import draws_globally, unseeded_calls
+from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, named
+from fuel_stream.fingerprint.origins import class_name, is_users, origin, qualified
+from fuel_stream.fingerprint.scopes import (
+    MISSING,
+    LibraryName,
+    Scope,
+    cell_value,
+    cells,
+    defaults,
+    is_library,
+    is_users_function,
+)
+from fuel_stream.fingerprint.usage import usage
+from fuel_stream.fingerprint.walk import Walk
+
+CONSTRUCTORS = {"__init__", "__new__", "__post_init__", "__setstate__"}
+# Adding to one of these runs no code of the user's and returns nothing.
+TALLY_TYPES = {int, float, list, dict, set, deque, Counter, defaultdict, OrderedDict, np.ndarray}
+_IMMUTABLE = (type(None), int, float, complex, str, bytes, range, Enum, np.generic, np.dtype)
+# What Python and its libraries note about a class or function, as against what it does.
+_BOOKKEEPING = {
+    *("__module__", "__name__", "__qualname__", "__doc__", "__firstlineno__", "__annotations__"),
+    *("__static_attributes__", "__slotnames__", "__abstractmethods__", "_abc_impl", "__slots__"),
+    *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"),
+    *("__type_params__", "__annotate_func__", "__annotations_cache__", "__signature__"),
+    *("_value2member_map_", "__protocol_attrs__", "pytestmark"),
+}
+
+Parts = Generator[Any, Node, list[Node]]
+
+
+def describe_function(walk: Walk, function: FunctionType) -> Steps:
+    code, module = function.__code__, function.__globals__.get("__name__")
+    name = qualified(module, code.co_qualname)
+    with walk.within(data=False):
+        if not is_users_function(function):
+            return (yield from _library_function(walk, function, name))
+        scope = Scope(function)
+        walk.observe(scope.usage, constructor=code.co_name in CONSTRUCTORS)
+        parts = [Node(code_digest(code))]
+        for holder, key, value, label in _reached(walk, scope, name):
+            parts += yield from captured(walk, holder, key, value, label)
+        parts += yield from _members(walk, function, name)
+    notes = [Note("fact", f"function {name}", code_digest(code)), *file_notes(walk, scope)]
+    if walk.deep:
+        walk.generators.update({call: (call, None) for call in unseeded_calls(scope)})
+    return combine(name, parts).noting(notes)
+
+
+def describe_class(walk: Walk, cls: type) -> Steps:
+    name = class_name(cls)
+    if not is_users(cls):
+        return walk.library(cls.__module__, name)
+    if not walk.deep:
+        call = next((vars(c)["__call__"] for c in cls.__mro__ if "__call__" in vars(c)), None)
+        return combine(name, [(yield call)]) if is_users_function(call) else Node(name)
+    with walk.within(data=False):
+        parts = []
+        for base in (*cls.__bases__, type(cls)):
+            parts.append((yield base))
+        parts += yield from _members(walk, cls, name)
+    return combine(name, parts)
+
+
+def describe_module(walk: Walk, module: ModuleType | LibraryName) -> Steps:
+    name = module.dotted if isinstance(module, LibraryName) else module.__name__
+    if draws_globally(name):
+        walk.generators[name] = name, None
+    if isinstance(module, LibraryName) or origin(name).kind != "user" or not walk.deep:
+        return walk.library(name, name)
+    # The module is handed around whole, so any part of it may be used.
+    parts = []
+    for key, value in sorted(vars(module).items()):
+        if not key.startswith("__"):
+            parts += yield from captured(walk, vars(module), key, value, f"{name}.{key}")
+    return combine(name, parts)
+
+
+def captured(walk: Walk, holder: object, key: str, value: object, label: str) -> Parts:
+    """Describe a value that code holds on to, as a list of one node or none."""
+    if not walk.deep and not is_fixed(value):
+        return []
+    node = yield from walk.variable(holder, key, value, label)
+    if node is None:
+        return []
+    # A path that is merely held here may be a log. If the code reads it, that is noted apart.
+    notes = {
+        note._replace(detail=label) if note.kind == "unknown" and not note.detail else note
+        for note in node.notes
+        if note.kind != "mention"
+    }
+    if not _is_code(value):
+        notes.add(Note("fact", f"constant {label}", node.text))
+    return [named(key, Node(node.text, frozenset(notes)))]
+
+
+def is_fixed(value: object) -> bool:
+    """Tell whether a captured value is sure to stay as it is while a pipeline runs."""
+    if type(value) in (tuple, frozenset):
+        return all(issubclass(type(item), _IMMUTABLE) or _is_code(item) for item in value)  # type: ignore[attr-defined]
+    return issubclass(type(value), _IMMUTABLE) or callable(value)
+
+
+def file_notes(walk: Walk, scope: Scope) -> list[Note]:
+    if not walk.reads_content:
+        return []
+    return [n for n in set(accessed_files(scope)) if n.kind == "output" or is_data(n.subject)]
+
+
+def methods(cls: type) -> Iterator[FunctionType]:
+    """Yield the functions that one class defines for its instances, undecorated too."""
+    for member in list(vars(cls).values()):
+        for function in accessors(member) or (member,):
+            seen = []
+            while callable(function) and function not in seen:
+                seen.append(function)
+                if type(function) is FunctionType and function.__code__.co_argcount:
+                    yield function
+                function = getattr(function, "__dict__", {}).get("__wrapped__")
+
+
+def accessors(member: Any) -> tuple[Any, ...]:
+    """Give the functions behind a property."""
+    if issubclass(type(member), property):
+        return member.fget, member.fset, member.fdel
+    return (member.func,) if type(member) is functools.cached_property else ()
+
+
+def is_tally(walk: Walk, cls: type, name: str, value: object) -> bool:
+    """Tell whether an attribute is one that the code only adds to."""
+    if walk.in_data or name not in walk.tallies or type(value) not in TALLY_TYPES:
+        return False
+    inherited = (m for base in cls.__mro__ if not is_users(base) for m in methods(base))
+    return not any(use.value == name for m in inherited for use in usage(m.__code__).attributes)
+
+
+def _is_code(value: object) -> bool:
+    kinds = (FunctionType, type, ModuleType, LibraryName, property, staticmethod, classmethod)
+    return issubclass(type(value), kinds)
+
+
+def _members(walk: Walk, owner: Any, name: str) -> Parts:
+    """Describe the attributes of a class or function."""
+    parts = []
+    cls = owner if isinstance(owner, type) else object
+    for key, value in sorted(vars(owner).items()):
+        if (
+            key not in _BOOKKEEPING
+            and type(value) not in (GetSetDescriptorType, MemberDescriptorType)
+            and not is_tally(walk, cls, key, value)
+            and (walk.deep or _is_code(value))
+        ):
+            parts += yield from captured(walk, owner, key, value, f"{name}.{key}")
+    return parts
+
+
+def _library_function(walk: Walk, function: FunctionType, name: str) -> Steps:
+    """Describe a function by name, and by what it wraps if a decorator or factory made it."""
+    parts = [walk.library(function.__globals__.get("__name__"), name)]
+    wrapped = vars(function).get("__wrapped__")
+    if wrapped is not None:
+        parts.append((yield wrapped))
+    if "registry" in vars(function):  # functools.singledispatch, whose closure holds a cache.
+        parts.append((yield dict(vars(function)["registry"])))
+    elif not is_library(function.__module__) or wrapped is None:
+        for key, cell in cells(function).items():
+            if (value := cell_value(cell)) is not MISSING:
+                parts += yield from captured(walk, cell, key, value, f"{name}.{key}")
+    return parts[0] if len(parts) == 1 else combine("", parts)
+
+
+def _reached(walk: Walk, scope: Scope, name: str) -> list[tuple[object, str, object, str]]:
+    """List (holder, key, value, label) for each outside value that a function reads."""
+    function, found = scope.function, scope.usage
+    closure, namespace = cells(function), function.__globals__
+    reached: dict[str, tuple[object, str, object, str]] = {}
+    for key, value in defaults(function).items():
+        if not (found.only_tallies(key) and type(value) in TALLY_TYPES):
+            reached[f"default {key}"] = function, f"default {key}", value, f"{name}({key}=)"
+    for load in found.loads:
+        key, path = load.value, load.attribute_names()
+        starts: list[tuple[object, Any, str, tuple[str, ...]]] = []
+        if load.kind == "free" and (walk.deep or key not in found.assigned):
+            starts.append((closure[key], cell_value(closure[key]), f"{name}.{key}", path))
+        elif load.kind == "global" and walk.deep:
+            label = qualified(namespace.get("__name__"), key)
+            starts.append((namespace, namespace.get(key, MISSING), label, path))
+        if walk.deep:
+            starts += [(function, m, key, (*names, *path)) for m, names in scope.imports(key)]
+        for holder, value, label, rest in starts:
+            use, variable, untaken = load, key, len(rest) - len(path)
+            while rest and (step := _enter_module(value, rest[0])) and walk.deep:
+                holder, value, label = step
+                variable, rest, untaken = rest[0], rest[1:], untaken - 1
+                if untaken < 0 and use.attribute:
+                    use = use.attribute
+            if value is not MISSING and not (use.tally and type(value) in TALLY_TYPES):
+                if rest and (library := _library_name(value)):
+                    value = LibraryName(".".join([library, *rest]))
+                    label = variable = value.dotted
+                reached.setdefault(f"{load.kind} {label}", (holder, variable, value, label))
+    return list(reached.values())
+
+
+def _enter_module(module: Any, key: str) -> tuple[object, Any, str] | None:
+    """Take one attribute of a user's module, so that the rest of the module does not count."""
+    if issubclass(type(module), ModuleType) and not is_library(module.__name__):
+        return vars(module), getattr(module, key, MISSING), qualified(module.__name__, key)
+    return None
+
+
+def _library_name(value: Any) -> str:
+    if type(value) is LibraryName:
+        return value.dotted
+    return value.__name__ if issubclass(type(value), ModuleType) else ""

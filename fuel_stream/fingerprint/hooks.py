@@ -1,0 +1,36 @@
+"""What a class uses to say how its instances are described."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from types import MemberDescriptorType
+from typing import Any
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file, or a folder with all that is in it, that counts by path, size and time.
+
+    Parameters
+    ----------
+    path : str or path-like
+        Where it lies. It need not exist.
+    """
+
+    path: str | os.PathLike[str]
+
+
+def attributes(obj: object) -> dict[str, Any]:
+    """Return the instance attributes of `obj`, less those its classes list in ``_transient``."""
+    found: dict[str, Any] = {}
+    transient: set[str] = set()
+    for cls in type(obj).__mro__:
+        transient.update(vars(cls).get("_transient", ()))
+        if "__slots__" in vars(cls):
+            for name, member in vars(cls).items():
+                if isinstance(member, MemberDescriptorType):
+                    with contextlib.suppress(AttributeError):  # The slot is empty.
+                        found[name] = member.__get__(obj)
+    with contextlib.suppress(AttributeError):
+        found.update(object.__getattribute__(obj, "__dict__"))
+    return {name: value for name, value in found.items() if name not in transient}

@@ -1,0 +1,183 @@
+"""Instances: by class and attributes, or by what they would be pickled as."""
+
+import copyreg
+import functools
+import io
+import itertools
+import sys
+import weakref
+from collections.abc import AsyncIterator, Generator, Iterator
+from enum import Enum
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from fuel_stream.fingerprint import arrays
+from fuel_stream.fingerprint.functions import (
+    CONSTRUCTORS,
+    TALLY_TYPES,
+    captured,
+    file_notes,
+    is_tally,
+    methods,
+)
+from fuel_stream.fingerprint.hooks import attributes
+from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, named, unknown
+from fuel_stream.fingerprint.origins import class_name, is_users, origin
+from fuel_stream.fingerprint.scopes import Scope, is_library, is_users_function
+from fuel_stream.fingerprint.usage import usage
+from fuel_stream.fingerprint.walk import Walk
+
+_HEAP_TYPE = 1 << 9
+_MOST_INSTANCES_SCANNED = 64
+# Classes whose instances report or coordinate, and leave results alone.
+_INERT = (
+    *("logging.", "loguru.", "tqdm.", "rich.progress.", "rich.console.", "filelock."),
+    *("_thread.lock", "_thread.RLock", "threading.", "multiprocessing.synchronize."),
+    *("concurrent.futures.thread.", "concurrent.futures.process.", "multiprocessing.pool.Pool"),
+)
+# Modules whose instances are small and immutable, so a checkpoint can count them.
+_VALUE_MODULES = {"datetime", "decimal", "fractions", "operator", "re"}
+
+
+def is_inert(value: object) -> bool:
+    return any(
+        f"{cls.__module__}.{cls.__name__}".startswith(_INERT) and not is_users(cls)
+        # A user's thread may compute anything.
+        for cls in type(value).__mro__[: 1 if is_users(type(value)) else None]
+    ) or arrays.is_instance(value, "logging", "Filterer")
+
+
+def has_attributes_only(value: object) -> bool:
+    """Tell whether an instance is of our class or the user's, with no state hidden in C."""
+    cls: Any = type(value)
+    return not is_library(cls.__module__) and not _has_native_state(cls)
+
+
+def describe_instance(walk: Walk, value: Any) -> Steps:
+    cls: Any = type(value)
+    if is_inert(value) or _is_output_stream(value):
+        return Node("<no effect>")
+    parts = [(yield cls)]
+    if issubclass(cls, Enum):
+        return combine("", [*parts, Node(repr(value._name_)), (yield value._value_)])
+    ours = not is_library(cls.__module__)
+    if ours or cls is SimpleNamespace:
+        fields = yield from describe_attributes(walk, value)
+        parts += [named(name, node) for name, node in fields.items()]
+        if cls is SimpleNamespace or not _has_native_state(cls):
+            return combine("", parts).noting(method_notes(walk, value))
+    if not walk.deep and cls.__module__ not in _VALUE_MODULES and not issubclass(cls, tuple):
+        return combine("", parts)
+    if cls is itertools.count:
+        return Node(repr(value))
+    if issubclass(cls, Iterator | AsyncIterator) and cls not in (io.BytesIO, io.StringIO):
+        kind = "an open file" if issubclass(cls, io.IOBase) else "a one-shot iterator"
+        return unknown(f"{kind} ({class_name(cls)})")
+    if walk.reads_content or not hasattr(cls, "shape"):
+        parts.append((yield _essence(value, without_attributes=ours)))
+    return combine("", parts)
+
+
+def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str, Node]]:
+    cls: Any = type(value)
+    fields = value._fingerprint() if hasattr(cls, "_fingerprint") else attributes(value)
+    changing = set() if walk.deep else _changing_attributes(cls)
+    nodes = {}
+    for name in sorted(fields, key=str):
+        if name not in changing and not is_tally(walk, cls, name, fields[name]):
+            node = yield from walk.variable(value, name, fields[name])
+            if node is not None:
+                nodes[name] = node
+    return nodes
+
+
+def method_notes(walk: Walk, value: object) -> list[Note]:
+    """Note the files that an instance's methods read and write through its attributes."""
+    cls: Any = type(value)
+    walk.instances[cls] = walk.instances.get(cls, 0) + 1
+    if not walk.reads_content or walk.instances[cls] > _MOST_INSTANCES_SCANNED:
+        return []
+    scopes = (Scope(m, {m.__code__.co_varnames[0]: [value]}) for m in _users_methods(cls))
+    return [note for scope in scopes for note in file_notes(walk, scope)]
+
+
+def describe_partial(walk: Walk, value: "functools.partial[Any]") -> Steps:
+    function = value.func
+    parts = [(yield type(value)), (yield function)]
+    names: tuple[str, ...] = ()
+    if is_users_function(function):
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    positions = (names[i] if i < len(names) else str(i) for i in itertools.count())
+    arguments = dict(zip(positions, value.args, strict=False))
+    parts.append(Node(str(len(arguments))))
+    scope = None
+    if type(function) is FunctionType and names:
+        scope = Scope(function, {k: [v] for k, v in {**arguments, **value.keywords}.items()})
+    for name, argument in (*arguments.items(), *value.keywords.items()):
+        if scope and scope.usage.only_tallies(name) and type(argument) in TALLY_TYPES:
+            continue
+        if not walk.deep:
+            parts += yield from captured(walk, value, name, argument, name)
+        elif node := (yield from walk.variable(value, name, argument)):
+            parts.append(named(name, node).noting([Note("fact", f"argument {name}", node.text)]))
+    return combine("", parts).noting(file_notes(walk, scope) if scope else ())
+
+
+def _users_methods(cls: type) -> list[FunctionType]:
+    return [method for base in cls.__mro__ if is_users(base) for method in methods(base)]
+
+
+@functools.lru_cache(maxsize=256)
+def _changing_attributes(cls: type) -> set[str]:
+    codes = [m.__code__ for m in _users_methods(cls) if m.__name__ not in CONSTRUCTORS]
+    cached = {
+        name
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if type(member) is functools.cached_property
+    }
+    return cached.union(*(usage(code).changed_attributes(code.co_varnames[0]) for code in codes))
+
+
+@functools.lru_cache(maxsize=256)
+def _has_native_state(cls: type) -> bool:
+    return any(
+        not base.__flags__ & _HEAP_TYPE
+        or type(vars(base).get("__new__")) is type(len)
+        or type(vars(base).get("__init__")) is type(object.__init__)
+        for base in cls.__mro__[:-1]
+        if origin(base.__module__).package != "typing"
+    )
+
+
+def _is_output_stream(value: Any) -> bool:
+    if value is sys.stdout or value is sys.stderr:
+        return True
+    return (
+        issubclass(type(value), io.IOBase)
+        and str(getattr(value, "mode", "r"))[0] in "wax"
+        and ("+" not in value.mode)
+    )
+
+
+def _essence(value: Any, *, without_attributes: bool) -> object:
+    """Give the plain values that an object would be rebuilt from."""
+    if (plain := arrays.stand_in(value)) is not None:
+        return plain
+    if issubclass(type(value), weakref.ref):
+        return value()
+    if arrays.is_instance(value, "multiprocessing.sharedctypes", "Synchronized"):
+        return value.value
+    reducer = copyreg.dispatch_table.get(type(value))
+    try:
+        recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception as error:
+        raise arrays.Indescribable(
+            f"a {class_name(type(value))} object, which cannot be pickled"
+        ) from error
+    if isinstance(recipe, str):  # A singleton, such as a ufunc.
+        return recipe, vars(value).get("__wrapped__") if hasattr(value, "__dict__") else None
+    build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+    if without_attributes and type(state) is dict and state.keys() == vars(value).keys():
+        state = None
+    return build, arguments, state, list(items or ()), list(pairs or ())

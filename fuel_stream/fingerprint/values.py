@@ -1,0 +1,217 @@
+"""Choose how each value is described, and describe scalars, containers and NumPy arrays."""
+
+import functools
+import inspect
+import os
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection
+from pathlib import PurePath
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.fingerprint import arrays, functions, generators, objects
+from fuel_stream.fingerprint.bytecode import code_digest
+from fuel_stream.fingerprint.files import mentions
+from fuel_stream.fingerprint.hooks import InputFile
+from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, digest, shorten
+from fuel_stream.fingerprint.origins import class_name, is_users
+from fuel_stream.fingerprint.scopes import LibraryName, dotted_name
+from fuel_stream.fingerprint.usage import ADDERS
+from fuel_stream.fingerprint.walk import Walk
+
+_SMALL = 64  # The most elements that a checkpoint looks at in one container or array.
+_BATCH = 10_000
+_SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
+_MAPPINGS = {dict, OrderedDict, defaultdict, Counter, MappingProxyType}
+_BRACKETS: dict[type, str] = {list: "[]", tuple: "()"}
+
+
+def describe_value(walk: Walk, value: Any) -> Node | Steps:
+    """Give a value's node, or the steps that lead to it."""
+    cls = type(value)  # Unlike isinstance, this runs none of the object's code.
+    if cls in (str, np.str_) or issubclass(cls, PurePath):
+        return _text(walk, value)
+    if cls in (bytes, bytearray, memoryview) and len(value) > _SMALL:
+        return Node(digest([bytes(value)]) if walk.reads_content else f"{len(value)} bytes")
+    if cls in _SCALARS:
+        return Node(shorten(hex(value) if cls is int and value.bit_length() > 256 else repr(value)))
+    if cls in (np.ndarray, np.memmap):
+        return _array(walk, value)
+    if cls in _BRACKETS or cls in _MAPPINGS or cls in (set, frozenset):
+        return _container(walk, value)
+    if issubclass(cls, np.generic):
+        if value.dtype.kind in "biuf" and value.itemsize <= 8:
+            return Node(f"{value.dtype}({value.item()!r})")
+        return _made_of("scalar", np.asarray(value))
+    if issubclass(cls, np.dtype):
+        return _made_of(str(value), dict(value.metadata)) if value.metadata else Node(str(value))
+    if cls is slice:
+        return _made_of("slice", value.start, value.stop, value.step)
+    if cls is InputFile:
+        path = os.path.abspath(os.fsdecode(value.path))
+        if not walk.reads_content:
+            return Node("<path>")
+        return Node(shorten(f"file {path!r}"), frozenset([Note("input", path)]))
+    if generators.is_generator(value):
+        return _generator(walk, value)
+    return _code(walk, value) or objects.describe_instance(walk, value)
+
+
+def _code(walk: Walk, value: Any) -> Node | Steps | None:
+    """Describe any kind of function, class or module; None for other values."""
+    cls = type(value)
+    if cls is FunctionType:
+        return functions.describe_function(walk, value)
+    if issubclass(cls, type):
+        return functions.describe_class(walk, value)
+    if issubclass(cls, ModuleType | LibraryName):
+        return functions.describe_module(walk, value)
+    if issubclass(cls, functools.partial):
+        return objects.describe_partial(walk, value)
+    if cls is CodeType:
+        return Node(code_digest(value))
+    if cls in (staticmethod, classmethod):
+        return _made_of(cls.__name__, value.__func__)
+    if accessors := functions.accessors(value):
+        return _made_of(cls.__name__, *accessors)
+    if cls is functools._lru_cache_wrapper:
+        return _made_of("cached", value.__wrapped__)
+    if cls is np.vectorize:  # It caches a ufunc when called.
+        return _made_of("vectorize", value.pyfunc, value.otypes, value.excluded, value.signature)
+    if cls is np.ufunc:
+        if value.__name__.endswith("(vectorized)"):
+            raise arrays.Indescribable("a ufunc made by numpy.frompyfunc")
+        return walk.library("numpy", f"ufunc {value.__name__}")
+    if cls in (MethodType, BuiltinMethodType, MethodWrapperType):
+        return _method(walk, value)
+    return None
+
+
+def _made_of(name: str, *parts: object) -> Steps:
+    nodes = []
+    for part in parts:
+        nodes.append((yield part))
+    return combine(name, nodes)
+
+
+def _method(walk: Walk, method: Any) -> Node | Steps:
+    owner, name = method.__self__, getattr(method, "__name__", "")
+    if owner is None or inspect.ismodule(owner):
+        if generators.draws_globally(dotted := dotted_name(method)):
+            walk.generators[dotted] = dotted, None
+        return walk.library(method.__module__, f"{method.__module__}.{method.__qualname__}")
+    if generators.is_generator(owner) and (shared := generators.global_name(owner)):
+        return functions.describe_module(walk, LibraryName(f"{shared}.{name}"))
+    if type(owner) in functions.TALLY_TYPES and (name in ADDERS or not walk.deep):
+        return Node(f"{type(owner).__name__}.{name}")
+    if type(method) is MethodType and not generators.is_generator(owner):
+        return _made_of("method", method.__func__, owner)
+    return _made_of(f"method {name}", owner)
+
+
+def _text(walk: Walk, value: str | PurePath) -> Node:
+    text, is_path = str(value), isinstance(value, PurePath)
+    if not walk.deep and (is_path or (len(text) > 1 and os.sep in text)):
+        return Node("<path>")
+    node = Node(shorten(f"Path({text!r})" if is_path else repr(text)))
+    return node.noting(mentions([text])) if walk.reads_content else node
+
+
+def _generator(walk: Walk, generator: Any) -> Steps:
+    if name := generators.global_name(generator):
+        walk.generators[name] = name, None
+        return Node(name)
+    walk.generators.setdefault(id(generator), (walk.place, generator))
+    if not walk.reads_content:
+        return Node(class_name(type(generator)))
+    extras = vars(generator) if is_users(type(generator)) else None
+    return (yield from _made_of("", type(generator), generators.state(generator), extras))
+
+
+def _array(walk: Walk, array: np.ndarray) -> Node | Steps:
+    dtype = array.dtype
+    name = f"array({_dtype_name(dtype)}, {array.shape})"
+    if not walk.deep and (array.size > _SMALL or dtype.hasobject or dtype.kind in "UT"):
+        return Node(shorten(name if dtype.kind != "U" else f"array(str, {array.shape})"))
+    if walk.deep and array.base is not None and (region := arrays.mapped_region(array)):
+        return _made_of(name, *region)
+    if dtype.hasobject and dtype.names:
+        return _made_of(name, *(array[field] for field in dtype.names))
+    if dtype.hasobject or dtype.kind in "UT":  # Its strings may name files.
+        return _made_of(name, array.ravel().tolist())
+    if walk.deep and not walk.reads_content:
+        return Node(name)
+    return Node(digest([name, arrays.content_digest(array)]))
+
+
+@functools.lru_cache(maxsize=256)
+def _dtype_name(dtype: "np.dtype[Any]") -> str:
+    return str(dtype)
+
+
+def _container(walk: Walk, value: Any) -> Steps:
+    cls = type(value)
+    if not walk.deep and not _is_small(value):
+        return Node(f"{cls.__name__} of {len(value)}")
+    if cls in _BRACKETS:
+        return (yield from _items(walk, value, _BRACKETS[cls]))
+    if cls in _MAPPINGS:
+        # The order counts, since code may iterate over it.
+        parts = [
+            (yield from _items(walk, list(value))),
+            (yield from _items(walk, [*value.values()])),
+        ]
+        if cls is defaultdict:
+            parts.append((yield value.default_factory))
+        return combine(cls.__name__, parts)
+    if set(map(type, value)) <= _SCALARS:
+        return (yield from _items(walk, sorted(value, key=repr), "{}"))
+    nodes = []
+    with walk.within(data=True):
+        # The classes are described once here, instead of anew for each member.
+        yield from _made_of("", *sorted(set(map(type, value)), key=class_name))
+        for member in value:
+            with walk.forgetting():
+                nodes.append((yield member))
+    return combine("", sorted(nodes, key=lambda node: node.text), "{}")
+
+
+def _is_small(value: Any) -> bool:
+    if len(value) > _SMALL:
+        return False
+    items = value.values() if type(value) in _MAPPINGS else value
+    return type(value) in (tuple, frozenset) or all(
+        type(item) in _SCALARS or issubclass(type(item), np.generic) for item in items
+    )
+
+
+def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
+    kinds = set(map(type, items))
+    if walk.deep and not walk.reads_content and kinds <= {*_SCALARS, np.ndarray}:
+        if not any(type(item) is np.ndarray and item.dtype.hasobject for item in items):
+            return Node("data")
+    elif len(items) > _SMALL and kinds <= _SCALARS:
+        return _scalars(walk, items, kinds, brackets)
+    if kinds <= {int, float} and walk.deep:  # Rows of numbers come by the million.
+        return Node(shorten(f"{brackets[0]}{repr(list(items))[1:-1]}{brackets[1]}"))
+    nodes = []
+    for item in items:
+        with walk.within(data=not callable(item)):
+            nodes.append((yield item))
+    return combine("", nodes, brackets)
+
+
+def _scalars(walk: Walk, items: Any, kinds: Collection[type], brackets: str) -> Node:
+    batches = (repr(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH))
+    node = Node(brackets[0] + digest(batches) + brackets[1])
+    return node.noting(mentions(i for i in items if type(i) is str)) if str in kinds else node
