@@ -1,0 +1,9 @@
+"""Compose a data stream, save it to a standard file once, replay it at memory-map speed."""
+
+from fuel_stream import _compat as _compat
+from fuel_stream.config_parser import config
+from fuel_stream.spec import SourceSpec
+
+__version__ = "0.1.0"
+
+__all__ = ["SourceSpec", "config"]

@@ -1,0 +1,122 @@
+"""Settings, taken from code, the environment, a YAML file or their defaults, in that order."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fuel_stream.exceptions import ConfigurationError
+
+__all__ = ["Configuration", "config"]
+
+_UNSET: Any = object()
+
+
+@dataclass
+class _Setting:
+    convert: Callable[[Any], Any]
+    default: Any
+    env_var: str | None
+    assigned: Any = _UNSET
+    from_file: Any = _UNSET
+
+
+class Configuration:
+    """A set of named settings, read and assigned as attributes."""
+
+    _settings: dict[str, _Setting]
+
+    def __init__(self) -> None:
+        object.__setattr__(self, "_settings", {})
+
+    def add_config(
+        self,
+        key: str,
+        type_: Callable[[Any], Any],
+        default: Any = _UNSET,
+        env_var: str | None = None,
+    ) -> None:
+        """Define a setting.
+
+        Parameters
+        ----------
+        key
+            The setting's name.
+        type_
+            Converts the value, wherever it came from.
+        default
+            Without one, reading the setting while it is unset raises `ConfigurationError`.
+        env_var
+            An environment variable that sets it.
+        """
+        self._settings[key] = _Setting(type_, default, env_var)
+
+    def load_yaml(self) -> None:
+        """Read the file that ``FUEL_CONFIG`` names, or ``~/.fuelrc``, if it exists."""
+        path = os.environ.get("FUEL_CONFIG") or os.path.expanduser("~/.fuelrc")
+        if not os.path.isfile(path):
+            return
+        import yaml
+
+        with open(path, "rb") as file:
+            try:
+                values = yaml.safe_load(file) or {}
+            except yaml.YAMLError as error:
+                raise ConfigurationError(f"{path} is not valid YAML: {error}") from error
+        if not isinstance(values, dict):
+            raise ConfigurationError(f"{path} must hold lines of the form 'key: value'.")
+        for key, value in values.items():
+            if key not in self._settings:
+                raise _UnknownKeyError(f"{path}: {self._unknown(key)}")
+            self._settings[key].from_file = value
+
+    def _unknown(self, key: object) -> str:
+        return f"unknown setting {key!r}. The settings are: {', '.join(self._settings)}."
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_"):
+            raise AttributeError(key)
+        if key not in self._settings:
+            raise AttributeError(self._unknown(key))
+        setting = self._settings[key]
+        from_env = os.environ.get(setting.env_var, _UNSET) if setting.env_var else _UNSET
+        for value in (setting.assigned, from_env, setting.from_file, setting.default):
+            if value is not _UNSET:
+                try:
+                    return setting.convert(value)
+                except (TypeError, ValueError) as error:
+                    raise ConfigurationError(f"{key} cannot be {value!r}: {error}") from error
+        variable = f", set {setting.env_var}" if setting.env_var else ""
+        raise ConfigurationError(
+            f"{key} is not set. Assign config.{key}{variable} or add it to ~/.fuelrc."
+        )
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key not in self._settings:
+            raise _UnknownKeyError(self._unknown(key))
+        self._settings[key].assigned = value
+
+
+class _UnknownKeyError(ConfigurationError, ValueError):
+    """Fuel raises ValueError for an unknown key."""
+
+
+def _path_list(value: Any) -> list[str]:
+    if isinstance(value, str | os.PathLike):
+        return [path for path in os.fspath(value).split(os.pathsep) if path]
+    return [os.fspath(path) for path in value]
+
+
+def _word_list(value: Any) -> list[str]:
+    return value.split() if isinstance(value, str) else list(value)
+
+
+config = Configuration()
+config.add_config("data_path", _path_list, env_var="FUEL_DATA_PATH")
+config.add_config("floatX", str, default="float32", env_var="FUEL_FLOATX")
+config.add_config("default_seed", int, default=1)
+# Unused, but a file written for Fuel may hold them.
+config.add_config("local_data_path", str, default="", env_var="FUEL_LOCAL_DATA_PATH")
+config.add_config("extra_downloaders", _word_list, default=(), env_var="FUEL_EXTRA_DOWNLOADERS")
+config.add_config("extra_converters", _word_list, default=(), env_var="FUEL_EXTRA_CONVERTERS")
+config.load_yaml()

@@ -1,0 +1,275 @@
+"""What every dataset can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from fuel_stream.declarations import Declaring
+from fuel_stream.labels import Labels, LabelView, labels_of, with_labels
+from fuel_stream.samplers.rows import scheme_for
+from fuel_stream.schemes import ConstantScheme, IterationScheme
+from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, checked_spec
+from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.transformers.batching import Batch
+from fuel_stream.values import Item
+
+
+class Dataset(Declaring, ABC):
+    """Where data comes from. A subclass sets `provides_sources` and writes `get_data`.
+
+    Parameters
+    ----------
+    sources
+        The sources to return, in this order. By default, all that the dataset provides.
+    axis_labels
+        Labels for each source's axes, with ``'batch'`` first.
+    spec
+        A `SourceSpec` for any source that the dataset cannot describe by itself.
+
+    Attributes
+    ----------
+    default_transformers : sequence of (class, args, kwargs)
+        What `DataStream.default_stream` applies.
+    stateless : bool
+        A subclass sets this when reading changes nothing but the `state` that `open` returned.
+        Workers can then read it, and a checkpoint need not replay earlier epochs.
+    """
+
+    default_transformers: Sequence[tuple[Any, Sequence[Any], Mapping[str, Any]]] = ()
+    stateless = False
+
+    _data_hooks = ("get_data",)
+    _declarations = ("stateless", "_own_spec", "_takes_arrays")
+    _transient: tuple[str, ...] = ()
+
+    _provides_sources: tuple[str, ...] | None = None
+    _sources: tuple[str, ...] | None = None
+    _axis_labels: Labels | None = None
+    _given_spec: Mapping[str, SourceSpec] = {}
+    _example_iteration_scheme: IterationScheme | None
+    # Whether a batch may be requested as a range or an array, not only as Fuel's list.
+    _takes_arrays = False
+    # The rows that are read or decoded together, where storage has such blocks.
+    _block_rows: int | None = None
+    # Whether the dataset reads a one-shot iterator that has been read from.
+    _is_spent = False
+
+    def __init__(
+        self,
+        sources: Sequence[str] | None = None,
+        axis_labels: Mapping[str, Any] | None = None,
+        *,
+        spec: Mapping[str, SourceSpec] | None = None,
+    ) -> None:
+        provided = self.provides_sources
+        if not provided:
+            raise ValueError(f"{type(self).__name__} provides no sources.")
+        if sources is not None:
+            self.sources = sources
+        if axis_labels is not None:
+            self.axis_labels = axis_labels
+        if spec is not None:
+            self._given_spec = checked_spec(spec, provided)
+
+    @property
+    def provides_sources(self) -> tuple[str, ...]:
+        """The names of all the sources that the dataset has."""
+        if self._provides_sources is None:
+            raise ValueError(
+                f"{type(self).__name__} must set provides_sources before Dataset.__init__ runs."
+            )
+        return self._provides_sources
+
+    @provides_sources.setter
+    def provides_sources(self, names: Sequence[str]) -> None:
+        self._provides_sources = tuple(names)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The names of the sources that `get_data` returns, in order."""
+        return self._sources or tuple(self.provides_sources)
+
+    @sources.setter
+    def sources(self, names: Sequence[str]) -> None:
+        names = (names,) if isinstance(names, str) else tuple(names)
+        if not names or any(name not in self.provides_sources for name in names):
+            raise ValueError(
+                f"{type(self).__name__} cannot give the sources {names}: "
+                f"choose one or more of {tuple(self.provides_sources)}."
+            )
+        self._sources = names
+
+    @property
+    def spec(self) -> Spec:
+        """A `SourceSpec` for each source."""
+        known = {**self._own_spec(), **self._given_spec}
+        spec = {name: known.get(name, UNKNOWN) for name in self.sources}
+        # A subclass may have set axis_labels as a class attribute, in place of the property.
+        is_property = type(self).axis_labels is Dataset.axis_labels
+        return with_labels(spec, self._axis_labels if is_property else self.axis_labels, True)
+
+    @property
+    def axis_labels(self) -> Labels | None:
+        """The spec's labels as Fuel gives them, with ``'batch'`` first; None if there are none."""
+        if self._axis_labels is not None:
+            return self._axis_labels
+        labels = labels_of({**self._own_spec(), **self._given_spec}, True)
+        return LabelView(self, labels) if labels else None
+
+    @axis_labels.setter
+    def axis_labels(self, labels: Mapping[str, Any] | None) -> None:
+        self._axis_labels = None if labels is None else dict(labels)
+
+    @property
+    def example_iteration_scheme(self) -> IterationScheme | None:
+        """The scheme that gives each example once; None if the dataset takes no requests."""
+        if not hasattr(self, "_example_iteration_scheme"):
+            raise AttributeError(f"{type(self).__name__} has no example_iteration_scheme.")
+        return self._example_iteration_scheme
+
+    @example_iteration_scheme.setter
+    def example_iteration_scheme(self, scheme: IterationScheme | None) -> None:
+        self._example_iteration_scheme = scheme
+
+    @abstractmethod
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        """Return a tuple with one value for each source.
+
+        Parameters
+        ----------
+        state
+            What `open` returned.
+        request
+            What the iteration scheme asks for, if there is one.
+        """
+
+    def open(self) -> Any:
+        """Return the state that one reader needs, such as an open file."""
+        return None
+
+    def close(self, state: Any) -> None:
+        """Release a state."""
+
+    def reset(self, state: Any) -> Any:
+        """Return a state at the start of the data."""
+        self.close(state)
+        return self.open()
+
+    def next_epoch(self, state: Any) -> Any:
+        """Return the state for the next epoch."""
+        return self.reset(state)
+
+    def filter_sources(self, data: Sequence[Any]) -> Item:
+        """Pick `sources` from a tuple that has a value for each of `provides_sources`."""
+        by_name = dict(zip(self.provides_sources, data, strict=True))
+        return tuple(by_name[name] for name in self.sources)
+
+    def apply_default_transformers(self, stream: AbstractDataStream) -> AbstractDataStream:
+        """Return `stream` with `default_transformers` applied in order."""
+        for transformer, args, kwargs in self.default_transformers:
+            stream = transformer(stream, *args, **kwargs)
+        return stream
+
+    def get_example_stream(self) -> DataStream:
+        """Return a stream of single examples."""
+        return DataStream(self, iteration_scheme=self.example_iteration_scheme)
+
+    def stream(
+        self,
+        batch_size: int | None = None,
+        *,
+        shuffle: bool | Literal["chunks"] = False,
+        seed: int | None = None,
+        drop_last: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> AbstractDataStream:
+        """Return a stream over the dataset, without its default transformers.
+
+        Parameters
+        ----------
+        batch_size
+            The examples in a batch, on each rank. None gives single examples.
+        shuffle
+            True shuffles uniformly, afresh each epoch. ``"chunks"`` reads random runs of rows
+            and mixes them in memory, which is far faster on compressed or remote data.
+        seed
+            Fixes the order of every epoch. None means ``config.default_seed``.
+        drop_last
+            Leave out a short last batch.
+        rank, world_size
+            Give this process its share, out of so many.
+        """
+        if self._is_indexable:
+            scheme = scheme_for(
+                len(self),
+                batch_size,
+                shuffle=shuffle,
+                seed=seed,
+                drop_last=drop_last,
+                rank=rank,
+                world_size=world_size,
+                lists=not self._takes_arrays,
+                block_rows=self._block_rows,
+            )
+            return DataStream(self, scheme)
+        if shuffle or (rank, world_size) != (0, 1):
+            raise ValueError(
+                f"{type(self).__name__} can only be read in order, so it cannot be shuffled or "
+                "shared between ranks. Save it with preprocess_dataset and stream the result, "
+                "or pipe its stream through Shuffle."
+            )
+        examples = DataStream(self, getattr(self, "example_iteration_scheme", None))
+        if batch_size is None:
+            return examples
+        return Batch(examples, ConstantScheme(batch_size), strictness=int(drop_last))
+
+    @property
+    def _length(self) -> int | None:
+        count = getattr(self, "num_examples", None)
+        return int(count) if isinstance(count, int | np.integer) else None
+
+    @property
+    def _is_indexable(self) -> bool:
+        if self._length is None:
+            return False
+        if hasattr(self, "example_iteration_scheme"):
+            return self.example_iteration_scheme is not None
+        return type(self).open is Dataset.open
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        return {}
+
+    def __len__(self) -> int:
+        if self._length is None:
+            raise TypeError(f"The length of this {type(self).__name__} is unknown.")
+        return self._length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self.stream())
+
+    def __getitem__(self, request: Any) -> Item:
+        if not self._is_indexable:
+            raise TypeError(
+                f"{type(self).__name__} can only be read in order: use its stream(), or save it "
+                "with preprocess_dataset and index the result."
+            )
+        state = self.open()
+        try:
+            return self.get_data(state, request)
+        finally:
+            self.close(state)
+
+
+def __getattr__(name: str) -> Any:
+    # Fuel defines these here. They import this module, so they cannot be imported at its top.
+    if name in ("IndexableDataset", "IterableDataset"):
+        from fuel_stream import datasets
+
+        return getattr(datasets, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

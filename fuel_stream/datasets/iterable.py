@@ -1,0 +1,109 @@
+"""A dataset over anything that can be iterated."""
+
+import inspect
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.spec import SourceSpec, spec_of_examples
+from fuel_stream.values import Item
+
+logger = logging.getLogger(__name__)
+
+_END: Any = object()
+
+
+def _is_unstarted(iterable: Any) -> bool:
+    return inspect.isgenerator(iterable) and inspect.getgeneratorstate(iterable) == "GEN_CREATED"
+
+
+class IterableDataset(Dataset):
+    """Examples from iterables, read in order.
+
+    Parameters
+    ----------
+    iterables
+        A dict from source name to iterable, or one iterable, which is named ``'data'``.
+        A generator lasts for one epoch only.
+    **kwargs
+        As for `Dataset`.
+    """
+
+    example_iteration_scheme = None
+    _transient = ("_was_read", "_unstarted", "_scanned")
+
+    def __init__(self, iterables: Mapping[str, Any] | Iterable[Any], **kwargs: Any) -> None:
+        self._iterables = dict(iterables) if isinstance(iterables, Mapping) else {"data": iterables}
+        self.provides_sources = tuple(self._iterables)
+        super().__init__(**kwargs)
+        for name, iterable in self._iterables.items():
+            if not isinstance(iterable, Iterable):
+                hint = " Call it to get one." if callable(iterable) else ""
+                raise ValueError(
+                    f"Source {name!r} is a {type(iterable).__name__}, not an iterable.{hint}"
+                )
+        lengths = self._lengths()
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"The sources must have one length, but they have {lengths}.")
+        self._was_read = False
+        self._unstarted = [name for name in self.sources if _is_unstarted(self._iterables[name])]
+        self._scanned: dict[str, SourceSpec] = {}
+
+    @property
+    def iterables(self) -> list[Any]:
+        """The iterable of each of `sources`."""
+        return [self._iterables[name] for name in self.sources]
+
+    @property
+    def num_examples(self) -> int | float:
+        """The number of examples, or NaN when no source has a length."""
+        return next(iter(self._lengths().values()), float("nan"))
+
+    def _lengths(self) -> dict[str, int]:
+        pairs = zip(self.sources, self.iterables, strict=True)
+        return {name: len(iterable) for name, iterable in pairs if isinstance(iterable, Sized)}
+
+    def open(self) -> list[Iterator[Any]]:
+        return [iter(iterable) for iterable in self.iterables]
+
+    def next_epoch(self, state: Any) -> Any:
+        if self._is_spent:
+            logger.warning(
+                "IterableDataset holds a one-shot iterator, so this epoch has only what earlier "
+                "ones left. Save it with preprocess_dataset to read it more than once."
+            )
+        return super().next_epoch(state)
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        if state is None or request is not None:
+            raise ValueError(
+                "IterableDataset needs the state from open() and takes no requests. For batches "
+                "use dataset.stream(batch_size), and for indices an IndexableDataset."
+            )
+        self._was_read = True
+        item = tuple([next(iterator, _END) for iterator in state])
+        for value in item:
+            if value is _END:
+                ended = [n for n, v in zip(self.sources, item, strict=True) if v is _END]
+                if len(ended) == len(item):
+                    raise StopIteration
+                raise ValueError(f"The sources must have one length, but {ended} ended early.")
+        return item
+
+    @property
+    def stateless(self) -> bool:  # type: ignore[override]
+        return all(isinstance(it, list | tuple | range | np.ndarray) for it in self.iterables)
+
+    @property
+    def _is_spent(self) -> bool:  # type: ignore[override]
+        if any(not _is_unstarted(self._iterables[name]) for name in self._unstarted):
+            return True
+        return self._was_read and any(isinstance(it, Iterator) for it in self.iterables)
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        for name in set(self.sources) - set(self._scanned):
+            self._scanned[name] = spec_of_examples(self._iterables[name])
+        return self._scanned

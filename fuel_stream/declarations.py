@@ -1,0 +1,37 @@
+"""Declarations hold for the data hooks that they were written beside, and for no others."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def open_hook(method: _Method) -> _Method:
+    """Mark a hook that subclasses are meant to fill in, so that doing so keeps declarations."""
+    method.is_open_hook = True  # type: ignore[attr-defined]
+    return method
+
+
+def _is_open(method: Any) -> bool:
+    return method is None or any(
+        getattr(method, mark, False) for mark in ("is_open_hook", "__isabstractmethod__")
+    )
+
+
+class Declaring:
+    """Resets a subclass's inherited declarations when it overrides a working data hook."""
+
+    _data_hooks: tuple[str, ...] = ()
+    _declarations: tuple[str, ...] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        parent = next(base for base in cls.__mro__[1:] if issubclass(base, Declaring))
+        inherited = {hook: getattr(parent, hook, None) for hook in cls._data_hooks}
+        if all(_is_open(old) or getattr(cls, hook) is old for hook, old in inherited.items()):
+            return
+        own = cls.__mro__[: cls.__mro__.index(parent)]
+        for name in cls._declarations:
+            providers = [base for base in cls.__mro__ if name in vars(base)]
+            if providers and providers[0] not in own:
+                setattr(cls, name, vars(providers[-1])[name])

@@ -1,0 +1,104 @@
+"""The iterator over one epoch of a stream."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from fuel_stream import checkpoint
+
+if TYPE_CHECKING:
+    from fuel_stream.streams import AbstractDataStream
+
+__all__ = ["DataIterator"]
+
+_NOTE_START = "Raised in the stage "
+
+
+class DataIterator(Iterator[Any]):
+    """One epoch of a stream. It can be pickled or checkpointed at any point.
+
+    Parameters
+    ----------
+    data_stream
+        The stream whose ``get_data`` gives the items.
+    request_iterator
+        The requests to pass to it, if it takes any.
+    as_dict
+        Yield dicts from source name to value, not tuples.
+    """
+
+    def __init__(
+        self,
+        data_stream: "AbstractDataStream",
+        request_iterator: Iterator[Any] | None = None,
+        as_dict: bool = False,
+    ) -> None:
+        self.data_stream = data_stream
+        self.request_iterator = request_iterator
+        self.as_dict = as_dict
+        self._progress = data_stream._progress or checkpoint.begin_epoch(data_stream)
+
+    def __next__(self) -> Any:
+        try:
+            if self.request_iterator is None:
+                data = self.data_stream.get_data()
+            else:
+                data = self.data_stream.get_data(next(self.request_iterator))
+        except StopIteration:
+            self._progress.ended = True
+            raise
+        except Exception as error:
+            self._add_note(error)
+            raise
+        self._progress.position += 1
+        return dict(zip(self.data_stream.sources, data, strict=True)) if self.as_dict else data
+
+    def _add_note(self, error: Exception) -> None:
+        # The innermost stage sees the error first, and it is the one to name.
+        if not any(str(note).startswith(_NOTE_START) for note in getattr(error, "__notes__", ())):
+            position = self.data_stream._failing_position(self._progress.position)
+            error.add_note(f"{_NOTE_START}{self.data_stream._name}, at item {position}.")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a small state, fit for JSON, from which the next item can be reached again."""
+        return checkpoint.state_of(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Move to where `state` was taken, for the rest of this epoch and all later ones.
+
+        Raises
+        ------
+        ValueError
+            If the state comes from another pipeline or seed.
+        """
+        checkpoint.restore(self, state)
+
+
+class _ForeignIterator(DataIterator):
+    """Counts the items of an iterator that a user's ``get_epoch_iterator`` made by itself."""
+
+    request_iterator: Iterator[Any]
+
+    def __next__(self) -> Any:
+        try:
+            data = next(self.request_iterator)
+        except StopIteration:
+            self._progress.ended = True
+            raise
+        except Exception as error:
+            self._add_note(error)
+            raise
+        self._progress.position += 1
+        return data
+
+
+def start_epoch(stream: "AbstractDataStream") -> DataIterator:
+    """Start an epoch of any stream, with an iterator that counts what it delivers."""
+    before = stream._progress
+    iterator: Iterator[Any] = stream.get_epoch_iterator()
+    if stream._progress is before:
+        checkpoint.begin_epoch(stream)
+    elif isinstance(iterator, DataIterator) and iterator.data_stream is stream:
+        return iterator
+    # A wrapped iterator of ours counts by itself, so the wrapper needs a count of its own.
+    stream._progress = checkpoint.progress_of(stream).copy()
+    return _ForeignIterator(stream, iter(iterator))

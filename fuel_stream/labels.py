@@ -1,0 +1,68 @@
+"""Fuel's view of axis labels: a loose dict that includes the batch axis."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from fuel_stream.spec import SourceSpec, Spec
+
+Labels: TypeAlias = dict[str, Any]
+
+
+def _is_tuple(labels: Any) -> bool:
+    return isinstance(labels, tuple | list)
+
+
+def rebatch(labels: Mapping[str, Any], was_batched: bool, batched: bool) -> Labels:
+    """Add or remove the batch axis. What is not a tuple of labels passes as given."""
+    if batched == was_batched:
+        return dict(labels)
+
+    def change(axes: Any) -> tuple[str, ...]:
+        return ("batch", *axes) if batched else tuple(axis for axis in axes if axis != "batch")
+
+    return {name: change(axes) if _is_tuple(axes) else axes for name, axes in labels.items()}
+
+
+def labels_of(spec: Mapping[str, SourceSpec], batched: bool) -> Labels:
+    known = {name: s.axis_labels for name, s in spec.items() if s.axis_labels is not None}
+    return rebatch(known, False, batched)
+
+
+def with_labels(
+    spec: Mapping[str, SourceSpec], labels: Mapping[str, Any] | None, batched: bool
+) -> Spec:
+    """Put Fuel-style labels into a spec, where they fit the source's shape."""
+    result = Spec(spec)
+    for name, axes in (labels if isinstance(labels, Mapping) else {}).items():
+        if name not in result:
+            continue
+        shape, own = result[name].shape, None
+        if _is_tuple(axes):
+            # Old scripts may call the batch axis something else, or leave it out.
+            surplus = len(axes) - len(shape) if shape is not None else None
+            first_is_batch = "batch" in axes[:1] or (batched and surplus == 1)
+            own = tuple(axes[1:] if first_is_batch else axes)
+            if shape is not None and len(own) != len(shape):
+                own = None
+        result[name] = replace(result[name], axis_labels=own)
+    return result
+
+
+class LabelView(dict[str, Any]):
+    """Labels worked out from a spec. Editing them assigns them to their owner, as in Fuel."""
+
+    def __init__(self, owner: Any, labels: Labels) -> None:
+        super().__init__(labels)
+        self._owner = owner
+
+    def __setitem__(self, name: str, axes: Any) -> None:
+        super().__setitem__(name, axes)
+        self._owner.axis_labels = dict(self)
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        super().update(*args, **kwargs)
+        self._owner.axis_labels = dict(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

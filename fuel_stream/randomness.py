@@ -1,0 +1,76 @@
+"""Keyed generators, and saving the state of ordinary ones."""
+
+import base64
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.config_parser import config
+from fuel_stream.values import whole_number
+
+# Stage 0 is the iteration scheme; seeded transformers count on from 1.
+SCHEME_STAGE = 0
+
+
+def resolve_seed(seed: int | None) -> int:
+    return whole_number(config.default_seed if seed is None else seed, "seed", 0)
+
+
+def keyed_rng(seed: int, stage: int, epoch: int, position: int = 0) -> "np.random.Generator":
+    """Make the generator for one item, independent of those for any other key."""
+    key = (stage, epoch, *divmod(position, 2**32))
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
+
+
+def has_state(value: object) -> bool:
+    """Tell a generator whose state can be saved."""
+    kinds = (np.random.RandomState, np.random.Generator, random.Random)
+    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+
+
+def generators_in(owner: object) -> list[Any]:
+    """Find the random generators among an object's attributes."""
+    return list(filter(has_state, getattr(owner, "__dict__", {}).values()))
+
+
+def get_states(generators: Iterable[Any]) -> list[Any]:
+    """Give the generators' states in a form that JSON can hold."""
+    return [_pack(_state(generator)) for generator in generators]
+
+
+def set_states(generators: Iterable[Any], states: Iterable[Any]) -> None:
+    for generator, packed in zip(generators, states, strict=True):
+        state = _unpack(packed)
+        if isinstance(generator, np.random.RandomState):
+            generator.set_state(state)
+        elif isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = state
+        else:
+            generator.setstate((state["version"], tuple(state["key"].tolist()), state["gauss"]))
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    version, key, gauss = generator.getstate()
+    return {"version": version, "key": np.array(key, np.uint32), "gauss": gauss}
+
+
+def _pack(state: Any) -> Any:
+    if isinstance(state, np.ndarray):
+        return [state.dtype.str, base64.b64encode(state.tobytes()).decode()]
+    if isinstance(state, dict):
+        return {key: _pack(value) for key, value in state.items()}
+    return state
+
+
+def _unpack(state: Any) -> Any:
+    if isinstance(state, list):
+        return np.frombuffer(base64.b64decode(state[1]), state[0]).copy()
+    if isinstance(state, dict):
+        return {key: _unpack(value) for key, value in state.items()}
+    return state

@@ -1,0 +1,1 @@
+"""Iteration schemes that also say what to read at once."""

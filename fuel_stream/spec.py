@@ -1,0 +1,206 @@
+"""What one example of a source looks like: dtype, shape and axis labels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuel_stream.exceptions import SpecError
+from fuel_stream.values import as_array, is_sparse, is_untyped, whole_number
+
+__all__ = ["SourceSpec"]
+
+Shape: TypeAlias = tuple[int | None, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SourceSpec:
+    """Describes one example of a source, with no batch axis.
+
+    Parameters
+    ----------
+    dtype
+        A NumPy dtype, or `str`, `bytes` or `object`. None means unknown.
+    shape
+        None means unknown; None in place of a size means that the axis varies.
+    axis_labels
+        A name for each axis, or None.
+    sparse
+        The examples are rows of a SciPy CSR matrix, and `shape` is ``(columns,)``.
+    """
+
+    dtype: Any = None
+    shape: Shape | None = None
+    axis_labels: tuple[str, ...] | None = None
+    sparse: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        shape, labels = self.shape, self.axis_labels
+        if shape is not None:
+            if not isinstance(shape, Iterable):
+                raise TypeError(f"shape must be a tuple such as ({shape},), not {shape!r}.")
+            shape = tuple(n if n is None else whole_number(n, "A size", 0) for n in shape)
+        if labels is not None:
+            labels = (labels,) if isinstance(labels, str) else tuple(labels)
+        if shape is not None and labels is not None and len(shape) != len(labels):
+            raise SpecError(
+                f"Shape {shape} has {len(shape)} axes, but there are {len(labels)} labels: "
+                f"{labels}. A spec describes one example, so leave out the batch axis."
+            )
+        vars(self).update(dtype=_normal_dtype(self.dtype), shape=shape, axis_labels=labels)
+
+    def _key(self) -> tuple[Any, ...]:
+        # The type comes first because NumPy holds float64 equal to None.
+        return (type(self.dtype), self.dtype, self.shape, self.axis_labels, self.sparse)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SourceSpec) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        sparse = ", sparse=True" if self.sparse else ""
+        return (
+            f"SourceSpec(dtype={dtype_name(self.dtype)}, shape={self.shape}, "
+            f"axis_labels={self.axis_labels}{sparse})"
+        )
+
+
+def _normal_dtype(dtype: Any) -> Any:
+    if dtype is None:
+        return None
+    dtype = np.dtype(dtype)
+    return {"U": str, "T": str, "S": bytes, "O": object}.get(dtype.kind, dtype)
+
+
+UNKNOWN = SourceSpec()
+
+
+def dtype_name(dtype: Any) -> str:
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype)
+
+
+def same_dtype(first: Any, second: Any) -> bool:
+    return type(first) is type(second) and bool(first == second)
+
+
+def is_fixed(shape: Shape | None) -> bool:
+    return shape is not None and None not in shape
+
+
+def widen(first: Shape | None, second: Shape | None) -> Shape | None:
+    """Give the narrowest shape that both shapes fit."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def fits(shape: Shape, declared: Shape | None) -> bool:
+    return declared is None or widen(shape, declared) == declared
+
+
+def common_spec(specs: Sequence[SourceSpec]) -> SourceSpec:
+    """Give what is true of an example that may come from any of `specs`."""
+    first = specs[0]
+    if any(spec.sparse != first.sparse for spec in specs):
+        return UNKNOWN
+    shape = first.shape
+    for spec in specs:
+        shape = widen(shape, spec.shape)
+    return SourceSpec(
+        first.dtype if all(same_dtype(spec.dtype, first.dtype) for spec in specs) else None,
+        shape,
+        first.axis_labels if all(s.axis_labels == first.axis_labels for s in specs) else None,
+        sparse=first.sparse,
+    )
+
+
+class Spec(dict[str, SourceSpec]):
+    """A dict from source to `SourceSpec` that prints as a table."""
+
+    def rows(self) -> list[tuple[str, str, str, str]]:
+        """Give the table's cells, the heading first."""
+        return [("source", "dtype", "shape", "axis labels")] + [
+            (
+                str(name),
+                ("?" if spec.dtype is None else dtype_name(spec.dtype)) + " CSR" * spec.sparse,
+                "?" if spec.shape is None else str(spec.shape),
+                ", ".join(map(str, spec.axis_labels or ())),
+            )
+            for name, spec in self.items()
+        ]
+
+    def __repr__(self) -> str:
+        rows = self.rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def checked_spec(
+    spec: Mapping[str, SourceSpec] | None, sources: Sequence[str]
+) -> dict[str, SourceSpec]:
+    """Check a user's ``spec=`` argument."""
+    if spec is None:
+        return {}
+    if not isinstance(spec, Mapping) or not all(isinstance(s, SourceSpec) for s in spec.values()):
+        raise TypeError(f"spec must be a dict from source name to SourceSpec, not {spec!r}.")
+    if unknown := [name for name in spec if name not in sources]:
+        raise SpecError(f"spec names {unknown}, but it can only describe {tuple(sources)}.")
+    return dict(spec)
+
+
+def spec_of_value(value: Any) -> SourceSpec:
+    """Describe one example."""
+    if isinstance(value, str | bytes):
+        is_exact = type(value) in (str, bytes, np.str_, np.bytes_)
+        return SourceSpec(type(value), ()) if is_exact else SourceSpec(object)
+    if is_sparse(value):
+        if value.format != "csr" or value.shape[:-1] != (1,):
+            return SourceSpec(object)
+        return SourceSpec(value.dtype, value.shape[1:], sparse=True)
+    array = as_array(value)
+    if array is None:
+        return SourceSpec(object)
+    return SourceSpec(None if is_untyped(value) else array.dtype, array.shape)
+
+
+def spec_of_examples(examples: Any) -> SourceSpec:
+    """Describe the examples in an array or list. One that is not in memory is not read."""
+    if is_sparse(examples):
+        return SourceSpec(examples.dtype, examples.shape[1:], sparse=True)
+    if isinstance(examples, range):
+        return _scan([examples[0], examples[-1]] if examples else [0])
+    if type(examples) in (list, tuple):
+        return _scan(examples)
+    if type(examples) not in (np.ndarray, np.memmap):
+        return UNKNOWN
+    if examples.dtype.kind == "O" and examples.ndim == 1:
+        spec = _scan(examples)
+        # An object array of arrays is ragged by intent, even if all have one length so far.
+        return replace(spec, shape=(None, *spec.shape[1:])) if spec.shape else spec
+    spec = SourceSpec(examples.dtype, examples.shape[1:])
+    is_text_array = isinstance(spec.dtype, type) and examples.ndim > 1
+    has_objects = examples.dtype.hasobject and examples.dtype.kind != "T"
+    return SourceSpec(object) if is_text_array or has_objects else spec
+
+
+def _scan(examples: Iterable[Any]) -> SourceSpec:
+    # One value of each kind is enough, and looking at all the others is much cheaper this way.
+    kinds: dict[Any, Any] = {}
+    for value in examples:
+        if type(value) in (str, bytes, float, bool):
+            kinds[type(value)] = value
+        elif type(value) is int:
+            kinds[int, value >> 63] = value
+        elif (array := as_array(value)) is not None:
+            kinds[array.dtype, array.shape, array.size or is_untyped(value)] = value
+        else:
+            kinds[spec_of_value(value)] = value
+    specs = [spec_of_value(value) for value in kinds.values()]
+    if not specs:
+        return UNKNOWN
+    # An empty list agrees with any dtype of numbers.
+    typed = next((s.dtype for s in specs if isinstance(s.dtype, np.dtype)), None)
+    return common_spec([replace(s, dtype=typed) if s.dtype is None else s for s in specs])

@@ -1,0 +1,349 @@
+"""Data streams: a dataset and an iteration scheme, read one epoch at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from fuel_stream import checkpoint, placement
+from fuel_stream.declarations import Declaring
+from fuel_stream.iterator import DataIterator, start_epoch
+from fuel_stream.labels import Labels, LabelView, labels_of, rebatch, with_labels
+from fuel_stream.randomness import generators_in
+from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.spec import UNKNOWN, SourceSpec, Spec
+
+if TYPE_CHECKING:
+    from fuel_stream.datasets.base import Dataset
+
+__all__ = ["AbstractDataStream", "DataStream"]
+
+_Result = TypeVar("_Result")
+
+
+class AbstractDataStream(Declaring, ABC):
+    """A source of epochs, each a sequence of examples or batches.
+
+    An item is a tuple with one value for each of `sources`.
+
+    Parameters
+    ----------
+    iteration_scheme
+        Makes the requests that `get_data` receives.
+    axis_labels
+        Labels for each source's axes, with ``'batch'`` first on a batch stream.
+
+    Attributes
+    ----------
+    stateless : bool
+        A subclass sets this when each item depends on nothing but the one input or request that
+        it is made from. Such a stage can run in workers, and checkpoints seek through it.
+    """
+
+    sources: tuple[str, ...]
+    iteration_scheme: IterationScheme | None = None
+    stateless = False
+
+    _data_hooks: tuple[str, ...] = ("get_data", "get_epoch_iterator")
+    _declarations: tuple[str, ...] = (
+        "stateless",
+        "_seeks",
+        "_epochs_are_alike",
+        "_is_transparent",
+        "_own_spec",
+        "_own_labels",
+        "_counts",
+    )
+    # Attributes that change as the stream runs, and so do not identify the pipeline.
+    _transient: tuple[str, ...] = ("_progress", "_origin", "_digest")
+
+    _progress: checkpoint.Progress | None = None
+    _origin: checkpoint.Origin | None = None
+    _digest: str | None = None
+    _axis_labels: Labels | None = None
+    _produces_examples: bool | None = None
+    # Whether the stage changes only when items arrive, so that states need not mention it.
+    _is_transparent = False
+    # Whether a replay may skip the earlier epochs.
+    _epochs_are_alike = False
+    # Whether the stage reads a one-shot iterator that has been read from.
+    _is_spent = False
+    # Whether the stage draws from keyed generators, and so needs a stage number.
+    _is_keyed = False
+
+    def __init__(
+        self,
+        iteration_scheme: IterationScheme | None = None,
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        if iteration_scheme is not None and not hasattr(iteration_scheme, "get_request_iterator"):
+            raise TypeError(
+                f"Expected an iteration scheme, such as ConstantScheme(32) or "
+                f"SequentialScheme(n, 32), not {iteration_scheme!r}."
+            )
+        self.iteration_scheme = iteration_scheme
+        self.axis_labels = axis_labels
+
+    @property
+    def produces_examples(self) -> bool:
+        """Whether items are single examples rather than batches."""
+        if self.iteration_scheme is not None:
+            return self.iteration_scheme.requests_examples
+        if self._produces_examples is None:
+            raise ValueError(
+                f"{self._name} does not say whether it produces examples or batches. "
+                "Set produces_examples, or give it an iteration scheme."
+            )
+        return self._produces_examples
+
+    @produces_examples.setter
+    def produces_examples(self, value: bool) -> None:
+        if self.iteration_scheme is not None:
+            raise ValueError(
+                f"{self._name} has an iteration scheme, which decides produces_examples."
+            )
+        self._produces_examples = value
+
+    @property
+    def _is_batched(self) -> bool:
+        is_unset = self.iteration_scheme is None and self._produces_examples is None
+        return not is_unset and not self.produces_examples
+
+    @property
+    def spec(self) -> Spec:
+        """A `SourceSpec` for each source, worked out without reading an item."""
+        own, sources = self._own_spec(), self.sources
+        if len(own) == len(sources) and set(own) != set(sources):
+            # Assigning to `sources` renames them.
+            own = dict(zip(sources, own.values(), strict=True))
+        spec = {name: own.get(name, UNKNOWN) for name in sources}
+        return with_labels(spec, self._axis_labels, self._is_batched)
+
+    @property
+    def axis_labels(self) -> Labels | None:
+        """The spec's labels as Fuel gives them: with ``'batch'`` first on a batch stream."""
+        if self._axis_labels is not None:
+            return self._axis_labels
+        declared = self._own_spec() and self.spec
+        labels = {**labels_of(declared, self._is_batched), **self._own_labels()}
+        return LabelView(self, labels) if labels else None
+
+    @axis_labels.setter
+    def axis_labels(self, labels: Mapping[str, Any] | None) -> None:
+        self._axis_labels = None if labels is None else dict(labels)
+
+    @property
+    def num_examples(self) -> int | None:
+        """The examples in an epoch, or None when unknown."""
+        return self.__dict__.get("num_examples", self._counts()[0])
+
+    @num_examples.setter
+    def num_examples(self, value: int | None) -> None:
+        # Fuel has no such property, so its subclasses are free to use the name.
+        self.__dict__["num_examples"] = value
+
+    @property
+    def num_batches(self) -> int | None:
+        """The batches in an epoch; None when unknown, and on an example stream."""
+        return self.__dict__.get("num_batches", self._counts()[1])
+
+    @num_batches.setter
+    def num_batches(self, value: int | None) -> None:
+        self.__dict__["num_batches"] = value
+
+    @abstractmethod
+    def get_data(self, request: Any = None) -> Any:
+        """Return the next item, or raise `StopIteration` at the end of the epoch."""
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        """Start an epoch and return its iterator, of dicts if `as_dict`, else of tuples."""
+        checkpoint.begin_epoch(self)
+        scheme = self.iteration_scheme
+        requests = None if scheme is None else iter(scheme.get_request_iterator())
+        return DataIterator(self, requests, as_dict)
+
+    def iterate_epochs(self, as_dict: bool = False) -> Iterator[DataIterator]:
+        """Yield one epoch iterator after another, without end."""
+        while True:
+            yield self.get_epoch_iterator(as_dict=as_dict)
+
+    def __iter__(self) -> DataIterator:
+        return start_epoch(self)
+
+    def pipe(self, transformer: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+        """Return ``transformer(self, *args, **kwargs)``, so that a chain reads left to right."""
+        return transformer(self, *args, **kwargs)
+
+    def explain(self) -> None:
+        """Print each stage with its spec, where it runs and why."""
+        print(placement.explanation(self))
+
+    def reset(self) -> None:
+        """Go back to the start of the data."""
+        for upstream in self._upstreams():
+            upstream.reset()
+
+    def close(self) -> None:
+        """Release whatever the stream holds open."""
+        for upstream in self._upstreams():
+            upstream.close()
+
+    def next_epoch(self) -> None:
+        """Move the underlying data on to its next epoch."""
+        for upstream in self._upstreams():
+            upstream.next_epoch()
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _upstreams(self) -> Sequence["AbstractDataStream"]:
+        """List the streams that this one reads: those that it holds, alone or in a list."""
+        found: list[AbstractDataStream] = []
+        for value in vars(self).values():
+            group = value if isinstance(value, list | tuple) else (value,)
+            if group and isinstance(group[0], AbstractDataStream):
+                found.extend(stream for stream in group if isinstance(stream, AbstractDataStream))
+        return found
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        return {}
+
+    def _own_labels(self) -> Labels:
+        """Give the labels that pass through this stage as they were given, however loose."""
+        return {}
+
+    def _counts(self) -> Counts:
+        return None, None
+
+    def _start_epoch(self) -> DataIterator:
+        return start_epoch(self)
+
+    def _failing_position(self, delivered: int) -> int:
+        return delivered
+
+    def _generators(self) -> list[Any]:
+        """List the generators whose state is part of this stage's."""
+        return generators_in(self)
+
+    def _explain_state(self, cost: str) -> None:
+        """Warn, if the stage is stateful by accident, that this rules out `cost`."""
+
+    @property
+    def _seeks(self) -> bool:
+        """Whether `_tell` and `_generators` cover all of the stage's state."""
+        return self.stateless
+
+    def _tell(self) -> Any:
+        """Give, for JSON, the stage's own state and its upstream's cursor."""
+        return None
+
+    def _seek(self, where: Any) -> None:
+        """Go to what `_tell` gave. The stage's own `_progress` has already been set."""
+
+
+class DataStream(AbstractDataStream):
+    """Read a dataset, in the order that an iteration scheme gives.
+
+    Parameters
+    ----------
+    dataset
+        The dataset, which is opened at once.
+    iteration_scheme
+        Leave it out for a dataset that takes no requests, such as an `IterableDataset`.
+    axis_labels
+        Labels to use in place of the dataset's.
+    """
+
+    _transient = ("data_state", "_fresh_state")
+    _sources: tuple[str, ...] | None = None
+
+    def __init__(
+        self,
+        dataset: "Dataset",
+        iteration_scheme: IterationScheme | None = None,
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not hasattr(dataset, "open") or not hasattr(dataset, "get_data"):
+            raise TypeError(
+                f"DataStream needs a Dataset, not {type(dataset).__name__}. "
+                "Wrap arrays in IndexableDataset, and iterables in IterableDataset."
+            )
+        super().__init__(iteration_scheme, axis_labels)
+        if iteration_scheme is None:
+            self.produces_examples = True
+        self.dataset = dataset
+        self.data_state = dataset.open()
+        self._fresh_state = True
+
+    @classmethod
+    def default_stream(cls, dataset: "Dataset", **kwargs: Any) -> "Self | AbstractDataStream":
+        """Make a stream with the dataset's default transformers applied."""
+        return dataset.apply_default_transformers(cls(dataset, **kwargs))
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The names of an item's values; the dataset's, unless assigned."""
+        return self.dataset.sources if self._sources is None else self._sources
+
+    @sources.setter
+    def sources(self, names: Sequence[str]) -> None:
+        self._sources = tuple(names)
+
+    def get_data(self, request: Any = None) -> Any:
+        return self.dataset.get_data(self.data_state, request)
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        if not self._fresh_state:
+            self.next_epoch()
+        self._fresh_state = False
+        return super().get_epoch_iterator(as_dict)
+
+    def close(self) -> None:
+        self.dataset.close(self.data_state)
+
+    def reset(self) -> None:
+        self.data_state = self.dataset.reset(self.data_state)
+        self._fresh_state = True
+
+    def next_epoch(self) -> None:
+        self.data_state = self.dataset.next_epoch(self.data_state)
+
+    @property
+    def _name(self) -> str:
+        return f"{type(self).__name__}({type(self.dataset).__name__})"
+
+    @property
+    def _seeks(self) -> bool:
+        # A request by index says all that there is to know about where the stream stands.
+        scheme = self.iteration_scheme
+        if scheme is None or getattr(scheme, "_requests_sizes", False):
+            return False
+        return self.data_state is None or self.dataset.stateless
+
+    @property
+    def stateless(self) -> bool:  # type: ignore[override]
+        return self._seeks and self.dataset.stateless
+
+    @property
+    def _epochs_are_alike(self) -> bool:  # type: ignore[override]
+        return self.iteration_scheme is None and self.dataset.stateless
+
+    @property
+    def _is_spent(self) -> bool:  # type: ignore[override]
+        return self.dataset._is_spent
+
+    def _generators(self) -> list[Any]:
+        return generators_in(self) + generators_in(self.dataset)
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        return self.dataset.spec
+
+    def _own_labels(self) -> Labels:
+        return rebatch(self.dataset.axis_labels or {}, True, self._is_batched)
+
+    def _counts(self) -> Counts:
+        scheme = self.iteration_scheme
+        if scheme is None:
+            return self.dataset._length, None
+        # A scheme of sizes cannot know when the dataset runs out.
+        return (None, None) if getattr(scheme, "_requests_sizes", True) else scheme._counts()

@@ -1,0 +1,159 @@
+"""Transformers between examples and batches."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream import checkpoint
+from fuel_stream.iterator import DataIterator
+from fuel_stream.labels import Labels
+from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
+from fuel_stream.spec import SourceSpec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import Transformer
+from fuel_stream.values import Item, examples_of, stack
+
+
+class Batch(Transformer):
+    """Group examples into batches.
+
+    Examples of one shape are stacked; ragged ones, text and other objects become a 1-D object
+    array.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    iteration_scheme
+        A scheme of batch sizes, such as ``ConstantScheme(32)``.
+    strictness
+        A short last batch is kept (0), dropped (1) or an error (2).
+    """
+
+    _seeks = True
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        iteration_scheme: IterationScheme,
+        strictness: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, iteration_scheme=iteration_scheme, **kwargs)
+        if not data_stream.produces_examples:
+            raise ValueError("Batch needs a stream of examples: put Unpack before it.")
+        if iteration_scheme is None or iteration_scheme.requests_examples:
+            raise ValueError("Batch needs a scheme of batch sizes, such as ConstantScheme(32).")
+        if strictness not in (0, 1, 2):
+            raise ValueError(f"strictness must be 0, 1 or 2, not {strictness!r}.")
+        self.strictness = strictness
+
+    def get_data(self, request: Any = None) -> Item:
+        if not isinstance(request, int | np.integer) or request < 1:
+            raise ValueError(
+                f"Batch needs a batch size as its request, not {request!r:.80}. "
+                "Use a scheme such as ConstantScheme(32)."
+            )
+        examples = [
+            kept(item) for item in itertools.islice(self.child_epoch_iterator, int(request))
+        ]
+        if len(examples) < request:
+            if examples and self.strictness == 2:
+                raise ValueError(
+                    f"The last batch has {len(examples)} examples, not {request}. "
+                    "Pass strictness=0 to keep it, or strictness=1 to drop it."
+                )
+            if not examples or self.strictness == 1:
+                raise StopIteration
+        return tuple([stack(values) for values in zip(*examples, strict=True)])
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        return spec
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return labels
+
+    def _counts(self) -> Counts:
+        scheme, available = self.iteration_scheme, self.data_stream.num_examples
+        if type(scheme) is not ConstantScheme or available is None:
+            return None, None
+        asked, batches = scheme._counts()
+        if asked is not None and asked <= available:
+            return asked, batches
+        return batch_counts(available, scheme.batch_size, drop_last=self.strictness == 1)
+
+
+def kept(item: Item) -> Item:
+    """Copy an item's arrays and lists, which the stage that made it may be about to refill."""
+    return tuple([value.copy() if isinstance(value, _REFILLABLE) else value for value in item])
+
+
+_REFILLABLE = (np.ndarray, list, dict, bytearray)
+
+
+def split_batch(batch: Item, sources: Sequence[str]) -> list[Item]:
+    """Turn a batch into its examples."""
+    columns = [examples_of(value) for value in batch]
+    if len({len(column) for column in columns}) > 1:
+        lengths = {name: len(column) for name, column in zip(sources, columns, strict=True)}
+        raise ValueError(f"A batch cannot be split while its sources differ in length: {lengths}.")
+    return list(zip(*columns, strict=True))
+
+
+class Unpack(Transformer):
+    """Turn a stream of batches into a stream of their examples.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    """
+
+    _seeks = True
+    _transient = ("_examples", "_taken", "_before_batch")
+
+    def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
+        super().__init__(data_stream, produces_examples=True, **kwargs)
+        if data_stream.produces_examples:
+            raise ValueError("Unpack needs a stream of batches, and this one gives examples.")
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self._examples: list[Item] = []
+        self._taken = 0
+        return super().get_epoch_iterator(as_dict)
+
+    def get_data(self, request: Any = None) -> Item:
+        if request is not None:
+            self._refuse_request()
+        while self._taken == len(self._examples):
+            self._read_batch()
+        self._taken += 1
+        return self._examples[self._taken - 1]
+
+    def _read_batch(self) -> None:
+        self._before_batch = checkpoint.tell(self.child_epoch_iterator)
+        self._examples = split_batch(next(self.child_epoch_iterator), self.sources)
+        self._taken = 0
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        return spec
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return labels
+
+    def _counts(self) -> Counts:
+        return self.data_stream.num_examples, None
+
+    def _tell(self) -> Any:
+        if self._taken == len(self._examples):
+            return {"upstream": super()._tell(), "taken": 0}
+        return {"upstream": self._before_batch, "taken": self._taken}
+
+    def _seek(self, where: Any) -> None:
+        super()._seek(where["upstream"])
+        self._examples = []
+        if where["taken"]:
+            self._read_batch()
+        self._taken = where["taken"]

@@ -1,0 +1,139 @@
+"""Transformers that change an array's values, dtype or shape."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fuel_stream.config_parser import config
+from fuel_stream.labels import Labels
+from fuel_stream.spec import UNKNOWN, Shape, SourceSpec, is_fixed
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import ElementwiseTransformer, SourcewiseTransformer
+from fuel_stream.values import is_object_array, is_sparse, object_array, stack
+
+
+def _as_numpy(value: Any, dtype: DTypeLike | None = None) -> Any:
+    # asarray would drop a mask in silence.
+    masked = type(value) is not np.ndarray and type(value).__name__ == "MaskedArray"
+    return np.asanyarray(value, dtype) if masked else np.asarray(value, dtype)
+
+
+class Cast(ElementwiseTransformer):
+    """Convert sources to a dtype.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    dtype
+        A NumPy dtype, or ``'floatX'`` for ``config.floatX``.
+    """
+
+    def __init__(self, data_stream: AbstractDataStream, dtype: DTypeLike, **kwargs: Any) -> None:
+        super().__init__(data_stream, **kwargs)
+        is_default = isinstance(dtype, str) and dtype == "floatX"
+        self.dtype = np.dtype(config.floatX if is_default else dtype)
+
+    def transform_any_source(self, source_data: Any, source_name: str) -> Any:
+        if type(source_data) is np.ndarray:
+            return source_data.astype(self.dtype, copy=False)
+        if is_sparse(source_data):
+            return source_data.astype(self.dtype)
+        return _as_numpy(source_data, self.dtype)
+
+    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        is_numeric = not isinstance(SourceSpec(self.dtype).dtype, type)
+        return replace(spec, dtype=self.dtype) if is_numeric else UNKNOWN
+
+
+class ScaleAndShift(ElementwiseTransformer):
+    """Compute ``value * scale + shift``, by NumPy's rules for dtypes and broadcasting.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    scale, shift
+        Numbers or arrays.
+    """
+
+    def __init__(
+        self, data_stream: AbstractDataStream, scale: ArrayLike, shift: ArrayLike, **kwargs: Any
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.scale: Any = scale
+        self.shift: Any = shift
+
+    def transform_any_source(self, source_data: Any, source_name: str) -> Any:
+        if type(source_data) is np.ndarray or not is_sparse(source_data):
+            return _as_numpy(source_data) * self.scale + self.shift
+        if np.any(self.shift):
+            raise ValueError(f"A shift would make the sparse source {source_name!r} dense.")
+        return source_data.multiply(self.scale).tocsr()
+
+    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        if spec.sparse:
+            return replace(spec, dtype=None)
+        dtype = None
+        if isinstance(spec.dtype, np.dtype):
+            # An empty axis in front lets NumPy name the dtype with nothing to compute.
+            rank = max(np.ndim(self.scale), np.ndim(self.shift))
+            dtype = (np.empty((0,) + (1,) * rank, spec.dtype) * self.scale + self.shift).dtype
+        factors = np.broadcast_shapes(np.shape(self.scale), np.shape(self.shift))
+        if not factors:
+            return replace(spec, dtype=dtype)
+        if spec.shape is None or len(factors) > len(spec.shape):
+            return SourceSpec(dtype)
+        padded = (1,) * (len(spec.shape) - len(factors)) + factors
+        shape = tuple(own if new == 1 else new for own, new in zip(spec.shape, padded, strict=True))
+        return replace(spec, dtype=dtype, shape=shape)
+
+
+class Flatten(SourcewiseTransformer):
+    """Make each example a vector.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    """
+
+    stateless = True
+
+    def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
+        super().__init__(data_stream, **kwargs)
+
+    def transform_source_example(self, source_example: Any, source_name: str) -> Any:
+        if type(source_example) is not np.ndarray and is_sparse(source_example):
+            return source_example
+        return _as_numpy(source_example).flatten()
+
+    def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
+        if is_sparse(source_batch):
+            return source_batch
+        if isinstance(source_batch, list | tuple) and source_batch:
+            source_batch = stack(source_batch)
+        batch = _as_numpy(source_batch)
+        if is_object_array(batch) and batch.ndim == 1:
+            return object_array([_as_numpy(example).flatten() for example in batch])
+        return batch.reshape(len(batch), math.prod(batch.shape[1:]))
+
+    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        sizes: Any = spec.shape
+        shape: Shape = (math.prod(sizes) if is_fixed(spec.shape) else None,)
+        labels = None if spec.axis_labels is None else ("feature",)
+        if isinstance(spec.dtype, type):
+            return SourceSpec(axis_labels=labels)
+        # With no size known, (None,) would declare the source ragged, which it may not be.
+        return replace(spec, shape=None if spec.shape is None else shape, axis_labels=labels)
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        def flat(axes: Any) -> Any:
+            return axes if axes is None else (*axes[: self._is_batched], "feature")
+
+        chosen: Mapping[str, Any] = {n: flat(labels[n]) for n in self.which_sources if n in labels}
+        return {**labels, **chosen}

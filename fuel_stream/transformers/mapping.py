@@ -1,0 +1,262 @@
+"""Transformers that call a user's function."""
+
+import functools
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from collections.abc import Mapping as MappingType
+from typing import Any
+
+from fuel_stream.labels import Labels
+from fuel_stream.randomness import has_state
+from fuel_stream.schemes import Counts
+from fuel_stream.spec import UNKNOWN, SourceSpec, checked_spec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import (
+    AgnosticSourcewiseTransformer,
+    AgnosticTransformer,
+    Transformer,
+    checked_stream,
+)
+from fuel_stream.values import Item
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+class CallsFunction(Transformer):
+    """What the stages that call a user's function share: is it stateless, and what is it called."""
+
+    _transient: tuple[str, ...] = ("_reached",)
+    _reached: list[tuple[str, Any]] | None = None
+    stateful = False
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def _check_function(self) -> None:
+        if not callable(self._function):
+            raise TypeError(f"{type(self).__name__} needs a function, not {self._function!r:.80}.")
+
+    def _reached_generators(self) -> list[tuple[str, Any]]:
+        if self._reached is None:
+            from fuel_stream.fingerprint import reached_generators
+
+            self._reached = reached_generators(self._function)
+        return self._reached
+
+    @property
+    def stateless(self) -> bool:  # type: ignore[override]
+        return not self.stateful and not self._reached_generators()
+
+    def _generators(self) -> list[Any]:
+        captured = [generator for _, generator in self._reached_generators()]
+        return super()._generators() + [g for g in captured if has_state(g)]
+
+    def _explain_state(self, cost: str) -> None:
+        if not self.stateful and (reached := self._reached_generators()):
+            warnings.warn(
+                f"{self._name} draws from {reached[0][0]}, which makes it stateful and rules out "
+                f"{cost}. Use RandomMapping, which gives each item a generator of its own.",
+                stacklevel=2,
+            )
+
+    @property
+    def _name(self) -> str:
+        return f"{type(self).__name__}({function_name(self._function)})"
+
+
+class Mapping(CallsFunction, AgnosticTransformer):
+    """Apply a function to each item.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    mapping
+        Takes a tuple in source order and returns a tuple.
+    add_sources
+        Names for what `mapping` returns, which is then appended to the item.
+    mapping_accepts
+        `dict` for a function that takes and returns dicts from source name to value.
+    spec
+        A `SourceSpec` for any source that the function returns. The others are unknown.
+    stateful
+        The function remembers something between items, so it must see them all, in order.
+    """
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        mapping: Callable[..., Any],
+        add_sources: str | Iterable[str] | None = None,
+        mapping_accepts: type = list,
+        *,
+        spec: MappingType[str, SourceSpec] | None = None,
+        stateful: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        checked_stream(data_stream, type(self).__name__)
+        super().__init__(data_stream, data_stream.produces_examples, **kwargs)
+        if mapping_accepts not in (list, dict):
+            raise ValueError(f"mapping_accepts must be list or dict, not {mapping_accepts!r}.")
+        self.mapping, self.mapping_accepts, self.stateful = mapping, mapping_accepts, stateful
+        self._check_function()
+        added = (add_sources,) if isinstance(add_sources, str) else tuple(add_sources or ())
+        self.add_sources = added or None
+        if added:
+            self.sources = (*data_stream.sources, *added)
+            if len(set(self.sources)) < len(self.sources):
+                raise ValueError(f"add_sources would repeat a name in {self.sources}.")
+        self._given_spec = checked_spec(spec, self.sources)
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self.mapping
+
+    def _call(self, argument: Any) -> Any:
+        return self.mapping(argument)
+
+    def transform_any(self, data: Item) -> Item:
+        if self.mapping_accepts is dict:
+            named = OrderedDict(zip(self.data_stream.sources, data, strict=True))
+            result = self._from_dict(self._call(named))
+        else:
+            result = self._call(data)
+        if not isinstance(result, tuple | list):
+            raise TypeError(
+                f"{self._name} must return a tuple with a value for each of "
+                f"{self.add_sources or self.sources}, not {type(result).__name__}. "
+                "For one source, write `return (value,)`."
+            )
+        item = (*data, *result) if self.add_sources else tuple(result)
+        if len(item) != len(self.sources):
+            raise ValueError(
+                f"{self._name} returned {len(result)} values for the sources "
+                f"{self.add_sources or self.sources}. Use add_sources to add some, or "
+                "FilterSources to drop some."
+            )
+        return item
+
+    def _from_dict(self, result: Any) -> list[Any]:
+        names = self.add_sources or self.sources
+        if not isinstance(result, MappingType):
+            raise TypeError(f"{self._name} must return a dict, not {type(result).__name__}.")
+        if any(name not in result for name in names) or any(n not in self.sources for n in result):
+            raise KeyError(f"{self._name} must return the sources {names}, not {tuple(result)}.")
+        return [result[name] for name in names]
+
+    def transform_spec(self, spec: MappingType[str, SourceSpec]) -> MappingType[str, SourceSpec]:
+        known = {**(spec if self.add_sources else {}), **self._given_spec}
+        return {name: known.get(name, UNKNOWN) for name in self.sources}
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        kept = {name: axes for name, axes in labels.items() if name not in self._given_spec}
+        return kept if self.add_sources else {}
+
+    @property
+    def _keeps_examples(self) -> bool:  # type: ignore[override]
+        return bool(self.add_sources)
+
+
+class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):
+    """Apply a function to each chosen source of each item; the others keep their spec.
+
+    Parameters
+    ----------
+    data_stream, which_sources, **kwargs
+        As for `SourcewiseTransformer`.
+    mapping
+        Takes one source's value, an example or a whole batch, and returns the new one.
+    spec, stateful
+        As for `Mapping`.
+    """
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        mapping: Callable[[Any], Any],
+        which_sources: str | Iterable[str] | None = None,
+        *,
+        spec: MappingType[str, SourceSpec] | None = None,
+        stateful: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, which_sources=which_sources, **kwargs)
+        self.mapping, self.stateful = mapping, stateful
+        self._check_function()
+        self._given_spec = checked_spec(spec, self.which_sources)
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self.mapping
+
+    def transform_any_source(self, source_data: Any, source_name: str) -> Any:
+        return self.mapping(source_data)
+
+    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        return self._given_spec.get(name, UNKNOWN)
+
+    @property
+    def _keeps_examples(self) -> bool:  # type: ignore[override]
+        return set(self.which_sources) != set(self.sources)
+
+
+class Filter(CallsFunction):
+    """Keep the items, examples or whole batches, for which a predicate is true.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    predicate
+        Takes a tuple in source order.
+    stateful
+        As for `Mapping`; a filter that drops repeats is one example.
+    """
+
+    stateless = CallsFunction.stateless
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        predicate: Callable[[Item], Any],
+        *,
+        stateful: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        checked_stream(data_stream, type(self).__name__)
+        super().__init__(data_stream, data_stream.produces_examples, **kwargs)
+        self.predicate, self.stateful = predicate, stateful
+        self._check_function()
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self.predicate
+
+    def get_data(self, request: Any = None) -> Any:
+        if request is not None:
+            self._refuse_request()
+        for data in self.child_epoch_iterator:
+            try:
+                if self.predicate(data):
+                    return data
+            except StopIteration as error:
+                raise self._leak_error() from error
+        raise StopIteration
+
+    def transform_spec(self, spec: MappingType[str, SourceSpec]) -> MappingType[str, SourceSpec]:
+        return spec
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return labels
+
+    def _counts(self) -> Counts:
+        return None, None
+
+    def _failing_position(self, delivered: int) -> int:
+        return self.child_epoch_iterator._progress.position - 1

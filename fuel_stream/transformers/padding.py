@@ -1,0 +1,101 @@
+"""Padding ragged batches into arrays."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fuel_stream.config_parser import config
+from fuel_stream.labels import Labels
+from fuel_stream.spec import SourceSpec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import Transformer, checked_names
+from fuel_stream.values import Array, Item, is_plain, is_untyped
+
+
+class Padding(Transformer):
+    """Pad each example's first axis with zeros to the longest in its batch, and add masks.
+
+    A source ``<name>_mask`` follows each padded one: 1 for data and 0 for padding.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    mask_sources
+        The sources to pad. By default, all.
+    mask_dtype
+        By default, ``config.floatX``.
+    """
+
+    stateless = True
+    _keeps_examples = True
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        mask_sources: str | Iterable[str] | None = None,
+        mask_dtype: DTypeLike | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, produces_examples=False, **kwargs)
+        if data_stream.produces_examples:
+            raise ValueError("Padding needs a stream of batches: put Batch before it.")
+        chosen = data_stream.sources if mask_sources is None else mask_sources
+        self.mask_sources = checked_names(chosen, data_stream, "mask_sources")
+        self.mask_dtype = np.dtype(config.floatX if mask_dtype is None else mask_dtype)
+        self.sources = tuple(
+            own
+            for name in data_stream.sources
+            for own in ((name, f"{name}_mask") if name in self.mask_sources else (name,))
+        )
+        if len(set(self.sources)) < len(self.sources):
+            raise ValueError(f"Padding would repeat a name in {self.sources}: Rename it first.")
+
+    def transform_batch(self, batch: Item) -> Item:
+        values: list[Any] = []
+        for name, value in zip(self.data_stream.sources, batch, strict=True):
+            values.extend(self._pad(value, name) if name in self.mask_sources else (value,))
+        return tuple(values)
+
+    def _pad(self, batch: Any, name: str) -> tuple[Array, Array]:
+        examples = batch.tolist() if getattr(batch, "dtype", 0) == np.object_ else list(batch)
+        try:
+            lengths = np.fromiter(map(len, examples), np.int64, len(examples))
+            # An empty list would bring NumPy's default dtype and one axis into the result.
+            typed = examples if lengths.all() else [e for e in examples if not is_untyped(e)]
+            values = np.concatenate(typed) if typed else self._no_values(name)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"Padding needs the examples of source {name!r} to be sequences that differ only "
+                f"along their first axis ({error}). Choose the sources with mask_sources."
+            ) from error
+        if not is_plain(values.dtype):
+            raise ValueError(
+                f"Padding needs numbers, but source {name!r} holds {values.dtype}. "
+                "Choose the sources with mask_sources."
+            )
+        mask = np.arange(lengths.max(initial=0)) < lengths[:, np.newaxis]
+        padded = np.zeros(mask.shape + values.shape[1:], values.dtype)
+        padded[mask] = values
+        return padded, mask.astype(self.mask_dtype)
+
+    def _no_values(self, name: str) -> Array:
+        spec = self.data_stream.spec[name]
+        # Empty Python lists are nearly always token ids.
+        dtype = spec.dtype if isinstance(spec.dtype, np.dtype) else np.int64
+        return np.empty((0, *(size or 0 for size in (spec.shape or ())[1:])), dtype)
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        result = {}
+        for name, own in spec.items():
+            result[name] = own
+            if name in self.mask_sources:
+                shape = own.shape[:1] if own.shape else None
+                labels = own.axis_labels[:1] if own.axis_labels else None
+                result[f"{name}_mask"] = SourceSpec(self.mask_dtype, shape, labels)
+        return result
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return labels

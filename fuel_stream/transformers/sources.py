@@ -1,0 +1,185 @@
+"""Transformers that name, pick and join sources, leaving their values alone."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from fuel_stream import checkpoint
+from fuel_stream.iterator import DataIterator, start_epoch
+from fuel_stream.labels import Labels
+from fuel_stream.schemes import Counts
+from fuel_stream.spec import SourceSpec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import AgnosticTransformer, checked_names, checked_stream
+from fuel_stream.values import Item
+
+logger = logging.getLogger(__name__)
+
+
+class Rename(AgnosticTransformer):
+    """Give sources other names.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    names
+        A dict from old name to new.
+    on_non_existent
+        What to do about an old name that the stream lacks.
+    """
+
+    stateless = True
+    _keeps_examples = True
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        names: Mapping[str, str],
+        on_non_existent: Literal["raise", "warn", "ignore"] = "raise",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.produces_examples = data_stream.produces_examples
+        if on_non_existent not in ("raise", "warn", "ignore"):
+            raise ValueError(
+                f"on_non_existent must be 'raise', 'warn' or 'ignore', not {on_non_existent!r}."
+            )
+        if missing := [name for name in names if name not in data_stream.sources]:
+            message = f"Rename cannot find {missing}: the sources are {data_stream.sources}."
+            if on_non_existent == "raise":
+                raise KeyError(message)
+            logger.log(logging.WARNING if on_non_existent == "warn" else logging.DEBUG, message)
+        self.names = {old: new for old, new in names.items() if old not in missing}
+        self.sources = tuple(self.names.get(name, name) for name in data_stream.sources)
+        if len(set(self.sources)) < len(self.sources):
+            raise KeyError(f"Rename would give two sources one name: {self.sources}.")
+
+    def transform_any(self, data: Item) -> Item:
+        return data
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        return {self.names.get(name, name): own for name, own in spec.items()}
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return {self.names.get(name, name): axes for name, axes in labels.items()}
+
+
+class FilterSources(AgnosticTransformer):
+    """Keep only some sources, in the order that the stream has them.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    sources
+        The sources to keep.
+    """
+
+    stateless = True
+    _keeps_examples = True
+
+    def __init__(
+        self, data_stream: AbstractDataStream, sources: str | Iterable[str], **kwargs: Any
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.produces_examples = data_stream.produces_examples
+        wanted = checked_names(sources, data_stream, "FilterSources")
+        self._kept = [index for index, name in enumerate(data_stream.sources) if name in wanted]
+        self.sources = self.transform_any(tuple(data_stream.sources))
+
+    def transform_any(self, data: Item) -> Item:
+        return tuple([data[index] for index in self._kept])
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        return dict(self.transform_any(tuple(spec.items())))
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return {name: axes for name, axes in labels.items() if name in self.sources}
+
+
+class JoinedStream(AbstractDataStream):
+    """A stream made of several, all of examples or all of batches, which start together."""
+
+    child_epoch_iterators: list[DataIterator]
+    _transient: tuple[str, ...] = ("data_streams", "child_epoch_iterators", "_stage_number")
+
+    def __init__(
+        self,
+        data_streams: Iterable[AbstractDataStream],
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(axis_labels=axis_labels)
+        if isinstance(data_streams, AbstractDataStream):
+            raise TypeError(f"{self._name} needs a list of streams, not a single one.")
+        self.data_streams = [checked_stream(stream, self._name) for stream in data_streams]
+        if len({stream.produces_examples for stream in self.data_streams}) != 1:
+            raise ValueError(
+                f"{self._name} needs one or more streams that all give examples, or that all "
+                "give batches. Use Batch or Unpack to make them alike."
+            )
+        self.produces_examples = self.data_streams[0].produces_examples
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self.child_epoch_iterators = [start_epoch(stream) for stream in self.data_streams]
+        return super().get_epoch_iterator(as_dict)
+
+    def _tell(self) -> Any:
+        return [checkpoint.tell(child) for child in self.child_epoch_iterators]
+
+    def _seek(self, where: Any) -> None:
+        for child, cursor in zip(self.child_epoch_iterators, where, strict=True):
+            checkpoint.seek(child, cursor)
+
+
+class Merge(JoinedStream):
+    """Put the sources of several streams side by side, until one of them ends.
+
+    Parameters
+    ----------
+    data_streams
+        Streams that all give examples, or that all give batches.
+    sources
+        A name for each source of each stream, in order.
+    axis_labels
+        Labels to use in place of the streams' own.
+    """
+
+    _seeks = True
+
+    def __init__(
+        self,
+        data_streams: Iterable[AbstractDataStream],
+        sources: Iterable[str],
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(data_streams, axis_labels)
+        self.sources = tuple(sources)
+        count = sum(len(stream.sources) for stream in self.data_streams)
+        if not count == len(self.sources) == len(set(self.sources)):
+            raise ValueError(f"Merge needs {count} different source names, not {self.sources}.")
+
+    def get_data(self, request: Any = None) -> Item:
+        if request is not None:
+            raise ValueError("Merge takes no requests.")
+        values: list[Any] = []
+        for child in self.child_epoch_iterators:
+            values.extend(next(child))
+        return tuple(values)
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        specs = (own for stream in self.data_streams for own in stream.spec.values())
+        return dict(zip(self.sources, specs, strict=True))
+
+    def _own_labels(self) -> Labels:
+        given = [(s.axis_labels or {}, name) for s in self.data_streams for name in s.sources]
+        pairs = zip(self.sources, given, strict=True)
+        return {new: labels[old] for new, (labels, old) in pairs if old in labels}
+
+    def _counts(self) -> Counts:
+        examples: list[Any] = [stream.num_examples for stream in self.data_streams]
+        batches: list[Any] = [stream.num_batches for stream in self.data_streams]
+        if self.produces_examples:
+            return None if None in examples else min(examples), None
+        are_alike = len(set(examples)) == len(set(batches)) == 1
+        return examples[0] if are_alike else None, None if None in batches else min(batches)

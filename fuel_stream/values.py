@@ -1,0 +1,169 @@
+"""What examples and batches are made of, and how one becomes the other without loss."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Item: TypeAlias = tuple[Any, ...]
+
+_PYTHON_NUMBERS = (bool, int, float, complex)
+_EXACT_IN_FLOAT64 = 2**53
+
+
+def whole_number(value: Any, name: str, minimum: int = 1) -> int:
+    """Check an argument that counts something."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}.")
+    return number
+
+
+def is_sparse(value: Any) -> bool:
+    """Tell a SciPy sparse array or matrix, without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def is_plain(dtype: np.dtype[Any]) -> bool:
+    """Tell a dtype whose values are numbers or records that their bytes fully describe."""
+    return not dtype.hasobject and dtype.kind not in "UST" and dtype.itemsize > 0
+
+
+def is_object_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "O"
+
+
+def object_array(values: Sequence[Any]) -> Array:
+    """Make a 1-D object array, even of values that NumPy would stack."""
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def _leaves(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if type(value) in (list, tuple):
+            yield from _leaves(value)
+        else:
+            yield value
+
+
+def leaf_types(value: Any) -> set[Any]:
+    """Collect what a value or nested list is made of: Python types, and dtypes for NumPy's."""
+    values = value if type(value) in (list, tuple) else (value,)
+    types: set[Any] = set(map(type, values))
+    if types.issubset(_PYTHON_NUMBERS):
+        return types
+    return {
+        leaf.dtype
+        if type(leaf) in (np.ndarray, np.memmap) or isinstance(leaf, np.generic)
+        else type(leaf)
+        for leaf in _leaves(values)
+    }
+
+
+def as_array(value: Any) -> Array | None:
+    """View a number, an array or a rectangular list of them as NumPy, if nothing is lost."""
+    if type(value) is np.ndarray:
+        return value if is_plain(value.dtype) else None
+    types = leaf_types(value)
+    dtypes = [kind for kind in types if isinstance(kind, np.dtype)]
+    if not (len(types) == 1 if dtypes else types.issubset(_PYTHON_NUMBERS)):
+        return None
+    if not dtypes and bool in types and len(types) > 1:
+        return None
+    try:
+        array = np.asarray(value, dtype=dtypes[0] if dtypes else None)
+    except ValueError:
+        return None
+    if not is_plain(array.dtype):
+        return None
+    if not dtypes and int in types and array.dtype.kind in "fc":
+        rounded = (type(n) is int and abs(n) > _EXACT_IN_FLOAT64 for n in _leaves(value))
+        return None if any(rounded) else array
+    return array
+
+
+def is_untyped(value: Any) -> bool:
+    """Tell an empty Python list, or a list of them: it has no dtype, whatever NumPy guesses."""
+    return type(value) in (list, tuple) and next(_leaves(value), is_untyped) is is_untyped
+
+
+def stack(examples: Sequence[Any]) -> Any:
+    """Join examples into one array, or into a 1-D object array when they do not fit in one."""
+    first = examples[0]
+    if isinstance(first, str | bytes | bytearray):
+        return object_array(examples)
+    if type(first) is not np.ndarray and is_sparse(first):
+        return sys.modules["scipy.sparse"].vstack(examples, format="csr")
+    try:
+        batch = np.asarray(examples)
+    except ValueError:
+        return object_array(examples)
+    if not is_plain(batch.dtype) or (batch.size == 0 and is_untyped(list(examples))):
+        return object_array(examples)
+    types = set(map(type, examples))
+    if any(kind.__name__.startswith("Masked") for kind in types):
+        return np.ma.stack(examples)
+    if types == {int} and batch.dtype.kind == "f":
+        return object_array(examples)
+    return batch
+
+
+def batch_length(batch: Any) -> int:
+    """Count the examples in one source of a batch."""
+    return int(batch.shape[0]) if is_sparse(batch) else len(batch)
+
+
+def examples_of(batch: Any) -> Sequence[Any]:
+    """Split one source of a batch. A sparse example is a matrix of one row."""
+    if isinstance(batch, np.ndarray | list | tuple):
+        return batch  # type: ignore[return-value]
+    if is_sparse(batch):
+        return [batch[row : row + 1] for row in range(batch.shape[0])]
+    return list(batch)
+
+
+def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Apply `function` to a batch at once if it is one array, else to each of its examples."""
+    if isinstance(batch, list | tuple) and batch:
+        batch = stack(batch)
+    if is_object_array(batch) and batch.ndim == 1 and not all(map(np.isscalar, batch)):
+        return object_array([function(example) for example in batch])
+    return function(batch)
+
+
+def row_numbers(request: Any, length: int) -> Array:
+    """Turn a slice, range or sequence of indices into int64 rows within ``[0, length)``."""
+    if isinstance(request, slice):
+        return np.arange(*request.indices(length))
+    if isinstance(request, range):
+        rows = np.arange(request.start, request.stop, request.step)
+    else:
+        rows = np.asarray(request)
+    if rows.ndim == 1 and rows.size == 0:
+        return np.empty(0, np.int64)
+    if rows.dtype.kind == "b" and rows.shape == (length,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or rows.dtype.kind not in "iu":
+        raise TypeError(
+            f"A request must be an int, a slice or a flat list of ints, not {request!r:.80}."
+        )
+    low, high = int(rows.min()), int(rows.max())
+    row_number(low, length)
+    row_number(high, length)
+    rows = rows.astype(np.int64, copy=False)
+    return np.where(rows < 0, rows + length, rows) if low < 0 else rows
+
+
+def row_number(index: int, length: int) -> int:
+    """Turn one index, which may count from the end, into a row within ``[0, length)``."""
+    if not -length <= index < length:
+        raise IndexError(f"Example {index} is out of range: there are {length}.")
+    return index + length if index < 0 else index
