@@ -154,13 +154,13 @@ def _split(walk: Walk, value: Any, parts: dict[str, Node]) -> Steps:
 
 
 def _paths(nodes: Iterable[Node]) -> tuple[set[str], set[str]]:
-    """Give the files that are read, and those only mentioned, less any that the code writes."""
+    """Give the files that are surely inputs, and those that are unless a run changes them."""
     paths = defaultdict(set)
     for node in nodes:
         for note in node.notes:
             paths[note.kind].add(note.subject)
     inputs = paths["input"] | (paths["read"] - paths["output"])
-    return inputs, paths["mention"] - paths["output"] - inputs
+    return inputs, ((paths["mention"] - paths["output"]) | paths["read"]) - inputs
 
 
 def _shown(template: str, *texts: str) -> str:

@@ -1,7 +1,6 @@
 """Functions, classes and modules: the user's by their code and what it reaches, others by name."""
 
 import functools
-from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Generator, Iterator
 from enum import Enum
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
@@ -11,7 +10,6 @@ import numpy as np
 
 from fuel_stream.fingerprint.bytecode import code_digest
 from fuel_stream.fingerprint.file_access import accessed_files
-from fuel_stream.fingerprint.files import is_data
 from fuel_stream.fingerprint.generators import draws_globally, unseeded_calls
 from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, named
 from fuel_stream.fingerprint.origins import class_name, is_users, origin, qualified
@@ -21,16 +19,14 @@ from fuel_stream.fingerprint.scopes import (
     Scope,
     cell_value,
     cells,
-    defaults,
     is_library,
     is_users_function,
 )
 from fuel_stream.fingerprint.usage import usage
+from fuel_stream.fingerprint.variables import TALLY_TYPES, fixed_variables, variables_read
 from fuel_stream.fingerprint.walk import Walk
 
 CONSTRUCTORS = {"__init__", "__new__", "__post_init__", "__setstate__"}
-# Adding to one of these runs no code of the user's and returns nothing.
-TALLY_TYPES = {int, float, list, dict, set, deque, Counter, defaultdict, OrderedDict, np.ndarray}
 _IMMUTABLE = (type(None), int, float, complex, str, bytes, range, Enum, np.generic, np.dtype)
 # What Python and its libraries note about a class or function, as against what it does.
 _BOOKKEEPING = {
@@ -53,8 +49,8 @@ def describe_function(walk: Walk, function: FunctionType) -> Steps:
         scope = Scope(function)
         walk.observe(scope.usage, constructor=code.co_name in CONSTRUCTORS)
         parts = [Node(code_digest(code))]
-        for holder, key, value, label in _reached(walk, scope, name):
-            parts += yield from captured(walk, holder, key, value, label)
+        for variable in variables_read(scope, name) if walk.deep else fixed_variables(scope, name):
+            parts += yield from captured(walk, *variable)
         parts += yield from _members(walk, function, name)
     notes = [Note("fact", f"function {name}", code_digest(code)), *file_notes(walk, scope)]
     if walk.deep:
@@ -93,7 +89,7 @@ def describe_module(walk: Walk, module: ModuleType | LibraryName) -> Steps:
 
 def captured(walk: Walk, holder: object, key: str, value: object, label: str) -> Parts:
     """Describe a value that code holds on to, as a list of one node or none."""
-    if not walk.deep and not is_fixed(value):
+    if not walk.deep and not _is_fixed(value):
         return []
     node = yield from walk.variable(holder, key, value, label)
     if node is None:
@@ -109,17 +105,15 @@ def captured(walk: Walk, holder: object, key: str, value: object, label: str) ->
     return [named(key, Node(node.text, frozenset(notes)))]
 
 
-def is_fixed(value: object) -> bool:
+def _is_fixed(value: Any) -> bool:
     """Tell whether a captured value is sure to stay as it is while a pipeline runs."""
     if type(value) in (tuple, frozenset):
-        return all(issubclass(type(item), _IMMUTABLE) or _is_code(item) for item in value)  # type: ignore[attr-defined]
+        return all(issubclass(type(item), _IMMUTABLE) or _is_code(item) for item in value)
     return issubclass(type(value), _IMMUTABLE) or callable(value)
 
 
 def file_notes(walk: Walk, scope: Scope) -> list[Note]:
-    if not walk.reads_content:
-        return []
-    return [n for n in set(accessed_files(scope)) if n.kind == "output" or is_data(n.subject)]
+    return accessed_files(scope) if walk.reads_content else []
 
 
 def methods(cls: type) -> Iterator[FunctionType]:
@@ -179,52 +173,6 @@ def _library_function(walk: Walk, function: FunctionType, name: str) -> Steps:
         parts.append((yield dict(vars(function)["registry"])))
     elif not is_library(function.__module__) or wrapped is None:
         for key, cell in cells(function).items():
-            if (value := cell_value(cell)) is not MISSING:
+            if (value := cell_value(cell)) is not MISSING and key != "__class__":
                 parts += yield from captured(walk, cell, key, value, f"{name}.{key}")
     return parts[0] if len(parts) == 1 else combine("", parts)
-
-
-def _reached(walk: Walk, scope: Scope, name: str) -> list[tuple[object, str, object, str]]:
-    """List (holder, key, value, label) for each outside value that a function reads."""
-    function, found = scope.function, scope.usage
-    closure, namespace = cells(function), function.__globals__
-    reached: dict[str, tuple[object, str, object, str]] = {}
-    for key, value in defaults(function).items():
-        if not (found.only_tallies(key) and type(value) in TALLY_TYPES):
-            reached[f"default {key}"] = function, f"default {key}", value, f"{name}({key}=)"
-    for load in found.loads:
-        key, path = load.value, load.attribute_names()
-        starts: list[tuple[object, Any, str, tuple[str, ...]]] = []
-        if load.kind == "free" and (walk.deep or key not in found.assigned):
-            starts.append((closure[key], cell_value(closure[key]), f"{name}.{key}", path))
-        elif load.kind == "global" and walk.deep:
-            label = qualified(namespace.get("__name__"), key)
-            starts.append((namespace, namespace.get(key, MISSING), label, path))
-        if walk.deep:
-            starts += [(function, m, key, (*names, *path)) for m, names in scope.imports(key)]
-        for holder, value, label, rest in starts:
-            use, variable, untaken = load, key, len(rest) - len(path)
-            while rest and (step := _enter_module(value, rest[0])) and walk.deep:
-                holder, value, label = step
-                variable, rest, untaken = rest[0], rest[1:], untaken - 1
-                if untaken < 0 and use.attribute:
-                    use = use.attribute
-            if value is not MISSING and not (use.tally and type(value) in TALLY_TYPES):
-                if rest and (library := _library_name(value)):
-                    value = LibraryName(".".join([library, *rest]))
-                    label = variable = value.dotted
-                reached.setdefault(f"{load.kind} {label}", (holder, variable, value, label))
-    return list(reached.values())
-
-
-def _enter_module(module: Any, key: str) -> tuple[object, Any, str] | None:
-    """Take one attribute of a user's module, so that the rest of the module does not count."""
-    if issubclass(type(module), ModuleType) and not is_library(module.__name__):
-        return vars(module), getattr(module, key, MISSING), qualified(module.__name__, key)
-    return None
-
-
-def _library_name(value: Any) -> str:
-    if type(value) is LibraryName:
-        return value.dotted
-    return value.__name__ if issubclass(type(value), ModuleType) else ""

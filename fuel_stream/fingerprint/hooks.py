@@ -1,4 +1,9 @@
-"""What a class uses to say how its instances are described."""
+"""What a class uses to say how its instances are described.
+
+``_transient`` lists attributes to leave out. ``_upstream`` lists those of them that the caller
+describes separately; they still count when the instance is found inside another value.
+``_fingerprint()`` returns a dict that stands in for the attributes.
+"""
 
 import contextlib
 import os
@@ -34,3 +39,9 @@ def attributes(obj: object) -> dict[str, Any]:
     with contextlib.suppress(AttributeError):
         found.update(object.__getattribute__(obj, "__dict__"))
     return {name: value for name, value in found.items() if name not in transient}
+
+
+def upstream(obj: object) -> dict[str, Any]:
+    """Return the attributes that the classes of `obj` list in ``_upstream``."""
+    names = [name for cls in type(obj).__mro__ for name in vars(cls).get("_upstream", ())]
+    return {name: getattr(obj, name, None) for name in names}

@@ -14,17 +14,17 @@ from typing import Any
 from fuel_stream.fingerprint import arrays
 from fuel_stream.fingerprint.functions import (
     CONSTRUCTORS,
-    TALLY_TYPES,
     captured,
     file_notes,
     is_tally,
     methods,
 )
-from fuel_stream.fingerprint.hooks import attributes
+from fuel_stream.fingerprint.hooks import attributes, upstream
 from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, named, unknown
-from fuel_stream.fingerprint.origins import class_name, is_users, origin
-from fuel_stream.fingerprint.scopes import Scope, is_library, is_users_function
+from fuel_stream.fingerprint.origins import class_name, is_foreign, is_users, origin
+from fuel_stream.fingerprint.scopes import Scope, is_users_function
 from fuel_stream.fingerprint.usage import usage
+from fuel_stream.fingerprint.variables import TALLY_TYPES
 from fuel_stream.fingerprint.walk import Walk
 
 _HEAP_TYPE = 1 << 9
@@ -39,31 +39,27 @@ _INERT = (
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "operator", "re"}
 
 
-def is_inert(value: object) -> bool:
-    return any(
-        f"{cls.__module__}.{cls.__name__}".startswith(_INERT) and not is_users(cls)
-        # A user's thread may compute anything.
-        for cls in type(value).__mro__[: 1 if is_users(type(value)) else None]
-    ) or arrays.is_instance(value, "logging", "Filterer")
-
-
 def has_attributes_only(value: object) -> bool:
     """Tell whether an instance is of our class or the user's, with no state hidden in C."""
     cls: Any = type(value)
-    return not is_library(cls.__module__) and not _has_native_state(cls)
+    return not is_foreign(cls) and not _has_native_state(cls)
 
 
 def describe_instance(walk: Walk, value: Any) -> Steps:
     cls: Any = type(value)
-    if is_inert(value) or _is_output_stream(value):
+    if arrays.is_instance(value, "tqdm", "tqdm") and value.iterable is not None:
+        return (yield value.iterable)
+    if _is_inert(cls) or _is_output_stream(value):
         return Node("<no effect>")
     parts = [(yield cls)]
     if issubclass(cls, Enum):
         return combine("", [*parts, Node(repr(value._name_)), (yield value._value_)])
-    ours = not is_library(cls.__module__)
+    ours = not is_foreign(cls)
     if ours or cls is SimpleNamespace:
         fields = yield from describe_attributes(walk, value)
         parts += [named(name, node) for name, node in fields.items()]
+        for name, link in upstream(value).items():
+            parts.append(named(name, (yield link)))
         if cls is SimpleNamespace or not _has_native_state(cls):
             return combine("", parts).noting(method_notes(walk, value))
     if not walk.deep and cls.__module__ not in _VALUE_MODULES and not issubclass(cls, tuple):
@@ -148,6 +144,13 @@ def _has_native_state(cls: type) -> bool:
         for base in cls.__mro__[:-1]
         if origin(base.__module__).package != "typing"
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _is_inert(cls: type) -> bool:
+    # A user's subclass may compute anything, unless it is a part of logging.
+    bases = [b for b in cls.__mro__ if not is_users(cls) or b.__module__ == "logging"]
+    return any(f"{base.__module__}.{base.__name__}".startswith(_INERT) for base in bases)
 
 
 def _is_output_stream(value: Any) -> bool:

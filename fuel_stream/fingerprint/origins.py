@@ -25,7 +25,13 @@ def origin(module: object) -> Origin:
 
 
 def is_users(cls: type) -> bool:
+    if cls.__module__ in ("abc", "types"):  # A class made by a call is credited to these.
+        return getattr(sys.modules[cls.__module__], cls.__name__, None) is not cls
     return origin(cls.__module__).kind == "user"
+
+
+def is_foreign(cls: type) -> bool:
+    return not is_users(cls) and origin(cls.__module__).kind != "own"
 
 
 def qualified(module: object, name: str) -> str:

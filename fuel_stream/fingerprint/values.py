@@ -27,12 +27,14 @@ from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, digest, sh
 from fuel_stream.fingerprint.origins import class_name, is_users
 from fuel_stream.fingerprint.scopes import LibraryName, dotted_name
 from fuel_stream.fingerprint.usage import ADDERS
+from fuel_stream.fingerprint.variables import TALLY_TYPES
 from fuel_stream.fingerprint.walk import Walk
 
 _SMALL = 64  # The most elements that a checkpoint looks at in one container or array.
 _BATCH = 10_000
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter, MappingProxyType}
+_DICT_VIEWS = {type(view) for view in ({}.keys(), {}.values(), {}.items())}
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()"}
 
 
@@ -55,6 +57,8 @@ def describe_value(walk: Walk, value: Any) -> Node | Steps:
         return _made_of("scalar", np.asarray(value))
     if issubclass(cls, np.dtype):
         return _made_of(str(value), dict(value.metadata)) if value.metadata else Node(str(value))
+    if cls in _DICT_VIEWS:
+        return _made_of(cls.__name__, list(value))
     if cls is slice:
         return _made_of("slice", value.start, value.stop, value.step)
     if cls is InputFile:
@@ -112,7 +116,7 @@ def _method(walk: Walk, method: Any) -> Node | Steps:
         return walk.library(method.__module__, f"{method.__module__}.{method.__qualname__}")
     if generators.is_generator(owner) and (shared := generators.global_name(owner)):
         return functions.describe_module(walk, LibraryName(f"{shared}.{name}"))
-    if type(owner) in functions.TALLY_TYPES and (name in ADDERS or not walk.deep):
+    if type(owner) in TALLY_TYPES and (name in ADDERS or not walk.deep):
         return Node(f"{type(owner).__name__}.{name}")
     if type(method) is MethodType and not generators.is_generator(owner):
         return _made_of("method", method.__func__, owner)
@@ -202,8 +206,9 @@ def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
             return Node("data")
     elif len(items) > _SMALL and kinds <= _SCALARS:
         return _scalars(walk, items, kinds, brackets)
-    if kinds <= {int, float} and walk.deep:  # Rows of numbers come by the million.
-        return Node(shorten(f"{brackets[0]}{repr(list(items))[1:-1]}{brackets[1]}"))
+    elif kinds <= _SCALARS and walk.reads_content:  # Such rows come by the million.
+        node = Node(shorten(f"{brackets[0]}{repr(list(items))[1:-1]}{brackets[1]}"))
+        return node.noting(mentions(i for i in items if type(i) is str)) if str in kinds else node
     nodes = []
     for item in items:
         with walk.within(data=not callable(item)):

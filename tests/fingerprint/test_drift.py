@@ -29,6 +29,7 @@ STATE = [
     "memo = {}\ndef f(x):\n if x not in memo: memo[x] = x\n return memo[x]",
     "n = 0\ndef f(x):\n global n\n n += 1\n return n",
     "def make():\n n = 0\n def f(x):\n  nonlocal n\n  n += 1\n  return n\n return f\nf = make()",
+    "def make(n):\n def g():\n  nonlocal n\n  n += 1\n return lambda x: g() or n\nf = make(0)",
     "rng = np.random.default_rng(0)\nf = lambda x: rng.random()",
     "import itertools\nc = itertools.count()\nf = lambda x: next(c)",
     "class C:\n def __call__(s, x): s.last = x\nf = C()",

@@ -104,6 +104,7 @@ READERS = [
     "C = {'in': 'a.txt', 'log': 'log'}\nf = lambda: (open(C['in']), open(C['log'], 'a'))",
     "PATHS = ['a.txt', 'b.txt']\nf = lambda i: (open(PATHS[0]), open(PATHS[i + 1], 'w'))",
     "P = 'a.txt'\nf = lambda x: x.to_device(P) + open(P)",
+    "class C:\n def save(s): open(s.p, 'w')\n def m(s): open(s.p)\nf = C()\nf.p = 'a.txt'",
 ]
 WRITERS = [
     "P = 'a.txt'\ndef f():\n with open(P, 'a') as h: h.write('x')",

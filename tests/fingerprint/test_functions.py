@@ -37,8 +37,9 @@ EDITS = {
     "enum": "import enum\nclass C(enum.Enum):\n A = EDIT\n B = 9\nf = lambda: C.A",
     "dict subclass": "class C(dict): pass\nf = C(a=EDIT)",
     "array subclass": "class C(np.ndarray): pass\nf = np.array([EDIT]).view(C)",
+    "class made by a call": "import abc\nf = type('C', (abc.ABC,), {'m': lambda s: EDIT})()",
     "pattern": "import re\nP = re.compile('aEDIT')\nf = P.match",
-    "swapped closures": "m = lambda k: lambda: k\na, b = m(EDIT), m(3 - EDIT)\nf = lambda: a() - b()",
+    "swapped cells": "m = lambda k: lambda: k\na, b = m(EDIT), m(3 - EDIT)\nf = lambda: a() - b()",
     "counter that is read": "n = EDIT\ndef f(x):\n global n\n n += 1\n return n",
     "counter in a walrus": "n = EDIT\ndef f(x):\n global n\n return (n := n + 1)",
     "list that is read": "L = [EDIT]\ndef f(x):\n L.append(x)\n return sum(L)",
@@ -149,7 +150,11 @@ def test_a_notebook_helper_that_is_redefined_is_noticed():
 
 @pytest.mark.parametrize(
     "source",
-    ["f = lambda x: np.sum(x)", "from numpy import add as f", "def f():\n import numpy.linalg as n\n n.inv"],
+    [
+        "f = lambda x: np.sum(x)",
+        "from numpy import add as f",
+        "def f():\n import numpy.linalg as n\n n.inv",
+    ],
 )
 def test_installed_packages_count_by_version(load, source):
     assert describe(load(source).f).facts["package numpy"] == np.__version__

@@ -40,6 +40,7 @@ BUILDERS = {
     "many arrays": lambda n: [np.full(2, i * n) for i in range(200)],
     "key order": lambda n: dict(sorted({"a": 1, "b": 1}.items(), reverse=n)),
     "set": lambda n: {("a", n), None, "b"},
+    "dict view": lambda n: {"a": n}.items(),
     "deque": lambda n: collections.deque([n]),
     "bytes": lambda n: bytearray(100) + bytes([n]),
     "slice": lambda n: slice(n),
@@ -51,6 +52,7 @@ BUILDERS = {
     "categories": lambda n: pd.Series([str(n)], dtype="category"),
     "nullable": lambda n: pd.Series([2**60 + n, None], dtype="Int64"),
     "sparse": lambda n: scipy.sparse.csr_array(np.eye(3, k=n)),
+    "data in a progress bar": lambda n: tqdm([n], disable=True),
     "RandomState": np.random.RandomState,
     "Generator": np.random.default_rng,
     "Random": random.Random,
@@ -109,7 +111,8 @@ def test_nothing_is_consumed_or_drawn():
 
 
 @pytest.mark.parametrize(
-    "connect", [socket.socket, lambda: sqlite3.connect(":memory:"), lambda: open(__file__)]  # noqa: SIM115
+    "connect",
+    [socket.socket, lambda: sqlite3.connect(":memory:"), lambda: open(__file__)],  # noqa: SIM115
 )
 def test_a_captured_connection_is_unknown_and_named(connect):
     with closing(connect()) as handle:
@@ -181,6 +184,17 @@ def test_transient_attributes_merge_and_a_subclass_keeps_its_own(tmp_path):
     assert before.unknown == ()
     reader.scale, reader.position = 3, 9
     assert differences(before.facts, describe(reader).facts) == ["scale changed from 2 to 3"]
+
+
+def test_upstream_attributes_count_only_inside_another_value():
+    class Link:
+        _transient = _upstream = ("source",)
+
+        def __init__(self, source):
+            self.source = source
+
+    assert describe(Link(1)) == describe(Link(2))
+    assert describe([Link(1)]) != describe([Link(2)])
 
 
 def test_differences_names_what_came_and_went():

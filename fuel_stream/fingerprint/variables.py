@@ -1,0 +1,106 @@
+"""The variables outside a function that it reads: defaults, closure cells and globals."""
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuel_stream.fingerprint.origins import qualified
+from fuel_stream.fingerprint.scopes import (
+    MISSING,
+    LibraryName,
+    Scope,
+    cell_value,
+    cells,
+    defaults,
+    is_library,
+)
+from fuel_stream.fingerprint.usage import Expression, usage
+
+# Adding to one of these runs no code of the user's and returns nothing.
+TALLY_TYPES = {int, float, list, dict, set, deque, Counter, defaultdict, OrderedDict, np.ndarray}
+
+
+class Variable(NamedTuple):
+    holder: object  # With the key, it tells this variable from all others in the process.
+    key: str
+    value: Any
+    label: str
+
+
+def variables_read(scope: Scope, name: str) -> list[Variable]:
+    """List what a function reads, leaving out what it only adds to."""
+    found: dict[tuple[str, str], Variable] = {}
+    for load in scope.usage.loads:
+        for start, imported in _starts(scope, load, name):
+            variable, taken = _follow(start, (*imported, *load.attribute_names()))
+            use = load
+            for _ in range(taken - len(imported)):
+                use = use.attribute or use
+            is_tally = use.tally and type(variable.value) in TALLY_TYPES
+            if variable.value is not MISSING and not is_tally:
+                found.setdefault((start.label, variable.label), variable)
+    return [*_defaults(scope, name), *found.values()]
+
+
+def fixed_variables(scope: Scope, name: str) -> list[Variable]:
+    """List the defaults, and the cells that neither a function nor its siblings assign."""
+    closure = cells(scope.function)
+    siblings = [f for f in map(cell_value, closure.values()) if type(f) is FunctionType]
+    assigned = {
+        id(cell)
+        for function in (scope.function, *siblings)
+        for key, cell in cells(function).items()
+        if key in usage(function.__code__).assigned
+    }
+    fixed = [
+        Variable(cell, key, cell_value(cell), f"{name}.{key}")
+        for key, cell in closure.items()
+        if id(cell) not in assigned
+    ]
+    return [*_defaults(scope, name), *fixed]
+
+
+def _defaults(scope: Scope, name: str) -> list[Variable]:
+    return [
+        Variable(scope.function, f"default {key}", value, f"{name}({key}=)")
+        for key, value in defaults(scope.function).items()
+        if not (scope.usage.only_tallies(key) and type(value) in TALLY_TYPES)
+    ]
+
+
+def _starts(
+    scope: Scope, load: Expression, name: str
+) -> Iterator[tuple[Variable, tuple[str, ...]]]:
+    """Yield what a name may stand for, with the attributes that an import took of it."""
+    function, key = scope.function, load.value
+    if load.kind == "free":
+        cell = cells(function)[key]
+        yield Variable(cell, key, cell_value(cell), f"{name}.{key}"), ()
+    elif load.kind == "global":
+        namespace = function.__globals__
+        label = qualified(namespace.get("__name__"), key)
+        yield Variable(namespace, key, namespace.get(key, MISSING), label), ()
+    for module, imported in scope.imports(key):
+        yield Variable(function, key, module, f"import {key} {_module_name(module)}"), imported
+
+
+def _follow(variable: Variable, names: tuple[str, ...]) -> tuple[Variable, int]:
+    """Take attributes for as long as they are a module's, so that the rest of it does not count."""
+    for taken, key in enumerate(names):
+        module = variable.value
+        if not (name := _module_name(module)):
+            return variable, taken
+        if is_library(name):
+            dotted = ".".join([name, *names[taken:]])
+            return Variable(variable.holder, dotted, LibraryName(dotted), dotted), len(names)
+        variable = Variable(vars(module), key, getattr(module, key, MISSING), qualified(name, key))
+    return variable, len(names)
+
+
+def _module_name(value: Any) -> str:
+    if type(value) is LibraryName:
+        return value.dotted
+    return value.__name__ if issubclass(type(value), ModuleType) else ""
