@@ -34,7 +34,7 @@ _SMALL = 64  # The most elements that a checkpoint looks at in one container or 
 _BATCH = 10_000
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter, MappingProxyType}
-_DICT_VIEWS = {type(view) for view in ({}.keys(), {}.values(), {}.items())}
+_DICT_VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()"}
 
 
