@@ -1,13 +1,15 @@
 """A dataset over anything that can be indexed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.fingerprint.arrays import is_instance
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 from fuel_stream.spec import SourceSpec, spec_of_examples
+from fuel_stream.storage.foreign import ForeignArray, wrap
 from fuel_stream.values import Array, Item, batch_length, is_sparse, row_number, row_numbers
 
 
@@ -16,10 +18,14 @@ class IndexableDataset(Dataset):
 
     A request is an int, a slice or a list of ints. Each source is also an attribute.
 
+    h5py datasets, zarr arrays, memory maps and pandas columns are read on demand, and those in
+    files pickle as their paths. Their axis labels are picked up.
+
     Parameters
     ----------
     indexables
         A dict from source name to array or list, or one of them, which is named ``'data'``.
+        A DataFrame gives a source for each column, and an h5py or zarr group for each array.
     start, stop
         Use only these rows.
     **kwargs
@@ -33,22 +39,38 @@ class IndexableDataset(Dataset):
     def __init__(
         self, indexables: Any, start: int | None = None, stop: int | None = None, **kwargs: Any
     ) -> None:
-        given = dict(indexables) if isinstance(indexables, Mapping) else {"data": indexables}
+        given = _by_name(indexables)
         self.provides_sources = tuple(given)
         super().__init__(**kwargs)
         self.start, self.stop = start, stop
-        lengths = {name: _length(name, given[name]) for name in self.sources}
+        self._hold({name: wrap(value) for name, value in given.items()})
+        if start is not None or stop is not None:
+            rows = slice(start, stop)
+            self._hold({name: _window(value, rows) for name, value in self._indexables.items()})
+
+    def _hold(self, indexables: dict[str, Any]) -> None:
+        lengths = {name: _length(name, indexables[name]) for name in self.sources}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The sources must have one length, but they have {lengths}.")
-        is_whole = start is None and stop is None
-        self._indexables = {n: v if is_whole else v[start:stop] for n, v in given.items()}
-        self.num_examples = batch_length(self.indexables[0])
+        self._indexables = indexables
+        self.num_examples = lengths[self.sources[0]]
         self._scanned: dict[str, SourceSpec] = {}
 
     @property
     def indexables(self) -> list[Any]:
         """The array or list of each of `sources`."""
-        return [self._indexables[name] for name in self.sources]
+        return [_unwrapped(self._indexables[name]) for name in self.sources]
+
+    @indexables.setter
+    def indexables(self, values: Sequence[Any]) -> None:
+        self._hold({**self._indexables, **dict(zip(self.sources, map(wrap, values), strict=True))})
+
+    @property
+    def _block_rows(self) -> int | None:  # type: ignore[override]
+        arrays = [self._indexables[name] for name in self.sources]
+        chunked = [a for a in arrays if isinstance(a, ForeignArray) and a.block_rows]
+        # The source with the largest rows is the one whose reading costs most.
+        return max(chunked, key=lambda array: array.row_bytes).block_rows if chunked else None
 
     @property
     def _example_iteration_scheme(self) -> IterationScheme | None:
@@ -61,7 +83,7 @@ class IndexableDataset(Dataset):
     def __getattr__(self, name: str) -> Any:
         indexables = vars(self).get("_indexables", {})
         if name in indexables:
-            return indexables[name]
+            return _unwrapped(indexables[name])
         return object.__getattribute__(self, name)
 
     def get_data(self, state: Any = None, request: Any = None) -> Item:
@@ -70,21 +92,39 @@ class IndexableDataset(Dataset):
                 f"{type(self).__name__} needs a request and takes no state. Give its DataStream "
                 "an iteration scheme, or use dataset.stream()."
             )
+        indexables = [self._indexables[name] for name in self.sources]
         try:
             if isinstance(request, int | np.integer):
                 row = row_number(int(request), self.num_examples)
-                return tuple([_example(indexable, row) for indexable in self.indexables])
+                return tuple([_example(indexable, row) for indexable in indexables])
             if isinstance(request, slice):
-                return tuple([indexable[request] for indexable in self.indexables])
+                return tuple([indexable[request] for indexable in indexables])
             rows = row_numbers(request, self.num_examples)
-            return tuple([_batch(indexable, rows) for indexable in self.indexables])
+            return tuple([_batch(indexable, rows) for indexable in indexables])
         except StopIteration as error:
             raise RuntimeError("A source's __getitem__ raised StopIteration.") from error
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):
-            self._scanned[name] = spec_of_examples(self._indexables[name])
+            values = self._indexables[name]
+            is_foreign = isinstance(values, ForeignArray)
+            self._scanned[name] = values.example_spec() if is_foreign else spec_of_examples(values)
         return self._scanned
+
+
+def _by_name(indexables: Any) -> dict[str, Any]:
+    if is_instance(indexables, "zarr", "Group"):
+        return dict(sorted(indexables.arrays()))
+    if is_instance(indexables, "h5py", "Group"):
+        nodes = indexables.items()
+        return {name: node for name, node in nodes if is_instance(node, "h5py", "Dataset")}
+    if isinstance(indexables, Mapping) or is_instance(indexables, "pandas", "DataFrame"):
+        return dict(indexables)
+    return {"data": indexables}
+
+
+def _unwrapped(indexable: Any) -> Any:
+    return indexable.native if isinstance(indexable, ForeignArray) else indexable
 
 
 def _length(name: str, indexable: Any) -> int:
@@ -92,9 +132,15 @@ def _length(name: str, indexable: Any) -> int:
         return batch_length(indexable)
     except TypeError:
         raise ValueError(
-            f"Source {name!r} is a {type(indexable).__name__}, which has no length. "
+            f"Source {name!r} is a {type(_unwrapped(indexable)).__name__}, which has no length. "
             "Use IterableDataset for what can only be iterated."
         ) from None
+
+
+def _window(indexable: Any, rows: slice) -> Any:
+    if isinstance(indexable, ForeignArray):
+        return indexable.select(range(len(indexable))[rows]) if indexable.shape else indexable
+    return indexable[rows]
 
 
 def _example(indexable: Any, row: int) -> Any:
@@ -106,4 +152,6 @@ def _example(indexable: Any, row: int) -> Any:
 def _batch(indexable: Any, rows: Array) -> Any:
     if isinstance(indexable, np.ndarray) or is_sparse(indexable):
         return indexable[rows]
+    if isinstance(indexable, ForeignArray):
+        return indexable.take(rows)
     return [indexable[row] for row in rows.tolist()]

@@ -1,0 +1,66 @@
+"""A NumPy memory map, or a view of one."""
+
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.storage.foreign.base import ForeignArray
+from fuel_stream.values import Array
+
+
+def mapped_root(array: Any) -> "np.memmap[Any, Any] | None":
+    """Find the map that an array views, if its file shows the same values."""
+    root = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    is_map = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
+    return root if is_map and root.filename is not None and root.mode != "c" else None
+
+
+class MappedArray(ForeignArray):
+    """Pickles as a path and a place in the file, where NumPy would pickle the content."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._plain = array, np.asarray(array)
+        self.shape, self.dtype = array.shape, array.dtype
+
+    @property
+    def native(self) -> Array:
+        return self._array
+
+    def take(self, rows: Array) -> Array:
+        plain = self._plain
+        # `take` is the faster, but first copies the whole of any other array.
+        is_simple = plain.flags.c_contiguous and plain.flags.aligned
+        return plain.take(rows, axis=0) if is_simple else plain[rows]
+
+    def region(self, key: tuple[Any, ...]) -> Any:
+        return self._plain[key].copy()
+
+    def select(self, rows: range | Array) -> ForeignArray:
+        if isinstance(rows, range) and rows.step > 0:
+            return MappedArray(self._array[rows.start : rows.stop : rows.step])
+        return super().select(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array, root = self._plain, mapped_root(self._array)
+        if root is None or not array.size or not os.path.isfile(str(root.filename)):
+            return MappedArray, (array,)
+        place = (array.ctypes.data - root.ctypes.data, array.strides)
+        # Never the first mode: "w+" would empty the file.
+        mode = "r" if root.mode == "r" else "r+"
+        span = (str(root.filename), mode, root.offset, root.nbytes)
+        return _reopen, (*span, array.shape, array.dtype, *place)
+
+
+def _reopen(path: str, mode: Any, offset: int, size: int, *view: Any) -> MappedArray:
+    if (actual := os.path.getsize(path)) < offset + size:
+        raise ValueError(
+            f"{path} has {actual} bytes, but had at least {offset + size} when first mapped. "
+            "Make the dataset again to read the new file."
+        )
+    shape, dtype, start, strides = view
+    root = np.memmap(path, np.uint8, mode, offset, (size,))
+    return MappedArray(np.ndarray(shape, dtype, root, start, strides))

@@ -1,0 +1,60 @@
+"""A pandas column or table, read by position whatever its index."""
+
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.spec import SourceSpec, spec_of_examples
+from fuel_stream.storage.foreign.base import ForeignArray
+from fuel_stream.values import Array
+
+
+class PandasArray(ForeignArray):
+    """Converts only the rows that are asked for, always to the same dtype."""
+
+    def __init__(self, data: Any) -> None:
+        self._data, self.shape = data, data.shape
+        columns = [data] if data.ndim == 1 else [column for _, column in data.items()]
+        dtypes = {_numpy_dtype(column) for column in columns}
+        if len(dtypes) != 1:
+            raise ValueError(
+                f"A DataFrame that is one source needs one dtype, but this has "
+                f"{sorted(map(str, dtypes))}. Cast it with astype, or make each column a source."
+            )
+        (self.dtype,) = dtypes
+
+    @property
+    def native(self) -> Any:
+        return self._data
+
+    def take(self, rows: Array) -> Any:
+        data = self._data
+        if data.ndim == 1 and isinstance(data.dtype, np.dtype):
+            return data.to_numpy()[rows]
+        return data.take(rows).to_numpy(self.dtype, copy=True)
+
+    def region(self, key: tuple[Any, ...]) -> Any:
+        return self.select(range(len(self))).region(key)
+
+    def example_spec(self) -> SourceSpec:
+        if self.dtype.kind != "O" or self.ndim != 1:
+            return super().example_spec()
+        column = self._data
+        if column.dtype == object:
+            return spec_of_examples(column.to_numpy())
+        if column.hasnans:
+            return SourceSpec(object)
+        return spec_of_examples(self.take(np.arange(min(1, len(self)))))
+
+
+def _numpy_dtype(column: Any) -> np.dtype[Any]:
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype):
+        return dtype
+    # NumPy would turn a missing integer into NaN, and the others into floats.
+    if column.hasnans:
+        return np.dtype(object)
+    if dtype.name == "category":
+        return _numpy_dtype(dtype.categories)
+    plain = np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", object)))
+    return plain if plain.kind in "biufc" and dtype.kind != "O" else np.dtype(object)
