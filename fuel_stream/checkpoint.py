@@ -10,115 +10,48 @@ import itertools
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from fuel_stream.epochs import (
+    Origin,
+    Progress,
+    begin_epoch,
+    check_unspent,
+    origin_of,
+    present_origin,
+    progress_of,
+    rewind,
+    root_epochs,
+    scheme_seeks,
+    stages,
+)
 from fuel_stream.randomness import get_states, set_states
 
 if TYPE_CHECKING:
     from fuel_stream.iterator import DataIterator
     from fuel_stream.streams import AbstractDataStream
 
+__all__ = [
+    "Cursor",
+    "Origin",
+    "Progress",
+    "advanced",
+    "begin_epoch",
+    "check_unspent",
+    "progress_of",
+    "restore",
+    "rewind",
+    "seek",
+    "stages",
+    "state_of",
+    "tell",
+]
+
 logger = logging.getLogger(__name__)
 
 Cursor: TypeAlias = dict[str, Any]
 
 _STATE_VERSION = 1
-_origin_order = itertools.count()
-
-
-@dataclass(slots=True)
-class Progress:
-    """How far one epoch has come. The iterator and its stream share it."""
-
-    epoch: int = 0
-    position: int = 0
-    ended: bool = False
-    scheme_state: Any = None
-    # Earlier epochs, as runs of [items delivered, whether it ended, number of such epochs].
-    history: tuple[Any, ...] = ()
-
-    def copy(self) -> "Progress":
-        return replace(self)
-
-    def next_history(self) -> tuple[Any, ...]:
-        if self.history and self.history[-1][:2] == [self.position, self.ended]:
-            return (*self.history[:-1], [self.position, self.ended, self.history[-1][2] + 1])
-        return (*self.history, [self.position, self.ended, 1])
-
-
-@dataclass
-class Origin:
-    """The random state of a stage before its first epoch."""
-
-    order: int
-    generators: list[Any]
-    generator_states: list[Any]
-    scheme_state: Any
-
-
-def begin_epoch(stream: "AbstractDataStream") -> Progress:
-    """Note that an epoch starts, before its scheme draws anything."""
-    last = stream._progress
-    if last is None:
-        stream._origin = _present_origin(stream)
-        stream._progress = Progress(scheme_state=stream._origin.scheme_state)
-    else:
-        history = last.next_history()
-        stream._progress = Progress(last.epoch + 1, 0, False, _scheme_state(stream), history)
-    return stream._progress
-
-
-def _scheme_state(stream: "AbstractDataStream") -> Any:
-    scheme: Any = stream.iteration_scheme
-    return scheme._get_state() if hasattr(scheme, "_get_state") else None
-
-
-def _present_origin(stream: "AbstractDataStream") -> Origin:
-    generators = stream._generators()
-    return Origin(next(_origin_order), generators, get_states(generators), _scheme_state(stream))
-
-
-def progress_of(stream: "AbstractDataStream") -> Progress:
-    if stream._progress is None:
-        raise ValueError(f"{stream._name} has no epoch under way: call get_epoch_iterator() first.")
-    return stream._progress
-
-
-def _origin_of(stream: "AbstractDataStream") -> Origin:
-    assert stream._origin is not None
-    return stream._origin
-
-
-def stages(stream: "AbstractDataStream") -> list["AbstractDataStream"]:
-    """List a chain's streams once each, every one after those that it reads from."""
-    found = {id(stage): stage for upstream in stream._upstreams() for stage in stages(upstream)}
-    return [*found.values(), stream]
-
-
-def rewind(stream: "AbstractDataStream") -> None:
-    """Make the chain's next epoch its first, as far as its stages allow."""
-    begun = [stage for stage in stages(stream) if stage._progress is not None]
-    if not begun:
-        return
-    stream.reset()
-    # Stages may share a generator, whose earliest state must be the one that stays.
-    for stage in sorted(begun, key=lambda stage: _origin_of(stage).order, reverse=True):
-        origin = _origin_of(stage)
-        set_states(origin.generators, origin.generator_states)
-        if stage.iteration_scheme is not None and origin.scheme_state is not None:
-            stage.iteration_scheme._set_state(origin.scheme_state)
-        stage._progress = None
-
-
-def check_unspent(stream: "AbstractDataStream") -> None:
-    """Refuse a rewound chain whose first items are gone for good."""
-    for stage in stages(stream):
-        if stage._is_spent:
-            raise ValueError(
-                f"{stage._name} reads a one-shot iterator that has already been read from, so its "
-                "first items are gone. Build the dataset again from a fresh iterator."
-            )
 
 
 def tell(iterator: "DataIterator") -> Cursor:
@@ -128,17 +61,18 @@ def tell(iterator: "DataIterator") -> Cursor:
         cursor: Cursor = stream._tell()
         return cursor
     cursor = {"epoch": progress.epoch, "position": progress.position, "ended": progress.ended}
-    scheme_seeks = getattr(stream.iteration_scheme, "_seeks", stream.iteration_scheme is None)
-    if not (stream._seeks and scheme_seeks):
+    origin = origin_of(stream)
+    if origin.is_tangled or not stream._seeks:
+        roots = [origin.root_epochs, root_epochs(stream)]
+        return {**cursor, "history": list(progress.history), "roots": roots}
+    if not scheme_seeks(stream):
         cursor["history"] = list(progress.history)
-    if not stream._seeks:
-        return cursor
-    if stream.iteration_scheme is not None and scheme_seeks:
+    elif stream.iteration_scheme is not None:
         requests: Any = iterator.request_iterator
         cursor["scheme"] = progress.scheme_state
         cursor["requests"] = requests.tell() if hasattr(requests, "tell") else None
-    if generators := _origin_of(stream).generators:
-        cursor["generators"] = get_states(generators)
+    if origin.generators:
+        cursor["generators"] = get_states(origin.generators)
     cursor["stage"] = stream._tell()
     return cursor
 
@@ -160,7 +94,7 @@ def seek(iterator: "DataIterator", cursor: Cursor) -> None:
             iterator.request_iterator = _seek_requests(iterator, cursor)
         _set_progress(iterator, cursor)
         stream._seek(cursor["stage"])
-        set_states(_origin_of(stream).generators, cursor.get("generators", ()))
+        set_states(origin_of(stream).generators, cursor.get("generators", ()))
     else:
         _replay(iterator, cursor)
     _discard(iterator, skip)
@@ -189,6 +123,11 @@ def _discard(items: Iterator[Any], count: int, ended: bool = False) -> None:
         )
 
 
+def _has_run(iterator: "DataIterator") -> bool:
+    progress = iterator.data_stream._progress
+    return progress is not iterator._progress or bool(progress.epoch or progress.is_used)
+
+
 def _seek_requests(iterator: "DataIterator", cursor: Cursor) -> Iterator[Any]:
     stream = iterator.data_stream
     scheme: Any = stream.iteration_scheme
@@ -197,8 +136,8 @@ def _seek_requests(iterator: "DataIterator", cursor: Cursor) -> Iterator[Any]:
         scheme._set_state(cursor["scheme"])
         requests = scheme.get_request_iterator()
     else:
-        if iterator._progress.epoch or iterator._progress.position:
-            if (start := _origin_of(stream).scheme_state) is not None:
+        if _has_run(iterator):
+            if (start := origin_of(stream).scheme_state) is not None:
                 scheme._set_state(start)
             requests = scheme.get_request_iterator()
         for count, ended in _earlier_epochs(cursor):
@@ -209,6 +148,10 @@ def _seek_requests(iterator: "DataIterator", cursor: Cursor) -> Iterator[Any]:
         requests.seek(cursor["requests"])
     else:
         _discard(requests, cursor["position"])
+        if cursor["ended"]:
+            # The request that found the end may have moved the scheme on, but only that one.
+            next(requests, None)
+            requests = iter(())
     result: Iterator[Any] = requests
     return result
 
@@ -221,8 +164,8 @@ def _replay(iterator: "DataIterator", cursor: Cursor) -> None:
             "%s cannot seek: replaying and discarding %d items to restore it.", stream._name, items
         )
         stream._explain_state("seeking")
-    current = iterator
-    if any(s._progress and (s._progress.epoch or s._progress.position) for s in stages(stream)):
+    current, (first_roots, roots) = iterator, cursor["roots"]
+    if _has_run(iterator) or _differ(first_roots, origin_of(stream).root_epochs):
         rewind(stream)
         check_unspent(stream)
         current = stream._start_epoch()
@@ -232,6 +175,16 @@ def _replay(iterator: "DataIterator", cursor: Cursor) -> None:
     _discard(current, cursor["position"], cursor["ended"])
     iterator.request_iterator = current.request_iterator
     _set_progress(iterator, cursor)
+    if _differ(roots, root_epochs(stream)):
+        logger.warning(
+            "What %s reads had also been read from elsewhere when the state was taken. A replay "
+            "cannot repeat that, so any shuffling or random draws now differ from that run's.",
+            stream._name,
+        )
+
+
+def _differ(epochs: list[int | None], others: list[int | None]) -> bool:
+    return any(a != b for a, b in zip(epochs, others, strict=False) if None not in (a, b))
 
 
 def _signature(stream: "AbstractDataStream") -> list[list[str]]:
@@ -243,7 +196,7 @@ def _signature(stream: "AbstractDataStream") -> list[list[str]]:
         if stage._is_transparent:
             continue
         if stage._digest is None:
-            origin = stage._origin or _present_origin(stage)
+            origin = stage._origin or present_origin(stage)
             seeds = [origin.generator_states, origin.scheme_state]
             facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
             stage._digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
@@ -252,6 +205,13 @@ def _signature(stream: "AbstractDataStream") -> list[list[str]]:
 
 
 def state_of(iterator: "DataIterator") -> dict[str, Any]:
+    stream = iterator.data_stream
+    # Only a stream that reads by index can have several epochs under way.
+    if stream._progress is not iterator._progress and (stream._upstreams() or not stream._seeks):
+        raise ValueError(
+            f"{stream._name} has been started again since this iterator was made, so the "
+            "iterator's place is lost. Take the state first, or build a second stream."
+        )
     return {
         "version": _STATE_VERSION,
         "pipeline": _signature(iterator.data_stream),
@@ -277,4 +237,21 @@ def restore(iterator: "DataIterator", state: Mapping[str, Any]) -> None:
                 f"The state comes from another pipeline: {name} had another seed, or other "
                 "arguments or data. Build the stream as it was when the state was taken."
             )
+    if _has_run(iterator):
+        _warn_of_memory(iterator.data_stream)
     seek(iterator, copy.deepcopy(state["cursor"]))
+
+
+def _warn_of_memory(stream: "AbstractDataStream") -> None:
+    names = [
+        stage._name
+        for stage in stages(stream)
+        if not (stage._seeks or stage._is_transparent or stage._epochs_are_alike)
+        or not scheme_seeks(stage)
+    ]
+    if names:
+        logger.warning(
+            "The stream has already run, and only random generators can be put back in %s. If "
+            "anything else is remembered between epochs, load the state into a newly built stream.",
+            ", ".join(names),
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream import checkpoint
+from fuel_stream import checkpoint, epochs
 
 if TYPE_CHECKING:
     from fuel_stream.streams import AbstractDataStream
@@ -35,7 +35,11 @@ class DataIterator(Iterator[Any]):
         self.data_stream = data_stream
         self.request_iterator = request_iterator
         self.as_dict = as_dict
-        self._progress = data_stream._progress or checkpoint.begin_epoch(data_stream)
+        progress = data_stream._progress
+        # A subclass may make its iterator by hand, without noting that an epoch has begun.
+        if progress is None or progress.is_used:
+            progress = epochs.begin_epoch(data_stream)
+        self._progress = progress
 
     def __next__(self) -> Any:
         try:
@@ -50,7 +54,16 @@ class DataIterator(Iterator[Any]):
             self._add_note(error)
             raise
         self._progress.position += 1
-        return dict(zip(self.data_stream.sources, data, strict=True)) if self.as_dict else data
+        return self._named(data) if self.as_dict else data
+
+    def _named(self, data: Any) -> dict[str, Any]:
+        sources, values = self.data_stream.sources, tuple(data)
+        if len(values) != len(sources):
+            raise ValueError(
+                f"{self.data_stream._name} gave {len(values)} values for the sources {sources}. "
+                "Set its sources to name them all."
+            )
+        return dict(zip(sources, values, strict=True))
 
     def _add_note(self, error: Exception) -> None:
         # The innermost stage sees the error first, and it is the one to name.
@@ -79,6 +92,7 @@ class _ForeignIterator(DataIterator):
     request_iterator: Iterator[Any]
 
     def __next__(self) -> Any:
+        current = self.data_stream._progress
         try:
             data = next(self.request_iterator)
         except StopIteration:
@@ -87,6 +101,9 @@ class _ForeignIterator(DataIterator):
         except Exception as error:
             self._add_note(error)
             raise
+        finally:
+            # A generator calls the base class's get_epoch_iterator only now; it is the same epoch.
+            self.data_stream._progress = current
         self._progress.position += 1
         return data
 
@@ -96,9 +113,9 @@ def start_epoch(stream: "AbstractDataStream") -> DataIterator:
     before = stream._progress
     iterator: Iterator[Any] = stream.get_epoch_iterator()
     if stream._progress is before:
-        checkpoint.begin_epoch(stream)
+        epochs.begin_epoch(stream)
     elif isinstance(iterator, DataIterator) and iterator.data_stream is stream:
         return iterator
     # A wrapped iterator of ours counts by itself, so the wrapper needs a count of its own.
-    stream._progress = checkpoint.progress_of(stream).copy()
+    stream._progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
     return _ForeignIterator(stream, iter(iterator))

@@ -1,6 +1,6 @@
 """Fuel's view of axis labels: a loose dict that includes the batch axis."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -49,6 +49,15 @@ def with_labels(
     return result
 
 
+def _assigning(edit: Callable[..., Any]) -> Any:
+    def method(view: "LabelView", /, *args: Any, **kwargs: Any) -> Any:
+        result = edit(view, *args, **kwargs)
+        view._owner.axis_labels = dict(view)
+        return result
+
+    return method
+
+
 class LabelView(dict[str, Any]):
     """Labels worked out from a spec. Editing them assigns them to their owner, as in Fuel."""
 
@@ -56,13 +65,11 @@ class LabelView(dict[str, Any]):
         super().__init__(labels)
         self._owner = owner
 
-    def __setitem__(self, name: str, axes: Any) -> None:
-        super().__setitem__(name, axes)
-        self._owner.axis_labels = dict(self)
-
-    def update(self, *args: Any, **kwargs: Any) -> None:
-        super().update(*args, **kwargs)
-        self._owner.axis_labels = dict(self)
+    __setitem__ = _assigning(dict.__setitem__)
+    __delitem__ = _assigning(dict.__delitem__)
+    update = _assigning(dict.update)
+    pop = _assigning(dict.pop)
+    setdefault = _assigning(dict.setdefault)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)

@@ -32,7 +32,14 @@ def has_state(value: object) -> bool:
 
 def generators_in(owner: object) -> list[Any]:
     """Find the random generators among an object's attributes."""
-    return list(filter(has_state, getattr(owner, "__dict__", {}).values()))
+    return list(filter(has_state, map(_behind, getattr(owner, "__dict__", {}).values())))
+
+
+def _behind(value: object) -> object:
+    """Give the global generator for ``rng=numpy.random`` or ``rng=random``."""
+    if value is np.random or value is random:
+        return value.random.__self__
+    return value
 
 
 def get_states(generators: Iterable[Any]) -> list[Any]:

@@ -333,7 +333,7 @@ def cross_validation(
     strict
         Refuse folds of unequal size. If false, each fold's size is yielded third.
     """
-    if strict and num_examples % whole_number(num_folds, "num_folds"):
+    if num_examples % whole_number(num_folds, "num_folds") and strict:
         raise ValueError(
             f"{num_examples} examples do not make {num_folds} equal folds. "
             "Pass strict=False to allow unequal ones."

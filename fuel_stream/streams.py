@@ -1,11 +1,11 @@
 """Data streams: a dataset and an iteration scheme, read one epoch at a time."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fuel_stream import checkpoint, placement
-from fuel_stream.declarations import Declaring
+from fuel_stream.declarations import Declaring, open_hook
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels, LabelView, labels_of, rebatch, with_labels
 from fuel_stream.randomness import generators_in
@@ -150,9 +150,10 @@ class AbstractDataStream(Declaring, ABC):
     def num_batches(self, value: int | None) -> None:
         self.__dict__["num_batches"] = value
 
-    @abstractmethod
+    @open_hook
     def get_data(self, request: Any = None) -> Any:
         """Return the next item, or raise `StopIteration` at the end of the epoch."""
+        raise NotImplementedError(f"{self._name} must define get_data or get_epoch_iterator.")
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         """Start an epoch and return its iterator, of dicts if `as_dict`, else of tuples."""
@@ -271,6 +272,8 @@ class DataStream(AbstractDataStream):
         super().__init__(iteration_scheme, axis_labels)
         if iteration_scheme is None:
             self.produces_examples = True
+        if axis_labels is not None:
+            self.axis_labels = rebatch(axis_labels, True, self._is_batched)
         self.dataset = dataset
         self.data_state = dataset.open()
         self._fresh_state = True
@@ -318,7 +321,8 @@ class DataStream(AbstractDataStream):
         scheme = self.iteration_scheme
         if scheme is None or getattr(scheme, "_requests_sizes", False):
             return False
-        return self.data_state is None or self.dataset.stateless
+        dataset = self.dataset
+        return dataset.stateless or (self.data_state is None and not dataset._has_own_epochs)
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]
@@ -336,7 +340,10 @@ class DataStream(AbstractDataStream):
         return generators_in(self) + generators_in(self.dataset)
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
-        return self.dataset.spec
+        if self.iteration_scheme is None and self._is_batched:
+            # What the dataset calls an example has been declared to be a batch.
+            return {}
+        return dict(zip(self.sources, self.dataset.spec.values(), strict=False))
 
     def _own_labels(self) -> Labels:
         return rebatch(self.dataset.axis_labels or {}, True, self._is_batched)
@@ -344,6 +351,7 @@ class DataStream(AbstractDataStream):
     def _counts(self) -> Counts:
         scheme = self.iteration_scheme
         if scheme is None:
-            return self.dataset._length, None
+            length = self.dataset._length
+            return (None, length) if self._is_batched else (length, None)
         # A scheme of sizes cannot know when the dataset runs out.
         return (None, None) if getattr(scheme, "_requests_sizes", True) else scheme._counts()

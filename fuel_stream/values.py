@@ -32,6 +32,11 @@ def is_sparse(value: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(value))
 
 
+def is_masked(value: Any) -> bool:
+    """Tell a masked array, without importing ``numpy.ma``."""
+    return type(value).__name__.startswith("Masked")
+
+
 def is_plain(dtype: np.dtype[Any]) -> bool:
     """Tell a dtype whose values are numbers or records that their bytes fully describe."""
     return not dtype.hasobject and dtype.kind not in "UST" and dtype.itemsize > 0

@@ -40,7 +40,7 @@ class Dataset(Declaring, ABC):
     default_transformers: Sequence[tuple[Any, Sequence[Any], Mapping[str, Any]]] = ()
     stateless = False
 
-    _data_hooks = ("get_data",)
+    _data_hooks: tuple[str, ...] = ("get_data", "reset", "next_epoch")
     _declarations = ("stateless", "_own_spec", "_takes_arrays")
     _transient: tuple[str, ...] = ()
 
@@ -94,7 +94,11 @@ class Dataset(Declaring, ABC):
     @sources.setter
     def sources(self, names: Sequence[str]) -> None:
         names = (names,) if isinstance(names, str) else tuple(names)
-        if not names or any(name not in self.provides_sources for name in names):
+        # A subclass may choose its sources before it says which it provides.
+        is_early = self._provides_sources is None and (
+            type(self).provides_sources is Dataset.provides_sources
+        )
+        if not is_early and (not names or not set(names) <= set(self.provides_sources)):
             raise ValueError(
                 f"{type(self).__name__} cannot give the sources {names}: "
                 f"choose one or more of {tuple(self.provides_sources)}."
@@ -238,6 +242,12 @@ class Dataset(Declaring, ABC):
         if hasattr(self, "example_iteration_scheme"):
             return self.example_iteration_scheme is not None
         return type(self).open is Dataset.open
+
+    @property
+    def _has_own_epochs(self) -> bool:
+        """Whether a subclass does something of its own between epochs."""
+        cls = type(self)
+        return cls.next_epoch is not Dataset.next_epoch or cls.reset is not Dataset.reset
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         return {}

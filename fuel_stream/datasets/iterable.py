@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,23 @@ def _is_unstarted(iterable: Any) -> bool:
     return inspect.isgenerator(iterable) and inspect.getgeneratorstate(iterable) == "GEN_CREATED"
 
 
+class _Examples(Iterator[Item]):
+    """Reads the sources in step. Fuel's subclasses expect `next` of the state to give an item."""
+
+    def __init__(self, iterables: Iterable[Any], sources: Sequence[str]) -> None:
+        self.iterators, self.sources = [iter(iterable) for iterable in iterables], sources
+
+    def __next__(self) -> Item:
+        item = tuple([next(iterator, _END) for iterator in self.iterators])
+        for value in item:
+            if value is _END:
+                ended = [n for n, v in zip(self.sources, item, strict=True) if v is _END]
+                if len(ended) == len(item):
+                    raise StopIteration
+                raise ValueError(f"The sources must have one length, but {ended} ended early.")
+        return item
+
+
 class IterableDataset(Dataset):
     """Examples from iterables, read in order.
 
@@ -34,12 +51,22 @@ class IterableDataset(Dataset):
 
     example_iteration_scheme = None
     _transient = ("_was_read", "_unstarted", "_scanned")
+    _data_hooks = (*Dataset._data_hooks, "open")
+
+    # For subclasses that make their own data and never call __init__.
+    _iterables: Mapping[str, Any] = {}
+    _unstarted: Sequence[str] = ()
+    _was_read = False
 
     def __init__(self, iterables: Mapping[str, Any] | Iterable[Any], **kwargs: Any) -> None:
-        self._iterables = dict(iterables) if isinstance(iterables, Mapping) else {"data": iterables}
-        self.provides_sources = tuple(self._iterables)
+        given = dict(iterables) if isinstance(iterables, Mapping) else {"data": iterables}
+        self.provides_sources = tuple(given)
         super().__init__(**kwargs)
-        for name, iterable in self._iterables.items():
+        self._hold(given)
+
+    def _hold(self, iterables: Mapping[str, Any]) -> None:
+        self._iterables = iterables
+        for name, iterable in iterables.items():
             if not isinstance(iterable, Iterable):
                 hint = " Call it to get one." if callable(iterable) else ""
                 raise ValueError(
@@ -55,7 +82,11 @@ class IterableDataset(Dataset):
     @property
     def iterables(self) -> list[Any]:
         """The iterable of each of `sources`."""
-        return [self._iterables[name] for name in self.sources]
+        return [self._iterables[name] for name in self.sources if name in self._iterables]
+
+    @iterables.setter
+    def iterables(self, values: Sequence[Any]) -> None:
+        self._hold({**self._iterables, **dict(zip(self.sources, values, strict=True))})
 
     @property
     def num_examples(self) -> int | float:
@@ -63,11 +94,11 @@ class IterableDataset(Dataset):
         return next(iter(self._lengths().values()), float("nan"))
 
     def _lengths(self) -> dict[str, int]:
-        pairs = zip(self.sources, self.iterables, strict=True)
+        pairs = zip(self.sources, self.iterables, strict=False)
         return {name: len(iterable) for name, iterable in pairs if isinstance(iterable, Sized)}
 
-    def open(self) -> list[Iterator[Any]]:
-        return [iter(iterable) for iterable in self.iterables]
+    def open(self) -> Iterator[Item]:
+        return _Examples(self.iterables, self.sources)
 
     def next_epoch(self, state: Any) -> Any:
         if self._is_spent:
@@ -84,18 +115,12 @@ class IterableDataset(Dataset):
                 "use dataset.stream(batch_size), and for indices an IndexableDataset."
             )
         self._was_read = True
-        item = tuple([next(iterator, _END) for iterator in state])
-        for value in item:
-            if value is _END:
-                ended = [n for n, v in zip(self.sources, item, strict=True) if v is _END]
-                if len(ended) == len(item):
-                    raise StopIteration
-                raise ValueError(f"The sources must have one length, but {ended} ended early.")
+        item: Item = next(state)
         return item
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]
-        return all(isinstance(it, list | tuple | range | np.ndarray) for it in self.iterables)
+        return all(type(it) in (list, tuple, range, np.ndarray, np.memmap) for it in self.iterables)
 
     @property
     def _is_spent(self) -> bool:  # type: ignore[override]

@@ -80,6 +80,7 @@ class Transformer(AbstractDataStream):
         "_source_spec",
         "_passed_labels",
         "_keeps_examples",
+        "_is_rowwise",
         "_counts",
     )
     _transient: tuple[str, ...] = (
@@ -92,6 +93,8 @@ class Transformer(AbstractDataStream):
     _sources: tuple[str, ...] | None = None
     # Whether a batch comes out with as many examples as it went in with.
     _keeps_examples = False
+    # Whether `transform_batch` of stacked examples equals the stack of each `transform_example`.
+    _is_rowwise = False
     # The name of the hook for this epoch's items: looking it up once keeps get_data cheap.
     _hook: str | None = None
 
@@ -132,6 +135,9 @@ class Transformer(AbstractDataStream):
         try:
             return getattr(self, hook)(data)
         except StopIteration as error:
+            # A hook may read further items by itself, and so meet the epoch's true end.
+            if (upstream := self.data_stream._progress) and upstream.ended:
+                raise
             raise self._leak_error() from error
 
     @open_hook
@@ -165,6 +171,10 @@ class Transformer(AbstractDataStream):
     def _item_rng(self, seed: int) -> "np.random.Generator":
         """Make the generator for the item that was last read from upstream."""
         return stage_rng(self, seed, self.child_epoch_iterator._progress.position - 1)
+
+    def _upstreams(self) -> Sequence[AbstractDataStream]:
+        # A subclass may keep its upstream under a second name.
+        return list({id(stream): stream for stream in super()._upstreams()}.values())
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         return self.transform_spec(self.data_stream.spec)
@@ -217,7 +227,6 @@ class SourcewiseTransformer(Transformer):
     """
 
     _transient: tuple[str, ...] = ("_chosen",)
-    _keeps_examples = True
     _chosen: list[tuple[int, str]] | None = None
 
     def __init__(
@@ -232,7 +241,7 @@ class SourcewiseTransformer(Transformer):
             self.produces_examples = (
                 data_stream.produces_examples if produces_examples is None else produces_examples
             )
-        self.which_sources = data_stream.sources if which_sources is None else which_sources
+        self.which_sources = which_sources
 
     @property
     def which_sources(self) -> tuple[str, ...]:
@@ -240,11 +249,18 @@ class SourcewiseTransformer(Transformer):
         return self._which_sources
 
     @which_sources.setter
-    def which_sources(self, names: str | Iterable[str]) -> None:
-        self._which_sources: tuple[str, ...] = checked_names(
-            names, self.data_stream, "which_sources"
-        )
+    def which_sources(self, names: str | Iterable[str] | None) -> None:
+        # A subclass may assign this before it has a stream to check the names against.
+        if (upstream := getattr(self, "data_stream", None)) is not None:
+            names = upstream.sources if names is None else names
+            names = checked_names(names, upstream, "which_sources")
+        self._which_sources = (names,) if isinstance(names, str) else tuple(names or ())
         self._chosen = None
+
+    @property
+    def _keeps_examples(self) -> bool:  # type: ignore[override]
+        is_described = type(self)._source_spec is not SourcewiseTransformer._source_spec
+        return is_described or set(self.which_sources) != set(self.data_stream.sources)
 
     @open_hook
     def transform_source_example(self, source_example: Any, source_name: str) -> Any:

@@ -13,13 +13,27 @@ from fuel_stream.labels import Labels
 from fuel_stream.spec import UNKNOWN, Shape, SourceSpec, is_fixed
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import ElementwiseTransformer, SourcewiseTransformer
-from fuel_stream.values import is_object_array, is_sparse, object_array, stack
+from fuel_stream.values import (
+    is_masked,
+    is_object_array,
+    is_sparse,
+    is_untyped,
+    object_array,
+    stack,
+)
 
 
 def _as_numpy(value: Any, dtype: DTypeLike | None = None) -> Any:
     # asarray would drop a mask in silence.
-    masked = type(value) is not np.ndarray and type(value).__name__ == "MaskedArray"
-    return np.asanyarray(value, dtype) if masked else np.asarray(value, dtype)
+    return np.asanyarray(value, dtype) if is_masked(value) else np.asarray(value, dtype)
+
+
+def _example_array(stage: SourcewiseTransformer, example: Any, name: str) -> Any:
+    """Make an array of an example. An empty list has no dtype, so it takes its source's."""
+    if type(example) is np.ndarray:
+        return example
+    dtype = stage.data_stream.spec[name].dtype if is_untyped(example) else None
+    return _as_numpy(example, dtype if isinstance(dtype, np.dtype) else None)
 
 
 class Cast(ElementwiseTransformer):
@@ -32,6 +46,8 @@ class Cast(ElementwiseTransformer):
     dtype
         A NumPy dtype, or ``'floatX'`` for ``config.floatX``.
     """
+
+    _is_rowwise = True
 
     def __init__(self, data_stream: AbstractDataStream, dtype: DTypeLike, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
@@ -61,6 +77,8 @@ class ScaleAndShift(ElementwiseTransformer):
         Numbers or arrays.
     """
 
+    _is_rowwise = True
+
     def __init__(
         self, data_stream: AbstractDataStream, scale: ArrayLike, shift: ArrayLike, **kwargs: Any
     ) -> None:
@@ -70,7 +88,7 @@ class ScaleAndShift(ElementwiseTransformer):
 
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) is np.ndarray or not is_sparse(source_data):
-            return _as_numpy(source_data) * self.scale + self.shift
+            return _example_array(self, source_data, source_name) * self.scale + self.shift
         if np.any(self.shift):
             raise ValueError(f"A shift would make the sparse source {source_name!r} dense.")
         return source_data.multiply(self.scale).tocsr()
@@ -103,6 +121,7 @@ class Flatten(SourcewiseTransformer):
     """
 
     stateless = True
+    _is_rowwise = True
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
@@ -110,7 +129,7 @@ class Flatten(SourcewiseTransformer):
     def transform_source_example(self, source_example: Any, source_name: str) -> Any:
         if type(source_example) is not np.ndarray and is_sparse(source_example):
             return source_example
-        return _as_numpy(source_example).flatten()
+        return _example_array(self, source_example, source_name).flatten()
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
         if is_sparse(source_batch):
@@ -119,7 +138,7 @@ class Flatten(SourcewiseTransformer):
             source_batch = stack(source_batch)
         batch = _as_numpy(source_batch)
         if is_object_array(batch) and batch.ndim == 1:
-            return object_array([_as_numpy(example).flatten() for example in batch])
+            return object_array([self.transform_source_example(e, source_name) for e in batch])
         return batch.reshape(len(batch), math.prod(batch.shape[1:]))
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:

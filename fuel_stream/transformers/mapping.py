@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Mapping as MappingType
 from typing import Any
 
@@ -122,11 +122,14 @@ class Mapping(CallsFunction, AgnosticTransformer):
         return self.mapping(argument)
 
     def transform_any(self, data: Item) -> Item:
+        result: Any
         if self.mapping_accepts is dict:
             named = OrderedDict(zip(self.data_stream.sources, data, strict=True))
             result = self._from_dict(self._call(named))
         else:
             result = self._call(data)
+        if type(result) is not tuple and isinstance(result, Iterator):
+            result = tuple(result)
         if not isinstance(result, tuple | list):
             raise TypeError(
                 f"{self._name} must return a tuple with a value for each of "

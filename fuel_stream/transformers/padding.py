@@ -11,7 +11,7 @@ from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer, checked_names
-from fuel_stream.values import Array, Item, is_plain, is_untyped
+from fuel_stream.values import Array, Item, is_masked, is_plain, is_untyped, leaf_types
 
 
 class Padding(Transformer):
@@ -63,23 +63,37 @@ class Padding(Transformer):
         examples = batch.tolist() if getattr(batch, "dtype", 0) == np.object_ else list(batch)
         try:
             lengths = np.fromiter(map(len, examples), np.int64, len(examples))
-            # An empty list would bring NumPy's default dtype and one axis into the result.
-            typed = examples if lengths.all() else [e for e in examples if not is_untyped(e)]
-            values = np.concatenate(typed) if typed else self._no_values(name)
+            values = self._joined(examples, name)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"Padding needs the examples of source {name!r} to be sequences that differ only "
                 f"along their first axis ({error}). Choose the sources with mask_sources."
             ) from error
-        if not is_plain(values.dtype):
+        are_words = values.dtype.kind == "U" and leaf_types(examples) == {str}
+        if not is_plain(values.dtype) and not are_words:
             raise ValueError(
-                f"Padding needs numbers, but source {name!r} holds {values.dtype}. "
+                f"Padding needs numbers or words, but source {name!r} holds {values.dtype}. "
                 "Choose the sources with mask_sources."
             )
         mask = np.arange(lengths.max(initial=0)) < lengths[:, np.newaxis]
-        padded = np.zeros(mask.shape + values.shape[1:], values.dtype)
+        zeros: Any = np.zeros if type(values) is np.ndarray else np.ma.zeros
+        padded = zeros(mask.shape + values.shape[1:], values.dtype)
         padded[mask] = values
         return padded, mask.astype(self.mask_dtype)
+
+    def _joined(self, examples: list[Any], name: str) -> Array:
+        # An empty example has NumPy's default dtype as often as not, so it has no say in it.
+        filled = [example for example in examples if len(example)]
+        typed = filled or [example for example in examples if not is_untyped(example)]
+        if not typed:
+            return self._no_values(name)
+        join: Any = np.ma.concatenate if any(map(is_masked, typed)) else np.concatenate
+        values: Array = join(typed)
+        if len(filled) < len(examples):
+            shapes = {np.shape(example)[1:] for example in examples if not len(example)}
+            if others := shapes - {(), values.shape[1:]}:
+                raise ValueError(f"rows of shape {others.pop()} and {values.shape[1:]}")
+        return values
 
     def _no_values(self, name: str) -> Array:
         spec = self.data_stream.spec[name]

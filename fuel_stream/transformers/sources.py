@@ -31,6 +31,7 @@ class Rename(AgnosticTransformer):
 
     stateless = True
     _keeps_examples = True
+    _is_rowwise = True
 
     def __init__(
         self,
@@ -78,6 +79,7 @@ class FilterSources(AgnosticTransformer):
 
     stateless = True
     _keeps_examples = True
+    _is_rowwise = True
 
     def __init__(
         self, data_stream: AbstractDataStream, sources: str | Iterable[str], **kwargs: Any
@@ -86,13 +88,13 @@ class FilterSources(AgnosticTransformer):
         self.produces_examples = data_stream.produces_examples
         wanted = checked_names(sources, data_stream, "FilterSources")
         self._kept = [index for index, name in enumerate(data_stream.sources) if name in wanted]
-        self.sources = self.transform_any(tuple(data_stream.sources))
+        self.sources = [data_stream.sources[index] for index in self._kept]
 
     def transform_any(self, data: Item) -> Item:
         return tuple([data[index] for index in self._kept])
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
-        return dict(self.transform_any(tuple(spec.items())))
+        return {name: own for i, (name, own) in enumerate(spec.items()) if i in self._kept}
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return {name: axes for name, axes in labels.items() if name in self.sources}
