@@ -1,5 +1,6 @@
 """Data streams: a dataset and an iteration scheme, read one epoch at a time."""
 
+import importlib
 from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -355,3 +356,10 @@ class DataStream(AbstractDataStream):
             return (None, length) if self._is_batched else (length, None)
         # A scheme of sizes cannot know when the dataset runs out.
         return (None, None) if getattr(scheme, "_requests_sizes", True) else scheme._counts()
+
+
+def __getattr__(name: str) -> Any:
+    # Fuel defines the client here. It builds on this module, so it loads only when asked for.
+    if name == "ServerDataStream":
+        return importlib.import_module("fuel_stream.server").ServerDataStream
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """What happens to data on its way from a dataset."""
 
+from fuel_stream.transformers.arrays import Normalize, OneHot, Transpose
 from fuel_stream.transformers.base import (
     AgnosticSourcewiseTransformer,
     AgnosticTransformer,
@@ -9,28 +10,45 @@ from fuel_stream.transformers.base import (
     Transformer,
 )
 from fuel_stream.transformers.batching import Batch, Unpack
+from fuel_stream.transformers.cache import Cache
+from fuel_stream.transformers.combining import Concatenate, Mix, Take
 from fuel_stream.transformers.elementwise import Cast, Flatten, ScaleAndShift
+from fuel_stream.transformers.floats import ForceFloatX
 from fuel_stream.transformers.mapping import Filter, Mapping, SourcewiseMapping
 from fuel_stream.transformers.padding import Padding
+from fuel_stream.transformers.shuffling import RandomMapping, Shuffle
+from fuel_stream.transformers.sorting import Bucket, SortMapping
 from fuel_stream.transformers.sources import FilterSources, Merge, Rename
 
 __all__ = [
     "AgnosticSourcewiseTransformer",
     "AgnosticTransformer",
     "Batch",
+    "Bucket",
+    "Cache",
     "Cast",
+    "Concatenate",
     "ElementwiseTransformer",
     "ExpectsAxisLabels",
     "Filter",
     "FilterSources",
     "Flatten",
+    "ForceFloatX",
     "Mapping",
     "Merge",
+    "Mix",
+    "Normalize",
+    "OneHot",
     "Padding",
+    "RandomMapping",
     "Rename",
     "ScaleAndShift",
+    "Shuffle",
+    "SortMapping",
     "SourcewiseMapping",
     "SourcewiseTransformer",
+    "Take",
     "Transformer",
+    "Transpose",
     "Unpack",
 ]

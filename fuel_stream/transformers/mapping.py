@@ -154,16 +154,16 @@ class Mapping(CallsFunction, AgnosticTransformer):
         return [result[name] for name in names]
 
     def transform_spec(self, spec: MappingType[str, SourceSpec]) -> MappingType[str, SourceSpec]:
-        known = {**(spec if self.add_sources else {}), **self._given_spec}
+        known = {**(spec if self._keeps_examples else {}), **self._given_spec}
         return {name: known.get(name, UNKNOWN) for name in self.sources}
 
     def _passed_labels(self, labels: Labels) -> Labels:
         kept = {name: axes for name, axes in labels.items() if name not in self._given_spec}
-        return kept if self.add_sources else {}
+        return kept if self._keeps_examples else {}
 
     @property
     def _keeps_examples(self) -> bool:  # type: ignore[override]
-        return bool(self.add_sources)
+        return bool(self.add_sources) or getattr(self.mapping, "_only_reorders", 0) is True
 
 
 class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):

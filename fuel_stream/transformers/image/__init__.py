@@ -1,5 +1,19 @@
 """Transformers for pictures, held as ``(channel, height, width)`` arrays."""
 
+from fuel_stream.transformers.image.augmenting import (
+    Random2DRotation,
+    RandomFixedSizeCrop,
+    RandomFlip,
+)
 from fuel_stream.transformers.image.decoding import ImagesFromBytes
+from fuel_stream.transformers.image.sizing import CenterCrop, MinimumImageDimensions, Resize
 
-__all__ = ["ImagesFromBytes"]
+__all__ = [
+    "CenterCrop",
+    "ImagesFromBytes",
+    "MinimumImageDimensions",
+    "Random2DRotation",
+    "RandomFixedSizeCrop",
+    "RandomFlip",
+    "Resize",
+]

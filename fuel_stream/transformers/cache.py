@@ -1,0 +1,139 @@
+"""Cutting large batches into batches of another size."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuel_stream import checkpoint
+from fuel_stream.iterator import DataIterator
+from fuel_stream.labels import Labels
+from fuel_stream.schemes import BatchSizeScheme, ConstantScheme, Counts, batch_counts
+from fuel_stream.spec import SourceSpec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import Transformer
+from fuel_stream.transformers.batching import kept
+from fuel_stream.transformers.buffering import data_changed
+from fuel_stream.values import Item, examples_of, is_plain, stack
+
+
+class _Held(NamedTuple):
+    before: checkpoint.Cursor
+    columns: list[Sequence[Any]]
+    length: int
+
+
+class Cache(Transformer):
+    """Read batches of any size, and give out batches of the sizes that a scheme requests.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    iteration_scheme
+        A scheme of batch sizes, such as ``ConstantScheme(32)``. An epoch's last may be short.
+    """
+
+    _seeks = True
+    _transient = ("_held", "_taken", "_waiting")
+
+    def __init__(
+        self, data_stream: AbstractDataStream, iteration_scheme: BatchSizeScheme, **kwargs: Any
+    ) -> None:
+        if not isinstance(iteration_scheme, BatchSizeScheme):
+            raise ValueError("Cache needs a scheme of batch sizes, such as ConstantScheme(32).")
+        super().__init__(data_stream, iteration_scheme=iteration_scheme, **kwargs)
+        self._empty()
+
+    def _empty(self) -> None:
+        self._held: deque[_Held] = deque()
+        # The examples given out of the oldest batch, and those left in all of them.
+        self._taken = self._waiting = 0
+
+    @property
+    def cache(self) -> list[list[Any]]:
+        """For each source, the examples that have been read but not yet given out."""
+        return [
+            [example for batch in self._held for example in batch.columns[index]][self._taken :]
+            for index in range(len(self.sources))
+        ]
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self._empty()
+        return super().get_epoch_iterator(as_dict)
+
+    def get_data(self, request: Any = None) -> Item:
+        if not isinstance(request, int | np.integer) or request < 1:
+            raise ValueError(f"Cache needs a batch size as its request, not {request!r:.80}.")
+        self._fill(int(request))
+        if not self._waiting:
+            raise StopIteration
+        parts = self._take(min(int(request), self._waiting))
+        return tuple([_joined(source) for source in zip(*parts, strict=True)])
+
+    def _fill(self, wanted: int) -> None:
+        while self._waiting < wanted:
+            before = checkpoint.tell(self.child_epoch_iterator)
+            if (batch := next(self.child_epoch_iterator, None)) is None:
+                return
+            columns = [examples_of(value) for value in kept(batch)]
+            lengths = [len(column) for column in columns]
+            if len(set(lengths)) > 1:
+                raise ValueError(
+                    "Cache cannot cut a batch whose sources differ in length: "
+                    f"{dict(zip(self.sources, lengths, strict=True))}."
+                )
+            if lengths[0]:
+                self._held.append(_Held(before, columns, lengths[0]))
+                self._waiting += lengths[0]
+
+    def _take(self, count: int) -> list[list[Sequence[Any]]]:
+        """Remove examples from the front, as a part of each batch that they lie in."""
+        parts = []
+        self._waiting -= count
+        while count:
+            oldest = self._held[0]
+            start, stop = self._taken, min(self._taken + count, oldest.length)
+            parts.append([column[start:stop] for column in oldest.columns])
+            count -= stop - start
+            self._taken = stop % oldest.length
+            if not self._taken:
+                self._held.popleft()
+        return parts
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        # Fuel also cuts a stream whose "examples" are in truth batches.
+        return spec if self.data_stream._is_batched else {}
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return labels if self.data_stream._is_batched else {}
+
+    def _counts(self) -> Counts:
+        scheme, upstream = self.iteration_scheme, self.data_stream
+        available = upstream.num_examples if upstream._is_batched else None
+        if type(scheme) is not ConstantScheme or available is None:
+            return None, None
+        asked = scheme._counts()[0]
+        return batch_counts(
+            available if asked is None else min(asked, available), scheme.batch_size
+        )
+
+    def _tell(self) -> Any:
+        upstream = self._held[0].before if self._held else super()._tell()
+        return {"upstream": upstream, "taken": self._taken, "waiting": self._waiting}
+
+    def _seek(self, where: Any) -> None:
+        super()._seek(where["upstream"])
+        self._empty()
+        self._fill(needed := where["taken"] + where["waiting"])
+        if self._waiting < needed:
+            raise data_changed(self)
+        self._take(where["taken"])
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    forms = {(part.dtype, part.shape[1:]) if type(part) is np.ndarray else None for part in parts}
+    if len(forms) == 1 and None not in forms and is_plain(parts[0].dtype):
+        return np.concatenate(parts, dtype=parts[0].dtype)
+    return stack([example for part in parts for example in part])

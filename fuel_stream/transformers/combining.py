@@ -1,0 +1,207 @@
+"""Transformers that cut a stream short, or make one from several with the same sources."""
+
+import bisect
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from fuel_stream import checkpoint
+from fuel_stream.iterator import DataIterator
+from fuel_stream.labels import Labels
+from fuel_stream.randomness import resolve_seed
+from fuel_stream.schemes import Counts, total
+from fuel_stream.spec import SourceSpec, common_spec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import Transformer
+from fuel_stream.transformers.buffering import KeepsExamples
+from fuel_stream.transformers.shuffling import Uniforms
+from fuel_stream.transformers.sources import JoinedStream
+from fuel_stream.values import Item, whole_number
+
+
+class Take(KeepsExamples, Transformer):
+    """End each epoch after its first items, examples or whole batches. No more are read.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    count
+        The most items in an epoch.
+    """
+
+    _seeks = True
+
+    def __init__(self, data_stream: AbstractDataStream, count: int, **kwargs: Any) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.produces_examples = data_stream.produces_examples
+        self.count = whole_number(count, "count", 0)
+
+    def get_data(self, request: Any = None) -> Any:
+        if request is not None:
+            self._refuse_request()
+        if self.child_epoch_iterator._progress.position >= self.count:
+            raise StopIteration
+        return next(self.child_epoch_iterator)
+
+    def _counts(self) -> Counts:
+        examples, batches = self.data_stream.num_examples, self.data_stream.num_batches
+        if self.produces_examples:
+            return None if examples is None else min(examples, self.count), None
+        if batches is None:
+            return None, None
+        return (examples, batches) if batches <= self.count else (None, self.count)
+
+
+class _Interleaved(JoinedStream):
+    """Takes each item from one of several streams, whose sources are matched by name."""
+
+    _seeks = True
+    _transient = ("_open",)
+
+    def __init__(
+        self, data_streams: Iterable[AbstractDataStream], axis_labels: Mapping[str, Any] | None
+    ) -> None:
+        super().__init__(data_streams, axis_labels)
+        self.sources = tuple(self.data_streams[0].sources)
+        for number, stream in enumerate(self.data_streams):
+            if sorted(stream.sources) != sorted(self.sources):
+                raise ValueError(
+                    f"{self._name} needs streams with the same sources, but stream 0 has "
+                    f"{self.sources} and stream {number} has {stream.sources}. Use Rename or "
+                    "FilterSources to make them alike."
+                )
+        stages = [id(stage) for stream in self.data_streams for stage in checkpoint.stages(stream)]
+        if len(set(stages)) < len(stages):
+            raise ValueError(
+                f"The streams given to {self._name} share a stage, so they would take each "
+                "other's items. Build each from its own dataset.stream()."
+            )
+        self._columns = [
+            [list(stream.sources).index(name) for name in self.sources]
+            for stream in self.data_streams
+        ]
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        # The numbers of the streams that may still give an item.
+        self._open = self._used()
+        return super().get_epoch_iterator(as_dict)
+
+    def get_data(self, request: Any = None) -> Item:
+        if request is not None:
+            raise ValueError(f"{self._name} takes no requests.")
+        while self._open:
+            number = self._choose()
+            if (item := next(self.child_epoch_iterators[number], None)) is not None:
+                return tuple([item[column] for column in self._columns[number]])
+            self._open = self._open_after(number)
+        raise StopIteration
+
+    def _used(self) -> list[int]:
+        return list(range(len(self.data_streams)))
+
+    def _choose(self) -> int:
+        return self._open[0]
+
+    def _open_after(self, ended: int) -> list[int]:
+        return [number for number in self._open if number != ended]
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        specs = [stream.spec for stream in self.data_streams]
+        return {name: common_spec([spec[name] for spec in specs]) for name in self.sources}
+
+    def _own_labels(self) -> Labels:
+        first, *others = [stream.axis_labels or {} for stream in self.data_streams]
+        return {n: axes for n, axes in first.items() if all(o.get(n) == axes for o in others)}
+
+    def _counts(self) -> Counts:
+        streams = [self.data_streams[number] for number in self._used()]
+        return total(s.num_examples for s in streams), total(s.num_batches for s in streams)
+
+    def _tell(self) -> Any:
+        return {"upstreams": super()._tell(), "open": self._open}
+
+    def _seek(self, where: Any) -> None:
+        super()._seek(where["upstreams"])
+        self._open = where["open"]
+
+
+class Concatenate(_Interleaved):
+    """Give all the items of one stream, then all of the next.
+
+    Parameters
+    ----------
+    data_streams
+        Streams with the same sources, which all give examples or all give batches.
+    axis_labels
+        Labels to use in place of those that the streams agree on.
+    """
+
+    def __init__(
+        self,
+        data_streams: Iterable[AbstractDataStream],
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(data_streams, axis_labels)
+
+
+class Mix(_Interleaved):
+    """Take each item from one of several streams, chosen at random. Each keeps its order.
+
+    Parameters
+    ----------
+    data_streams, axis_labels
+        As for `Concatenate`.
+    weights
+        Each stream's share, on any scale. By default, equal. A stream of weight 0 is not read.
+    seed
+        Fixes the choices in every epoch. None means ``config.default_seed``.
+    until
+        ``'first'`` ends the epoch when a chosen stream has run out, so the shares hold
+        throughout. ``'all'`` goes on with the others, so every item comes once.
+    """
+
+    _is_keyed = True
+    _transient = ("_uniforms",)
+
+    def __init__(
+        self,
+        data_streams: Iterable[AbstractDataStream],
+        weights: Iterable[float] | None = None,
+        seed: int | None = None,
+        *,
+        until: Literal["first", "all"] = "first",
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(data_streams, axis_labels)
+        count = len(self.data_streams)
+        self.weights = [1.0] * count if weights is None else [float(w) for w in weights]
+        if len(self.weights) != count:
+            raise ValueError(f"Mix has {count} streams but {len(self.weights)} weights.")
+        if not (np.isfinite(sum(self.weights)) and min(self.weights) >= 0 and any(self.weights)):
+            raise ValueError(
+                f"The weights must be finite, not negative and not all 0: {self.weights}."
+            )
+        if until not in ("first", "all"):
+            raise ValueError(f"until must be 'first' or 'all', not {until!r}.")
+        self.seed, self.until = resolve_seed(seed), until
+        self._uniforms = Uniforms()
+
+    def _used(self) -> list[int]:
+        return [number for number, weight in enumerate(self.weights) if weight]
+
+    def _choose(self) -> int:
+        # Counting the ends too gives a new draw after a stream has run out.
+        read = (child._progress for child in self.child_epoch_iterators)
+        step = sum(progress.position for progress in read) + len(self.weights) - len(self._open)
+        bounds = list(itertools.accumulate(self.weights[number] for number in self._open))
+        point = self._uniforms.at(self, self.seed, step) * bounds[-1]
+        return self._open[bisect.bisect_right(bounds, point, hi=len(bounds) - 1)]
+
+    def _open_after(self, ended: int) -> list[int]:
+        return super()._open_after(ended) if self.until == "all" else []
+
+    def _counts(self) -> Counts:
+        return super()._counts() if self.until == "all" else (None, None)

@@ -1,0 +1,223 @@
+"""Random geometric transformers."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from fuel_stream.config_parser import config
+from fuel_stream.randomness import resolve_seed
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.image.base import (
+    ImageTransformer,
+    Size,
+    checked_size,
+    in_form_of,
+    is_dense,
+    window_at,
+)
+from fuel_stream.transformers.image.resampling import ROTATION_FILTERS, checked_filters, rotated
+from fuel_stream.values import Array, Item
+
+
+class _RandomGeometry(ImageTransformer):
+    """Draws from Fuel's one running generator, or, given a seed, from each item's own."""
+
+    _seeks = True
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        rng: "np.random.RandomState | None",
+        seed: int | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        if rng is not None and seed is not None:
+            raise ValueError(f"{self._name} takes rng or seed, not both.")
+        if rng is not None and not isinstance(rng, np.random.RandomState):
+            raise TypeError(f"rng must be a numpy.random.RandomState, not {rng!r}. Or pass seed=.")
+        self.seed = None if seed is None else resolve_seed(seed)
+        self.rng = rng
+        if seed is None:
+            self.rng = rng or np.random.RandomState(config.default_seed)
+            self._ranks = (3,)
+
+    @property
+    def _is_keyed(self) -> bool:  # type: ignore[override]
+        return self.seed is not None
+
+    stateless = _is_keyed
+
+    def _generator(self) -> Any:
+        # Each source gets the item's generator anew, and so the same draws.
+        return self.rng if self.seed is None else self._item_rng(self.seed)
+
+    def transform_source_example(self, source_example: Any, source_name: str) -> Array:
+        return self._changed([self._checked_image(source_example, source_name)], source_name)[0]
+
+    def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
+        images = self._checked_images(source_batch, source_name)
+        return self._joined(source_batch, self._changed(images, source_name))
+
+    def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
+        """Draw for each picture, and apply the draws."""
+        raise NotImplementedError
+
+    def _joined(self, batch: Any, images: list[Array]) -> Any:
+        return in_form_of(batch, images)
+
+
+class RandomFixedSizeCrop(_RandomGeometry):
+    """Cut a window from a random place in each picture.
+
+    A batch that is one array stays so; any other becomes a list.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    window_shape
+        ``(height, width)``, or the side of a square. A smaller picture raises `ValueError`.
+    rng
+        Draw as Fuel does, for one source after another. With neither `rng` nor `seed`, it is
+        ``RandomState(config.default_seed)``.
+    seed
+        Draw once for all the sources, so that a picture and its mask stay aligned. The stage
+        can then run in workers, and also takes ``(height, width)`` arrays.
+    """
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        window_shape: int | Iterable[int],
+        rng: "np.random.RandomState | None" = None,
+        *,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, rng, seed, **kwargs)
+        self.window_shape = checked_size(window_shape, "window_shape")
+
+    def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
+        result = super()._apply_sourcewise(data, hook)
+        if self._is_keyed and len(self.which_sources) > 1:
+            self._check_aligned(data)
+        return result
+
+    def _check_aligned(self, data: Item) -> None:
+        chosen = [data[index] for index, _ in self._chosen or ()]
+        for images in zip(*chosen, strict=True) if self._is_batched else [chosen]:
+            if len(sizes := {image.shape[-2:] for image in images}) > 1:
+                raise ValueError(
+                    f"One window cannot keep the sources {self.which_sources} aligned, as their "
+                    f"sizes differ: {sorted(sizes)}. Resize them alike, or crop each in a stage "
+                    "of its own."
+                )
+
+    def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
+        rooms = [self._room(image.shape, self.window_shape, name) for image in images]
+        offsets = self._offsets(rooms, is_dense(images)) if rooms else []
+        return [
+            window_at(image, top, left, self.window_shape).copy()
+            for image, (top, left) in zip(images, offsets, strict=True)
+        ]
+
+    def _offsets(self, rooms: list[Size], is_one_array: bool) -> Any:
+        rng = self._generator()
+        if self._is_keyed:
+            return rng.integers(0, rooms, endpoint=True).tolist()
+        # Fuel's order of draws depends on the container.
+        if is_one_array:
+            lefts = rng.randint(0, rooms[0][1] + 1, size=len(rooms))
+            return zip(rng.randint(0, rooms[0][0] + 1, size=len(rooms)), lefts, strict=True)
+        return [[most and rng.randint(0, most + 1) for most in room] for room in rooms]
+
+    def _joined(self, batch: Any, images: list[Array]) -> Any:
+        if not is_dense(batch):
+            return images
+        return np.stack(images) if images else window_at(batch, 0, 0, self.window_shape)
+
+    def _new_size(self, height: int | None, width: int | None) -> Size:
+        return self.window_shape
+
+
+class Random2DRotation(_RandomGeometry):
+    """Rotate each picture about its middle by a random angle, filling the corners with zeros.
+
+    Parameters
+    ----------
+    data_stream, rng, seed, **kwargs
+        As for `RandomFixedSizeCrop`.
+    maximum_rotation
+        The largest angle either way, in radians, within (0, pi].
+    resample
+        ``'nearest'``, ``'bilinear'`` or ``'bicubic'``, or a dict with one for each source.
+    """
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        maximum_rotation: float = math.pi,
+        resample: str | Mapping[str, str] = "nearest",
+        rng: "np.random.RandomState | None" = None,
+        *,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, rng, seed, **kwargs)
+        if not 0 < maximum_rotation <= math.pi:
+            raise ValueError(
+                f"maximum_rotation is in radians and must lie in (0, pi], not {maximum_rotation}."
+            )
+        # In degrees, as Fuel keeps it.
+        self.maximum_rotation = float(np.rad2deg(maximum_rotation))
+        self.resample = checked_filters(resample, self.which_sources, ROTATION_FILTERS)
+
+    def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
+        most = self.maximum_rotation
+        angles = self._generator().uniform(-most, most, len(images))
+        pairs = zip(images, angles, strict=True)
+        return [rotated(image, angle, self.resample[name]) for image, angle in pairs]
+
+
+class RandomFlip(_RandomGeometry):
+    """Mirror pictures at random, with one draw for all the sources of an example.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    probability
+        The chance that an example is mirrored.
+    axis
+        ``'width'`` swaps left and right; ``'height'`` swaps top and bottom.
+    seed
+        None means ``config.default_seed``.
+    """
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        probability: float = 0.5,
+        *,
+        axis: Literal["width", "height"] = "width",
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, None, resolve_seed(seed), **kwargs)
+        if not 0 <= probability <= 1:
+            raise ValueError(f"probability must lie in [0, 1], not {probability}.")
+        if axis not in ("width", "height"):
+            raise ValueError(f"axis must be 'width' or 'height', not {axis!r}.")
+        self.probability, self.axis = probability, axis
+
+    def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
+        flips = self._generator().random(len(images)) < self.probability
+        axis = -1 if self.axis == "width" else -2
+        # A copy, because PyTorch refuses negative strides.
+        return [
+            np.flip(image, axis).copy() if flip else image
+            for image, flip in zip(images, flips, strict=True)
+        ]

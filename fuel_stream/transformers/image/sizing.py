@@ -1,0 +1,159 @@
+"""Transformers that bring pictures to a size."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.image.base import (
+    ImageTransformer,
+    Size,
+    checked_size,
+    is_dense,
+    window_at,
+)
+from fuel_stream.transformers.image.resampling import RESIZE_FILTERS, checked_filters, resized
+from fuel_stream.values import Array, stack, whole_number
+
+
+class _Rescaling(ImageTransformer):
+    """Resamples each picture to its `_new_size`."""
+
+    stateless = True
+
+    def __init__(
+        self, data_stream: AbstractDataStream, resample: str | Mapping[str, str], **kwargs: Any
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
+
+    def transform_source_example(self, source_example: Any, source_name: str) -> Array:
+        image = self._checked_image(source_example, source_name)
+        if not image.size:
+            raise ValueError(f"Source {source_name!r} holds an empty picture: {image.shape}.")
+        size: Any = self._new_size(*image.shape[-2:])
+        if size == image.shape[-2:]:
+            return image
+        return resized(image, size[0], size[1], self.resample[source_name])
+
+    def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
+        images = [self.transform_source_example(image, source_name) for image in source_batch]
+        return self._joined(images)
+
+    def _joined(self, images: list[Array]) -> Any:
+        return images
+
+
+class MinimumImageDimensions(_Rescaling):
+    """Enlarge small pictures, keeping their proportions; a batch becomes a list.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    minimum_shape
+        The least ``(height, width)``.
+    resample
+        As for `Resize`.
+    """
+
+    _rank_error = NotImplementedError
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        minimum_shape: int | Iterable[int],
+        resample: str | Mapping[str, str] = "nearest",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, resample, **kwargs)
+        self.minimum_shape = checked_size(minimum_shape, "minimum_shape")
+
+    def _new_size(self, height: int | None, width: int | None) -> tuple[int | None, int | None]:
+        if not height or not width:
+            return None, None
+        factor = max(self.minimum_shape[0] / height, self.minimum_shape[1] / width, 1)
+        return math.ceil(height * factor), math.ceil(width * factor)
+
+
+class Resize(_Rescaling):
+    """Scale pictures to a size. A batch whose pictures then have one shape becomes one array.
+
+    The dtype is kept. Any but uint8 is interpolated in float32, except by ``'nearest'``, which
+    is exact.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    shape
+        ``(height, width)``, or one number: the shorter side, with the proportions kept.
+    resample
+        ``'nearest'``, ``'bilinear'``, ``'bicubic'``, ``'box'``, ``'hamming'`` or ``'lanczos'``;
+        or a dict with one for each source. A mask of class numbers needs ``'nearest'``.
+    """
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        shape: int | Iterable[int],
+        resample: str | Mapping[str, str] = "bilinear",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, resample, **kwargs)
+        self.shape: int | Size = (
+            checked_size(shape, "shape")
+            if isinstance(shape, Iterable)
+            else whole_number(shape, "shape")
+        )
+
+    def _new_size(self, height: int | None, width: int | None) -> tuple[int | None, int | None]:
+        if isinstance(self.shape, tuple):
+            return self.shape
+        if not height or not width:
+            return None, None
+        shorter = min(height, width)
+        return height * self.shape // shorter, width * self.shape // shorter
+
+    def _joined(self, images: list[Array]) -> Any:
+        return stack(images) if images else images
+
+
+class CenterCrop(ImageTransformer):
+    """Cut a window from the middle of each picture; a batch becomes one array.
+
+    Where the margin is odd, the extra pixel is cut from the bottom or the right.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+    window_shape
+        ``(height, width)``, or the side of a square. A smaller picture raises `ValueError`.
+    """
+
+    stateless = True
+
+    def __init__(
+        self, data_stream: AbstractDataStream, window_shape: int | Iterable[int], **kwargs: Any
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.window_shape = checked_size(window_shape, "window_shape")
+
+    def transform_source_example(self, source_example: Any, source_name: str) -> Array:
+        return self._middle(self._checked_image(source_example, source_name), source_name).copy()
+
+    def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
+        images = self._checked_images(source_batch, source_name)
+        if isinstance(images, np.ndarray) and is_dense(images):
+            return self._middle(images, source_name).copy()
+        return stack([self._middle(image, source_name) for image in images]) if len(images) else []
+
+    def _middle(self, images: Array, name: str) -> Array:
+        down, across = self._room(images.shape, self.window_shape, name)
+        return window_at(images, down // 2, across // 2, self.window_shape)
+
+    def _new_size(self, height: int | None, width: int | None) -> Size:
+        return self.window_shape

@@ -1,0 +1,183 @@
+"""Transformers that draw from keyed generators, whatever the data."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from collections.abc import Mapping as MappingType
+from typing import Any, NamedTuple
+
+from fuel_stream import checkpoint
+from fuel_stream.iterator import DataIterator
+from fuel_stream.randomness import resolve_seed
+from fuel_stream.schemes import Counts
+from fuel_stream.spec import SourceSpec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import Transformer, stage_rng
+from fuel_stream.transformers.batching import kept
+from fuel_stream.transformers.buffering import KeepsExamples, data_changed
+from fuel_stream.transformers.mapping import Mapping
+from fuel_stream.values import Item, whole_number
+
+_DRAWS_AT_ONCE = 1024
+
+
+class RandomMapping(Mapping):
+    """Apply a function that takes an item and a `numpy.random.Generator` of that item's own.
+
+    The draws differ between items and epochs, and are the same with any number of workers and
+    after any checkpoint.
+
+    Parameters
+    ----------
+    data_stream, spec, **kwargs
+        As for `Mapping`.
+    mapping
+        Called as ``mapping(item, rng)``; returns a tuple.
+    seed
+        None means ``config.default_seed``.
+    """
+
+    _is_keyed = True
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        mapping: Callable[..., Any],
+        *,
+        seed: int | None = None,
+        spec: MappingType[str, SourceSpec] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, mapping, spec=spec, **kwargs)
+        self.seed = resolve_seed(seed)
+
+    def _call(self, argument: Any) -> Any:
+        return self.mapping(argument, self._item_rng(self.seed))
+
+
+class Uniforms:
+    """A number in [0, 1) for each step of an epoch, in any order and for little cost each."""
+
+    def __init__(self) -> None:
+        self._key: tuple[int, int] | None = None
+        self._numbers: list[float] = []
+
+    def at(self, stage: AbstractDataStream, seed: int, step: int) -> float:
+        block, index = divmod(step, _DRAWS_AT_ONCE)
+        key = checkpoint.progress_of(stage).epoch, block
+        if key != self._key:
+            # Position 0 is left to the stage.
+            self._numbers = stage_rng(stage, seed, block + 1).random(_DRAWS_AT_ONCE).tolist()
+            self._key = key
+        return self._numbers[index]
+
+
+class _Mark(NamedTuple):
+    position: int
+    cursor: checkpoint.Cursor
+
+
+class Shuffle(KeepsExamples, Transformer):
+    """Shuffle a stream's items, examples or whole batches, through a buffer.
+
+    Each item read takes the place of a random one in the buffer, which is given out. No item
+    comes more than `buffer_size` places early, so where the data can be indexed,
+    ``dataset.stream(shuffle=True)`` mixes better.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    buffer_size
+        The number of items held.
+    seed
+        Fixes the order of every epoch. None means ``config.default_seed``.
+    """
+
+    # An item's slot depends only on its position. So reading again from before the oldest item
+    # held rebuilds the buffer, and a state need not list what is in it.
+    _seeks = True
+    _is_keyed = True
+    _transient = ("_held", "_slots", "_read", "_mark", "_uniforms", "_last_slots")
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        buffer_size: int,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.produces_examples = data_stream.produces_examples
+        self.buffer_size = whole_number(buffer_size, "buffer_size")
+        self.seed = resolve_seed(seed)
+        self._uniforms = Uniforms()
+
+    def _empty(self, read: int) -> None:
+        self._read = read
+        # By position upstream, so the oldest comes first; and the position in each slot.
+        self._held: OrderedDict[int, tuple[Item, _Mark]] = OrderedDict()
+        self._slots: dict[int, int] = {}
+        self._mark: _Mark | None = None
+        # Once upstream has ended, the slots that are still to be given out, the next one last.
+        self._last_slots: list[int] | None = None
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self._empty(0)
+        return super().get_epoch_iterator(as_dict)
+
+    def get_data(self, request: Any = None) -> Item:
+        if request is not None:
+            self._refuse_request()
+        while self._last_slots is None:
+            if (displaced := self._read_one()) is not None:
+                return displaced
+        if not self._last_slots:
+            raise StopIteration
+        return self._held.pop(self._slots[self._last_slots.pop()])[0]
+
+    def _read_one(self) -> Item | None:
+        """Put the next item in its slot, and return the one that was there."""
+        position, size = self._read, self.buffer_size
+        # A cursor for each item would cost more than the rest of the stage.
+        if self._mark is None or position - self._mark.position > size // 16:
+            self._mark = _Mark(position, checkpoint.tell(self.child_epoch_iterator))
+        if (item := next(self.child_epoch_iterator, None)) is None:
+            self._last_slots = self._last_order()
+            return None
+        slot = position
+        if position >= size:
+            slot = int(self._uniforms.at(self, self.seed, position) * size)
+        displaced = self._slots.get(slot)
+        self._slots[slot], self._held[position] = position, (kept(item), self._mark)
+        self._read += 1
+        return None if displaced is None else self._held.pop(displaced)[0]
+
+    def _last_order(self) -> list[int]:
+        count = min(self._read, self.buffer_size)
+        order: list[int] = stage_rng(self, self.seed, 0).permutation(count).tolist()
+        return order
+
+    def _counts(self) -> Counts:
+        return self.data_stream.num_examples, self.data_stream.num_batches
+
+    def _tell(self) -> Any:
+        if self._held:
+            _, (start, upstream) = next(iter(self._held.values()))
+        else:
+            start, upstream = self._read, super()._tell()
+        left = None if self._last_slots is None else len(self._last_slots)
+        return {"upstream": upstream, "start": start, "read": self._read, "left": left}
+
+    def _seek(self, where: Any) -> None:
+        super()._seek(where["upstream"])
+        self._empty(where["start"])
+        while self._read < where["read"]:
+            self._read_one()
+            if self._last_slots is not None:
+                raise data_changed(self)
+        if where["left"] is not None:
+            # Upstream had been read to its end, which may have moved its generators.
+            next(self.child_epoch_iterator, None)
+            self._last_slots = self._last_order()[: where["left"]]
+            waiting = sorted(self._slots[slot] for slot in self._last_slots)
+            self._held = OrderedDict((position, self._held[position]) for position in waiting)

@@ -1,0 +1,144 @@
+"""Ordering examples by a key, so that a batch needs little padding."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.randomness import resolve_seed
+from fuel_stream.schemes import Counts, batch_counts
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import stage_rng
+from fuel_stream.transformers.batching import kept, split_batch
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting
+from fuel_stream.transformers.mapping import CallsFunction
+from fuel_stream.values import Item, is_sparse, stack, whole_number
+
+_BATCHES_IN_WINDOW = 100
+
+
+class SortMapping:
+    """A function for `Mapping` that sorts the examples of a batch.
+
+    Arrays stay arrays, and any other source becomes a list.
+
+    Parameters
+    ----------
+    key
+        Takes one example, a tuple in source order, and returns what to sort by.
+    reverse
+        Put the largest first. Equal examples keep their order either way.
+    """
+
+    def __init__(self, key: Callable[[Item], Any], reverse: bool = False) -> None:
+        self.key, self.reverse = key, reverse
+
+    @property
+    def _only_reorders(self) -> bool:
+        """Tells `Mapping` that the spec, labels and counts stay as they are."""
+        return type(self).__call__ is SortMapping.__call__
+
+    def __call__(self, batch: Sequence[Any]) -> Item:
+        examples = split_batch(tuple(batch), [f"source {index}" for index in range(len(batch))])
+        keys = [self.key(example) for example in examples]
+        order = sorted(range(len(keys)), key=keys.__getitem__, reverse=self.reverse)
+        return tuple(
+            values[order]
+            if isinstance(values, np.ndarray) or is_sparse(values)
+            else [examples[row][index] for row in order]
+            for index, values in enumerate(batch)
+        )
+
+
+def _first_length(example: Item) -> int:
+    try:
+        return len(example[0])
+    except TypeError:
+        raise TypeError(
+            f"Bucket sorts by the length of the first source, but {example[0]!r:.80} has none. "
+            "Pass key=, a function of the example."
+        ) from None
+
+
+class Bucket(KeepsExamples, Splitting, CallsFunction):
+    """Make batches of examples of similar length.
+
+    It reads a window of examples, sorts it, cuts it into batches and gives those out in random
+    order. Only an epoch's last batch may be short.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`: a stream of examples.
+    batch_size
+        The examples in a batch.
+    key
+        Takes an example, a tuple in source order, and returns what to sort by. By default, the
+        length of its first source.
+    window
+        The examples that are sorted together, rounded down to whole batches. By default, 100
+        batches' worth.
+    seed
+        Fixes the order of every epoch. None means ``config.default_seed``.
+    """
+
+    stateless = False
+    _is_keyed = True
+    _transient = ("_batches",)
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        batch_size: int,
+        key: Callable[[Item], Any] | None = None,
+        window: int | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, produces_examples=False, **kwargs)
+        if not data_stream.produces_examples:
+            raise ValueError("Bucket needs a stream of examples: put Unpack before it.")
+        self.batch_size = size = whole_number(batch_size, "batch_size")
+        window = size * _BATCHES_IN_WINDOW if window is None else window
+        self.window = whole_number(window, "window, which counts examples,", size) // size * size
+        self.key = _first_length if key is None else key
+        self._check_function()
+        self.seed = resolve_seed(seed)
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self.key
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__ if self.key is _first_length else super()._name
+
+    @property
+    def _seeks(self) -> bool:  # type: ignore[override]
+        # Sorting a window again would draw from the key's generator a second time.
+        return not self._reached_generators()
+
+    def _read_stretch(self) -> int:
+        upstream, size = self.child_epoch_iterator, self.batch_size
+        rng = stage_rng(self, self.seed, upstream._progress.position)
+        examples = [kept(item) for item in itertools.islice(upstream, self.window)]
+        if not examples:
+            raise StopIteration
+        try:
+            keys = [self.key(example) for example in examples]
+        except StopIteration as error:
+            raise self._leak_error() from error
+        # Ties fall at random, so that examples of one length meet others in each epoch.
+        order = sorted(rng.permutation(len(examples)).tolist(), key=keys.__getitem__)
+        full, rest = divmod(len(order), size)
+        starts = [*(rng.permutation(full) * size).tolist(), *([full * size] if rest else [])]
+        self._batches = [[examples[row] for row in order[s : s + size]] for s in starts]
+        return len(starts)
+
+    def _piece(self, index: int) -> Item:
+        return tuple([stack(values) for values in zip(*self._batches[index], strict=True)])
+
+    def _counts(self) -> Counts:
+        examples = self.data_stream.num_examples
+        return (None, None) if examples is None else batch_counts(examples, self.batch_size)
