@@ -40,8 +40,8 @@ class IterationScheme(Declaring, ABC):
 
     requests_examples: bool
 
-    _data_hooks = ("get_request_iterator",)
-    _declarations = ("_seeks", "_counts")
+    _data_hooks: tuple[str, ...] = ("get_request_iterator",)
+    _declarations: tuple[str, ...] = ("_seeks", "_counts")
     # Whether `_get_state()`, taken before an epoch, settles all of that epoch's requests.
     _seeks = False
 

@@ -10,6 +10,8 @@ from fuel_stream.declarations import Declaring, open_hook
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels, LabelView, labels_of, rebatch, with_labels
 from fuel_stream.randomness import generators_in
+from fuel_stream.samplers.base import Sampler
+from fuel_stream.samplers.windows import WindowReader, WindowRequest, check_reach
 from fuel_stream.schemes import Counts, IterationScheme
 from fuel_stream.spec import UNKNOWN, SourceSpec, Spec
 
@@ -256,7 +258,7 @@ class DataStream(AbstractDataStream):
         Labels to use in place of the dataset's.
     """
 
-    _transient = ("data_state", "_fresh_state")
+    _transient = ("data_state", "_fresh_state", "_windows")
     _sources: tuple[str, ...] | None = None
 
     def __init__(
@@ -278,6 +280,7 @@ class DataStream(AbstractDataStream):
         self.dataset = dataset
         self.data_state = dataset.open()
         self._fresh_state = True
+        self._windows = WindowReader()
 
     @classmethod
     def default_stream(cls, dataset: "Dataset", **kwargs: Any) -> "Self | AbstractDataStream":
@@ -294,15 +297,20 @@ class DataStream(AbstractDataStream):
         self._sources = tuple(names)
 
     def get_data(self, request: Any = None) -> Any:
+        if isinstance(request, WindowRequest):
+            return request.cut(self._windows.read(request.window, self.dataset, self.data_state))
         return self.dataset.get_data(self.data_state, request)
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        if isinstance(scheme := self.iteration_scheme, Sampler):
+            check_reach(scheme._name, scheme._reach, self.dataset)
         if not self._fresh_state:
             self.next_epoch()
         self._fresh_state = False
         return super().get_epoch_iterator(as_dict)
 
     def close(self) -> None:
+        self._windows.clear()
         self.dataset.close(self.data_state)
 
     def reset(self) -> None:
@@ -323,7 +331,11 @@ class DataStream(AbstractDataStream):
         if scheme is None or getattr(scheme, "_requests_sizes", False):
             return False
         dataset = self.dataset
-        return dataset.stateless or (self.data_state is None and not dataset._has_own_epochs)
+        if dataset.stateless:
+            return True
+        # Reading a window again would make the dataset's random draws again.
+        draws_ahead = getattr(scheme, "_reads_windows", False) and dataset._generators()
+        return self.data_state is None and not (dataset._has_own_epochs or draws_ahead)
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]
@@ -338,7 +350,7 @@ class DataStream(AbstractDataStream):
         return self.dataset._is_spent
 
     def _generators(self) -> list[Any]:
-        return generators_in(self) + generators_in(self.dataset)
+        return generators_in(self) + self.dataset._generators()
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         if self.iteration_scheme is None and self._is_batched:

@@ -1,5 +1,6 @@
 """What every dataset can do."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -8,12 +9,13 @@ import numpy as np
 
 from fuel_stream.declarations import Declaring
 from fuel_stream.labels import Labels, LabelView, labels_of, with_labels
+from fuel_stream.randomness import generators_in
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import ConstantScheme, IterationScheme
-from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, checked_spec
+from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, checked_spec, is_fixed
 from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.transformers.batching import Batch
-from fuel_stream.values import Item
+from fuel_stream.values import Item, examples_of
 
 
 class Dataset(Declaring, ABC):
@@ -187,8 +189,8 @@ class Dataset(Declaring, ABC):
         shuffle: bool | Literal["chunks"] = False,
         seed: int | None = None,
         drop_last: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = 0,
+        world_size: int | None = 1,
     ) -> AbstractDataStream:
         """Return a stream over the dataset, without its default transformers.
 
@@ -204,7 +206,8 @@ class Dataset(Declaring, ABC):
         drop_last
             Leave out a short last batch.
         rank, world_size
-            Give this process its share, out of so many.
+            Give this process its share, out of so many, as `DistributedSampler` does. With
+            None for both, ask ``torch.distributed`` and then the environment.
         """
         if self._is_indexable:
             scheme = scheme_for(
@@ -217,6 +220,7 @@ class Dataset(Declaring, ABC):
                 world_size=world_size,
                 lists=not self._takes_arrays,
                 block_rows=self._block_rows,
+                row_bytes=_row_bytes(self.spec) if shuffle == "chunks" else 0,
             )
             return DataStream(self, scheme)
         if shuffle or (rank, world_size) != (0, 1):
@@ -252,6 +256,14 @@ class Dataset(Declaring, ABC):
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         return {}
 
+    def _generators(self) -> list[Any]:
+        return generators_in(self)
+
+    def __repr__(self) -> str:
+        # Grain compares this between runs, so it holds no address.
+        length = "" if self._length is None else f" of {self._length} examples"
+        return f"<{type(self).__name__}{length}>"
+
     def __len__(self) -> int:
         if self._length is None:
             raise TypeError(f"The length of this {type(self).__name__} is unknown.")
@@ -274,6 +286,19 @@ class Dataset(Declaring, ABC):
             return self.get_data(state, request)
         finally:
             self.close(state)
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        """Read several examples with one request. PyTorch's ``DataLoader`` calls this."""
+        return list(zip(*map(examples_of, self[list(indices)]), strict=True))
+
+
+def _row_bytes(spec: Mapping[str, SourceSpec]) -> int:
+    """Add up the size of an example, over the sources that have a known one."""
+    return sum(
+        own.dtype.itemsize * math.prod(size or 0 for size in own.shape or ())
+        for own in spec.values()
+        if isinstance(own.dtype, np.dtype) and is_fixed(own.shape) and not own.sparse
+    )
 
 
 def __getattr__(name: str) -> Any:

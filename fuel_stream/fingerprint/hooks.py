@@ -2,6 +2,7 @@
 
 ``_transient`` lists attributes to leave out. ``_upstream`` lists those of them that the caller
 describes separately; they still count when the instance is found inside another value.
+``_not_in_checkpoints`` lists attributes that count only in a deep description.
 ``_fingerprint()`` returns a dict that stands in for the attributes.
 """
 

@@ -77,7 +77,9 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
 def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str, Node]]:
     cls: Any = type(value)
     fields = value._fingerprint() if hasattr(cls, "_fingerprint") else attributes(value)
-    changing = set() if walk.deep else _changing_attributes(cls)
+    changing = set()
+    if not walk.deep:
+        changing = _changing_attributes(cls).union(getattr(cls, "_not_in_checkpoints", ()))
     nodes = {}
     for name in sorted(fields, key=str):
         if name not in changing and not is_tally(walk, cls, name, fields[name]):

@@ -1,69 +1,50 @@
-"""The schemes behind ``dataset.stream(...)``."""
+"""The samplers behind ``dataset.stream(...)``."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from fuel_stream.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
-from fuel_stream.schemes import Counts, IterationScheme, batch_counts
-from fuel_stream.values import Array, whole_number
+from fuel_stream.samplers.base import EvenSampler
+from fuel_stream.samplers.chunks import ChunkSampler
+from fuel_stream.samplers.distributed import DistributedSampler
+from fuel_stream.samplers.plans import Plan, RowPlan
+from fuel_stream.schemes import IterationScheme
+from fuel_stream.values import whole_number
+
+_RUN_ROWS = 64  # Where the data has no blocks of its own.
+_WINDOW_RUNS = 32
+_WINDOW_BATCHES = 4
+_WINDOW_BYTES = 256 * 2**20
 
 
-class _RowRequests(Iterator[Any]):
-    def __init__(self, rows: Array | range, batch_size: int | None, as_lists: bool) -> None:
-        self.rows, self.batch_size, self.as_lists = rows, batch_size, as_lists
-        self.start, self.stop = 0, len(rows)
+class RowSampler(EvenSampler):
+    """Every row once, in order or uniformly shuffled, with one read for each item."""
 
-    def __next__(self) -> Any:
-        start = self.start
-        if start >= self.stop:
-            raise StopIteration
-        if self.batch_size is None:
-            self.start += 1
-            return int(self.rows[start])
-        self.start += self.batch_size
-        rows = self.rows[start : self.start]
-        return np.asarray(rows).tolist() if self.as_lists else rows
-
-    def tell(self) -> int:
-        return self.start
-
-    def seek(self, where: int) -> None:
-        self.start = where
-
-
-class RowScheme(IterationScheme):
-    """Every row once, in order or in an order keyed by seed and epoch."""
-
-    _seeks = True
-    _transient = ("_epoch",)
+    _reads_windows = False
 
     def __init__(
-        self, examples: int, batch_size: int | None, seed: int | None, drop_last: bool, lists: bool
+        self,
+        examples: int,
+        batch_size: int | None,
+        shuffle: bool,
+        drop_last: bool,
+        seed: int | None,
+        lists: bool,
     ) -> None:
-        self.examples, self.batch_size, self.seed = examples, batch_size, seed
-        self.drop_last, self.lists = drop_last, lists
-        self.requests_examples = batch_size is None
-        self._epoch = 0
+        # A seed that changes nothing must not make a save stale.
+        super().__init__(examples, batch_size, drop_last, seed if shuffle else 0)
+        self.shuffle, self.lists = shuffle, lists
 
-    def get_request_iterator(self) -> Iterator[Any]:
-        rows: Array | range = range(self.examples)
-        if self.seed is not None:
-            rows = keyed_rng(self.seed, SCHEME_STAGE, self._epoch).permutation(self.examples)
-        self._epoch += 1
-        return _RowRequests(rows[: self._counts()[0]], self.batch_size, self.lists)
+    def _arrange(self, rng: "np.random.Generator") -> Plan:
+        rows = rng.permutation(self._total) if self.shuffle else range(self._total)
+        return RowPlan(rows, self.batch_size, self.lists, in_turns=self.shuffle)
 
-    def _counts(self) -> Counts:
-        if self.batch_size is None:
-            return self.examples, None
-        return batch_counts(self.examples, self.batch_size, self.drop_last)
 
-    def _get_state(self) -> int:
-        return self._epoch
-
-    def _set_state(self, state: int) -> None:
-        self._epoch = state
+def _runs_in_window(run_rows: int, batch_size: int | None, row_bytes: int) -> int:
+    """Choose enough runs to mix well, as far as memory allows."""
+    batch_rows = 1 if batch_size is None else whole_number(batch_size, "batch_size")
+    wanted = max(_WINDOW_RUNS, -(-_WINDOW_BATCHES * batch_rows // run_rows))
+    return max(2, min(wanted, _WINDOW_BYTES // max(1, run_rows * row_bytes)))
 
 
 def scheme_for(
@@ -73,16 +54,28 @@ def scheme_for(
     shuffle: bool | Literal["chunks"],
     seed: int | None,
     drop_last: bool,
-    rank: int,
-    world_size: int,
+    rank: int | None,
+    world_size: int | None,
     lists: bool = False,
     block_rows: int | None = None,
+    row_bytes: int = 0,
 ) -> IterationScheme:
     """Choose the scheme for ``dataset.stream``; batches are ranges or arrays unless `lists`."""
-    if batch_size is not None:
-        batch_size = whole_number(batch_size, "batch_size")
-    if shuffle not in (False, True) or (rank, world_size) != (0, 1):
-        raise ValueError("shuffle must be True or False, on one rank.")
-    return RowScheme(
-        examples, batch_size, resolve_seed(seed) if shuffle else None, drop_last, lists
-    )
+    sampler: EvenSampler
+    if shuffle == "chunks":
+        run_rows = block_rows or _RUN_ROWS
+        runs = _runs_in_window(run_rows, batch_size, row_bytes)
+        sampler = ChunkSampler(
+            examples,
+            batch_size,
+            chunk_size=run_rows,
+            preload_nchunks=runs,
+            drop_last=drop_last,
+            seed=seed,
+        )
+    elif shuffle in (False, True):
+        sampler = RowSampler(examples, batch_size, bool(shuffle), drop_last, seed, lists)
+    else:
+        raise ValueError(f'shuffle must be False, True or "chunks", not {shuffle!r}.')
+    # Also for one rank, whose checkpoints then restore on several.
+    return DistributedSampler(sampler, rank=rank, world_size=world_size)

@@ -1,0 +1,176 @@
+"""What all samplers have in common: seeded epochs, and requests that can be restored."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
+from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
+from fuel_stream.samplers.plans import Cuts, Plan, Share
+from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.values import whole_number
+
+
+class Sampler(IterationScheme):
+    """An iteration scheme that also says which rows to read at once.
+
+    A subclass writes `sample`, and gets merged reads, checkpoints and ranks.
+
+    Parameters
+    ----------
+    seed
+        Fixes the generator of every epoch. None means ``config.default_seed``.
+
+    Attributes
+    ----------
+    epoch : int
+        The number of the epoch that is being sampled, from 0.
+    """
+
+    requests_examples = False
+    seed: int | None = None
+    epoch = 0
+
+    _data_hooks = (*IterationScheme._data_hooks, "sample")
+    _declarations = (*IterationScheme._declarations, "_plan", "_share", "_counts_of")
+    _transient: tuple[str, ...] = ("epoch", "_next_epoch")
+    _seeks = True
+    _next_epoch = 0
+    # The rows that a dataset must have, as far as is known before sampling.
+    _reach = 0
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = resolve_seed(seed)
+
+    @abstractmethod
+    def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
+        """Yield one epoch's requests.
+
+        They must follow from `rng`, `epoch` and attributes that stay as they are: each rank,
+        and a run that is restored, calls this method and needs the same answer.
+        """
+
+    def get_request_iterator(self) -> Iterator[Any]:
+        self._next_epoch += 1
+        return EpochRequests(self, self._next_epoch - 1)
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def _reads_windows(self) -> bool:
+        return True
+
+    def _plan(self, rng: "np.random.Generator") -> Plan:
+        def loads() -> Iterator[LoadRequest]:
+            # Within a generator, a stray StopIteration cannot pass for the epoch's end.
+            given = self.sample(rng)
+            if not isinstance(given, Iterable):
+                raise TypeError(f"{self._name}.sample must yield requests, but gave {given!r:.80}.")
+            yield from given
+
+        return BatchPlan(batches_of(loads(), self._name))
+
+    def _share(self) -> Share:
+        return Share()
+
+    def _counts_of(self, share: Share) -> Counts:
+        return None, None
+
+    def _counts(self) -> Counts:
+        return self._counts_of(self._share())
+
+    def _get_state(self) -> int:
+        return self._next_epoch
+
+    def _set_state(self, state: int) -> None:
+        self._next_epoch = state
+
+
+class EvenSampler(Sampler):
+    """A sampler that puts a known number of rows in order, to be cut into batches of one size."""
+
+    def __init__(
+        self, total: int, batch_size: int | None, drop_last: bool, seed: int | None
+    ) -> None:
+        super().__init__(seed)
+        self._total, self.drop_last = total, bool(drop_last)
+        self.batch_size = None if batch_size is None else whole_number(batch_size, "batch_size")
+        self.requests_examples = batch_size is None
+
+    @abstractmethod
+    def _arrange(self, rng: "np.random.Generator") -> Plan:
+        """Put one epoch's rows in order."""
+
+    def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
+        return loads_of(self._arrange(rng).requests(Share(drop_last=self.drop_last), 0))
+
+    def _plan(self, rng: "np.random.Generator") -> Plan:
+        return self._arrange(rng)
+
+    def _share(self) -> Share:
+        return Share(drop_last=self.drop_last)
+
+    def _counts_of(self, share: Share) -> Counts:
+        cuts = Cuts(self._total, self.batch_size, share)
+        return cuts.used, None if self.batch_size is None else cuts.steps
+
+
+class EpochRequests(Iterator[Any]):
+    """One rank's requests in one epoch. A few numbers say where it stands, for any rank."""
+
+    def __init__(self, sampler: Sampler, epoch: int) -> None:
+        self.sampler, self.epoch, self.share = sampler, epoch, sampler._share()
+        # [world size, steps taken] for each earlier run of this epoch on another number of ranks.
+        self.earlier: list[list[int]] = []
+        self.step = 0
+        self.mark: int | None = None
+        self._source: Iterator[Any] | None = None
+
+    def __next__(self) -> Any:
+        try:
+            request = next(self._source or self._start())
+        except StopIteration:
+            raise
+        except BaseException:
+            # A generator that has failed would pass for one that is finished.
+            self._source = None
+            raise
+        self.step += 1
+        return request
+
+    def _start(self) -> Iterator[Any]:
+        sampler = self.sampler
+        sampler.epoch = self.epoch
+        plan = sampler._plan(keyed_rng(resolve_seed(sampler.seed), SCHEME_STAGE, self.epoch))
+        if self.mark not in (None, plan.mark):
+            raise ValueError(
+                f"{sampler._name} does not repeat epoch {self.epoch} as it was first sampled, so "
+                "that epoch cannot be continued. Build the sampler as it was, and let sample() "
+                "depend on nothing but its rng, self.epoch and attributes that do not change."
+            )
+        self.mark = plan.mark
+        for world_size, steps in self.earlier:
+            plan = plan.unseen(replace(self.share, rank=0, world_size=world_size), steps)
+        self._source = plan.requests(self.share, self.step)
+        return self._source
+
+    def tell(self) -> dict[str, Any]:
+        if self.mark is None:
+            self._start()
+        return {"mark": self.mark, "steps": [*self.earlier, [self.share.world_size, self.step]]}
+
+    def seek(self, where: dict[str, Any]) -> None:
+        self.mark = where["mark"]
+        self.earlier, self.step = [pair for pair in where["steps"] if pair[1]], 0
+        if self.earlier and self.earlier[-1][0] == self.share.world_size:
+            self.step = self.earlier.pop()[1]
+        self._source = None
+        self._start()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_source": None}

@@ -1,0 +1,67 @@
+"""Shuffling by runs of rows, for data on which single rows cost too much."""
+
+import numpy as np
+
+from fuel_stream.samplers.base import EvenSampler
+from fuel_stream.samplers.plans import Plan, RunPlan
+from fuel_stream.samplers.runs import Runs
+from fuel_stream.values import whole_number
+
+
+class ChunkSampler(EvenSampler):
+    """Read random runs of rows, several at once, and mix them in memory.
+
+    An epoch has each row exactly once, and only its last batch may be short. No size needs to
+    divide another. Memory is one window of rows, plus an entry for each run.
+
+    Parameters
+    ----------
+    examples
+        The number of rows, or a range of them.
+    batch_size
+        The rows in a batch. None gives single examples.
+    chunk_size
+        The rows in a run. A multiple of the rows that are stored together reads fastest.
+    preload_nchunks
+        The runs in a window. More of them mix better. A window holds whole batches, so its
+        ``chunk_size * preload_nchunks`` rows are rounded down, though never below one batch.
+    shuffle
+        If false, read the windows and their rows in order.
+    drop_last
+        Leave out a short last batch. With `shuffle`, it holds other rows in each epoch.
+    seed
+        Fixes the order of every epoch. None means ``config.default_seed``.
+    """
+
+    def __init__(
+        self,
+        examples: int | range,
+        batch_size: int | None,
+        *,
+        chunk_size: int,
+        preload_nchunks: int,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(examples, range):
+            examples = range(whole_number(examples, "examples, if not a range,", 0))
+        if examples.step != 1 or examples.start < 0:
+            raise ValueError(f"examples must be neighbouring rows, from 0 up, not {examples}.")
+        super().__init__(len(examples), batch_size, drop_last, seed)
+        self.examples, self.shuffle = examples, bool(shuffle)
+        self.chunk_size = whole_number(chunk_size, "chunk_size")
+        self.preload_nchunks = whole_number(preload_nchunks, "preload_nchunks")
+        self._reach = examples.stop if examples else 0
+
+    def _arrange(self, rng: "np.random.Generator") -> Plan:
+        # The runs keep their places in the data, and so stay in line with stored blocks. What
+        # moves is their order, and with it the short run.
+        starts = np.arange(self.examples.start, self.examples.stop, self.chunk_size)
+        seed = None
+        if self.shuffle:
+            rng.shuffle(starts)
+            seed = int(rng.integers(2**63))
+        runs = Runs(starts, np.minimum(self.chunk_size, self.examples.stop - starts))
+        window_rows = self.chunk_size * self.preload_nchunks
+        return RunPlan(runs, self.batch_size, window_rows, seed, self._name)

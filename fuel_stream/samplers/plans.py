@@ -1,0 +1,201 @@
+"""Plans: one epoch's order, from which any rank's requests follow, from any step on."""
+
+import itertools
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.randomness import keyed_rng
+from fuel_stream.samplers.runs import Runs
+from fuel_stream.samplers.windows import BatchRequest, Window, example_requests
+from fuel_stream.values import Array
+
+_MARKED = 4096  # The rows or runs that a plan's mark looks at.
+_LISTED = 4096  # The rows that become Python ints at a time.
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of an epoch."""
+
+    rank: int = 0
+    world_size: int = 1
+    drop_last: bool = False
+
+    def of_every_rank(self) -> list["Share"]:
+        return [replace(self, rank=rank) for rank in range(self.world_size)]
+
+
+class Plan(ABC):
+    """An epoch before it is shared out. Every rank makes the same one."""
+
+    @property
+    @abstractmethod
+    def mark(self) -> int:
+        """A checksum of how the epoch begins, to notice that a restored one is another."""
+
+    @abstractmethod
+    def requests(self, share: Share, step: int) -> Iterator[Any]:
+        """Give one rank's requests from `step` on, or raise at once if there is no fair share."""
+
+    @abstractmethod
+    def unseen(self, share: Share, steps: int) -> "Plan":
+        """Plan what is left when every rank of `share`'s world has taken so many steps."""
+
+
+def checksum(*arrays: Array | range) -> int:
+    heads = [np.asarray(array[:_MARKED], "<i8").tobytes() for array in arrays]
+    return zlib.crc32(b"".join(heads))
+
+
+def too_few_rows(rows: int, steps: int, world_size: int) -> ValueError:
+    return ValueError(
+        f"{rows} examples cannot be shared so that {world_size} ranks take equally many steps: "
+        f"{steps} steps each would need at least {steps * world_size}. Pass drop_last=True to "
+        "leave out the remainder, or use larger batches."
+    )
+
+
+class Cuts:
+    """One rank's even share of `total` rows, and where it is cut into batches."""
+
+    def __init__(self, total: int, batch_size: int | None, share: Share) -> None:
+        self.batch_size = batch_size or 1
+        least, spare = divmod(total, share.world_size)
+        self.first = share.rank * least + min(share.rank, spare)
+        self.size = least + (share.rank < spare)
+        if share.drop_last:
+            self.steps = least // self.batch_size
+            self.used = self.steps * self.batch_size
+        else:
+            self.steps = -(-total // (self.batch_size * share.world_size))
+            self.used = self.size
+        if least < self.steps:
+            raise too_few_rows(total, self.steps, share.world_size)
+
+    def start(self, step: int) -> int:
+        """Count the rows before `step`. Batches are full, but leave a row for each later one."""
+        return min(step * self.batch_size, self.used - (self.steps - step))
+
+    def bounds(self, step: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Give the start and the stop of each batch from `step` up to `stop`."""
+        regular = max(step, min(stop, self.steps - 1))
+        size = self.batch_size
+        last = map(self.start, range(regular, stop + 1))
+        return itertools.pairwise(itertools.chain(range(step * size, regular * size, size), last))
+
+
+@dataclass(frozen=True)
+class RowPlan(Plan):
+    """Rows that are requested as they come: by range or array, or by list if `lists`."""
+
+    rows: Array | range
+    batch_size: int | None
+    lists: bool
+    # Ranks take turns at random rows, so that together they follow the epoch's order.
+    # Rows in order are better read in one piece each.
+    in_turns: bool = True
+
+    @property
+    def mark(self) -> int:
+        return checksum(self.rows)
+
+    def _own(self, share: Share) -> tuple[slice, Cuts]:
+        cuts = Cuts(len(self.rows), self.batch_size, share)
+        if self.in_turns:
+            return slice(share.rank, None, share.world_size), cuts
+        return slice(cuts.first, cuts.first + cuts.size), cuts
+
+    def requests(self, share: Share, step: int) -> Iterator[Any]:
+        own, cuts = self._own(share)
+        rows = self.rows[own]
+        if self.batch_size is None:
+            return _ints(rows[step : cuts.steps])
+        if isinstance(rows, np.ndarray):
+            rows = np.ascontiguousarray(rows)
+        batches = (rows[start:stop] for start, stop in cuts.bounds(step, cuts.steps))
+        return map(_as_list, batches) if self.lists else batches
+
+    def unseen(self, share: Share, steps: int) -> Plan:
+        is_left = np.ones(len(self.rows), bool)
+        for own, cuts in map(self._own, share.of_every_rank()):
+            is_left[own][: cuts.start(steps)] = False
+        rows = self.rows
+        array = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return replace(self, rows=array[is_left])
+
+
+def _as_list(rows: Array | range) -> list[int]:
+    return list(rows) if isinstance(rows, range) else rows.tolist()
+
+
+def _ints(rows: Array | range) -> Iterator[int]:
+    if isinstance(rows, range):
+        return iter(rows)
+    parts = (rows[start : start + _LISTED].tolist() for start in range(0, len(rows), _LISTED))
+    return itertools.chain.from_iterable(parts)
+
+
+@dataclass(frozen=True)
+class RunPlan(Plan):
+    """Runs that are read a window at a time, and mixed within it if there is a `seed`.
+
+    A rank's share is cut before any mixing, so that ranks have no window in common.
+    """
+
+    runs: Runs
+    batch_size: int | None
+    window_rows: int
+    seed: int | None
+    sampler: str
+    # How often the epoch has been shared out anew.
+    generation: int = 0
+
+    @property
+    def mark(self) -> int:
+        return checksum(self.runs.starts, self.runs.offsets)
+
+    @property
+    def _window_steps(self) -> int:
+        # Whole batches, so that no window needs the rows left over from another.
+        return max(1, self.window_rows // (self.batch_size or 1))
+
+    def _window(self, cuts: Cuts, rank: int, step: int) -> tuple[range, Runs, Array]:
+        """Give the window that holds `step`: its steps, its runs and its order of positions."""
+        first = step - step % self._window_steps
+        steps = range(first, min(first + self._window_steps, cuts.steps))
+        # The rows that drop_last leaves out are mixed in too, so that chance picks them.
+        stop = cuts.start(steps.stop) if steps.stop < cuts.steps else cuts.size
+        runs = self.runs.between(cuts.first + cuts.start(first), cuts.first + stop)
+        if self.seed is None:
+            return steps, runs, np.arange(len(runs))
+        rng = keyed_rng(self.seed, rank, self.generation, first)
+        return steps, runs.ascending(), rng.permutation(len(runs))
+
+    def requests(self, share: Share, step: int) -> Iterator[Any]:
+        return self._requests(Cuts(len(self.runs), self.batch_size, share), share.rank, step)
+
+    def _requests(self, cuts: Cuts, rank: int, step: int) -> Iterator[Any]:
+        while step < cuts.steps:
+            steps, runs, order = self._window(cuts, rank, step)
+            window, base = Window(runs, self.sampler), cuts.start(steps.start)
+            if self.batch_size is None:
+                yield from example_requests(window, order[step - base : len(steps)])
+            else:
+                for start, stop in cuts.bounds(step, steps.stop):
+                    yield BatchRequest(window, order[start - base : stop - base])
+            step = steps.stop
+
+    def unseen(self, share: Share, steps: int) -> Plan:
+        parts = []
+        for own in share.of_every_rank():
+            cuts = Cuts(len(self.runs), self.batch_size, own)
+            begun, runs, order = self._window(cuts, own.rank, steps - 1)
+            base = cuts.start(begun.start)
+            parts.append(Runs.of(runs.rows_at(np.sort(order[cuts.start(steps) - base :]))))
+            parts.append(self.runs.between(cuts.first + base + len(runs), cuts.first + cuts.size))
+        return replace(self, runs=Runs.joined(parts), generation=self.generation + 1)

@@ -1,0 +1,183 @@
+"""Drawing rows by weight, or by class."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fuel_stream.samplers.base import EvenSampler
+from fuel_stream.samplers.plans import Plan, RowPlan, RunPlan
+from fuel_stream.samplers.runs import Runs
+from fuel_stream.values import Array, whole_number
+
+
+class WeightedSampler(EvenSampler):
+    """Draw rows at random, each in proportion to its weight.
+
+    Parameters
+    ----------
+    weights
+        A number for each row: finite, not negative and not all zero. They need not add up to 1.
+    batch_size
+        The rows in a batch; an epoch's last may be short. None gives single examples.
+    num_samples
+        The rows in an epoch. By default as many as there are weights or, without replacement,
+        as there are weights above zero.
+    replacement
+        Whether an epoch may draw a row again. If not, each draw is from the rows that are left.
+    seed
+        Fixes the draws of every epoch. None means ``config.default_seed``.
+    """
+
+    _classes: "_ClassRuns | None" = None
+
+    def __init__(
+        self,
+        weights: ArrayLike,
+        batch_size: int | None,
+        *,
+        num_samples: int | None = None,
+        replacement: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        self._weights, self.replacement = _checked_weights(weights, "weights"), bool(replacement)
+        available = len(self._weights) if replacement else int(np.count_nonzero(self._weights))
+        total = available if num_samples is None else whole_number(num_samples, "num_samples", 0)
+        if not replacement and total > available:
+            raise ValueError(
+                f"num_samples is {total}, but only {available} rows have a weight above zero. "
+                "Draw fewer, or pass replacement=True."
+            )
+        super().__init__(total, batch_size, False, seed)
+        self._reach = len(self._weights)
+
+    @classmethod
+    def by_class(
+        cls,
+        labels: ArrayLike,
+        batch_size: int | None,
+        *,
+        class_weights: Mapping[Any, float] | ArrayLike | None = None,
+        num_samples: int | None = None,
+        chunk_size: int = 1,
+        preload_nchunks: int = 64,
+        seed: int | None = None,
+    ) -> Self:
+        """Draw classes in set proportions, and the rows of a class evenly, with replacement.
+
+        Parameters
+        ----------
+        labels
+            Each row's class, as a number or a string; of shape ``(n,)`` or ``(n, 1)``.
+        batch_size, num_samples, seed
+            As for `WeightedSampler`.
+        class_weights
+            Each class's share of the draws, however many rows it has: a dict by label, or a
+            sequence in the order of the sorted labels. By default the classes are balanced.
+        chunk_size
+            Draw so many successive rows of a class at a time, which makes for long reads when
+            the data is grouped by class. Each row keeps its chance.
+        preload_nchunks
+            The draws that are read together and mixed, when `chunk_size` is above 1.
+        """
+        chunk_size = whole_number(chunk_size, "chunk_size")
+        preload_nchunks = whole_number(preload_nchunks, "preload_nchunks")
+        classes, codes, counts = _classes_of(labels)
+        weights = (_class_shares(class_weights, classes.tolist()) / counts)[codes]
+        sampler = cls(weights, batch_size, num_samples=num_samples, seed=seed)
+        if chunk_size > 1:
+            sampler._classes = _ClassRuns(codes, counts, chunk_size, preload_nchunks)
+        return sampler
+
+    @property
+    def _reads_windows(self) -> bool:
+        return self._classes is not None
+
+    def _arrange(self, rng: "np.random.Generator") -> Plan:
+        classes = self._classes
+        if classes is None:
+            return RowPlan(self._draw(rng, self._total), self.batch_size, lists=True)
+        firsts = self._draw(rng, -(-self._total // classes.chunk_size))
+        runs = Runs.of(classes.continued(firsts)[: self._total])
+        window_rows = classes.chunk_size * classes.preload_nchunks
+        return RunPlan(runs, self.batch_size, window_rows, int(rng.integers(2**63)), self._name)
+
+    def _draw(self, rng: "np.random.Generator", count: int) -> Array:
+        if self.replacement:
+            scaled = self._weights / self._weights.max()
+            return rng.choice(len(scaled), count, p=scaled / scaled.sum())
+        # Sorting by log weight plus Gumbel noise equals drawing one row after another.
+        rows = np.flatnonzero(self._weights)
+        scores = np.log(self._weights[rows]) + rng.gumbel(size=len(rows))
+        return rows[np.argsort(-scores)[:count]]
+
+
+class _ClassRuns:
+    """Continues a drawn row with the next rows of its class."""
+
+    def __init__(self, codes: Array, counts: Array, chunk_size: int, preload_nchunks: int) -> None:
+        self.chunk_size, self.preload_nchunks = chunk_size, preload_nchunks
+        self.stops = np.cumsum(counts)
+        self.counts = counts
+        self.members = np.argsort(codes, kind="stable")
+        self.places = np.empty_like(self.members)
+        self.places[self.members] = np.arange(len(codes))
+
+    def continued(self, firsts: Array) -> Array:
+        # A class is a ring. A run that stopped at its edge would pass over the rows near it.
+        places = self.places[firsts, None]
+        classes = self.stops.searchsorted(places, "right")
+        counts = self.counts[classes]
+        starts = self.stops[classes] - counts
+        places = starts + (places - starts + np.arange(self.chunk_size)) % counts
+        rows: Array = self.members[places.ravel()]
+        return rows
+
+
+def _checked_weights(given: Any, name: str) -> Array:
+    weights = np.asarray(given)
+    if weights.ndim != 1 or weights.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must be a flat sequence of numbers, not {weights.dtype} of shape "
+            f"{weights.shape}."
+        )
+    weights = weights.astype(np.float64)
+    if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise ValueError(
+            f"{name} must be finite and not negative, but number {bad[0]} is {weights[bad[0]]}."
+        )
+    if not weights.any():
+        raise ValueError(f"{name} are all zero, or there are none, so nothing can be drawn.")
+    return weights
+
+
+def _classes_of(given: ArrayLike) -> tuple[Array, Array, Array]:
+    labels = np.asarray(given)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError(f"labels must hold one class for each row, not the shape {labels.shape}.")
+    if len(missing := np.flatnonzero(labels != labels)):
+        raise ValueError(f"The label of row {missing[0]} is NaN. Give such rows a class.")
+    return np.unique(labels, return_inverse=True, return_counts=True)
+
+
+def _class_shares(given: Any, classes: list[Any]) -> Array:
+    if given is None:
+        return np.ones(len(classes))
+    # A pandas Series has keys too, and seldom in sorted order.
+    if hasattr(given, "keys"):
+        given = dict(given)
+        if missing := [label for label in classes if label not in given]:
+            raise ValueError(f"class_weights lacks {missing!s:.200}. To leave a class out, give 0.")
+        if unknown := [label for label in given.keys() - set(classes) if given[label] != 0]:
+            raise ValueError(f"class_weights names {unknown!s:.200}, which no row has as label.")
+        given = [given[label] for label in classes]
+    shares = _checked_weights(given, "class_weights")
+    if len(shares) != len(classes):
+        raise ValueError(
+            f"class_weights has {len(shares)} numbers, but there are {len(classes)} classes: "
+            f"{classes!s:.200}."
+        )
+    return shares

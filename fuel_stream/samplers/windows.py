@@ -1,0 +1,154 @@
+"""Windows: rows that are read in one call, and then cut into batches or examples."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuel_stream.samplers.runs import Runs
+from fuel_stream.values import Array, Item, batch_length, is_sparse
+
+if TYPE_CHECKING:
+    from fuel_stream.datasets.base import Dataset
+
+
+def take(batch: Any, positions: Array) -> Any:
+    """Pick examples from one source of a batch, keeping its kind."""
+    if type(batch) is np.ndarray:
+        return batch.take(positions, axis=0)
+    if hasattr(batch, "shape"):
+        return getattr(batch, "iloc", batch)[positions]
+    return [batch[position] for position in positions.tolist()]
+
+
+def _take_one(batch: Any, position: int) -> Any:
+    if type(batch) is not np.ndarray and is_sparse(batch):
+        return batch[position : position + 1]
+    example = getattr(batch, "iloc", batch)[position]
+    # A view would keep the whole window alive, and let its reader change it.
+    return example.copy() if isinstance(example, np.ndarray | np.void) else example
+
+
+class Window:
+    """The rows to read together, and the name of the sampler that wants them."""
+
+    def __init__(self, runs: Runs, sampler: str) -> None:
+        self.runs, self.sampler = runs, sampler
+        # Copies in other processes share the key, and no later window has it again.
+        self.key = os.urandom(16)
+
+
+class WindowRequest:
+    """A request for a part of a window. To any other reader it is an ordinary request."""
+
+    window: Window
+
+    @property
+    def group(self) -> bytes:
+        """What the requests of one window, and no others, have in common."""
+        return self.window.key
+
+    def cut(self, data: Item) -> Item:
+        """Pick this request's item from the whole window's."""
+        raise NotImplementedError
+
+
+class BatchRequest(WindowRequest, Sequence[int]):
+    """The rows at some positions of a window."""
+
+    def __init__(self, window: Window, positions: Array) -> None:
+        self.window, self.positions = window, positions
+
+    def cut(self, data: Item) -> Item:
+        return tuple([take(values, self.positions) for values in data])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.window.runs.rows_at(self.positions), dtype)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.window.runs.rows_at(self.positions[index]).tolist()
+
+    def __iter__(self) -> Iterator[int]:
+        yield from self[:]
+
+    def __repr__(self) -> str:
+        return repr(self[:])
+
+
+class ExampleRequest(WindowRequest, int):
+    """The row at one position of a window."""
+
+    position: int
+
+    def cut(self, data: Item) -> Item:
+        return tuple([_take_one(values, self.position) for values in data])
+
+
+def example_requests(window: Window, positions: Array) -> Iterator[ExampleRequest]:
+    rows = window.runs.rows_at(positions).tolist()
+    for row, position in zip(rows, positions.tolist(), strict=True):
+        request = ExampleRequest(row)
+        request.window, request.position = window, position
+        yield request
+
+
+def check_reach(sampler: str, stop: int, dataset: "Dataset") -> None:
+    """Refuse a sampler that wants rows up to `stop` from a shorter dataset."""
+    length = dataset._length
+    if length is not None and stop > length:
+        raise IndexError(
+            f"{sampler} asks for row {stop - 1}, which is out of range: the "
+            f"{type(dataset).__name__} has {length} examples. Build the sampler for this dataset."
+        )
+
+
+class _Contents:
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+        self.lock = threading.Lock()
+        self.data: Item | None = None
+
+
+class WindowReader:
+    """Holds the last window that each thread has used; threads share one. Pickles empty."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._thread = threading.local()
+        self._held: weakref.WeakValueDictionary[bytes, _Contents] = weakref.WeakValueDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WindowReader, ()
+
+    def read(self, window: Window, dataset: "Dataset", state: Any) -> Item:
+        contents: _Contents | None = getattr(self._thread, "contents", None)
+        if contents is None or contents.key != window.key:
+            # This lets go of the last window before the next is read.
+            contents = self._held.setdefault(window.key, _Contents(window.key))
+            self._thread.contents = contents
+        with contents.lock:
+            if contents.data is None:
+                contents.data = _read(window, dataset, state)
+            return contents.data
+
+
+def _read(window: Window, dataset: "Dataset", state: Any) -> Item:
+    check_reach(window.sampler, int(window.runs.stops.max()), dataset)
+    rows = window.runs.rows()
+    data = tuple(dataset.get_data(state, rows if dataset._takes_arrays else rows.tolist()))
+    for name, values in zip(dataset.sources, data, strict=True):
+        if batch_length(values) != len(rows):
+            raise ValueError(
+                f"{window.sampler} asked for {len(rows)} rows, but {type(dataset).__name__} gave "
+                f"{batch_length(values)} of source {name!r}. Its get_data must return one "
+                "example for each index in a list."
+            )
+    return data

@@ -1,0 +1,210 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.fingerprint import describe, differences
+from fuel_stream.samplers import ChunkSampler, DistributedSampler, WeightedSampler
+from fuel_stream.samplers.rows import RowSampler
+from fuel_stream.schemes import ShuffledScheme
+from fuel_stream.streams import DataStream
+from fuel_stream.testing import assert_resumable
+from fuel_stream.transformers import Mapping
+from tests.samplers.helpers import Groups, Recording, batches, epoch, flat, over_rows, restored
+
+KINDS = {
+    "in order": lambda n, size: RowSampler(n, size, False, False, 0, False),
+    "shuffled": lambda n, size: RowSampler(n, size, True, False, 0, False),
+    "chunks": lambda n, size: ChunkSampler(n, size, chunk_size=5, preload_nchunks=3),
+    "weights": lambda n, size: WeightedSampler(np.arange(n) + 1, size),
+    "classes": lambda n, size: WeightedSampler.by_class(
+        np.arange(n) % 3, size, chunk_size=3, preload_nchunks=4
+    ),
+    "custom": lambda n, size: Groups([size] * (n // size) + [n % size] * (n % size > 0)),
+}
+every_kind = pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
+every_order = pytest.mark.parametrize("shuffle", [False, True, "chunks"])
+worlds = st.integers(1, 6)
+
+
+def ranks(make, world_size, **options):
+    return [
+        DistributedSampler(make(), rank=rank, world_size=world_size, **options)
+        for rank in range(world_size)
+    ]
+
+
+def can_share(rows, batch_size, world_size):
+    return rows >= -(-rows // (batch_size * world_size)) * world_size
+
+
+@every_kind
+@given(rows=st.integers(1, 80), size=st.integers(1, 7), world_size=worlds)
+def test_ranks_take_equal_steps_and_together_see_the_epoch_once(make, rows, size, world_size):
+    if not can_share(rows, size, world_size):
+        with pytest.raises(ValueError, match="drop_last=True"):
+            epoch(ranks(lambda: make(rows, size), world_size)[0])
+        return
+    samplers = ranks(lambda: make(rows, size), world_size)
+    found = [epoch(sampler) for sampler in samplers]
+    assert {len(own) for own in found} == {-(-rows // (size * world_size))}
+    assert all(1 <= len(batch) <= size for batch in flat(found))
+    assert Counter(flat(flat(found))) == Counter(flat(epoch(make(rows, size))))
+    for sampler, own in zip(samplers, found, strict=True):
+        stream = over_rows(rows, sampler)
+        stated = (None, None) if make is KINDS["custom"] else (len(flat(own)), len(own))
+        assert (stream.num_examples, stream.num_batches) == stated
+
+
+@every_kind
+@given(count=st.integers(1, 20), size=st.integers(1, 5), world_size=worlds)
+def test_drop_last_leaves_only_full_steps(make, count, size, world_size):
+    samplers = ranks(lambda: make(count * size, size), world_size, drop_last=True)
+    found = [epoch(sampler) for sampler in samplers]
+    assert [[*map(len, own)] for own in found] == [[size] * (count // world_size)] * world_size
+    assert Counter(flat(flat(found))) <= Counter(flat(epoch(make(count * size, size))))
+
+
+@every_kind
+@settings(max_examples=25)
+@given(
+    rows=st.integers(20, 90),
+    size=st.integers(2, 6),
+    runs=st.lists(st.tuples(worlds, st.integers(0, 6)), min_size=1, max_size=3),
+    last_world=worlds,
+)
+def test_an_epoch_goes_on_through_any_changes_in_the_number_of_ranks(
+    make, rows, size, runs, last_world
+):
+    state, seen = None, []
+    for world_size, steps in [*runs, (last_world, rows)]:
+        assume(can_share(rows, size, world_size) and can_share(rows - len(seen), size, world_size))
+        samplers = ranks(lambda: make(rows, size), world_size)
+        iterators = [sampler.get_request_iterator() for sampler in samplers]
+        for iterator in iterators if state else ():
+            iterator.seek(state)
+        taken = [[list(r) for _, r in zip(range(steps), own, strict=False)] for own in iterators]
+        assert len({len(own) for own in taken}) == 1
+        seen += flat(flat(taken))
+        state = iterators[0].tell()
+    assert Counter(seen) == Counter(flat(epoch(make(rows, size))))
+
+
+@every_order
+@pytest.mark.parametrize(("before", "after"), [(4, 3), (1, 2), (2, 1)])
+def test_a_checkpoint_of_rank_0_restores_on_another_number_of_ranks(shuffle, before, after):
+    def job(world_size):
+        dataset = IndexableDataset(np.arange(5003))
+        return [
+            dataset.stream(50, shuffle=shuffle, rank=rank, world_size=world_size).pipe(
+                Mapping, lambda item: item
+            )
+            for rank in range(world_size)
+        ]
+
+    streams = job(before)
+    for stream in streams:
+        list(stream)
+    iterators = [iter(stream) for stream in streams]
+    seen = flat(batches(next(iterator) for iterator in iterators for _ in range(7)))
+    streams, unbroken = job(after), job(after)
+    rest = [batches(restored(stream, iterators[0].state_dict())) for stream in streams]
+    assert len({len(own) for own in rest}) == 1
+    assert sorted(seen + flat(flat(rest))) == list(range(5003))
+    assert batches(streams[0]) == [batches(unbroken[0]) for _ in range(3)][2]
+
+
+@every_kind
+def test_a_rank_is_restored_at_every_step(make):
+    assert_resumable(lambda: over_rows(31, ranks(lambda: make(31, 3), 3)[2]))
+
+
+@every_order
+def test_101_rows_on_4_ranks_shrink_the_last_batches(shuffle):
+    dataset = IndexableDataset(np.arange(101))
+    found = [batches(dataset.stream(2, shuffle=shuffle, rank=r, world_size=4)) for r in range(4)]
+    assert [[*map(len, own)] for own in found] == [[2] * 13] + [[2] * 12 + [1]] * 3
+    assert sorted(flat(flat(found))) == list(range(101))
+
+
+def test_weights_hold_across_ranks_that_draw_different_rows():
+    samplers = ranks(lambda: WeightedSampler([0, 1, 3], 50, num_samples=4000), 2)
+    first, second = (flat(epoch(sampler)) for sampler in samplers)
+    assert first != second
+    assert len(first) == len(second) == 2000
+    assert np.bincount(first + second) / 4000 == pytest.approx([0, 0.25, 0.75], rel=0.08)
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=15), worlds)
+def test_custom_batches_are_split_but_never_joined(sizes, world_size):
+    assume(sum(sizes) >= -(-len(sizes) // world_size) * world_size)
+    found = [epoch(sampler) for sampler in ranks(lambda: Groups(sizes), world_size)]
+    group_of = np.repeat(np.arange(len(sizes)), sizes)
+    assert {len(own) for own in found} == {-(-len(sizes) // world_size)}
+    assert all(len(set(group_of[batch])) == 1 for batch in flat(found))
+    assert sorted(flat(flat(found))) == list(range(sum(sizes)))
+
+
+@pytest.mark.parametrize("kind", ["shuffled", "chunks", "custom"])
+def test_a_rank_reads_only_its_share_which_changes_each_epoch(kind):
+    dataset = Recording(403)
+    stream = DataStream(dataset, ranks(lambda: KINDS[kind](403, 4), 4)[1])
+    first = flat(batches(stream))
+    assert sorted(flat(dataset.reads)) == sorted(first)
+    assert len(set(first) & set(flat(batches(stream)))) < 60
+
+
+def test_ranks_read_runs_that_they_hardly_share():
+    samplers = ranks(lambda: ChunkSampler(1000, 7, chunk_size=10, preload_nchunks=100), 3)
+    touched = [{row // 10 for row in flat(epoch(sampler))} for sampler in samplers]
+    assert sum(map(len, touched)) <= 102
+
+
+def test_a_step_of_a_true_shuffle_does_not_depend_on_how_it_is_shared():
+    dataset = IndexableDataset(np.arange(64))
+    parts = [batches(dataset.stream(2, shuffle=True, rank=r, world_size=4)) for r in range(4)]
+    steps = [sorted(flat(step)) for step in zip(*parts, strict=True)]
+    assert steps == [sorted(rows) for rows in batches(dataset.stream(8, shuffle=True))]
+
+
+def test_single_examples_that_do_not_divide_need_drop_last():
+    dataset = IndexableDataset(np.arange(7))
+    with pytest.raises(ValueError, match=r"7 examples .* 2 ranks .* drop_last=True"):
+        dataset.stream(rank=0, world_size=2)
+    assert flat(batches(dataset.stream(rank=1, world_size=2, drop_last=True))) == [4, 5, 6]
+
+
+def test_the_rank_counts_in_what_is_saved():
+    dataset = IndexableDataset(np.arange(8))
+    first, second = (describe(dataset.stream(2, rank=r, world_size=2)).facts for r in (0, 1))
+    assert differences(first, second)
+
+
+def test_rank_and_world_size_come_from_the_environment(monkeypatch):
+    monkeypatch.delenv("RANK", raising=False)
+    with pytest.raises(ValueError, match="RANK is not set"):
+        DistributedSampler(Groups([1]))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "two")
+    with pytest.raises(ValueError, match="WORLD_SIZE is 'two'"):
+        DistributedSampler(Groups([1]))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    stream = IndexableDataset(np.arange(4)).stream(2, rank=None, world_size=None)
+    assert batches(stream) == [[2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("sampler", "rank", "error", "message"),
+    [
+        (Groups([2]), 2, ValueError, "rank must be below world_size"),
+        (Groups([2]), -1, ValueError, "rank must be at least 0"),
+        (ShuffledScheme(4, 2), 0, TypeError, "dataset.stream"),
+        (DistributedSampler(Groups([2]), rank=0, world_size=1), 0, TypeError, "already"),
+    ],
+)
+def test_bad_arguments_are_refused(sampler, rank, error, message):
+    with pytest.raises(error, match=message):
+        DistributedSampler(sampler, rank=rank, world_size=2)
