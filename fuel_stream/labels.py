@@ -43,7 +43,7 @@ def with_labels(
             surplus = len(axes) - len(shape) if shape is not None else None
             first_is_batch = "batch" in axes[:1] or (batched and surplus == 1)
             own = tuple(axes[1:] if first_is_batch else axes)
-            if shape is not None and len(own) != len(shape):
+            if "" in own or (shape is not None and len(own) != len(shape)):
                 own = None
         result[name] = replace(result[name], axis_labels=own)
     return result
