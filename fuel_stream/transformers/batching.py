@@ -13,6 +13,7 @@ from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_c
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer
+from fuel_stream.transformers.rowwise import is_rowwise, read_batch
 from fuel_stream.values import Item, examples_of, stack
 
 
@@ -33,6 +34,8 @@ class Batch(Transformer):
     """
 
     _seeks = True
+    _transient = ("_reads_at_once",)
+    _reads_at_once: bool | None = None
 
     def __init__(
         self,
@@ -50,12 +53,22 @@ class Batch(Transformer):
             raise ValueError(f"strictness must be 0, 1 or 2, not {strictness!r}.")
         self.strictness = strictness
 
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self._reads_at_once = None
+        return super().get_epoch_iterator(as_dict)
+
     def get_data(self, request: Any = None) -> Item:
         if not isinstance(request, int | np.integer) or request < 1:
             raise ValueError(
                 f"Batch needs a batch size as its request, not {request!r:.80}. "
                 "Use a scheme such as ConstantScheme(32)."
             )
+        if self._reads_at_once is None:
+            self._reads_at_once = is_rowwise(self.data_stream)
+        if self._reads_at_once and type(self.child_epoch_iterator) is DataIterator:
+            if (batch := read_batch(self.child_epoch_iterator, int(request))) is not None:
+                return batch
+            self._reads_at_once = False
         examples = [
             kept(item) for item in itertools.islice(self.child_epoch_iterator, int(request))
         ]

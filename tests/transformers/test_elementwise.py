@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.transformers import Cast, Flatten, ScaleAndShift
+
+
+def stream(values, batch_size=None):
+    return IndexableDataset(values).stream(batch_size)
+
+
+def test_only_the_chosen_sources_change():
+    sources = stream({"x": np.uint8([2]), "xy": np.uint8([3])})
+    ((x, xy),) = sources.pipe(ScaleAndShift, 0.5, 1, which_sources="xy").pipe(Cast, "floatX")
+    assert (x, xy, x.dtype) == (2, 2.5, np.float32)
+    with pytest.raises(ValueError, match=r"which_sources names \['y'\]"):
+        Cast(sources, int, which_sources="y")
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+@pytest.mark.parametrize("stage", [Flatten, lambda rows: ScaleAndShift(rows, 2, 1)])
+def test_an_empty_list_takes_the_dtype_of_its_source(stage, batch_size):
+    (first,) = next(iter(stage(stream([[], [1, 2]], batch_size))))
+    assert (first[0] if batch_size else first).dtype == np.int64
+
+
+def test_flatten_keeps_the_batch_axis_even_of_scalars():
+    ((x, y),) = Flatten(stream({"x": np.arange(8).reshape(2, 2, 2), "y": [5, 6]}, 2))
+    assert (x.tolist(), y.tolist()) == ([[0, 1, 2, 3], [4, 5, 6, 7]], [[5], [6]])
+
+
+def test_a_flattened_example_is_not_a_view_of_the_dataset():
+    values = np.zeros((1, 2, 2))
+    assert not np.shares_memory(next(iter(Flatten(stream(values))))[0], values)
+
+
+def test_masks_survive():
+    masked = stream(np.ma.array([[1, 2]], mask=[[0, 1]]), 1)
+    ((batch,),) = masked.pipe(Cast, float).pipe(ScaleAndShift, 2, 1).pipe(Flatten)
+    assert batch.tolist() == [[3, None]]
+
+
+def test_sparse_sources_stay_sparse_or_say_why_not():
+    rows = stream(scipy.sparse.csr_array(np.eye(2, dtype=int)), 2)
+    ((batch,),) = rows.pipe(ScaleAndShift, 3, 0).pipe(Cast, "f4").pipe(Flatten)
+    assert (batch.dtype, batch.toarray().tolist()) == (np.float32, [[3, 0], [0, 3]])
+    with pytest.raises(ValueError, match="dense"):
+        list(ScaleAndShift(rows, 1, 1))
