@@ -1,7 +1,31 @@
 """Where data comes from."""
 
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.datasets.binarized_mnist import BinarizedMNIST
+from fuel_stream.datasets.cifar10 import CIFAR10
+from fuel_stream.datasets.cifar100 import CIFAR100
+from fuel_stream.datasets.hdf5 import H5PYDataset
+from fuel_stream.datasets.image_folder import ImageFolder
 from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.datasets.iris import Iris
 from fuel_stream.datasets.iterable import IterableDataset
+from fuel_stream.datasets.mnist import MNIST
+from fuel_stream.datasets.pytables import PytablesDataset
+from fuel_stream.datasets.svhn import SVHN
+from fuel_stream.datasets.text import TextFile
 
-__all__ = ["Dataset", "IndexableDataset", "IterableDataset"]
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "MNIST",
+    "SVHN",
+    "BinarizedMNIST",
+    "Dataset",
+    "H5PYDataset",
+    "ImageFolder",
+    "IndexableDataset",
+    "Iris",
+    "IterableDataset",
+    "PytablesDataset",
+    "TextFile",
+]

@@ -7,6 +7,7 @@ import numpy as np
 
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.fingerprint.arrays import is_instance
+from fuel_stream.labels import Labels, labels_of
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 from fuel_stream.spec import SourceSpec, spec_of_examples
 from fuel_stream.storage.foreign import ForeignArray, wrap
@@ -47,6 +48,15 @@ class IndexableDataset(Dataset):
         if start is not None or stop is not None:
             rows = slice(start, stop)
             self._hold({name: _window(value, rows) for name, value in self._indexables.items()})
+        if kwargs.get("axis_labels") is None:
+            foreign = {n: v for n, v in self._indexables.items() if isinstance(v, ForeignArray)}
+            labelled = {n: v.example_spec() for n, v in foreign.items() if v.axis_labels}
+            self._adopt_labels(labels_of(labelled, True))
+
+    def _adopt_labels(self, labels: Labels) -> None:
+        # Assigned labels, unlike the spec, survive in a subclass that overrides get_data.
+        if labels and isinstance(type(self).axis_labels, property):
+            self.axis_labels = {**labels, **labels_of(self._given_spec, True)}
 
     def _hold(self, indexables: dict[str, Any]) -> None:
         lengths = {name: _length(name, indexables[name]) for name in self.sources}

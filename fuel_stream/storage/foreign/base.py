@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.spec import SourceSpec, spec_of_examples
-from fuel_stream.values import Array, row_number, row_numbers
+from fuel_stream.values import Array, is_object_array, object_array, row_number, row_numbers
 
 
 class ForeignArray(ABC):
@@ -33,9 +33,9 @@ class ForeignArray(ABC):
     shards: tuple[int, ...] | None = None
 
     @property
-    @abstractmethod
     def native(self) -> Any:
-        """The library's own array, open in this process. Write through this."""
+        """The library's own array, open in this process, if there is one. Write through this."""
+        return self
 
     @abstractmethod
     def take(self, rows: Array) -> Array:
@@ -43,7 +43,13 @@ class ForeignArray(ABC):
 
     def region(self, key: tuple[Any, ...]) -> Any:
         """Read what a tuple of ints and slices selects."""
-        return self.native[key]
+        if (native := self.native) is not self:
+            return native[key]
+        if not key or key[0] is Ellipsis:
+            return self[:][key]
+        if isinstance(key[0], int | np.integer):
+            return self[[key[0]]][(0, *key[1:])]
+        return self[key[0]][(slice(None), *key[1:])]
 
     def select(self, rows: range | Array) -> "ForeignArray":
         """Narrow the array to some of its rows, reading nothing."""
@@ -109,23 +115,12 @@ class RowView(ForeignArray):
         self.axis_labels = array.axis_labels
 
     @property
-    def native(self) -> "RowView":
-        return self
-
-    @property
     def block_rows(self) -> int | None:
         return self.array.block_rows
 
     def take(self, rows: Array) -> Array:
         own = self.rows
         return self.array.take(own.start + rows * own.step if isinstance(own, range) else own[rows])
-
-    def region(self, key: tuple[Any, ...]) -> Any:
-        if not key or key[0] is Ellipsis:
-            return self[:][key]
-        if isinstance(key[0], int | np.integer):
-            return self[[key[0]]][(0, *key[1:])]
-        return self[key[0]][(slice(None), *key[1:])]
 
     def example_spec(self) -> SourceSpec:
         return self.array.example_spec()
@@ -147,7 +142,15 @@ class ChunkedArray(ForeignArray):
         if (rows[1:] > rows[:-1]).all():
             return self._read_sorted(rows)
         distinct, positions = np.unique(rows, return_inverse=True)
-        return self._read_sorted(distinct)[positions]
+        return copy_rows(self._read_sorted(distinct), positions)
+
+
+def copy_rows(array: Array, rows: Array) -> Array:
+    """Take rows that share no memory with `array` or each other, even if they are ragged."""
+    taken = array[rows]
+    if is_object_array(taken) and taken.ndim == 1:
+        return object_array([row.copy() if isinstance(row, np.ndarray) else row for row in taken])
+    return taken
 
 
 def is_run(rows: Array) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream._compat import require
+from fuel_stream.fingerprint import InputFile
 from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.foreign.base import ChunkedArray, is_run, split_by_block
 from fuel_stream.storage.foreign.gather import Gather, plan_gather
@@ -56,6 +57,12 @@ class HDF5Array(ChunkedArray):
         labels = tuple(axis.label for axis in dataset.dims) if dataset.shape else ()
         self.axis_labels = labels + ("",) * dataset.dtype.ndim if any(labels) else None
         self._element = _element_type(dataset.dtype)
+        self._is_elsewhere = dataset.is_virtual or bool(dataset.external)
+        self._is_elsewhere |= dataset.id.fileno != file.handle.file.id.fileno
+
+    @property
+    def where(self) -> str:
+        return f"{self.name} in {self.file.name}"
 
     @property
     def native(self) -> Any:
@@ -67,7 +74,7 @@ class HDF5Array(ChunkedArray):
         opened: _Opened | None = handle.datasets.get(self.name)
         if opened is None:
             dataset = handle.file[self.name]
-            self._check_unchanged(*_layout(dataset), f"{self.name} in {self.file.name}")
+            self._check_unchanged(*_layout(dataset), self.where)
             opened = handle.datasets[self.name] = _Opened(dataset, handle)
         return opened
 
@@ -109,8 +116,14 @@ class HDF5Array(ChunkedArray):
         try:
             return reader[key]
         except OSError as error:
-            error.add_note(f"While reading {self.name} in {self.file.name}.")
+            error.add_note(f"While reading {self.where}.")
             raise
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # Opening the file would lock it against writers for as long as this array lives.
+        if self.file.path is None or self.file.has_writer or self._is_elsewhere:
+            return super()._fingerprint()
+        return {"file": InputFile(self.file.path), "name": self.name}
 
 
 def _layout(dataset: Any) -> tuple[tuple[int, ...], Any]:

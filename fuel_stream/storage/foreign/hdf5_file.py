@@ -7,8 +7,6 @@ import os
 from functools import cached_property
 from typing import Any
 
-from fuel_stream.fingerprint import InputFile
-
 
 class Handle:
     """One process's open file. It closes when the last reader lets go of it."""
@@ -45,22 +43,22 @@ class HDF5File:
         self._handle: Handle | None = None
         self._image: bytes | None = None
         self._is_borrowed = not isinstance(file_or_path, str | bytes | os.PathLike)
-        self._has_writer = False
+        self.has_writer = False
         if not self._is_borrowed:
             self.path = os.path.abspath(os.fsdecode(file_or_path))
             return
         file = file_or_path
         if not file:
             raise ValueError("The HDF5 file is closed. Pass an open file, or its path.")
-        self._has_writer = file.mode != "r"
-        is_in_memory = file.driver == "fileobj" or (file.driver == "core" and self._has_writer)
+        self.has_writer = file.mode != "r"
+        is_in_memory = file.driver == "fileobj" or (file.driver == "core" and self.has_writer)
         if not is_in_memory and os.path.isfile(file.filename):
             self.path = os.path.abspath(file.filename)
         self._handle = Handle(file, self.path)
 
     @property
     def name(self) -> str:
-        return self.path or "The HDF5 file in memory"
+        return self.path or "an HDF5 file in memory"
 
     @property
     def handle(self) -> Handle:
@@ -90,7 +88,7 @@ class HDF5File:
         try:
             return h5py.File(self.path, "r", driver=self._driver)
         except OSError as error:
-            if isinstance(error, BlockingIOError) and self._has_writer:
+            if isinstance(error, BlockingIOError) and self.has_writer:
                 # The lock is that of the process that lent the file, which has flushed it.
                 return h5py.File(self.path, "r", locking=False)
             error.add_note(f"While opening {self.path} as an HDF5 file.")
@@ -98,13 +96,8 @@ class HDF5File:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_handle": None, "_is_borrowed": False}
-        if self._has_writer and self._handle is not None and self._handle.file:
+        if self.has_writer and self._handle is not None and self._handle.file:
             self._handle.file.flush()
         if self.path is None and self._image is None:
             state["_image"] = self.handle.file.id.get_file_image()
         return state
-
-    def _fingerprint(self) -> dict[str, Any]:
-        if self.path is None or (self._has_writer and self.handle.file.mode != "r"):
-            return {"file": self.handle.file}
-        return {"file": InputFile(self.path)}

@@ -31,7 +31,8 @@ class PandasArray(ForeignArray):
         data = self._data
         if data.ndim == 1 and isinstance(data.dtype, np.dtype):
             return data.to_numpy()[rows]
-        return data.take(rows).to_numpy(self.dtype, copy=True)
+        # to_numpy alone would pass categories that have gaps through floats.
+        return data.take(rows).astype(self.dtype).to_numpy(copy=True)
 
     def region(self, key: tuple[Any, ...]) -> Any:
         return self.select(range(len(self))).region(key)

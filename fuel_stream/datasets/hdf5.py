@@ -1,0 +1,189 @@
+"""A dataset over an HDF5 file in Fuel's layout."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.datasets.pytables import PytablesDataset
+from fuel_stream.storage.foreign import ForeignArray, HDF5File
+from fuel_stream.storage.foreign.loaded import LoadedArray
+from fuel_stream.storage.foreign.ragged import is_ragged, open_source, source_labels
+from fuel_stream.storage.foreign.splits import create_split_array, read_splits
+from fuel_stream.utils.subset import Subset, checked_indices, checked_slice
+from fuel_stream.values import Item, row_number, row_numbers
+
+__all__ = ["H5PYDataset", "PytablesDataset"]
+
+
+class H5PYDataset(IndexableDataset):
+    """Examples from the splits of an HDF5 file that has a ``split`` attribute.
+
+    Its sources are those that all the chosen splits have, sorted by name. It pickles as its path.
+
+    Parameters
+    ----------
+    file_or_path
+        A path, or an open `h5py.File`, which is left open.
+    which_sets
+        The splits, such as ``("train",)``. Several are united, in the file's order.
+    subset
+        A slice or list of positions within the splits. A list is sorted and made unique.
+    load_in_memory
+        Read the chosen examples at once.
+    driver
+        The h5py driver with which to open a path.
+    sort_indices
+        Has no effect: rows may be requested in any order.
+    **kwargs
+        As for `Dataset`.
+
+    Attributes
+    ----------
+    vlen_sources : list of str
+        The file's ragged sources. A batch of one is a 1-D object array.
+    """
+
+    stateless = True
+    _takes_arrays = True
+    _own_spec = IndexableDataset._own_spec
+    _transient = ("_file", "_subsets", "driver", "sort_indices")
+
+    create_split_array = staticmethod(create_split_array)
+
+    def __init__(
+        self,
+        file_or_path: Any,
+        which_sets: Sequence[str],
+        subset: slice | Sequence[int] | None = None,
+        load_in_memory: bool = False,
+        driver: str | None = None,
+        sort_indices: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(which_sets, str) or not (which_sets := tuple(which_sets or ())):
+            example = which_sets or "train"
+            raise ValueError(f"which_sets must be a tuple of splits, such as ({example!r},).")
+        self.which_sets, self.load_in_memory = which_sets, load_in_memory
+        self.driver, self.sort_indices = driver, sort_indices
+        self._file = HDF5File(file_or_path, driver)
+        try:
+            arrays, self._subsets = self._open_splits()
+            super().__init__(self._chosen_rows(arrays), **kwargs)
+            if subset is not None:
+                self._subsets = {
+                    name: Subset.subset_of(self._subsets[name], subset) for name in self._alike()
+                }
+                self._hold(self._chosen_rows(arrays))
+            self.vlen_sources = self.get_vlen_sources(self._file.handle.file)
+            if kwargs.get("axis_labels") is None:
+                self._adopt_labels(self.get_axis_labels(self._file.handle.file))
+            self.load()
+        finally:
+            self._file.release()
+
+    def _open_splits(self) -> tuple[dict[str, ForeignArray], dict[str, Subset]]:
+        file = self._file.handle.file
+        entries = {(entry.split, entry.source): entry for entry in read_splits(file)}
+        splits = self.get_all_splits(file)
+        if unknown := [split for split in self.which_sets if split not in splits]:
+            raise ValueError(f"{self._file.name} has no split {unknown[0]!r}, only {splits}.")
+        provided = {split: self.get_provided_sources(file, split) for split in self.which_sets}
+        names = sorted(set.intersection(*map(set, provided.values())))
+        if not names:
+            raise ValueError(f"The splits have no source in common: {provided}.")
+        if missing := [name for name in names if name not in file]:
+            raise ValueError(f"{self._file.name} lists the sources {missing}, but lacks them.")
+        arrays = {name: open_source(self._file, name) for name in names}
+        subsets = {}
+        for name, array in arrays.items():
+            parts = [entries[split, name].subset(file, len(array)) for split in self.which_sets]
+            subsets[name] = functools.reduce(operator.add, parts)
+        return arrays, subsets
+
+    def _alike(self) -> list[str]:
+        return [name for name, rows in self._subsets.items() if rows.num_examples == len(self)]
+
+    def _chosen_rows(self, arrays: dict[str, ForeignArray]) -> dict[str, ForeignArray]:
+        chosen = {name: arrays[name].select(subset.rows) for name, subset in self._subsets.items()}
+        return {n: LoadedArray(a) for n, a in chosen.items()} if self.load_in_memory else chosen
+
+    @property
+    def path(self) -> str | None:
+        """The file's absolute path; None if it exists only in memory."""
+        return self._file.path
+
+    @property
+    def subsets(self) -> tuple[Subset, ...]:
+        """The rows of the file that are used, for each of `sources`."""
+        return tuple(self._subsets[name] for name in self.sources)
+
+    @property
+    def data_sources(self) -> tuple[Any, ...] | None:
+        """The examples of each of `sources`; None unless they are in memory."""
+        return tuple(self.indexables) if self.load_in_memory else None
+
+    @data_sources.setter
+    def data_sources(self, arrays: Sequence[Any]) -> None:
+        self.indexables = list(arrays)
+
+    def load(self) -> None:
+        """Read the examples now, if they are to be in memory and are not yet."""
+        _ = self.data_sources
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        # Unlike Python's indexing, Fuel's requests are not clipped and never count from the end.
+        if isinstance(request, slice):
+            checked_slice(request, self.num_examples)
+        elif isinstance(request, int | np.integer):
+            if not 0 <= request < self.num_examples:
+                checked_indices([request], self.num_examples)
+        elif request is not None:
+            request = checked_indices(request, self.num_examples)
+        return super().get_data(state, request)
+
+    def __getitem__(self, request: Any) -> Item:
+        # The file is left open, as the next index is likely to follow.
+        if isinstance(request, int | np.integer):
+            return self.get_data(self.open(), row_number(int(request), len(self)))
+        return self.get_data(self.open(), row_numbers(request, len(self)).tolist())
+
+    def close(self, state: Any = None) -> None:
+        """Let go of the file, so that it can be written to. Reading opens it again."""
+        self._file.release()
+
+    def reset(self, state: Any) -> Any:
+        # Closing between epochs would throw away the table of chunks.
+        return state if state is None else super().reset(state)
+
+    @staticmethod
+    def get_all_splits(h5file: Any) -> tuple[str, ...]:
+        """Return the names of an open file's splits."""
+        return tuple(dict.fromkeys(entry.split for entry in read_splits(h5file)))
+
+    @staticmethod
+    def get_all_sources(h5file: Any) -> tuple[str, ...]:
+        """Return the names of an open file's sources."""
+        return tuple(dict.fromkeys(entry.source for entry in read_splits(h5file)))
+
+    @staticmethod
+    def get_provided_sources(h5file: Any, split: str) -> tuple[str, ...]:
+        """Return the names of the sources that one split has."""
+        return tuple(e.source for e in read_splits(h5file) if e.split == split and e.available)
+
+    @staticmethod
+    def get_vlen_sources(h5file: Any) -> list[str]:
+        """Return the names of the sources whose examples differ in shape."""
+        return [name for name, source in _sources(h5file).items() if is_ragged(source)]
+
+    @staticmethod
+    def get_axis_labels(h5file: Any) -> dict[str, tuple[str, ...]]:
+        """Return each source's axis labels, with ``""`` for an axis that has none."""
+        return {name: source_labels(source) for name, source in _sources(h5file).items()}
+
+
+def _sources(h5file: Any) -> dict[str, Any]:
+    return {name: h5file[name] for name in H5PYDataset.get_all_sources(h5file) if name in h5file}

@@ -1,0 +1,128 @@
+"""A dataset over a folder of pictures."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.storage.foreign.file_contents import FileContents
+from fuel_stream.transformers.image import ImagesFromBytes
+
+logger = logging.getLogger(__name__)
+
+# Those that Pillow needs a plugin for are listed too: an error is better than a silent gap.
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
+}
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "icon\r"}
+
+
+class ImageFolder(IndexableDataset):
+    """The pictures under a folder, with a class for each folder directly in it.
+
+    The source ``features`` holds each file's bytes, for `ImagesFromBytes` to decode. ``targets``
+    holds the index of its class, and is absent when the pictures are not in folders. Hidden
+    files and folders, ``Thumbs.db`` and ``__MACOSX`` are ignored.
+
+    Parameters
+    ----------
+    root
+        The folder. A class's folder may have folders of its own.
+    **kwargs
+        As for `IndexableDataset`.
+
+    Attributes
+    ----------
+    classes : list of str
+        The names of the class folders, sorted.
+    skipped : list of str
+        The paths of the files whose suffix is not that of a picture.
+    """
+
+    _transient = ("root", "skipped")
+
+    def __init__(self, root: str | os.PathLike[str], **kwargs: Any) -> None:
+        self.root = os.path.abspath(root)
+        self.skipped: list[str] = []
+        entries = _entries(self.root)
+        loose = self._pictures([entry.path for entry in entries if not entry.is_dir()])
+        above = {os.path.realpath(self.root)}
+        folders = [entry for entry in entries if entry.is_dir()]
+        groups = [self._pictures(list(_files_under(folder.path, above))) for folder in folders]
+        filed = [path for group in groups for path in group]
+        if loose and filed:
+            raise ValueError(
+                f"{self.root} has pictures in class folders, such as {filed[0]}, but also "
+                f"{len(loose)} with no class, such as {loose[0]}. Move those into a class folder, "
+                "or out of this one."
+            )
+        if not loose and not filed:
+            raise ValueError(
+                f"There are no pictures under {self.root}. {len(self.skipped)} files have none "
+                f"of the suffixes {' '.join(sorted(_SUFFIXES))}."
+            )
+        if self.skipped:
+            logger.warning(
+                "ImageFolder skipped %d files that are not named as pictures, such as %s.",
+                len(self.skipped),
+                self.skipped[0],
+            )
+        self.classes = [_composed(folder.name) for folder in folders] if filed else []
+        sources: dict[str, Any] = {"features": FileContents(loose or filed)}
+        if filed:
+            sizes = list(map(len, groups))
+            sources["targets"] = np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
+            if empty := [name for name, size in zip(self.classes, sizes, strict=True) if not size]:
+                logger.warning("The classes %s under %s have no pictures.", empty, self.root)
+        super().__init__(sources, **kwargs)
+
+    def _pictures(self, paths: list[str]) -> list[str]:
+        pictures: list[str] = []
+        for path in paths:
+            is_picture = os.path.splitext(path)[1].lower() in _SUFFIXES
+            (pictures if is_picture else self.skipped).append(path)
+        return pictures
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The file of each example."""
+        contents: FileContents = self._indexables["features"]
+        return contents.paths
+
+    def find_broken(self) -> list[str]:
+        """Decode every picture, and return the paths of those that cannot be read."""
+        contents, broken = self._indexables["features"], []
+        decoder = ImagesFromBytes(self.stream(), color_mode=None)
+        for row, path in enumerate(self.paths):
+            try:
+                decoder.transform_source_example(contents[row], "features")
+            except OSError:
+                broken.append(path)
+        return broken
+
+
+def _composed(name: str) -> str:
+    # macOS may store an accent as a character of its own, which would sort differently.
+    return unicodedata.normalize("NFC", name)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        shown = [e for e in entries if e.name[0] != "." and e.name.lower() not in _CLUTTER]
+    return sorted(shown, key=lambda entry: (_composed(entry.name), entry.name))
+
+
+def _files_under(folder: str, above: set[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # A link leads back up.
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _files_under(entry.path, above | {real})
+        else:
+            yield entry.path

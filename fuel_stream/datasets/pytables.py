@@ -1,0 +1,68 @@
+"""A dataset over a file that PyTables wrote."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from typing import Any
+
+from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.storage.foreign.pytables import TablesArray, TablesFile
+
+
+class PytablesDataset(IndexableDataset):
+    """Examples from the arrays in one group of a PyTables file. Needs the ``pytables`` extra.
+
+    Parameters
+    ----------
+    path
+        The file.
+    sources
+        The names to give the arrays.
+    start, stop
+        Use only these rows. Requests count from `start`.
+    data_node
+        The group that holds the arrays.
+    sources_in_file
+        The arrays' names in the file, where they differ from `sources`.
+    **kwargs
+        As for `Dataset`.
+    """
+
+    _transient = ("path", "_file")
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        sources: Sequence[str],
+        start: int = 0,
+        stop: int | None = None,
+        data_node: str = "Data",
+        sources_in_file: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        names = _names(sources)
+        self.sources_in_file = names if sources_in_file is None else _names(sources_in_file)
+        if len(names) != len(self.sources_in_file):
+            raise ValueError(f"sources_in_file must have a name for each of {names}.")
+        self.path, self.data_node, self._file = path, data_node, TablesFile(path)
+        arrays = {
+            name: TablesArray(self._file, posixpath.join("/", data_node, name_in_file))
+            for name, name_in_file in zip(names, self.sources_in_file, strict=True)
+        }
+        super().__init__(arrays, start, stop, **kwargs)
+        self._whole = list(arrays.values())
+        if stop is None:
+            self.stop = len(self._whole[0])
+
+    @property
+    def nodes(self) -> list[Any]:
+        """The PyTables node of each source."""
+        return [array.native for array in self._whole]
+
+    def close_file(self) -> None:
+        """Close the file. Reading opens it again."""
+        self._file.close()
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

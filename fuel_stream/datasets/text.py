@@ -1,0 +1,137 @@
+"""A dataset over lines of text."""
+
+import codecs
+import errno
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from types import MethodDescriptorType
+from typing import Any, Literal
+
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.fingerprint import InputFile, attributes
+from fuel_stream.spec import UNKNOWN, SourceSpec, spec_of_examples
+from fuel_stream.storage.lines import LineReader
+from fuel_stream.values import Item
+
+__all__ = ["TextFile"]
+
+
+class TextFile(Dataset):
+    """Lines of text as lists of ids, in the one source ``'features'``.
+
+    Lines may end in LF, CRLF or CR, and files may be compressed with gzip, bzip2 or xz.
+
+    Parameters
+    ----------
+    files
+        A path, or several, which are read in order.
+    dictionary
+        Maps each token to its id.
+    bos_token, eos_token
+        The tokens that begin and end each line, or None for none.
+    unk_token
+        Stands for a token that the dictionary lacks. With None, that raises `KeyError`.
+    level
+        ``'word'`` splits a line on white space; ``'character'`` takes the stripped line's.
+    preprocess
+        A function from line to line, such as ``str.lower``. The line ends in a newline.
+    encoding
+        That of the files with no byte-order mark. UTF-8 by default, whatever the locale.
+    **kwargs
+        As for `Dataset`.
+    """
+
+    _provides_sources = ("features",)
+    example_iteration_scheme = None
+    _transient = ("_ids_spec",)
+
+    def __init__(
+        self,
+        files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        dictionary: Mapping[str, Any],
+        bos_token: str | None = "<S>",
+        eos_token: str | None = "</S>",
+        unk_token: str | None = "<UNK>",
+        level: Literal["word", "character"] = "word",
+        preprocess: Callable[[str], str] | None = None,
+        encoding: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        tokens = {"bos_token": bos_token, "eos_token": eos_token, "unk_token": unk_token}
+        for argument, token in tokens.items():
+            if token is not None and token not in dictionary:
+                raise ValueError(
+                    f"The dictionary lacks the {argument} {token!r}. Add it, or pass "
+                    f"{argument}=None."
+                )
+        if level not in ("word", "character"):
+            raise ValueError(f"level must be 'word' or 'character', not {level!r}.")
+        if encoding is not None:
+            codecs.lookup(encoding)
+        paths = [files] if isinstance(files, str | os.PathLike) else files
+        self.files = [os.path.abspath(path) for path in paths]
+        if not self.files:
+            raise ValueError("TextFile was given no files. If they come from a pattern, check it.")
+        self.dictionary, self.level = dictionary, level
+        self.bos_token, self.eos_token, self.unk_token = bos_token, eos_token, unk_token
+        self.preprocess, self.encoding = preprocess, encoding
+        super().__init__(**kwargs)
+
+    @property
+    def stateless(self) -> bool:  # type: ignore[override]
+        # A function of the user's may draw random numbers; a method of str does not.
+        return self.preprocess is None or isinstance(self.preprocess, MethodDescriptorType)
+
+    def open(self) -> LineReader:
+        for path in self.files:
+            if not os.path.exists(path):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        return LineReader(self.files, self.encoding)
+
+    def close(self, state: Any) -> None:
+        # A subclass may open any iterator of lines.
+        if hasattr(state, "close"):
+            state.close()
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        if state is None or request is not None:
+            raise ValueError(
+                "TextFile needs the state from open() and takes no requests. For batches use "
+                "dataset.stream(batch_size)."
+            )
+        line = next(state)
+        if self.preprocess is not None:
+            try:
+                line = self.preprocess(line)
+            except StopIteration as error:
+                name = getattr(self.preprocess, "__qualname__", repr(self.preprocess))
+                raise RuntimeError(f"The function {name} raised StopIteration.") from error
+        tokens = line.split() if self.level == "word" else line.strip()
+        dictionary = self.dictionary
+        unknown = None if self.unk_token is None else dictionary[self.unk_token]
+        ids = [dictionary.get(token, unknown) for token in tokens]
+        if unknown is None and None in ids:
+            raise KeyError(
+                f"{getattr(state, 'where', 'TextFile')}: the dictionary lacks "
+                f"{tokens[ids.index(None)]!r}. Add it, or pass an unk_token."
+            )
+        if self.bos_token is not None:
+            ids.insert(0, dictionary[self.bos_token])
+        if self.eos_token is not None:
+            ids.append(dictionary[self.eos_token])
+        return (ids,)
+
+    @cached_property
+    def _ids_spec(self) -> SourceSpec:
+        values = list(self.dictionary.values()) if isinstance(self.dictionary, Mapping) else []
+        one = spec_of_examples(values)
+        if one.shape is None or isinstance(one.dtype, type):
+            return UNKNOWN
+        return SourceSpec(one.dtype, (None, *one.shape))
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        return {"features": self._ids_spec}
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {**attributes(self), "files": [InputFile(path) for path in self.files]}

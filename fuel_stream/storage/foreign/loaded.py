@@ -1,0 +1,32 @@
+"""A file's array, held in memory."""
+
+from functools import cached_property
+from typing import Any
+
+from fuel_stream.spec import SourceSpec
+from fuel_stream.storage.foreign.base import ForeignArray, copy_rows
+from fuel_stream.values import Array
+
+
+class LoadedArray(ForeignArray):
+    """Reads all of another array on first use, and still pickles as that array does."""
+
+    def __init__(self, array: ForeignArray) -> None:
+        self._array = array
+        self.shape, self.dtype, self.axis_labels = array.shape, array.dtype, array.axis_labels
+
+    @cached_property
+    def native(self) -> Any:
+        return self._array[:]
+
+    def take(self, rows: Array) -> Any:
+        return copy_rows(self.native, rows)
+
+    def example_spec(self) -> SourceSpec:
+        return self._array.example_spec()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedArray, (self._array,)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"array": self._array, "values": self.native}

@@ -1,0 +1,97 @@
+"""An array in a file that PyTables wrote."""
+
+import atexit
+import os
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fuel_stream._compat import require
+from fuel_stream.fingerprint import InputFile
+from fuel_stream.spec import UNKNOWN, SourceSpec
+from fuel_stream.storage.foreign.base import ChunkedArray, is_run, split_by_block
+from fuel_stream.values import Array, object_array
+
+_SPAN_BYTES = 1 << 16
+
+# PyTables releases the GIL inside a libhdf5 that is not built for threads.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def _close(file: Any) -> None:
+    with _lock:
+        file.close()
+
+
+class TablesFile:
+    """Opens a path with PyTables, once in each process."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.abspath(path)
+        self._file: Any = None
+        self._pid = os.getpid()
+
+    def node(self, where: str) -> Any:
+        with _lock:
+            if self._file is None or not self._file.isopen or self._pid != os.getpid():
+                tables = require("tables", "pytables", "PytablesDataset")
+                self._file, self._pid = tables.open_file(self.path, "r"), os.getpid()
+                # PyTables keeps every open file alive, and warns about each at exit.
+                atexit.register(weakref.finalize(self, _close, self._file))
+            if where not in self._file:
+                leaves = [leaf._v_pathname for leaf in self._file.walk_nodes("/", "Leaf")]
+                raise ValueError(f"{self.path} has no node {where}. Its arrays are {leaves}.")
+            return self._file.get_node(where)
+
+    def close(self) -> None:
+        """Close the file. The next read opens it again."""
+        if self._file is not None:
+            _close(self._file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TablesFile, (self.path,)
+
+
+class TablesArray(ChunkedArray):
+    """An array, a table or a variable-length array."""
+
+    def __init__(self, file: TablesFile, where: str) -> None:
+        self._file, self._where = file, where
+        node = file.node(where)
+        self._is_ragged = hasattr(node, "get_row_size")
+        self.shape, self.dtype = self._layout(node)
+        if node.chunkshape is not None:
+            self.chunks = tuple(map(int, node.chunkshape))
+
+    def _layout(self, node: Any) -> tuple[tuple[int, ...], Any]:
+        dtype = np.dtype(object if self._is_ragged else node.dtype)
+        return tuple(map(int, node.shape)) + dtype.shape, dtype.base
+
+    @property
+    def native(self) -> Any:
+        node = self._file.node(self._where)
+        self._check_unchanged(*self._layout(node), f"{self._where} in {self._file.path}")
+        return node
+
+    def example_spec(self) -> SourceSpec:
+        return UNKNOWN if self._is_ragged else super().example_spec()
+
+    def _read_sorted(self, rows: Array) -> Any:
+        size = 1 if self._is_ragged else self.block_rows or max(1, _SPAN_BYTES // self.row_bytes)
+        parts = []
+        with _lock:
+            node = self.native
+            for group in [rows] if is_run(rows) else split_by_block(rows, size):
+                span = node[int(group[0]) : int(group[-1]) + 1]
+                span = object_array(span) if self._is_ragged else np.asarray(span, self.dtype)
+                parts.append(span[group - group[0]])
+        return np.concatenate(parts, dtype=self.dtype)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"file": InputFile(self._file.path), "node": self._where}
