@@ -110,7 +110,7 @@ class _Interleaved(JoinedStream):
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         specs = [stream.spec for stream in self.data_streams]
-        return {name: common_spec([spec[name] for spec in specs]) for name in self.sources}
+        return {name: common_spec([spec[name] for spec in specs]) for name in specs[0]}
 
     def _own_labels(self) -> Labels:
         first, *others = [stream.axis_labels or {} for stream in self.data_streams]

@@ -14,6 +14,8 @@ from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticSourcewiseTransformer
 from fuel_stream.values import is_object_array, is_sparse, leaf_types, object_array
 
+_EXAMPLES_SAMPLED = 100
+
 
 def resolve_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(config.floatX if isinstance(dtype, str) and dtype == "floatX" else dtype)
@@ -60,7 +62,7 @@ class ForceFloatX(AgnosticSourcewiseTransformer):
 def _reads_python_floats(stream: AbstractDataStream) -> bool:
     datasets = [getattr(stage, "dataset", None) for stage in checkpoint.stages(stream)]
     return any(
-        float in leaf_types(list(column))
+        float in leaf_types(list(column[:_EXAMPLES_SAMPLED]))
         for dataset in datasets
         for column in getattr(dataset, "iterables", None) or getattr(dataset, "indexables", ())
         if type(column) in (list, tuple) or is_object_array(column)
