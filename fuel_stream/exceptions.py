@@ -10,6 +10,7 @@ __all__ = [
     "StaleStoreError",
     "StoreBusyError",
     "StoreError",
+    "WorkerError",
 ]
 
 
@@ -27,6 +28,10 @@ class AxisLabelsMismatchError(FuelStreamError, ValueError):
 
 class ConfigurationError(FuelStreamError):
     """A setting is unknown, missing or malformed."""
+
+
+class WorkerError(FuelStreamError, RuntimeError):
+    """A worker process died before it finished its task."""
 
 
 class StoreError(FuelStreamError):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream import checkpoint, epochs
+from fuel_stream import checkpoint, epochs, placement
 
 if TYPE_CHECKING:
     from fuel_stream.streams import AbstractDataStream
@@ -110,6 +110,9 @@ class _ForeignIterator(DataIterator):
 
 def start_epoch(stream: "AbstractDataStream") -> DataIterator:
     """Start an epoch of any stream, with an iterator that counts what it delivers."""
+    if (in_workers := placement.stand_in(stream)) is not None:
+        in_workers.settle()
+        return stream.get_epoch_iterator()
     before = stream._progress
     iterator: Iterator[Any] = stream.get_epoch_iterator()
     if stream._progress is before:

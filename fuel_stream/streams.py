@@ -163,7 +163,9 @@ class AbstractDataStream(Declaring, ABC):
         checkpoint.begin_epoch(self)
         scheme = self.iteration_scheme
         requests = None if scheme is None else iter(scheme.get_request_iterator())
-        return DataIterator(self, requests, as_dict)
+        iterator = DataIterator(self, requests, as_dict)
+        in_workers = placement.stand_in(self)
+        return iterator if in_workers is None else in_workers.adopt(iterator)
 
     def iterate_epochs(self, as_dict: bool = False) -> Iterator[DataIterator]:
         """Yield one epoch iterator after another, without end."""

@@ -16,6 +16,7 @@ from fuel_stream.transformers.elementwise import Cast, Flatten, ScaleAndShift
 from fuel_stream.transformers.floats import ForceFloatX
 from fuel_stream.transformers.mapping import Filter, Mapping, SourcewiseMapping
 from fuel_stream.transformers.padding import Padding
+from fuel_stream.transformers.parallel import MultiProcessing, Parallel, Prefetch
 from fuel_stream.transformers.shuffling import RandomMapping, Shuffle
 from fuel_stream.transformers.sorting import Bucket, SortMapping
 from fuel_stream.transformers.sources import FilterSources, Merge, Rename
@@ -37,9 +38,12 @@ __all__ = [
     "Mapping",
     "Merge",
     "Mix",
+    "MultiProcessing",
     "Normalize",
     "OneHot",
     "Padding",
+    "Parallel",
+    "Prefetch",
     "RandomMapping",
     "Rename",
     "ScaleAndShift",

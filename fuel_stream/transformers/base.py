@@ -150,6 +150,10 @@ class Transformer(AbstractDataStream):
         """Return what one batch becomes."""
         raise NotImplementedError(f"{self._name} does not take batches: put Unpack before it.")
 
+    @property
+    def _reads_one_item(self) -> bool:
+        return type(self).get_data is Transformer.get_data
+
     def _choose_hook(self) -> str:
         if self.produces_examples != self.data_stream.produces_examples:
             raise NotImplementedError(

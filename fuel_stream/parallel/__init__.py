@@ -1,0 +1,1 @@
+"""The machinery behind `Parallel`, `Prefetch` and parallel saves. Nothing here is public."""

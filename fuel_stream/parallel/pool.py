@@ -1,0 +1,132 @@
+"""Our own process pool: loky, with everything but tiny messages passed in shared memory."""
+
+import contextlib
+import os
+import shutil
+import signal
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import loky
+
+from fuel_stream.config_parser import config
+from fuel_stream.exceptions import ConfigurationError
+from fuel_stream.parallel.backends import Backend, Job, serve
+from fuel_stream.parallel.parcels import Parcel
+
+_SHARED_MEMORY = "/dev/shm"
+_WATCH_SECONDS = 0.2
+
+
+class _Worker:
+    """What a process of the pool knows."""
+
+    parcel: Parcel
+    folders: Sequence[str] = ()
+    job: Job | None = None
+
+    @classmethod
+    def start(cls, parent: int, job: Parcel, folders: list[str], settings: dict[str, Any]) -> None:
+        # Ctrl-C reaches the whole process group, and it is for the parent to act on.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        cls.parcel, cls.folders = job, folders
+        for key in settings.keys() & config._settings.keys():
+            setattr(config, key, settings[key])
+        threading.Thread(target=cls.follow, args=(parent,), daemon=True).start()
+
+    @classmethod
+    def follow(cls, parent: int) -> None:
+        """Clear up and exit once the parent is gone."""
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        _remove(cls.folders)
+        os._exit(1)
+
+    @classmethod
+    def load(cls) -> Job:
+        # Not done in `start`, where a failed import would look like a dead worker.
+        if cls.job is None:
+            cls.job = cls.parcel.share()
+        return cls.job
+
+    @classmethod
+    def serve(cls, parcel: Parcel) -> Parcel:
+        return serve(cls.load, parcel, cls.folders)
+
+
+def _settings() -> dict[str, Any]:
+    settings = {}
+    for key in config._settings:
+        with contextlib.suppress(ConfigurationError):
+            settings[key] = getattr(config, key)
+    return settings
+
+
+def _make_folders() -> list[str]:
+    """Make a private folder in shared memory, and one on disk for when that is full or absent."""
+    # A pool inside a worker uses that worker's folders, which go when the worker is killed.
+    *fast, last = _Worker.folders or (_SHARED_MEMORY, tempfile.gettempdir())
+    prefix, folders = f"fuel_stream-{os.getpid()}-", []
+    for parent in fast:
+        with contextlib.suppress(OSError):
+            folders.append(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    return [*folders, tempfile.mkdtemp(prefix=prefix, dir=last)]
+
+
+def _remove(folders: Sequence[str]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end(owner: int, executors: list[Any], folders: list[str]) -> None:
+    if os.getpid() != owner:
+        return
+    for executor in executors:
+        # The garbage collector may call this in loky's thread, which cannot wait for itself.
+        with contextlib.suppress(RuntimeError):
+            executor.shutdown(kill_workers=True)
+    _remove(folders)
+
+
+def _discard_result(future: "Future[Parcel]") -> None:
+    if future.exception() is None:
+        future.result().discard()
+
+
+class Pool(Backend):
+    """Fresh interpreters, which need no ``__main__`` guard and take lambdas."""
+
+    def __init__(self, job: Job, slots: int) -> None:
+        self.slots, self._folders = slots, _make_folders()
+        executors: list[Any] = []
+        self._end = weakref.finalize(self, _end, os.getpid(), executors, self._folders)
+        parcel = Parcel.of(job, self._folders, is_job=True)
+        self._executor = loky.ProcessPoolExecutor(
+            slots,
+            initializer=_Worker.start,
+            initargs=(os.getpid(), parcel, self._folders, _settings()),
+            # loky would take the pages of a mapped dataset for a leak, and restart the worker.
+            env={"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)},
+        )
+        executors.append(self._executor)
+        self._executor.submit(os.getpid)
+        # At exit loky waits for all submitted work. This hook, added after its own, runs first.
+        getattr(threading, "_register_atexit", lambda hook: None)(self._end)
+
+    def submit(self, argument: Any) -> Any:
+        return self._executor.submit(_Worker.serve, Parcel.of(argument, self._folders))
+
+    def result(self, future: Any, argument: Any) -> Any:
+        return future.result().take()
+
+    def discard(self, future: Any) -> None:
+        # It is left to run, which frees its argument: loky cannot kill a pool with cancelled tasks.
+        future.add_done_callback(_discard_result)
+
+    def close(self) -> None:
+        self._end()

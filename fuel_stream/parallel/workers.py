@@ -1,0 +1,186 @@
+"""Workers that start on first use, whichever executor provides them."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from fuel_stream.exceptions import WorkerError
+from fuel_stream.parallel.backends import Backend, Foreign, Job, Threads, width_of
+from fuel_stream.parallel.failures import Failure, Interrupted
+from fuel_stream.values import whole_number
+
+# One task runs on each worker while the next waits, so that no worker idles between two.
+TASKS_PER_SLOT = 2
+
+
+def _is_dask_client(executor: Any) -> bool:
+    return isinstance(executor, getattr(sys.modules.get("distributed"), "Client", ()))
+
+
+@dataclass(frozen=True)
+class Staff:
+    """Which workers to use: so many of our own, or an executor's."""
+
+    count: int
+    backend: str = "process"
+    executor: Any = None
+
+    def __post_init__(self) -> None:
+        whole_number(self.count, "workers", 0)
+        if self.backend not in ("process", "thread"):
+            raise ValueError(f"backend must be 'process' or 'thread', not {self.backend!r}.")
+        executor = self.executor
+        if not (executor is None or isinstance(executor, Executor) or _is_dask_client(executor)):
+            raise TypeError(
+                "executor must be a concurrent.futures.Executor or a dask.distributed.Client, "
+                f"not {executor!r:.80}."
+            )
+
+    def __bool__(self) -> bool:
+        return bool(self.count) or self.executor is not None
+
+    def __str__(self) -> str:
+        if self.executor is not None:
+            kind = "Dask" if _is_dask_client(self.executor) else type(self.executor).__name__
+            return f"the {kind} workers"
+        plural = {"process": "processes", "thread": "threads"}[self.backend]
+        return f"{self.count} worker {self.backend if self.count == 1 else plural}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An executor cannot be pickled, and the output is the same without it.
+        count = self.count or int(self.executor is not None)
+        return Staff, (count, "thread" if self.shares_memory else "process")
+
+    @property
+    def shares_memory(self) -> bool:
+        if self.executor is None:
+            return self.backend == "thread"
+        return isinstance(self.executor, ThreadPoolExecutor)
+
+    def start(self, job: Job) -> Backend:
+        if _is_dask_client(self.executor):
+            from fuel_stream.parallel.cluster import Cluster
+
+            return Cluster(job, self.executor)
+        slots = self.count if self.executor is None else max(self.count, width_of(self.executor))
+        if self.shares_memory:
+            return Threads(job, slots, self.executor)
+        if self.executor is not None:
+            return Foreign(job, slots, self.executor)
+        from fuel_stream.parallel.pool import Pool
+
+        return Pool(job, slots)
+
+
+@dataclass
+class Ticket:
+    """A task. It keeps its argument, so it outlives the workers that it was first given to."""
+
+    argument: Any
+    backend: Backend | None = None
+    future: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ticket, (self.argument,)
+
+
+class Workers:
+    """Runs a job on a `Staff`. After `close`, a pickle or a fork, they start again when needed."""
+
+    def __init__(self, job: Job, staff: Staff) -> None:
+        self.job, self.staff = job, staff
+        self._backend: Backend | None = None
+        self._owner, self._lock = os.getpid(), threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workers, (self.job, self.staff)
+
+    def _forget_if_forked(self) -> None:
+        if self._owner != os.getpid():
+            self._owner, self._lock, self._backend = os.getpid(), threading.RLock(), None
+
+    def _started(self) -> Backend:
+        self._forget_if_forked()
+        with self._lock:
+            if self._backend is None:
+                self._backend = self.staff.start(self.job)
+            return self._backend
+
+    @property
+    def are_running(self) -> bool:
+        self._forget_if_forked()
+        return self._backend is not None
+
+    @property
+    def capacity(self) -> int:
+        """The most tasks to keep in flight."""
+        return TASKS_PER_SLOT * self._started().slots
+
+    def submit(self, ticket: Ticket) -> None:
+        """Start a task, unless it is under way. An error waits for `result`."""
+        backend = self._started()
+        if ticket.backend is backend:
+            return
+        try:
+            ticket.future = backend.submit(ticket.argument)
+        except Exception as error:
+            ticket.future = Failure(error)
+        ticket.backend = backend
+
+    def result(self, ticket: Ticket) -> Any:
+        """Wait for a task. If this raises, asking again runs the task again."""
+        self.submit(ticket)
+        backend, future = ticket.backend, ticket.future
+        assert backend is not None
+        ticket.backend = ticket.future = None
+        try:
+            if isinstance(future, Failure):
+                future.throw()
+            result = backend.result(future, ticket.argument)
+        except Exception as error:
+            if self._backend is not backend:
+                raise Interrupted from None
+            if not isinstance(error, backend.deaths):
+                raise
+            self.close()
+            raise WorkerError(
+                f"A worker died: {' '.join(str(error).split())} Try fewer workers if memory is "
+                "short, or workers=0 to meet the fault in this process."
+            ) from error
+        if isinstance(result, Failure):
+            result.throw()
+        return result
+
+    def discard(self, ticket: Ticket) -> None:
+        self._forget_if_forked()
+        backend, future = ticket.backend, ticket.future
+        ticket.backend = ticket.future = None
+        if backend is not None and backend is self._backend and not isinstance(future, Failure):
+            backend.discard(future)
+
+    def close(self) -> None:
+        self._forget_if_forked()
+        with self._lock:
+            backend, self._backend = self._backend, None
+        if backend is not None:
+            backend.close()
+
+    def map(self, arguments: Iterable[Any]) -> Iterator[Any]:
+        """Yield the job's result for each argument, in order, with bounded work in flight."""
+        tickets: deque[Ticket] = deque()
+        try:
+            for argument in arguments:
+                tickets.append(Ticket(argument))
+                self.submit(tickets[-1])
+                while len(tickets) > self.capacity:
+                    yield self.result(tickets.popleft())
+            while tickets:
+                yield self.result(tickets.popleft())
+        finally:
+            for ticket in tickets:
+                self.discard(ticket)

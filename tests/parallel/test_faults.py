@@ -1,0 +1,193 @@
+"""Errors, deaths and interruptions: they are reported, and nothing is left behind."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+import warnings
+
+import pytest
+
+from fuel_stream.exceptions import WorkerError
+from fuel_stream.schemes import ConstantScheme
+from fuel_stream.transformers import Batch, Filter, Mapping, MultiProcessing, Parallel, Prefetch
+from tests.parallel.pipelines import (
+    assert_same,
+    eventually,
+    is_alive,
+    leftovers,
+    not_a_third,
+    rows,
+    script,
+    seeded,
+)
+
+
+class PickyError(KeyError):
+    """Pickle cannot rebuild it, and it holds something that cannot be pickled."""
+
+    def __init__(self, row, reason):
+        super().__init__(f"row {row} is {reason}")
+        self.row, self.lock = row, threading.Lock()
+
+
+def fail_at_17(item):
+    if item[0] == 17:
+        raise PickyError(17, "bad")
+    return item
+
+
+@pytest.fixture(params=["threads", "processes", "prefetch", "background"])
+def wrap(request, processes):
+    return {
+        "threads": lambda stream: Parallel(stream, backend="thread"),
+        "processes": lambda stream: Parallel(stream, executor=processes),
+        "prefetch": Prefetch,
+        "background": MultiProcessing,
+    }[request.param]
+
+
+def test_an_error_comes_in_its_turn_with_its_type_traceback_stage_and_item(wrap):
+    iterator, seen = iter(wrap(rows().pipe(Filter, not_a_third).pipe(Mapping, fail_at_17))), []
+    with pytest.raises(PickyError, match="row 17 is bad") as caught:
+        seen.extend(int(x) for (x,) in iterator)
+    assert seen == [row for row in range(17) if row % 3]
+    assert caught.value.row == 17
+    assert caught.value.__notes__ == ["Raised in the stage Mapping(fail_at_17), at item 11."]
+    assert 'raise PickyError(17, "bad")' in "".join(traceback.format_exception(caught.value))
+    assert [int(x) for (x,) in iterator] == [19, 20, 22]
+
+
+def test_an_error_in_the_coordinator_waits_for_the_items_before_it():
+    failing = rows().pipe(Mapping, fail_at_17, stateful=True).pipe(Mapping, lambda item: item)
+    seen = []
+    with pytest.raises(PickyError):
+        seen.extend(Parallel(failing, backend="thread"))
+    assert len(seen) == 17
+
+
+def test_a_leaked_stop_iteration_does_not_end_the_epoch(processes):
+    leaking = rows().pipe(Mapping, lambda item: next(iter(())))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(Parallel(leaking, executor=processes))
+
+
+def test_a_result_that_cannot_be_pickled_is_an_error_that_names_the_stage(processes):
+    locks = rows().pipe(Mapping, lambda item: (threading.Lock(),))
+    with pytest.raises(TypeError, match=r"(?s)could not send its result back.*Mapping\(<lambda>"):
+        list(Parallel(locks, executor=processes))
+
+
+def test_a_killed_worker_is_an_error_and_reading_on_loses_nothing(tmp_path):
+    def die_once(item):
+        if item[0] == 9 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return item
+
+    before, seen = leftovers(), []
+    iterator = iter(Parallel(rows().pipe(Mapping, die_once)))
+    with pytest.raises(WorkerError, match=r"(?s)A worker died.*SIGKILL.*Mapping\(die_once\)"):
+        seen.extend(iterator)
+    assert leftovers() <= before
+    assert_same([*seen, *iterator], rows())
+
+
+@pytest.mark.parametrize("how", ["close", "drop"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda stream: Prefetch(Parallel(stream, 1)),
+        lambda stream: Parallel(stream, backend="thread"),
+    ],
+    ids=["processes", "threads"],
+)
+def test_closing_or_dropping_leaves_nothing_behind(make, how):
+    before, inner = leftovers(), rows(10**6).pipe(Batch, ConstantScheme(1000)).pipe(Mapping, tuple)
+    stream = make(inner)
+    assert leftovers() <= before
+    next(iter(stream))
+    assert leftovers() - before
+    if how == "close":
+        stream.close()
+    else:
+        del stream
+    eventually(lambda: leftovers() <= before)
+
+
+def test_a_forked_child_starts_workers_of_its_own_and_spares_the_parents():
+    iterator = iter(Prefetch(Parallel(seeded(), backend="thread"), 2))
+    first = next(iterator)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: assert_same([first, *iterator], seeded())
+        )
+        child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert_same([first, *iterator], seeded())
+
+
+STUCK = """
+import os, sys, threading, time
+import numpy as np
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.transformers import Mapping, Parallel, Prefetch
+
+def stuck(item):
+    if item[0] > 0:
+        os.write(1, b"%d\\n" % os.getpid())
+        time.sleep(1000)
+    return (np.zeros(10**5),)
+
+stream = Prefetch(Parallel(IndexableDataset(np.arange(9)).stream().pipe(Mapping, stuck), 1))
+iterator = iter(stream)
+next(iterator)
+if sys.argv[1] == "leave":
+    time.sleep(0.5)
+    sys.exit()
+
+def announce_the_wait():
+    while sys._current_frames()[threading.main_thread().ident].f_back.f_code.co_name != "wait_for":
+        time.sleep(0.01)
+    os.write(1, b"%d\\n" % os.getpid())
+
+try:
+    threading.Timer(0.1, announce_the_wait).start()
+    next(iterator)
+except KeyboardInterrupt:
+    print("interrupted")
+    time.sleep(1000)
+"""
+
+
+def pids_of(process):
+    """Wait until the script and its worker are both stuck, and give the worker's id."""
+    (worker,) = {int(process.stdout.readline()) for _ in range(2)} - {process.pid}
+    assert leftovers(process.pid)
+    return worker
+
+
+def test_ctrl_c_ends_busy_workers_while_the_program_lives_on(tmp_path):
+    with script(tmp_path, STUCK, "wait") as process:
+        worker = pids_of(process)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stdout.readline() == "interrupted\n"
+        assert not is_alive(worker)
+        assert not leftovers(process.pid)
+
+
+def test_workers_clear_up_and_exit_when_their_parent_is_killed(tmp_path):
+    with script(tmp_path, STUCK, "wait") as process:
+        worker = pids_of(process)
+        process.kill()
+        eventually(lambda: not is_alive(worker))
+        assert not leftovers(process.pid)
+
+
+def test_exiting_does_not_wait_for_work_in_flight(tmp_path):
+    with script(tmp_path, STUCK, "leave") as process:
+        _, errors = process.communicate(timeout=100)
+        assert (process.returncode, errors) == (0, "")
+        assert not leftovers(process.pid)
