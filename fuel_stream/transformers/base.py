@@ -90,6 +90,7 @@ class Transformer(AbstractDataStream):
         "_stage_number",
         "_verified",
     )
+    _upstream = ("data_stream",)
     _sources: tuple[str, ...] | None = None
     # Whether a batch comes out with as many examples as it went in with.
     _keeps_examples = False

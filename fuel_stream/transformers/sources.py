@@ -104,6 +104,7 @@ class JoinedStream(AbstractDataStream):
     """A stream made of several, all of examples or all of batches, which start together."""
 
     child_epoch_iterators: list[DataIterator]
+    _upstream = ("data_streams",)
     _transient: tuple[str, ...] = ("data_streams", "child_epoch_iterators", "_stage_number")
 
     def __init__(
