@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fuel_stream import SourceSpec
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import AxisLabelsMismatchError
-from fuel_stream.transformers import ForceFloatX, Normalize, OneHot, Transpose
+from fuel_stream.schemes import ConstantScheme
+from fuel_stream.transformers import Batch, ForceFloatX, Normalize, OneHot, Transpose
 
 # All sizes are equal, so that a wrong axis cannot fail by its shape alone.
 CUBES = np.arange(81, dtype=np.uint8).reshape(3, 3, 3, 3)
@@ -82,6 +83,16 @@ def test_one_hot_adds_a_class_axis():
     assert stream.axis_labels == {"data": ("batch", "class")}
     rows = epoch(OneHot(stream_of([[1], [], [0, 1]], 3), 2, bool))
     assert [row.tolist() for row in rows] == [[[0, 1]], [], [[1, 0], [0, 1]]]
+
+
+def test_batching_afterwards_gives_the_same_batches_and_names_the_same_item():
+    def add(stream):
+        return Transpose(Normalize(OneHot(stream, 81), 0.5, [1, 2, 4], axis=0), (3, 0, 1, 2))
+
+    later = Batch(add(stream_of(CUBES)), ConstantScheme(2))
+    assert_array_equal(epoch(later), epoch(add(stream_of(CUBES, 2))), strict=True)
+    with pytest.raises(ValueError, match=r"OneHot, at item 2\."):
+        list(Batch(OneHot(stream_of(np.arange(4)), 2), ConstantScheme(4)))
 
 
 def test_force_floatx_converts_numpy_floats_only():

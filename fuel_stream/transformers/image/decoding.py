@@ -1,6 +1,8 @@
 """From the bytes of a picture file to an array."""
 
 import io
+import logging
+import struct
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import SourcewiseTransformer
 from fuel_stream.values import Array
+
+logger = logging.getLogger(__name__)
 
 IMAGE_AXES = ("channel", "height", "width")
 
@@ -80,14 +84,20 @@ def _upright_picture(encoded: bytes, name: str) -> Any:
     try:
         picture = images.open(io.BytesIO(encoded))
         picture.load()
-        operations.exif_transpose(picture, in_place=True)
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's plugins raise many types on damaged data.
         is_unknown = isinstance(error, images.UnidentifiedImageError)
         raise OSError(
             f"Source {name!r} holds a broken picture of {len(encoded)} bytes, starting "
             f"{encoded[:12]!r}: {'its format is unknown' if is_unknown else error}. "
-            "Mend or remove the file."
+            "Mend or remove the file; ImageFolder.find_broken() lists such files."
         ) from error
+    try:
+        operations.exif_transpose(picture, in_place=True)
+    except (SyntaxError, ValueError, TypeError, struct.error) as error:
+        # The pixels are sound, and viewers show such a picture as it is stored.
+        logger.warning("Ignoring the damaged EXIF data of a picture in %r: %s", name, error)
     return picture
 
 

@@ -7,10 +7,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from fuel_stream import SourceSpec
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import ImageFolder, IndexableDataset
 from fuel_stream.streams import DataStream
 from fuel_stream.transformers import defaults
-from fuel_stream.transformers.image import ImagesFromBytes
+from fuel_stream.transformers.image import ImagesFromBytes, Resize
 
 RGB = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = RGB[..., 0]
@@ -65,6 +65,24 @@ def test_exif_orientation_is_applied_once(format, orientation, stored):
     exif[0x0112] = orientation
     encoded = saved(stored, format, exif=exif, lossless=True)
     assert_array_equal(decode(encoded), RGB.transpose(2, 0, 1))
+
+
+def test_damaged_exif_does_not_spoil_the_picture(caplog):
+    assert_array_equal(decode(saved(RGB, exif=b"not exif at all")), RGB.transpose(2, 0, 1))
+    assert "damaged EXIF" in caplog.text
+
+
+def test_folder_of_mixed_files_becomes_training_batches(tmp_path):
+    kinds = {"a/1.PNG": GREY, "a/2.png": GREY.astype("uint16") * 257, "b/é.png": GREY.repeat(2, 0)}
+    for name, pixels in kinds.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(saved(pixels))
+    stream = ImagesFromBytes(ImageFolder(tmp_path).stream(3), which_sources="features")
+    stream = Resize(stream, GREY.shape, "nearest", which_sources="features")
+    ((features, targets),) = stream
+    assert_array_equal(features, np.broadcast_to(GREY, (3, 3, 4, 6)), strict=True)
+    assert targets.tolist() == [0, 0, 1]
+    assert stream.spec["features"].shape == (3, 4, 6)
 
 
 def test_sideways_jpeg_comes_out_upright():
