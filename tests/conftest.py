@@ -1,4 +1,8 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+from fuel_stream.storage.reading import files
+from fuel_stream.storage.writing import spool
 
 settings.register_profile(
     "seeded",
@@ -9,3 +13,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a few kilobytes fill many blocks and shards, and be mapped like a large store."""
+    monkeypatch.setattr(spool, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(spool, "SHARD_BYTES", 1024)
+    monkeypatch.setattr(spool, "_FLUSH_BYTES", 512)
+    monkeypatch.setattr(spool, "_COMPRESSED_FLUSH_BYTES", 4096)
+    monkeypatch.setattr(files, "_READ_WHOLE_BYTES", 0)

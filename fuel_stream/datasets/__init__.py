@@ -10,6 +10,7 @@ from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.iris import Iris
 from fuel_stream.datasets.iterable import IterableDataset
 from fuel_stream.datasets.mnist import MNIST
+from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.datasets.pytables import PytablesDataset
 from fuel_stream.datasets.svhn import SVHN
 from fuel_stream.datasets.text import TextFile
@@ -26,6 +27,7 @@ __all__ = [
     "IndexableDataset",
     "Iris",
     "IterableDataset",
+    "PreprocessedDataset",
     "PytablesDataset",
     "TextFile",
 ]

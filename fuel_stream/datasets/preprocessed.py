@@ -1,0 +1,233 @@
+"""The dataset that reads a store."""
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.exceptions import StoreError
+from fuel_stream.fingerprint import attributes
+from fuel_stream.samplers.rows import scheme_for
+from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.spec import SourceSpec
+from fuel_stream.storage.reading.opening import absolute_location, open_selection
+from fuel_stream.storage.reading.selection import Selection, checked_rows
+from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.values import Item, row_number
+
+
+class PreprocessedDataset(IndexableDataset):
+    """The examples of a store, read on demand.
+
+    It is safe across threads and processes, and pickles as its path. What it returns is the
+    caller's own. Besides what `preprocess_dataset` writes, it opens one pickled dict of arrays,
+    and a bare run of ``numpy.save`` or ``pickle.dump`` records as the source ``'data'``.
+
+    Parameters
+    ----------
+    path
+        The store, which is recognised by its content.
+    which_sets
+        The splits to read, one after another. It may be left out only if there is just one.
+    sources
+        The sources to read. By default, all that the chosen splits share.
+    allow_pickle
+        Let records build any object, not only builtin containers and NumPy values. That can
+        run any code, so use it only on files that you trust.
+    verify
+        Check each block against its checksum when it is first read.
+    storage_options
+        Settings for object storage, when `path` is a URL.
+
+    Raises
+    ------
+    FileNotFoundError, IncompleteStoreError, CorruptStoreError
+        If the store is missing, still being saved, or damaged.
+    """
+
+    stateless = True
+    _takes_arrays = True
+    _transient = ("_selection", "_indexables", "_options", "path")
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        which_sets: str | Iterable[str] | None = None,
+        *,
+        sources: Iterable[str] | None = None,
+        allow_pickle: bool = False,
+        verify: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.path = absolute_location(path)
+        which_sets = (which_sets,) if isinstance(which_sets, str) else which_sets
+        self.which_sets = None if which_sets is None else tuple(which_sets)
+        self._options: dict[str, Any] = {
+            "allow_pickle": allow_pickle,
+            "verify": verify,
+            "storage_options": storage_options,
+        }
+        self._selection = self._open()
+        self.which_sets = self.which_sets or self.splits
+        super().__init__(self._selection.views, sources=sources)
+        if self._selection.examples is None:
+            self.num_examples = float("nan")  # type: ignore[assignment]
+
+    def _open(self) -> Selection:
+        return open_selection(self.path, self.which_sets, **self._options)
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """The names of all the store's splits, chosen or not."""
+        return self._selection.splits
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What was given to `preprocess_dataset` as `attrs`."""
+        return copy.deepcopy(self._selection.attrs)
+
+    def verify(self) -> None:
+        """Check every byte of the store.
+
+        Raises
+        ------
+        CorruptStoreError
+            Listing all the damage, by source and rows or by file.
+        """
+        self._selection.verify()
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        if state is not None or request is None:
+            return super().get_data(state, request)
+        selection = self._selection
+        if type(request) is SavedBatch:
+            return selection.saved_batch(request.number, self.sources)
+        views, length = selection.views, selection.examples
+        if length is None:
+            raise self._not_indexable()
+        if isinstance(request, int | np.integer):
+            row = row_number(int(request), length)
+            return tuple([views[name].example(row) for name in self.sources])
+        rows = checked_rows(request, length)
+        return tuple([views[name].batch(rows) for name in self.sources])
+
+    def stream(
+        self,
+        batch_size: int | None = None,
+        *,
+        shuffle: bool | Literal["chunks"] = False,
+        seed: int | None = None,
+        drop_last: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> AbstractDataStream:
+        """Return a stream over the store. The arguments are those of `Dataset.stream`.
+
+        With no `batch_size`, the items are those that were saved: batches, if they were batches,
+        which `shuffle` and `rank` then move about whole. For the single examples of saved
+        batches, use `get_example_stream`.
+        """
+        options: dict[str, Any] = {"seed": seed, "rank": rank, "world_size": world_size}
+        batches, examples = self._selection.batches, self._selection.examples
+        if batch_size is None and batches is not None:
+            if drop_last and world_size == 1:
+                raise ValueError("drop_last needs a batch_size: saved batches replay as they are.")
+            shuffle = shuffle == "chunks" or shuffle
+            order = scheme_for(batches, None, shuffle=shuffle, drop_last=drop_last, **options)
+            return DataStream(self, _SavedBatches(order, examples if world_size == 1 else None))
+        if examples is None:
+            raise self._not_indexable()
+        return super().stream(batch_size, shuffle=shuffle, drop_last=drop_last, **options)
+
+    def get_example_stream(self) -> DataStream:
+        if self._selection.examples is None:
+            raise self._not_indexable()
+        return super().get_example_stream()
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self.get_example_stream())
+
+    def _not_indexable(self) -> StoreError:
+        return _NotIndexableError(
+            f"{self.path} holds batches whose sources differ in length, so it has no single "
+            "examples. Replay it with stream(), without a batch_size."
+        )
+
+    @property
+    def _is_indexable(self) -> bool:
+        return True
+
+    @property
+    def _block_rows(self) -> int | None:  # type: ignore[override]
+        return self._selection.block_rows
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        return {name: self._selection.views[name].spec for name in self.sources}
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # A copy of a store is the same data, and a store saved again at the same path is not.
+        return {**attributes(self), "store": self._selection.identity}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_selection": self._selection.identity, "_indexables": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._selection = self._open()
+        self._indexables = dict(self._selection.views)
+        if self._selection.identity != state["_selection"]:
+            raise StoreError(
+                f"{self.path} was replaced after this dataset was pickled. Open it again."
+            )
+
+
+class _NotIndexableError(StoreError, ValueError):
+    """Asking for examples where there are none is also a bad request."""
+
+
+@dataclass(frozen=True, slots=True)
+class SavedBatch:
+    """A request for a batch as it was saved."""
+
+    number: int
+
+
+class _SavedBatchRequests(Iterator[SavedBatch]):
+    def __init__(self, numbers: Any) -> None:
+        self.numbers = numbers
+
+    def __next__(self) -> SavedBatch:
+        return SavedBatch(int(next(self.numbers)))
+
+    def tell(self) -> Any:
+        return self.numbers.tell()
+
+    def seek(self, where: Any) -> None:
+        self.numbers.seek(where)
+
+
+class _SavedBatches(IterationScheme):
+    """Requests saved batches in the order in which another scheme requests examples."""
+
+    requests_examples = False
+    _seeks = True
+    _transient = ("_examples",)
+
+    def __init__(self, order: IterationScheme, examples: int | None) -> None:
+        self.order, self._examples = order, examples
+
+    def get_request_iterator(self) -> Iterator[SavedBatch]:
+        return _SavedBatchRequests(self.order.get_request_iterator())
+
+    def _counts(self) -> Counts:
+        return self._examples, self.order._counts()[0]
+
+    def _get_state(self) -> Any:
+        return self.order._get_state()
+
+    def _set_state(self, state: Any) -> None:
+        self.order._set_state(state)

@@ -1,0 +1,203 @@
+"""`preprocess_dataset`: its arguments, checked and turned into a job."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args, overload
+
+import numpy as np
+
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.datasets.preprocessed import PreprocessedDataset
+from fuel_stream.preprocess.job import IfExists, Job
+from fuel_stream.preprocess.save import save
+from fuel_stream.storage.codecs import COMPRESSIONS
+from fuel_stream.storage.manifest import FORMATS, MAX_NESTING, nesting
+from fuel_stream.storage.reading.opening import absolute_location
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.values import whole_number
+
+_Data: TypeAlias = Dataset | AbstractDataStream
+_Path: TypeAlias = str | os.PathLike[str]
+_Stages: TypeAlias = Sequence[tuple[Any, Sequence[Any], Mapping[str, Any]]]
+
+_SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
+
+
+@overload
+def preprocess_dataset(
+    dataset: _Data,
+    transformers: _Stages | _Path = ...,
+    save_path: _Path | None = ...,
+    **options: Any,
+) -> PreprocessedDataset: ...
+
+
+@overload
+def preprocess_dataset(
+    dataset: Mapping[str, _Data],
+    transformers: _Stages | _Path = ...,
+    save_path: _Path | None = ...,
+    **options: Any,
+) -> dict[str, PreprocessedDataset]: ...
+
+
+def preprocess_dataset(  # type: ignore[misc]
+    dataset: _Data | Mapping[str, _Data],
+    transformers: _Stages | _Path = (),
+    save_path: _Path | None = None,
+    *,
+    format: Literal["hdf5", "zarr", "records"] | None = None,
+    compression: Literal["lz4", "zstd", "gzip"] | None = None,
+    if_exists: IfExists = "reuse",
+    fingerprint: str | None = None,
+    commit_interval: float = 5.0,
+    workers: int = 0,
+    executor: Any = None,
+    attrs: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> PreprocessedDataset | dict[str, PreprocessedDataset]:
+    """Save the first epoch of a stream, and return the saved dataset.
+
+    The store appears at its path only when it is whole. After a failure or a kill, the same call
+    carries on from the last commit.
+
+    Parameters
+    ----------
+    dataset
+        A dataset or a stream, which becomes the split ``'train'``; or a dict of them by split
+        name, for which a dict is returned.
+    transformers
+        ``(class, args, kwargs)`` for each transformer to apply first. The path may be given here
+        instead, as in ``preprocess_dataset(stream, "out.zarr")``.
+    save_path
+        Where to save.
+    format
+        By default HDF5 for ``.h5`` and ``.hdf5``, zarr for ``.zarr``, and otherwise records.
+    compression
+        For HDF5 and zarr. Uncompressed stores replay fastest.
+    if_exists
+        ``"reuse"`` returns a store that the same pipeline made and refuses any other;
+        ``"refresh"`` rebuilds any other; ``"overwrite"`` always rebuilds; ``"append"`` adds to
+        the last split, or adds a split.
+    fingerprint
+        A string that stands in for the description of the pipeline. Change it to mark an edit.
+    commit_interval
+        The seconds of work that a kill may cost.
+    workers, executor
+        Run stateless stages on so many processes, or on a Dask client or any
+        `concurrent.futures.Executor`. The result is the same.
+    attrs
+        JSON values to keep with the store.
+    progress
+        Show a bar. By default one shows on a terminal and in a notebook.
+    storage_options
+        Settings for object storage, when `save_path` is a URL.
+
+    Raises
+    ------
+    SpecError
+        If an item contradicts its spec, or the format cannot hold it.
+    StaleStoreError
+        If the store at the path was made by another pipeline.
+    StoreBusyError
+        If another writer is saving to the path.
+    """
+    if isinstance(transformers, str | os.PathLike):
+        if save_path is not None:
+            raise TypeError(f"Two paths were given: {transformers} and {save_path}.")
+        transformers, save_path = (), transformers
+    if save_path is None:
+        raise TypeError('Say where to save, as in preprocess_dataset(stream, "train.zarr").')
+    location = absolute_location(save_path)
+    if fingerprint is not None and not isinstance(fingerprint, str):
+        raise TypeError(f"fingerprint must be a string, not {fingerprint!r:.80}.")
+    if not isinstance(commit_interval, int | float) or not commit_interval >= 0:
+        raise ValueError(f"commit_interval must be 0 or more seconds, not {commit_interval!r}.")
+    stages = _checked_stages(transformers)
+    splits = dataset if isinstance(dataset, Mapping) else {"train": dataset}
+    if not splits:
+        raise ValueError("There is nothing to save: the dict of splits is empty.")
+    job = Job(
+        streams={name: _stream_of(name, data, stages) for name, data in splits.items()},
+        names_splits=isinstance(dataset, Mapping),
+        location=location,
+        format=_one_of("format", format, (None, *FORMATS)),
+        default_format=_SUFFIXES.get(Path(location).suffix.lower(), "records"),
+        compression=_one_of("compression", compression, (None, *COMPRESSIONS)),
+        if_exists=_one_of("if_exists", if_exists, get_args(IfExists)),
+        fingerprint=fingerprint,
+        commit_interval=commit_interval,
+        workers=whole_number(workers, "workers", 0),
+        executor=executor,
+        attrs=_checked_attrs({} if attrs is None else attrs),
+        progress=progress,
+        storage_options=storage_options,
+    )
+    saved = {
+        name: PreprocessedDataset(
+            location, name, allow_pickle=True, storage_options=storage_options
+        )
+        for name in save(job)
+    }
+    return saved if job.names_splits else next(iter(saved.values()))
+
+
+def _one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+    return value
+
+
+def _checked_stages(transformers: Any) -> _Stages:
+    stages = list(transformers or ())
+    for stage in stages:
+        if not (isinstance(stage, tuple | list) and len(stage) == 3 and callable(stage[0])):
+            raise TypeError(
+                f"Each transformer must be (class, args, kwargs), such as "
+                f"(Cast, ['float32'], {{}}), not {stage!r:.80}."
+            )
+    return stages
+
+
+def _stream_of(name: Any, data: Any, stages: _Stages) -> AbstractDataStream:
+    if not isinstance(name, str):
+        raise TypeError(f"A split's name must be a string, not {name!r}.")
+    stream = data.stream() if isinstance(data, Dataset) else data
+    if not isinstance(stream, AbstractDataStream):
+        raise TypeError(
+            f"Split {name!r} is a {type(data).__name__}, not a dataset or a stream. "
+            "Wrap arrays in IndexableDataset, and iterables in IterableDataset."
+        )
+    for transformer, args, kwargs in stages:
+        stream = transformer(stream, *args, **kwargs)
+    sources = tuple(stream.sources)
+    if not sources or len(set(sources)) < len(sources) or {*map(type, sources)} - {str, np.str_}:
+        raise ValueError(f"Sources must have different strings as names, unlike {sources}.")
+    return stream
+
+
+def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
+            return value.tolist()
+        raise TypeError(f"{value!r:.80} is a {type(value).__name__}")
+
+    def check_keys(value: Any) -> None:
+        if isinstance(value, dict) and any(not isinstance(key, str) for key in value):
+            raise TypeError(f"the keys {list(value)!r:.80} are not all strings")
+        if isinstance(value, dict | list | tuple):
+            for child in value.values() if isinstance(value, dict) else value:
+                check_keys(child)
+
+    try:
+        check_keys(dict(attrs))
+        result: dict[str, Any] = json.loads(json.dumps(dict(attrs), default=plain, allow_nan=False))
+        if nesting(result) >= MAX_NESTING:
+            raise ValueError(f"they nest {MAX_NESTING} levels deep or more")
+    except (TypeError, ValueError, RecursionError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"attrs must be a dict of JSON values, but {error}.") from None
+    return result

@@ -1,0 +1,124 @@
+"""What a save may do with whatever is at its path already."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
+from fuel_stream.preprocess.job import Job, Pipeline, changes
+from fuel_stream.spec import SourceSpec, common_spec, fits, same_dtype
+from fuel_stream.storage import is_store, open_store
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.reading.store import Store
+
+_MOST_CHANGES_SHOWN = 12
+
+
+class PathTakenError(StoreError, FileExistsError):
+    """The path holds something that is not ours to replace."""
+
+
+def existing_store(job: Job, path: Path) -> Store | None:
+    """Open the store at `path`; None if there is none, or only one that is to be replaced."""
+    if not is_store(path):
+        if path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
+            raise PathTakenError(
+                f"{path} exists and was not written by preprocess_dataset, so it is left alone "
+                "whatever if_exists says. Save to another path, or remove it yourself."
+            )
+        return None
+    try:
+        return open_store(path)
+    except CorruptStoreError:
+        if job.if_exists in ("reuse", "append"):
+            raise
+        return None
+
+
+def check_replaceable(path: Path, store: Store | None) -> None:
+    """Refuse to replace a folder that someone has put other things in."""
+    if not path.is_dir():
+        return
+    entries = [entry for entry in path.iterdir() if entry.name != ".DS_Store"]
+    if store is None:
+        extra = [
+            e.name for e in entries if e.name != "zarr.json" and not (e / "zarr.json").exists()
+        ]
+    else:
+        own = {name.split("/")[0] for name in store.manifest.files}
+        extra = [entry.name for entry in entries if entry.name not in own]
+    if extra:
+        raise PathTakenError(
+            f"{path} also holds {sorted(extra)}, which replacing the store would delete. "
+            "Move that away first."
+        )
+
+
+def store_changes(store: Store, pipeline: Pipeline) -> list[str]:
+    first, *appended = store.manifest.pipelines
+    return ["more data has been appended to it"] if appended else changes(first, pipeline)
+
+
+def stale_error(what: str, found: Sequence[str], remedy: str | None = None) -> StaleStoreError:
+    remedy = remedy or "Pass if_exists='refresh' to rebuild it"
+    lines = [f"- {line}" for line in found[:_MOST_CHANGES_SHOWN]]
+    if len(found) > _MOST_CHANGES_SHOWN:
+        lines.append(f"- and {len(found) - _MOST_CHANGES_SHOWN} more")
+    return StaleStoreError(
+        "\n".join([f"{what} may not match this pipeline:", *lines])
+        + f"\nNothing was changed. {remedy}, or save to another path."
+    )
+
+
+def fit_to_append(job: Job, manifest: Manifest) -> Job:
+    """Give the job that adds to a store, with the store's settings and its last split's name."""
+    for name in ("format", "compression"):
+        asked, actual = getattr(job, name), getattr(manifest, name)
+        if asked not in (None, actual):
+            raise ValueError(f"{job.location} has {name}={actual!r}, so {asked!r} cannot be added.")
+    *closed, last = manifest.splits
+    streams = job.streams if job.names_splits else {last: job.streams["train"]}
+    if early := [name for name in streams if name in closed]:
+        raise ValueError(
+            f"Rows can be added only to the last split of {job.location}, {last!r}, or to a new "
+            f"one, not to {early[0]!r}. Save the store again with if_exists='overwrite'."
+        )
+    streams = dict(sorted(streams.items(), key=lambda pair: pair[0] != last))
+    return replace(job, streams=streams, format=manifest.format, compression=manifest.compression)
+
+
+def spec_to_append(
+    manifest: Manifest, split: str, spec: Mapping[str, SourceSpec], batched: bool
+) -> dict[str, SourceSpec]:
+    """Give the spec that new items must meet: their own, narrowed by what the store holds."""
+    if (info := manifest.splits.get(split)) is not None:
+        kinds = ["examples", "batches"]
+        if (list(info.parts), info.batched) != (list(spec), batched):
+            raise SpecError(
+                f"split {split!r} holds {kinds[info.batched]} of {tuple(info.parts)}, so "
+                f"{kinds[batched]} of {tuple(spec)} cannot be appended to it.\nMake the stream "
+                "match, or append it as a new split."
+            )
+    result = dict(spec)
+    for source, new in spec.items():
+        holders = [name for name, s in manifest.splits.items() if source in s.parts]
+        holders = [split] if split in holders else [n for n in holders if manifest.splits[n].items]
+        if not holders:
+            continue
+        old = common_spec([manifest.spec(name, source) for name in holders])
+        if old.dtype is not object and not _agrees(new, old):
+            raise SpecError(
+                f"source {source!r}: expected {old}, got {new}.\nMake the stream match the store, "
+                "or save it to another path."
+            )
+        if old.dtype is not None:
+            result[source] = old
+    return result
+
+
+def _agrees(new: SourceSpec, old: SourceSpec) -> bool:
+    dtypes_agree = new.dtype is None or old.dtype is None or same_dtype(new.dtype, old.dtype)
+    # An axis that is declared to vary may yet turn out to fit: the items themselves will say.
+    shapes_agree = new.shape is None or fits(new.shape, old.shape) or None in new.shape
+    labels = {new.axis_labels, old.axis_labels} - {None}
+    return dtypes_agree and shapes_agree and len(labels) < 2

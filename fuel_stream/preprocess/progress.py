@@ -1,0 +1,32 @@
+"""The progress bar of a save."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fuel_stream.preprocess.job import Job
+from fuel_stream.storage.writing.writer import SplitWriter
+
+
+def someone_is_watching() -> bool:
+    """Tell whether the process has a terminal or a notebook to draw on."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextmanager
+def progress_bar(
+    job: Job, split: SplitWriter, done: int, total: int | None
+) -> Iterator[Callable[[int], object]]:
+    """Give a function that moves the bar on by so many items."""
+    if not (someone_is_watching() if job.progress is None else job.progress):
+        yield lambda count: None
+        return
+    # The plain bar draws in notebooks too, where the widget would need a package of its own.
+    from tqdm import tqdm
+
+    name = os.path.basename(job.location) + (f" {split.name}" if job.names_splits else "")
+    unit = " batches" if split.info.batched else " examples"
+    with tqdm(desc=name, total=total, initial=done, unit=unit, dynamic_ncols=True) as bar:
+        yield bar.update

@@ -1,0 +1,174 @@
+"""Decides whether to reuse, resume, rebuild or append, and sees the save through."""
+
+import contextlib
+import logging
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from fuel_stream import checkpoint
+from fuel_stream.fingerprint import running
+from fuel_stream.preprocess.drive import Committer, drive
+from fuel_stream.preprocess.existing import (
+    check_replaceable,
+    existing_store,
+    fit_to_append,
+    spec_to_append,
+    stale_error,
+    store_changes,
+)
+from fuel_stream.preprocess.job import (
+    Job,
+    Pipeline,
+    chain_change,
+    changes,
+    describe_job,
+    described_stages,
+)
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.reading.store import Store
+from fuel_stream.storage.staging import Staging
+from fuel_stream.storage.writing.appending import continue_store
+from fuel_stream.storage.writing.journal import Journal
+from fuel_stream.storage.writing.writer import StoreWriter
+
+logger = logging.getLogger(__name__)
+
+
+def save(job: Job) -> list[str]:
+    """Make the store at the job's location current, and give the names of the job's splits."""
+    if job.storage_options:
+        raise ValueError(f"storage_options is for URLs, and {job.location} is a local path.")
+    path = Path(os.path.realpath(job.location))
+    for stream in job.streams.values():
+        checkpoint.rewind(stream)
+    pipeline = describe_job(job)
+    staging = Staging(path)
+    # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
+    store = existing_store(job, path)
+    if _is_reusable(job, store, pipeline):
+        logger.info("Reusing %s.", path)
+        return list(job.streams)
+    with staging:
+        store = existing_store(job, path)
+        if _is_reusable(job, store, pipeline):
+            return list(job.streams)
+        check_replaceable(path, store)
+        base = store if job.if_exists == "append" else None
+        job = job if base is None else fit_to_append(job, base.manifest)
+        _build(job, pipeline, staging, store, base)
+    return list(job.streams)
+
+
+def _is_reusable(job: Job, store: Store | None, pipeline: Pipeline) -> bool:
+    if store is None or job.if_exists not in ("reuse", "refresh"):
+        return False
+    found = store_changes(store, pipeline)
+    if found and job.if_exists == "reuse":
+        raise stale_error(f"The store at {job.location}", found)
+    return not found
+
+
+def _build(
+    job: Job, pipeline: Pipeline, staging: Staging, store: Store | None, base: Store | None
+) -> None:
+    base_id = None if base is None else base.manifest.id
+    journal = _last_commit(staging)
+    if journal is not None and store is not None and journal.manifest.id == store.manifest.id:
+        # That save was stopped after its store had been moved into place.
+        was_this_job = not changes(journal.manifest.pipelines[-1], pipeline)
+        staging.clear()
+        if was_this_job and base is not None:
+            return
+        journal = None
+    writer = None if journal is None else _resume(job, pipeline, staging, journal, base_id)
+    state: dict[str, Any] = {"base": base_id, "expected": {}, "done": [], "at": None}
+    if writer is None or journal is None:
+        for stream in job.streams.values():
+            checkpoint.check_unspent(stream)
+        staging.clear()
+        writer = _start(job, pipeline, staging, base)
+    else:
+        state = journal.job
+    committer = Committer(writer, staging, state, job.commit_interval)
+    if not writer.manifest.complete:
+        _write_splits(job, committer, base)
+        writer.seal()
+        # Assembling moves the staged files about, so an earlier commit would no longer hold.
+        if staging.has_commit:
+            committer.commit()
+    staging.publish(writer.assemble())
+
+
+def _last_commit(staging: Staging) -> Journal | None:
+    try:
+        return staging.read_journal()
+    except ValueError as problem:
+        logger.warning("Starting %s again: %s.", staging.path, problem)
+        return None
+
+
+def _resume(
+    job: Job, pipeline: Pipeline, staging: Staging, journal: Journal, base_id: str | None
+) -> StoreWriter | None:
+    """Give the writer of the unfinished save, or None if it is to be started again."""
+    started = journal.manifest.pipelines[-1]
+    found = changes(started, pipeline)
+    if not found:
+        # A fingerprint vouches for the values, but a position means nothing in another chain.
+        chains = ((chain, pipeline["splits"][name]) for name, chain in started["splits"].items())
+        found = [change for pair in chains if (change := chain_change(*pair))]
+    if journal.job["base"] != base_id:
+        found.append("it did not start from the same store")
+    if found and job.if_exists in ("reuse", "append"):
+        raise stale_error(
+            f"The unfinished save at {staging.folder}, of {journal.progress},",
+            found,
+            "Remove that folder to start again" if job.if_exists == "append" else None,
+        )
+    if found:
+        return None
+    try:
+        writer = StoreWriter.resume(staging.work, journal)
+    except OSError as problem:
+        logger.warning(
+            "Starting %s again, as its staged files are damaged: %s", staging.path, problem
+        )
+        return None
+    logger.info("Resuming %s after %s.", staging.path, journal.progress)
+    return writer
+
+
+def _start(job: Job, pipeline: Pipeline, staging: Staging, base: Store | None) -> StoreWriter:
+    new_id = uuid.uuid4().hex
+    if base is None:
+        manifest = Manifest(new_id, job.format or job.default_format, job.compression)
+        writer = StoreWriter(staging.work, manifest)
+    else:
+        for name, stream in job.streams.items():
+            # Refuse a mismatch before the old store is copied.
+            spec_to_append(base.manifest, name, stream.spec, stream._is_batched)
+        writer = continue_store(base, staging.work, new_id)
+    writer.manifest.pipelines.append(pipeline)
+    writer.manifest.attrs.update(job.attrs)
+    # Fail now, not after the work, if the attrs are too large.
+    writer.manifest.to_bytes()
+    return writer
+
+
+def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
+    stages = [stage for stream in job.streams.values() for stage in described_stages(stream)]
+    with running(stages) if job.fingerprint is None else contextlib.nullcontext():
+        for name, stream in job.streams.items():
+            if name in committer.state["done"]:
+                continue
+            checkpoint.check_unspent(stream)
+            spec, batched = dict(stream.spec), stream._is_batched
+            if base is not None:
+                spec = spec_to_append(base.manifest, name, spec, batched)
+            try:
+                drive(job, stream, committer.writer.open_split(name, spec, batched), committer)
+            finally:
+                # The caller's stream is left as a reuse would leave it.
+                checkpoint.rewind(stream)

@@ -1,0 +1,184 @@
+"""The description of a store: its sources, splits and arrays. docs/format.md is the reference."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from fuel_stream.spec import Shape, SourceSpec
+from fuel_stream.storage.dtypes import dtype_from_json
+
+VERSION = 1
+FORMATS = ("hdf5", "zarr", "records")
+RESERVED = "_fuel_stream"
+# The key of the array that holds a records file's items, as bytes.
+BODY = "body"
+
+MAX_MANIFEST_BYTES = 64 << 20
+MAX_NESTING = 64
+
+Kind = Literal["dense", "ragged", "text", "bytes", "sparse", "object"]
+
+
+@dataclass
+class ArrayInfo:
+    """A flat array, cut into blocks of `block_rows` rows."""
+
+    dtype: Any
+    row_shape: list[int]
+    block_rows: int
+    codec: str | None = None
+    # Blocks to a file, where the array has files of its own.
+    shard_blocks: int | None = None
+    rows: int = 0
+    # Where outside tools find it.
+    path: str = ""
+    # The axes that outside tools see beyond the first, which a dtype stored as bytes adds to.
+    stored_rank: int = 0
+    # Where its entries start in the block table, and their checksum.
+    first_block: int = 0
+    table_crc: int = 0
+
+    @cached_property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return dtype_from_json(self.dtype)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.numpy_dtype.itemsize * math.prod(self.row_shape)
+
+    @property
+    def block_bytes(self) -> int:
+        return self.block_rows * self.row_bytes
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.rows // self.block_rows)
+
+    def file_of(self, shard: int) -> str:
+        """Name the file of a shard, within the store; a single-file store's is ''."""
+        if self.shard_blocks is None:
+            return ""
+        return "/".join([self.path, "c", str(shard), *["0"] * self.stored_rank])
+
+
+@dataclass
+class SourceInfo:
+    """How one source's examples, of all splits, are laid out in arrays."""
+
+    # The source's arrays have the keys "s<number>.<role>".
+    number: int
+    # None until the first example says.
+    kind: Kind | None = None
+    dtype: Any = None
+    # The shape of every example if dense, and (columns,) if sparse.
+    shape: list[int] | None = None
+    # The number of axes if ragged, or None if that varies too.
+    rank: int | None = None
+    # Whether sparse rows are csr_matrix, not csr_array.
+    matrix: bool = False
+    rows: int = 0
+    # The elements so far, and the entries in "shapes".
+    size: int = 0
+    axes: int = 0
+
+    def key(self, role: str) -> str:
+        return f"s{self.number}.{role}"
+
+    @property
+    def spec_dtype(self) -> Any:
+        types = {"text": str, "bytes": bytes, "object": object}
+        if self.kind in types:
+            return types[self.kind]
+        return None if self.dtype is None else dtype_from_json(self.dtype)
+
+
+@dataclass
+class Part:
+    """One source within one split."""
+
+    start: int
+    shape: list[int | None] | None = None
+    axis_labels: list[str] | None = None
+    # Whether `shape` says anything yet: None also stands for a rank that varies.
+    shaped: bool = False
+
+
+@dataclass
+class SplitInfo:
+    # The split's arrays have the keys "p<number>.<role>".
+    number: int
+    batched: bool
+    parts: dict[str, Part]
+    items: int = 0
+    # None once a batch's sources have differed in length.
+    examples: int | None = 0
+
+    def key(self, role: str) -> str:
+        return f"p{self.number}.{role}"
+
+
+@dataclass
+class Manifest:
+    id: str
+    format: str
+    compression: str | None = None
+    version: int = VERSION
+    complete: bool = False
+    sources: dict[str, SourceInfo] = field(default_factory=dict)
+    splits: dict[str, SplitInfo] = field(default_factory=dict)
+    arrays: dict[str, ArrayInfo] = field(default_factory=dict)
+    # Where the block table starts in its file.
+    table_offset: int = 0
+    # The checksum of each file of a zarr store that holds no blocks.
+    files: dict[str, int] = field(default_factory=dict)
+    # What made the store: one entry for the first save, and one for each append.
+    pipelines: list[dict[str, Any]] = field(default_factory=list)
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    def spec(self, split: str, source: str) -> SourceSpec:
+        info, part = self.sources[source], self.splits[split].parts[source]
+        if info.kind == "object":
+            return SourceSpec(object)
+        shape: Shape | None = None if part.shape is None else tuple(part.shape)
+        labels = part.axis_labels
+        # Labels that old scripts give loosely need not fit the data.
+        fitting = labels is not None and (shape is None or len(shape) == len(labels))
+        axis_labels = tuple(labels or ()) if fitting else None
+        return SourceSpec(info.spec_dtype, shape, axis_labels, sparse=info.kind == "sparse")
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_bytes(self) -> bytes:
+        data = json.dumps(self.to_json(), separators=(",", ":")).encode()
+        if len(data) > MAX_MANIFEST_BYTES:
+            raise ValueError("The manifest would pass 64 MiB: keep large values out of attrs.")
+        return data
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Manifest":
+        def split(info: dict[str, Any]) -> SplitInfo:
+            parts = {name: Part(**part) for name, part in info["parts"].items()}
+            return SplitInfo(**{**info, "parts": parts})
+
+        return cls(
+            **{
+                **data,
+                "sources": {name: SourceInfo(**s) for name, s in data["sources"].items()},
+                "splits": {name: split(s) for name, s in data["splits"].items()},
+                "arrays": {key: ArrayInfo(**a) for key, a in data["arrays"].items()},
+            }
+        )
+
+
+def nesting(value: Any) -> int:
+    """Count the levels of lists and dicts in parsed JSON."""
+    depth, level = 0, [value]
+    while level := [v for v in level if isinstance(v, dict | list)]:
+        depth += 1
+        level = [child for v in level for child in (v.values() if isinstance(v, dict) else v)]
+    return depth

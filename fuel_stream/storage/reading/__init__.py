@@ -1,0 +1,1 @@
+"""From the blocks of a finished store back to examples and batches."""

@@ -1,0 +1,71 @@
+"""The blocks of one array: where they are, and whether they are whole."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.storage.codecs import crc32c
+from fuel_stream.storage.manifest import ArrayInfo
+from fuel_stream.storage.reading.files import Files
+from fuel_stream.values import Array
+
+
+class Blocks:
+    """Fetches an array's stored blocks, and checks them if `verify`.
+
+    Parameters
+    ----------
+    table
+        An offset, a length and a checksum for each block.
+    name_rows
+        Says which of the user's data lies in a range of the array's rows.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        info: ArrayInfo,
+        table: Array,
+        verify: bool,
+        name_rows: Callable[[int, int], str],
+    ) -> None:
+        self.files, self.info, self.table = files, info, table
+        self.verify = verify
+        self.shard_blocks = info.shard_blocks or max(len(table), 1)
+        self._name_rows = name_rows
+
+    def problem(self, first: int, stop: int, problem: str) -> str:
+        """Say what is wrong with a run of blocks in one file."""
+        size = self.info.block_rows
+        rows = self._name_rows(first * size, min(stop * size, self.info.rows))
+        path = self.files.path_of(self.info.file_of(first // self.shard_blocks))
+        return f"{rows}: {problem} in {path}."
+
+    def damage(self, block: int, problem: str) -> CorruptStoreError:
+        return CorruptStoreError(
+            f"{self.problem(block, block + 1, problem)} "
+            "Restore the store from a copy, or save it again with if_exists='overwrite'."
+        )
+
+    def check(self, block: int, data: Array) -> None:
+        _, length, crc = self.table[block].tolist()
+        if len(data) != length:
+            raise self.damage(block, "the data is cut short")
+        if crc32c(data) != crc:
+            raise self.damage(block, "the data fails its checksum")
+
+    def fetch(self, blocks: Sequence[int]) -> list[Array]:
+        """Read blocks, which are in ascending order, as they are stored."""
+        result = []
+        for shard, group in groupby(blocks, lambda block: block // self.shard_blocks):
+            numbers = list(group)
+            spans = self.table[numbers, :2].tolist()
+            try:
+                pieces = self.files.read(self.info.file_of(shard), spans)
+            except FileNotFoundError:
+                raise self.damage(numbers[0], "the data is missing") from None
+            for block, (_, length), data in zip(numbers, spans, pieces, strict=True):
+                if self.verify or len(data) != length:
+                    self.check(block, data)
+            result.extend(pieces)
+        return result

@@ -1,0 +1,126 @@
+"""Reads rows and byte ranges of one flat array, whatever its blocks are stored as."""
+
+import itertools
+from collections import defaultdict
+
+import numpy as np
+
+from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.storage import codecs
+from fuel_stream.storage.cache import BlockCache
+from fuel_stream.storage.reading.blocks import Blocks
+from fuel_stream.values import Array
+
+CACHE = BlockCache(256 << 20)
+
+_BYTES_AT_ONCE = 64 << 20
+_tokens = itertools.count()
+
+
+class Column:
+    """The plain path: fetch blocks, decode them and copy from them. Results are new arrays."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        info = blocks.info
+        self.blocks, self.dtype, self.row_shape = blocks, info.numpy_dtype, tuple(info.row_shape)
+        self.row_bytes, self.block_bytes = info.row_bytes, info.block_bytes
+        self.block_rows, self.nbytes = info.block_rows, info.rows * info.row_bytes
+        self._token = next(_tokens)
+
+    def _as_rows(self, data: Array, count: int) -> Array:
+        return np.ndarray((count, *self.row_shape), self.dtype, data)
+
+    def between(self, start: int, stop: int) -> Array:
+        """Read the rows from `start` up to `stop`."""
+        return self._as_rows(self.read(start * self.row_bytes, stop * self.row_bytes), stop - start)
+
+    def take(self, rows: Array | range) -> Array:
+        """Read rows, which must be within the array; a range must have a step of 1."""
+        if isinstance(rows, range):
+            return self.between(rows.start, rows.start + len(rows))
+        return self._as_rows(self.gather(rows * self.row_bytes, self.row_bytes), len(rows))
+
+    def read(self, start: int, stop: int) -> Array:
+        """Read one range of bytes."""
+        return self.spans(np.array([start]), np.array([stop]))
+
+    def gather(self, starts: Array, size: int) -> Array:
+        """Read `size` bytes from each of `starts`, end to end."""
+        return self.spans(starts, starts + size)
+
+    def spans(self, starts: Array, stops: Array) -> Array:
+        """Read ranges of bytes, end to end."""
+        blocks, lows, sizes = self._pieces(starts, stops)
+        ends = np.cumsum(sizes)
+        out = np.empty(int(ends[-1]) if len(ends) else 0, np.uint8)
+        wanted: dict[int, list[tuple[int, Array]]] = defaultdict(list)
+        for block, low, size, end in zip(
+            *(a.tolist() for a in (blocks, lows, sizes, ends)), strict=True
+        ):
+            wanted[block].append((low, out[end - size : end]))
+        missing = []
+        for block in sorted(wanted):
+            if (data := CACHE.get((self._token, block))) is None:
+                missing.append(block)
+            else:
+                _copy_out(data, wanted[block])
+        step = max(_BYTES_AT_ONCE // self.block_bytes, 1)
+        for start in range(0, len(missing), step):
+            self._load(missing[start : start + step], wanted)
+        return out
+
+    def _load(self, blocks: list[int], wanted: dict[int, list[tuple[int, Array]]]) -> None:
+        codec = self.blocks.info.codec
+
+        def load(pair: tuple[int, Array]) -> None:
+            block, data = pair
+            targets = wanted[block]
+            # A block that is wanted whole goes straight to its place, and is not worth keeping.
+            is_whole = len(targets) == 1 and len(targets[0][1]) == self.block_bytes
+            if codec is not None:
+                stored, data = data, targets[0][1] if is_whole else np.empty(self.block_bytes, "u1")
+                try:
+                    codecs.decode(codec, stored, data)
+                except ValueError as error:
+                    raise self.blocks.damage(block, str(error)) from None
+                if is_whole:
+                    return
+            _copy_out(data, targets)
+            if not is_whole:
+                CACHE.put((self._token, block), data if codec else data.copy())
+
+        codecs.on_threads(load, list(zip(blocks, self.blocks.fetch(blocks), strict=True)))
+
+    def _out_of_range(self) -> CorruptStoreError:
+        return CorruptStoreError(
+            f"The index of {self.blocks.files.location} points outside its data. "
+            "Restore the store from a copy, or save it again with if_exists='overwrite'."
+        )
+
+    def _check_ranges(self, starts: Array, stops: Array) -> None:
+        if len(starts) and (
+            starts.min() < 0 or stops.max() > self.nbytes or (stops < starts).any()
+        ):
+            raise self._out_of_range()
+
+    def _pieces(self, starts: Array, stops: Array) -> tuple[Array, Array, Array]:
+        """Join neighbouring ranges and cut them at blocks: each piece's block, start and size."""
+        self._check_ranges(starts, stops)
+        if not (has_bytes := stops > starts).all():
+            starts, stops = starts[has_bytes], stops[has_bytes]
+        if not (is_apart := starts[1:] != stops[:-1]).all():
+            starts, stops = starts[np.append(True, is_apart)], stops[np.append(is_apart, True)]
+        size = self.block_bytes
+        blocks = starts // size
+        counts = (stops - 1) // size - blocks + 1
+        ends = counts.cumsum()
+        if len(ends) and ends[-1] > len(ends):
+            blocks = (blocks - ends + counts).repeat(counts) + np.arange(ends[-1])
+            starts = np.maximum(starts.repeat(counts), blocks * size)
+            stops = np.minimum(stops.repeat(counts), (blocks + 1) * size)
+        return blocks, starts - blocks * size, stops - starts
+
+
+def _copy_out(block: Array, targets: list[tuple[int, Array]]) -> None:
+    for low, target in targets:
+        target[:] = block[low : low + len(target)]

@@ -1,0 +1,126 @@
+"""The bytes of a store's files: mapped where that is possible, read where it is not."""
+
+import mmap
+import os
+import sys
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from fuel_stream.exceptions import StoreError
+from fuel_stream.values import Array
+
+# A file this small costs less to read than to map.
+_READ_WHOLE_BYTES = 1 << 20
+_MOST_MAPS = 16384
+
+_maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
+_MAP_OPTIONS = {"trackfd": False} if sys.version_info >= (3, 13) and os.name == "posix" else {}
+
+
+def _map_limit() -> int:
+    """Give the most maps that the process may hold. Before Python 3.13 each keeps a file open."""
+    if sys.platform == "win32" or _MAP_OPTIONS:
+        return _MOST_MAPS
+    import resource
+
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return min(_MOST_MAPS, descriptors // 2) if descriptors > 0 else _MOST_MAPS
+
+
+class Files(ABC):
+    """The files of one store, by their names within it. A single file's name is ''."""
+
+    # The store's path or URL, for messages.
+    location: str
+
+    @abstractmethod
+    def size(self, name: str) -> int:
+        """Raise FileNotFoundError if there is no such file."""
+
+    @abstractmethod
+    def read(self, name: str, spans: Sequence[tuple[int, int]]) -> list[Array]:
+        """Read (offset, length) spans as uint8. One that passes the file's end comes back short."""
+
+    @abstractmethod
+    def reopened(self) -> "Files":
+        """Give the same files as they are now, with nothing remembered."""
+
+    def map(self, name: str) -> Array | None:
+        """Give a whole file as uint8 in memory, if that can be had cheaply."""
+        return None
+
+    def path_of(self, name: str) -> str:
+        return f"{self.location}/{name}" if name else self.location
+
+
+class LocalFiles(Files):
+    """Files on disk. `anchor` names one that is another file once the store is replaced."""
+
+    def __init__(self, root: Path, anchor: str) -> None:
+        self.location, self._root, self._anchor = str(root), root, anchor
+        self._mapped: dict[str, Array] = {}
+        self._identity = self._identify()
+
+    def _identify(self) -> tuple[int, int, int] | None:
+        try:
+            status = os.stat(self._root / self._anchor)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return status.st_dev, status.st_ino, status.st_mtime_ns if self._anchor else 0
+
+    def _open(self, name: str) -> IO[bytes]:
+        file = None
+        try:
+            file = open(self._root / name, "rb", buffering=0)  # noqa: SIM115
+        except (IsADirectoryError, NotADirectoryError) as error:
+            raise FileNotFoundError(self.path_of(name)) from error
+        finally:
+            # Checking afterwards proves that the file opened belongs to the store that we know.
+            if self._identify() != self._identity:
+                if file is not None:
+                    file.close()
+                raise StoreError(
+                    f"{self.location} was replaced or removed after it was opened. Open it again."
+                )
+        return file
+
+    def size(self, name: str) -> int:
+        if name in self._mapped:
+            return len(self._mapped[name])
+        with self._open(name) as file:
+            return os.fstat(file.fileno()).st_size
+
+    def map(self, name: str) -> Array | None:
+        if name not in self._mapped:
+            with self._open(name) as file:
+                if os.fstat(file.fileno()).st_size <= _READ_WHOLE_BYTES:
+                    data: bytes | mmap.mmap = file.read()
+                elif len(_maps) >= _map_limit():
+                    return None
+                else:
+                    try:
+                        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, **_MAP_OPTIONS)
+                    except OSError:
+                        return None
+                    _maps.add(data)
+            self._mapped.setdefault(name, np.frombuffer(data, np.uint8))
+        return self._mapped[name]
+
+    def read(self, name: str, spans: Sequence[tuple[int, int]]) -> list[Array]:
+        if (data := self.map(name)) is not None:
+            return [data[offset : offset + length] for offset, length in spans]
+        pieces = []
+        with self._open(name) as raw, open(raw.fileno(), "rb", closefd=False) as file:
+            size = os.fstat(file.fileno()).st_size
+            for offset, length in spans:
+                file.seek(min(offset, size))
+                pieces.append(np.frombuffer(file.read(min(length, size)), np.uint8))
+        return pieces
+
+    def reopened(self) -> "LocalFiles":
+        return LocalFiles(self._root, self._anchor)

@@ -1,0 +1,126 @@
+"""The fast path: uncompressed blocks, gathered from memory maps by one vectorised index."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fuel_stream.storage.reading.blocks import Blocks
+from fuel_stream.storage.reading.column import Column
+from fuel_stream.values import Array
+
+_MOST_ITEM_BYTES = 1 << 24
+
+
+def open_column(blocks: Blocks) -> Column:
+    """Take the fast path if every block is mapped and in bounds; the plain one names any damage."""
+    info, table = blocks.info, blocks.table
+    if info.codec is not None or not len(table):
+        return Column(blocks)
+    maps = []
+    for shard, first in enumerate(range(0, len(table), blocks.shard_blocks)):
+        try:
+            data = blocks.files.map(info.file_of(shard))
+        except FileNotFoundError:
+            data = None
+        ends = table[first : first + blocks.shard_blocks, :2].sum(axis=1)
+        if data is None or ends.max() > len(data):
+            return Column(blocks)
+        maps.append(data)
+    return MappedColumn(blocks, maps)
+
+
+class MappedColumn(Column):
+    """A column whose blocks all lie in `maps`, one for each shard."""
+
+    def __init__(self, blocks: Blocks, maps: list[Array]) -> None:
+        super().__init__(blocks)
+        self._maps = maps
+        # One view spans all the maps, so that one index reaches any shard. The address space
+        # between them is not ours, so only addresses of blocks may ever be read through it.
+        bases = np.array([data.__array_interface__["data"][0] for data in maps], np.int64)
+        lowest = int(bases.argmin())
+        bases -= bases[lowest]
+        span = int((bases + [len(data) for data in maps]).max())
+        self._memory = as_strided(maps[lowest], (span,), (1,), writeable=False)
+        shards = np.arange(len(blocks.table)) // blocks.shard_blocks
+        self._addresses = bases[shards] + blocks.table[:, 0]
+        self._is_contiguous = len(maps) == 1 and bool(
+            (np.diff(self._addresses) == self.block_bytes).all()
+        )
+        if self._is_contiguous:
+            self._memory = self._memory[self._addresses[0] :][: self.nbytes]
+            self._addresses -= self._addresses[0]
+            self._matrix = self._memory.reshape(-1, self.row_bytes)
+        self._view = self._memory.data
+        self._items: dict[int, Array] = {}
+        self._checked = np.full(len(blocks.table), not blocks.verify)
+        self._is_trusted = not blocks.verify
+
+    def _check(self, blocks: Array) -> None:
+        unchecked = blocks[~self._checked[blocks]]
+        if len(unchecked):
+            for block in np.unique(unchecked).tolist():
+                self.blocks.fetch([block])
+                self._checked[block] = True
+            self._is_trusted = bool(self._checked.all())
+
+    def _items_of(self, size: int) -> Array:
+        """View the memory as overlapping items of `size` bytes, one starting at each byte."""
+        if size not in self._items:
+            count = len(self._memory) - size + 1
+            self._items[size] = np.ndarray(count, f"V{size}", self._memory, strides=(1,))
+        return self._items[size]
+
+    def take(self, rows: Array | range) -> Array:
+        if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
+            return super().take(rows)
+        if self._is_contiguous:
+            if not self._is_trusted:
+                self._check(rows // self.block_rows)
+            return self._as_rows(self._matrix.take(rows, axis=0), len(rows))
+        blocks, within = np.divmod(rows, self.block_rows)
+        if not self._is_trusted:
+            self._check(blocks)
+        addresses = self._addresses.take(blocks) + within * self.row_bytes
+        return self._as_rows(self._items_of(self.row_bytes)[addresses], len(rows))
+
+    def read(self, start: int, stop: int) -> Array:
+        if not 0 <= start <= stop <= self.nbytes:
+            raise self._out_of_range()
+        size = self.block_bytes
+        first, last = start // size, (stop - 1) // size
+        if not self._is_trusted and not self._checked[first : last + 1].all():
+            self._check(np.arange(first, last + 1))
+        if self._is_contiguous or start == stop:
+            return self._memory[start:stop].copy()
+        pieces = []
+        for block, address in enumerate(self._addresses[first : last + 1].tolist(), first):
+            low, high = max(start - block * size, 0), min(stop - block * size, size)
+            pieces.append(self._view[address + low : address + high])
+        return np.frombuffer(bytearray().join(pieces), np.uint8)
+
+    def gather(self, starts: Array, size: int) -> Array:
+        if not self._is_contiguous or not 0 < size <= min(_MOST_ITEM_BYTES, self.nbytes):
+            return super().gather(starts, size)
+        try:
+            items = self._items_of(size)[starts]
+        except IndexError:
+            raise self._out_of_range() from None
+        if not self._is_trusted:
+            if size <= self.block_bytes:
+                self._check(np.concatenate((starts, starts + (size - 1))) // self.block_bytes)
+            else:
+                self._check(self._pieces(starts, starts + size)[0])
+        return items.view(np.uint8)
+
+    def spans(self, starts: Array, stops: Array) -> Array:
+        if self._is_contiguous and self._is_trusted:
+            self._check_ranges(starts, stops)
+        else:
+            blocks, lows, sizes = self._pieces(starts, stops)
+            if not self._is_trusted:
+                self._check(blocks)
+            starts = self._addresses.take(blocks) + lows
+            stops = starts + sizes
+        view = self._view
+        pieces = [view[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+        return np.frombuffer(bytearray().join(pieces), np.uint8)

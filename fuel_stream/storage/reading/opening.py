@@ -1,0 +1,37 @@
+"""Tells what is at a path, by its content, and opens it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fuel_stream.storage.reading.handmade import HandmadeSelection
+from fuel_stream.storage.reading.selection import Selection, StoreSelection
+from fuel_stream.storage.reading.store import check_exists, is_store, open_store
+
+
+def absolute_location(path: str | os.PathLike[str]) -> str:
+    """Make a path mean the same in any process and working folder."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"Expected the path of a store, not {path!r:.80}.")
+    text = os.fsdecode(path)
+    if not text or "://" in text:
+        raise ValueError(f"Expected a path on this machine, not {text!r}.")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def open_selection(
+    location: str,
+    which_sets: Sequence[str] | None,
+    *,
+    allow_pickle: bool,
+    verify: bool,
+    storage_options: Mapping[str, Any] | None,
+) -> Selection:
+    if storage_options:
+        raise ValueError(f"storage_options is for URLs, and {location} is a local path.")
+    path = Path(os.path.realpath(location))
+    check_exists(path)
+    if is_store(path):
+        return StoreSelection(open_store(path, verify), which_sets, allow_pickle)
+    return HandmadeSelection(path, which_sets, allow_pickle)

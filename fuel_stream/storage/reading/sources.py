@@ -1,0 +1,206 @@
+"""Puts one source's examples back together from its flat arrays."""
+
+import io
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuel_stream._compat import require
+from fuel_stream.storage.manifest import BODY, SplitInfo
+from fuel_stream.storage.npy import PickleRefusedError, load_record
+from fuel_stream.storage.reading.column import Column
+from fuel_stream.storage.reading.store import Store
+from fuel_stream.storage.writing.pieces import index_dtype
+from fuel_stream.values import Array, examples_of, object_array
+
+Rows = Array | range
+
+
+def _next_rows(rows: Rows) -> Rows:
+    return range(rows.start + 1, rows.stop + 1) if isinstance(rows, range) else rows + 1
+
+
+class SourceReader(ABC):
+    """Reads a source by its row numbers across all splits. A range must have a step of 1."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name, self.info = store, name, store.manifest.sources[name]
+        self.dtype = self.info.spec_dtype
+        self._has_body = store.manifest.format == "records"
+
+    @abstractmethod
+    def batch(self, rows: Rows, stacked: bool) -> Any:
+        """Read rows; `stacked` asks for one array, and promises that they have one shape."""
+
+    def example(self, row: int) -> Any:
+        return self.batch(range(row, row + 1), False)[0]
+
+    def _column(self, role: str) -> Column:
+        return self.store.column(self.info.key(role))
+
+    def _bounds(self, rows: Rows, role: str = "offsets") -> tuple[Array, Array]:
+        offsets = self._column(role)
+        return offsets.take(rows), offsets.take(_next_rows(rows))
+
+    def _values(self, rows: Rows, starts: Array, stops: Array, dtype: Any, role: str) -> Array:
+        """Read the values of variable-length rows, end to end."""
+        size = dtype.itemsize
+        if self._has_body:
+            at = self._column(f"{role}_at").take(rows)
+            data = self.store.column(BODY).spans(at, at + (stops - starts) * size)
+        elif isinstance(rows, range) and rows:
+            data = self._column(role).read(int(starts[0]) * size, int(stops[-1]) * size)
+        else:
+            data = self._column(role).spans(starts * size, stops * size)
+        return data.view(dtype)
+
+
+class DenseReader(SourceReader):
+    def batch(self, rows: Rows, stacked: bool) -> Array:
+        if not self._has_body:
+            array = self._own.take(rows)
+        else:
+            shape = (len(rows), *(self.info.shape or ()))
+            data = self.store.column(BODY).gather(self._own.take(rows), self._row_bytes)
+            array = np.ndarray(shape, self.dtype, data)
+        return array
+
+    @cached_property
+    def _own(self) -> Column:
+        return self._column("values_at" if self._has_body else "values")
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        return int(math.prod(self.info.shape or ()) * self.dtype.itemsize)
+
+
+def _cut(values: Any, sizes: Array) -> list[Any]:
+    ends = sizes.cumsum().tolist()
+    return [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+class RaggedReader(SourceReader):
+    def batch(self, rows: Rows, stacked: bool) -> Array:
+        starts, stops = self._bounds(rows)
+        if self.dtype is None:
+            values = np.empty(0)
+        else:
+            values = self._values(rows, starts, stops, self.dtype, "values")
+        try:
+            if stacked and len(rows):
+                return values.reshape(len(rows), *self._shapes(rows[:1])[0])
+            examples = _cut(values, stops - starts)
+            if self.info.rank != 1:
+                pairs = zip(examples, self._shapes(rows), strict=True)
+                examples = [flat.reshape(shape)[()] for flat, shape in pairs]
+        except ValueError as error:
+            raise self.store.damage("", f"source {self.name!r} has absurd shapes") from error
+        return object_array(examples)
+
+    def _shapes(self, rows: Rows) -> list[list[int]]:
+        if (rank := self.info.rank) is None:
+            starts, stops = self._bounds(rows, "shape_offsets")
+        else:
+            starts = np.asarray(rows, np.int64) * rank
+            stops = starts + rank
+        sizes = self._column("shapes").spans(starts * 8, stops * 8).view("<i8")
+        return _cut(sizes.tolist(), stops - starts)
+
+
+class StringReader(SourceReader):
+    def batch(self, rows: Rows, stacked: bool) -> Array:
+        starts, stops = self._bounds(rows)
+        data = self._values(rows, starts, stops, np.dtype(np.uint8), "values").tobytes()
+        examples = _cut(data, stops - starts)
+        if self.dtype is str:
+            examples = [example.decode("utf-8", "surrogatepass") for example in examples]
+        return object_array(examples)
+
+
+class SparseReader(SourceReader):
+    def batch(self, rows: Rows, stacked: bool) -> Any:
+        sparse = require("scipy.sparse", "sparse", f"Reading the sparse source {self.name!r}")
+        columns = (self.info.shape or [0])[0]
+        starts, stops = self._bounds(rows)
+        values = self._values(rows, starts, stops, self.dtype, "values")
+        indices = self._values(rows, starts, stops, index_dtype(columns), "indices")
+        # SciPy trusts indices, and would read and write out of bounds on bad ones.
+        if len(indices) and indices.view(indices.dtype.str.replace("i", "u")).max() >= columns:
+            raise self.store.damage("", f"source {self.name!r} has absurd column numbers")
+        pointers = np.zeros(len(rows) + 1, indices.dtype if len(values) < 2**31 else np.int64)
+        np.cumsum(stops - starts, out=pointers[1:])
+        kind = sparse.csr_matrix if self.info.matrix else sparse.csr_array
+        return kind((values, indices, pointers), shape=(len(rows), columns))
+
+    def example(self, row: int) -> Any:
+        return self.batch(range(row, row + 1), False)
+
+
+class ObjectReader(SourceReader):
+    """Reads by decoding whole records."""
+
+    def __init__(self, store: Store, name: str, allow_pickle: bool) -> None:
+        super().__init__(store, name)
+        self._allow_pickle = allow_pickle
+        self._splits = [s for s in store.manifest.splits.values() if name in s.parts and s.examples]
+        self._ends: dict[int, Array] = {}
+
+    def record(self, split: SplitInfo, item: int) -> Any:
+        entry = item * len(split.parts) + list(split.parts).index(self.name)
+        start, stop = self.store.column(split.key("records")).between(entry, entry + 2).tolist()
+        data = self.store.column(BODY).read(start, stop)
+        try:
+            return load_record(io.BytesIO(data.data), len(data), self._allow_pickle)
+        except PickleRefusedError as error:
+            place = f"{self.store.files.location}, source {self.name!r}, item {item}"
+            raise PickleRefusedError(f"{place}: {error}") from None
+
+    def _examples(self, rows: Rows) -> list[Any]:
+        examples: list[Any] = []
+        held, batch = None, []
+        for row in map(int, rows):
+            split = next(s for s in reversed(self._splits) if s.parts[self.name].start <= row)
+            row -= split.parts[self.name].start
+            if not split.batched:
+                examples.append(self.record(split, row))
+                continue
+            if split.number not in self._ends:
+                batches = self.store.column(split.key("batches"))
+                self._ends[split.number] = batches.between(0, split.items)[:, 0].copy()
+            ends = self._ends[split.number]
+            item = int(ends.searchsorted(row, side="right"))
+            if held != (split.number, item):
+                held, batch = (split.number, item), list(examples_of(self.record(split, item)))
+            examples.append(batch[row - (int(ends[item - 1]) if item else 0)])
+        return examples
+
+    def example(self, row: int) -> Any:
+        return self._examples(range(row, row + 1))[0]
+
+    def batch(self, rows: Rows, stacked: bool) -> Array:
+        return object_array(self._examples(rows))
+
+
+class EmptyReader(SourceReader):
+    """A source that never had an example."""
+
+    def batch(self, rows: Rows, stacked: bool) -> Array:
+        return object_array([])
+
+
+def reader_for(store: Store, name: str, allow_pickle: bool) -> SourceReader:
+    kind = store.manifest.sources[name].kind
+    if kind == "object":
+        return ObjectReader(store, name, allow_pickle)
+    readers: dict[str | None, type[SourceReader]] = {
+        "dense": DenseReader,
+        "ragged": RaggedReader,
+        "text": StringReader,
+        "bytes": StringReader,
+        "sparse": SparseReader,
+        None: EmptyReader,
+    }
+    return readers[kind](store, name)

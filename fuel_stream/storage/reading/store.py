@@ -1,0 +1,152 @@
+"""An open store: its manifest, and a reader for each of its arrays."""
+
+import errno
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fuel_stream.exceptions import CorruptStoreError, StoreError
+from fuel_stream.storage.codecs import crc32c, has_crc
+from fuel_stream.storage.containers.zarr import MANIFEST_FILE, TABLE_FILE
+from fuel_stream.storage.header import HEADER_BYTES, Header, resembles_header, unpack_header
+from fuel_stream.storage.manifest import MAX_MANIFEST_BYTES, RESERVED, VERSION, Manifest
+from fuel_stream.storage.reading.blocks import Blocks
+from fuel_stream.storage.reading.column import Column
+from fuel_stream.storage.reading.files import Files, LocalFiles
+from fuel_stream.storage.reading.mapped import open_column
+from fuel_stream.storage.reading.places import name_rows
+from fuel_stream.storage.reading.validation import MAX_BYTES, NewerVersion, parse_manifest
+from fuel_stream.storage.staging import SUFFIX, Staging
+from fuel_stream.values import Array
+
+_REMEDY = "Restore it from a copy, or save it again with if_exists='overwrite'."
+
+
+def is_store(path: str | os.PathLike[str]) -> bool:
+    """Tell whether `preprocess_dataset` wrote what is at a local path, damaged or not."""
+    path = Path(path)
+    if path.is_dir():
+        return (path / RESERVED).is_dir()
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return resembles_header(file.read(HEADER_BYTES))
+
+
+def check_exists(path: Path) -> None:
+    """Raise the error that explains why there is nothing at a path, or nothing finished."""
+    if path.name.endswith(SUFFIX) and path.stem and Staging(path.with_suffix("")).exists:
+        raise Staging(path.with_suffix("")).incomplete_error()
+    if not path.exists():
+        if Staging(path).exists:
+            raise Staging(path).incomplete_error()
+        raise FileNotFoundError(errno.ENOENT, "There is no store at this path", str(path))
+
+
+def open_store(path: str | os.PathLike[str], verify: bool = True) -> "Store":
+    """Open a local store."""
+    path = Path(os.path.realpath(path))
+    check_exists(path)
+    if path.is_dir():
+        return Store(LocalFiles(path, MANIFEST_FILE), is_folder=True, verify=verify)
+    return Store(LocalFiles(path, ""), is_folder=False, verify=verify)
+
+
+class Store:
+    """Reads the manifest at once, and everything else when it is first needed."""
+
+    def __init__(self, files: Files, is_folder: bool, verify: bool = True) -> None:
+        self.files, self.verify = files, verify
+        self.header: Header | None = None
+        self.table_file = TABLE_FILE if is_folder else ""
+        self._columns: dict[str, Column] = {}
+        name = MANIFEST_FILE if is_folder else ""
+        try:
+            text = self._folder_manifest() if is_folder else self._file_manifest()
+            self.manifest = self._parse(text, is_folder)
+        except NewerVersion as version:
+            raise StoreError(
+                f"{files.location} has format version {version}, and this fuel_stream reads up to "
+                f"{VERSION}. Upgrade fuel_stream to open it."
+            ) from None
+        except FileNotFoundError:
+            raise self.damage(name, "it is missing") from None
+        except ValueError as problem:
+            raise self.damage(name, str(problem)) from None
+
+    def damage(self, name: str, problem: str) -> CorruptStoreError:
+        return CorruptStoreError(f"{self.files.path_of(name)} is damaged: {problem}. {_REMEDY}")
+
+    def _read(self, name: str, offset: int, size: int) -> bytes:
+        return self.files.read(name, [(offset, size)])[0].tobytes()
+
+    def _folder_manifest(self) -> bytes:
+        size = self.files.size(MANIFEST_FILE)
+        if size > MAX_MANIFEST_BYTES + 4:
+            raise ValueError("the manifest is larger than 64 MiB")
+        data = self._read(MANIFEST_FILE, 0, size)
+        if not has_crc(data):
+            raise ValueError("the manifest fails its checksum")
+        return data[:-4]
+
+    def _file_manifest(self) -> bytes:
+        header = self.header = unpack_header(self._read("", 0, HEADER_BYTES))
+        if header.version > VERSION:
+            raise NewerVersion(header.version)
+        if (size := self.files.size("")) < header.file_bytes:
+            raise ValueError(f"it is cut short, to {size} of {header.file_bytes} bytes")
+        if not 0 < header.manifest_bytes <= MAX_MANIFEST_BYTES or header.manifest_offset < 0:
+            raise ValueError("the manifest claims an absurd size")
+        text = self._read("", header.manifest_offset, header.manifest_bytes)
+        if crc32c(text) != header.manifest_crc:
+            raise ValueError("the manifest fails its checksum")
+        return text
+
+    def _parse(self, text: bytes, is_folder: bool) -> Manifest:
+        try:
+            manifest = parse_manifest(text)
+        except ValueError as problem:
+            raise ValueError(f"the manifest is refused, as {problem}") from None
+        if is_folder != (manifest.format == "zarr"):
+            raise ValueError("the manifest belongs to another format")
+        blocks = max((a.first_block + a.blocks for a in manifest.arrays.values()), default=0)
+        try:
+            if manifest.table_offset + 24 * blocks > self.files.size(self.table_file):
+                raise self.damage(self.table_file, "the block table is shorter than is claimed")
+        except FileNotFoundError:
+            raise self.damage(self.table_file, "it is missing") from None
+        return manifest
+
+    def table(self, key: str) -> Array:
+        """Read an array's block table: an offset, a length and a checksum for each block."""
+        info = self.manifest.arrays[key]
+        offset = self.manifest.table_offset + 24 * info.first_block
+        try:
+            data = self._read(self.table_file, offset, 24 * info.blocks)
+        except FileNotFoundError:
+            raise self.damage(self.table_file, "it is missing") from None
+        if len(data) != 24 * info.blocks or crc32c(data) != info.table_crc:
+            raise self.damage(self.table_file, "the block table fails its checksum")
+        table = np.frombuffer(data, "<i8").reshape(-1, 3)
+        least = np.ones(info.blocks, np.int64)
+        if info.codec is None and info.blocks:
+            least *= info.block_bytes
+            least[-1] = (info.rows * info.row_bytes - 1) % info.block_bytes + 1
+        if (table < 0).any() or (table >= MAX_BYTES).any() or (table[:, 1] < least).any():
+            raise self.damage(self.table_file, "the block table claims an absurd size")
+        return table
+
+    def blocks(self, key: str) -> Blocks:
+        # The namer opens the store afresh, so that a reader and its store form no cycle and
+        # their maps are released as soon as they are dropped.
+        reopen = partial(Store, self.files, self.header is None)
+        namer: Callable[[int, int], str] = partial(name_rows, reopen, self.manifest, key)
+        return Blocks(self.files, self.manifest.arrays[key], self.table(key), self.verify, namer)
+
+    def column(self, key: str) -> Column:
+        if key not in self._columns:
+            self._columns[key] = open_column(self.blocks(key))
+        return self._columns[key]

@@ -1,0 +1,141 @@
+"""The folder ``PATH.partial``, where a store is built until it is whole."""
+
+import contextlib
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Self
+
+from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError, StoreError
+from fuel_stream.storage import disk
+from fuel_stream.storage.writing.journal import Journal
+
+logger = logging.getLogger(__name__)
+
+SUFFIX = ".partial"
+_LOCK = "fuel_stream.lock"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+class Staging:
+    """The staging folder of one path. As a context manager, it holds the writer's lock."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = path.with_name(path.name + SUFFIX)
+        # The staged arrays, and the store that is assembled from them.
+        self.work = self.folder / "work"
+        self._journal = self.folder / "journal"
+        self._replaced = self.folder / "replaced"
+        self._lock: Any = None
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / _LOCK).exists() or self.work.is_dir()
+
+    @property
+    def has_commit(self) -> bool:
+        return self._journal.exists()
+
+    def read_journal(self) -> Journal | None:
+        """Give the last commit, if there is one; raise ValueError if it is damaged."""
+        try:
+            return Journal.from_bytes(self._journal.read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def incomplete_error(self) -> IncompleteStoreError:
+        try:
+            journal = self.read_journal()
+            progress = f"it has committed {journal.progress if journal else '0 items'}"
+        except ValueError as error:
+            progress = str(error)
+        return IncompleteStoreError(
+            f"The save of {self.path} has not finished: {progress}. If it is not still running, "
+            "make the same preprocess_dataset call again, which resumes it."
+        )
+
+    def __enter__(self) -> Self:
+        import filelock
+
+        if self.folder.exists() and not self.exists:
+            with contextlib.suppress(FileNotFoundError):
+                if not self.folder.is_dir() or set(os.listdir(self.folder)) - {_LOCK}:
+                    raise StoreError(
+                        f"{self.path} would be staged at {self.folder}, which holds something "
+                        "else. Move that away, or save to another path."
+                    )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = filelock.FileLock(self.folder / _LOCK, timeout=0, thread_local=False)
+        try:
+            self._lock.acquire()
+        except (filelock.Timeout, FileNotFoundError):
+            raise StoreBusyError(
+                f"Another writer is saving to {self.path}. Wait for it to finish, or stop it; "
+                "the lock goes when its process does."
+            ) from None
+        try:
+            self.work.mkdir(exist_ok=True)
+            self._put_back()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if not self.has_commit and (self.path.exists() or not self._replaced.exists()):
+                self._empty()
+                # Removing it while it is held lets no one lock a file that is about to go.
+                with contextlib.suppress(PermissionError):
+                    (self.folder / _LOCK).unlink(missing_ok=True)
+        finally:
+            self._lock.release()
+        if not self.work.exists():
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
+
+    def _put_back(self) -> None:
+        """Undo the first of the two renames that replace a folder, if the second never came."""
+        if self._replaced.exists() and not self.path.exists():
+            disk.rename(self._replaced, self.path)
+
+    def _empty(self) -> None:
+        # The journal goes first, since it vouches for the rest.
+        self._journal.unlink(missing_ok=True)
+        for entry in sorted(self.folder.iterdir()):
+            if entry.name != _LOCK:
+                _remove(entry)
+
+    def clear(self) -> None:
+        """Forget the unfinished save, if any."""
+        self._empty()
+        self.work.mkdir()
+
+    def commit(self, journal: Journal) -> None:
+        """Replace the last commit, atomically. What it vouches for must be durable already."""
+        new = self.folder / "journal.new"
+        disk.write_file(new, journal.to_bytes())
+        disk.sync(new)
+        disk.sync(self.work)
+        disk.rename(new, self._journal)
+        disk.sync(self.folder)
+
+    def publish(self, store: Path) -> None:
+        """Move a finished store to its path, in place of whatever is there."""
+        if self.path.is_dir() or (store.is_dir() and self.path.exists()):
+            _remove(self._replaced)
+            disk.rename(self.path, self._replaced)
+        try:
+            disk.rename(store, self.path)
+        finally:
+            self._put_back()
+        disk.sync(self.path.parent)
+        self._journal.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""From items to blocks in a staging folder, and from there to a finished store."""

@@ -1,0 +1,68 @@
+"""The body of a records file: each value as one record, with its examples' bytes located."""
+
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.storage.npy import ALIGNMENT, npy_header
+from fuel_stream.storage.writing.pieces import Piece
+from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.values import Array
+
+
+def write_npy(body: Spool, array: Array) -> int | None:
+    """Append an npy record and give where its data starts; None if npy would change it."""
+    position = body.nbytes
+    header = npy_header(array.dtype, array.shape, position % ALIGNMENT)
+    if header is None:
+        return None
+    body.pending += header
+    body.append(array)
+    return position + len(header)
+
+
+def _write_pickle(body: Spool, value: Any, wanted: Iterable[bytes] = ()) -> Array:
+    """Append a pickle record and give where each of `wanted` lies in it."""
+    position, record = body.nbytes, pickle.dumps(value, protocol=5)
+    starts, cursor = [], 0
+    # A pickle holds arrays and strings verbatim, and any place with the same bytes will do.
+    for data in wanted:
+        found = record.find(data, cursor)
+        if found < 0:
+            found = record.index(data)
+        else:
+            cursor = found + len(data)
+        starts.append(position + found)
+    body.append(np.frombuffer(record, np.uint8))
+    return np.array(starts, np.int64)
+
+
+def write_object(body: Spool, value: Any) -> None:
+    is_array = type(value) is np.ndarray and value.ndim and value.dtype.kind != "T"
+    if not is_array or write_npy(body, value) is None:
+        _write_pickle(body, value)
+
+
+def write_piece(body: Spool, piece: Piece) -> list[Array]:
+    """Append a record. Give where each example's values start, and its indices if sparse."""
+    value = piece.value
+    if piece.kind == "sparse":
+        parts = (value.data, value.indices)
+        starts = _write_pickle(body, value, [part.tobytes() for part in parts])
+        rows = value.indptr[:-1].astype(np.int64)
+        return [start + rows * part.itemsize for start, part in zip(starts, parts, strict=True)]
+    if piece.stacked is None:
+        wanted = (e if isinstance(e, bytes) else e.tobytes() for e in piece.examples)
+        return [_write_pickle(body, value, wanted)]
+    if piece.dtype is None:
+        start = int(_write_pickle(body, value, [b""])[0])
+    elif (start := write_npy(body, value)) is None:
+        value = np.require(value, requirements="CW")
+        start = int(_write_pickle(body, value, [value.tobytes()])[0])
+    return [start + np.arange(piece.count) * (piece.stacked.nbytes // max(piece.count, 1))]
+
+
+def fits_npy(dtype: np.dtype[Any]) -> bool:
+    return npy_header(dtype, (), 0) is not None

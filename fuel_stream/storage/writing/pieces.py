@@ -1,0 +1,190 @@
+"""What one source of one item holds, in terms that do not depend on the format."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache, reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from fuel_stream.spec import Shape, SourceSpec, dtype_name, is_fixed, widen
+from fuel_stream.storage.dtypes import is_storable
+from fuel_stream.values import (
+    Array,
+    as_array,
+    is_object_array,
+    is_sparse,
+    is_untyped,
+    leaf_types,
+    object_array,
+)
+
+_is_storable = lru_cache(maxsize=256)(is_storable)
+
+
+@dataclass(slots=True)
+class Piece:
+    """The examples in one value: one for an example, any number for a batch."""
+
+    # "empty" is a batch of no examples that does not say what they would have been.
+    kind: Literal["array", "text", "bytes", "sparse", "object", "empty"]
+    # What a records file holds for it.
+    value: Any
+    count: int = 1
+    # None if not an array, or if made of empty lists alone.
+    dtype: Any = None
+    # The narrowest shape that fits every example.
+    shape: Shape | None = None
+    # The examples as one array, if they came as one...
+    stacked: Array | None = None
+    # ...or else each by itself: arrays, or bytes for text and bytes.
+    examples: list[Any] = field(default_factory=list)
+    # For an "object", what it is.
+    reason: str = ""
+
+    @property
+    def spec_dtype(self) -> Any:
+        return {"text": str, "bytes": bytes, "object": object}.get(self.kind, self.dtype)
+
+    @property
+    def description(self) -> str:
+        if self.kind == "object":
+            return self.reason
+        if self.spec_dtype is None:
+            return "an empty list"
+        return "sparse " * (self.kind == "sparse") + dtype_name(self.spec_dtype)
+
+
+def _object(value: Any, example: Any, count: int = 1) -> Piece:
+    reason = f"a {type(example).__name__}"
+    if type(example) in (list, tuple):
+        reason += " that is not a rectangle of numbers of one type"
+    elif type(example) is np.ndarray:
+        reason = f"an array of dtype {example.dtype}"
+    return Piece("object", value, count, reason=reason)
+
+
+def _numbers(value: Any, declared: Any) -> tuple[Array, Any] | None:
+    """Give a value as an array, with its dtype or None if it has none; or None if it is not one."""
+    array = as_array(value)
+    if array is None or not _is_storable(array.dtype):
+        return None
+    if type(value) is np.ndarray:
+        return array, array.dtype
+    is_declared = isinstance(declared, np.dtype)
+    if not array.size and is_untyped(value):
+        return (array.astype(declared), declared) if is_declared else (array, None)
+    # A Python int has no width of its own, so it takes the declared one if it fits.
+    if is_declared and declared.kind in "iu" and leaf_types(value) == {int}:
+        limits = np.iinfo(declared)
+        if limits.min <= int(array.min()) and int(array.max()) <= limits.max:
+            array = array.astype(declared)
+    return array, array.dtype
+
+
+def _example_numbers(value: Any, declared: SourceSpec) -> tuple[Array, Any] | None:
+    numbers = _numbers(value, declared.dtype)
+    if numbers and declared.shape and type(value) in (list, tuple) and not value:
+        # An empty list says nothing of its inner axes.
+        return numbers[0].reshape(0, *(size or 0 for size in declared.shape[1:])), numbers[1]
+    return numbers
+
+
+def _strings(examples: list[Any], is_batch: bool) -> Piece | None:
+    types = set(map(type, examples))
+    if types <= {str, np.str_}:
+        examples = [e if type(e) is str else str.__str__(e) for e in examples]
+        kind, encoded = "text", [e.encode("utf-8", "surrogatepass") for e in examples]
+    elif types <= {bytes, np.bytes_}:
+        examples = [e if type(e) is bytes else bytes.__bytes__(e) for e in examples]
+        kind, encoded = "bytes", examples
+    else:
+        return None
+    value = object_array(examples) if is_batch else examples[0]
+    return Piece(kind, value, len(examples), shape=(), examples=encoded)  # type: ignore[arg-type]
+
+
+def _sparse(matrix: Any) -> Piece:
+    if matrix.format != "csr" or matrix.ndim != 2:
+        reason = f"a {matrix.ndim}-D {type(matrix).__name__} (only 2-D CSR is stored as sparse)"
+        return Piece("object", matrix, matrix.shape[0], reason=reason)
+    # The index type must follow from the width alone, to be the same in every item.
+    matrix = matrix.copy()
+    matrix.prune()
+    matrix.indices = matrix.indices.astype(index_dtype(matrix.shape[1]), copy=False)
+    return Piece("sparse", matrix, matrix.shape[0], matrix.dtype, matrix.shape[1:])
+
+
+def index_dtype(columns: int) -> np.dtype[Any]:
+    return np.dtype("<i4" if columns < 2**31 else "<i8")
+
+
+def example_piece(value: Any, declared: SourceSpec) -> Piece:
+    if isinstance(value, str | bytes):
+        return _strings([value], False) or _object(value, value)
+    if is_sparse(value):
+        piece = _sparse(value)
+        return piece if piece.count == 1 else _object(value, value)
+    if (numbers := _example_numbers(value, declared)) is None:
+        return _object(value, value)
+    array, dtype = numbers
+    record = value if dtype is None else array
+    return Piece("array", record, 1, dtype, array.shape, stacked=array[np.newaxis])
+
+
+def batch_size(value: Any) -> int | None:
+    """Count the examples in a batch, or give None for a value that cannot be cut into any."""
+    if isinstance(value, list | tuple):
+        return len(value)
+    shape = getattr(value, "shape", ())
+    return int(shape[0]) if isinstance(shape, tuple) and shape else None
+
+
+def batch_piece(value: Any, declared: SourceSpec, is_ragged: bool) -> Piece:
+    """Describe a batch; `is_ragged` keeps a list whose examples happen to agree from stacking."""
+    count = batch_size(value)
+    if count is None:
+        return _object(value, value, 0)
+    if is_sparse(value):
+        return _sparse(value)
+    is_list = type(value) in (list, tuple)
+    if not is_list and type(value) not in (np.ndarray, np.memmap):
+        return _object(value, value, count)
+    if is_list and not count:
+        return Piece("empty", value, 0)
+    may_stack = not is_list or (not is_ragged and (is_fixed(declared.shape) or not declared.shape))
+    if may_stack and (numbers := _numbers(value, declared.dtype)):
+        array, dtype = numbers
+        record = value if dtype is None else array
+        return Piece("array", record, count, dtype, array.shape[1:], stacked=array)
+    if not count:
+        return Piece("empty", value, 0)
+    examples = list(value) if is_list or value.ndim > 1 else value.tolist()
+    return _strings(examples, True) or _ragged(value, examples, declared)
+
+
+def _ragged(value: Any, examples: list[Any], declared: SourceSpec) -> Piece:
+    arrays, dtypes = [], {}
+    for example in examples:
+        if (numbers := _example_numbers(example, declared)) is None:
+            return _object(value, example, len(examples))
+        arrays.append(numbers[0])
+        if numbers[1] is not None:
+            dtypes[numbers[1]] = None
+    if len(dtypes) > 1:
+        reason = "a batch that mixes " + " and ".join(map(str, dtypes))
+        return Piece("object", value, len(examples), reason=reason)
+    dtype = next(iter(dtypes), None)
+    shapes: set[Shape | None] = {array.shape for array in arrays}
+    shape = reduce(widen, shapes)
+    if shape == ():
+        stacked = np.array(arrays, dtype)
+        return Piece("array", stacked, len(arrays), dtype, (), stacked=stacked)
+    if shape and declared.shape is None and is_object_array(value):
+        # An object array is ragged by intent, even if its examples agree this once.
+        shape = (None, *shape[1:])
+    if dtype is not None:
+        arrays = [
+            np.require(a, dtype, "CW") if a.size else np.empty(a.shape, dtype) for a in arrays
+        ]
+        value = object_array(arrays)
+    return Piece("array", value, len(arrays), dtype, shape, examples=arrays)

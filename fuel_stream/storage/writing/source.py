@@ -1,0 +1,290 @@
+"""Lays one source out in flat arrays, and changes the layout as the data demands."""
+
+import math
+import pickle
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuel_stream.exceptions import SpecError
+from fuel_stream.spec import Shape, SourceSpec, dtype_name, fits, is_fixed, same_dtype, widen
+from fuel_stream.storage.dtypes import dtype_to_json, is_storable
+from fuel_stream.storage.manifest import Part, SourceInfo
+from fuel_stream.storage.writing import body
+from fuel_stream.storage.writing.pieces import Piece, batch_piece, example_piece, index_dtype
+from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.values import Array
+
+if TYPE_CHECKING:
+    from fuel_stream.storage.writing.spools import Spools
+
+_INT64 = np.dtype("<i8")
+_BYTE = np.dtype(np.uint8)
+_ROLES = ("values", "indices", "values_at", "indices_at", "offsets", "shapes", "shape_offsets")
+_ROWS_AT_ONCE = 1 << 16
+
+
+class Mismatch(Exception):
+    """What is wrong with a value; the writer adds where it is."""
+
+
+def _runs(rows: int) -> Iterator[Array]:
+    for start in range(0, rows, _ROWS_AT_ONCE):
+        yield np.arange(start, min(start + _ROWS_AT_ONCE, rows))
+
+
+class SourceWriter:
+    """Writes one source of one split."""
+
+    def __init__(
+        self, name: str, info: SourceInfo, part: Part, declared: SourceSpec, spools: "Spools"
+    ) -> None:
+        self.name, self.info, self.part, self.declared = name, info, part, declared
+        self._spools, self._body = spools, spools.body
+        self._dtype = info.spec_dtype
+        self._shape: Shape | None = None if part.shape is None else tuple(part.shape)
+        # Once an example has gone into a dense source, others like it need no second look.
+        self._usual: tuple[type, np.dtype[Any], Shape, Spool] | None = None
+        try:
+            self._admit_declared()
+        except Mismatch as mismatch:
+            raise SpecError(f"source {name!r}: {mismatch}") from None
+
+    def add_example(self, value: Any) -> None:
+        if self._usual is not None:
+            kind, dtype, shape, spool = self._usual
+            if type(value) is kind and value.shape == shape and value.dtype == dtype:
+                if self._body is None:
+                    spool.append(value)
+                else:
+                    start = body.write_npy(self._body, value) or 0
+                    spool.append_bytes(start.to_bytes(8, "little"))
+                self.info.rows += 1
+                return
+        piece = example_piece(value, self.declared)
+        self._add(piece, value)
+        is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
+        if self.info.kind == "dense" and is_numpy and body.fits_npy(piece.dtype):
+            spool = self._spools[self.info.key("values" if self._body is None else "values_at")]
+            self._usual = type(value), piece.dtype, value.shape, spool
+        else:
+            self._usual = None
+
+    def add_batch(self, value: Any) -> bool:
+        """Write a batch, and tell whether it is to replay as one array."""
+        piece = batch_piece(value, self.declared, self.part.shaped and not is_fixed(self._shape))
+        self._add(piece, value)
+        return piece.stacked is not None
+
+    def hold_objects(self, problem: str) -> None:
+        """Give up on flat arrays: from here on the source is read record by record."""
+        if self._body is None:
+            raise Mismatch(problem)
+        if self.info.kind != "object":
+            self.info.kind, self.info.dtype, self._dtype = "object", None, object
+            for role in _ROLES:
+                self._spools.discard(self.info.key(role))
+
+    def _admit_declared(self) -> None:
+        """Let the declared spec settle what it can, which is all there is in an empty stream."""
+        spec = self.declared
+        if not self.part.shaped and spec.shape is not None:
+            self._set_shape(spec.shape)
+        if spec.dtype is None:
+            return
+        if spec.dtype is object:
+            self._admit(Piece("object", None, 0, reason="objects"))
+        elif isinstance(spec.dtype, type):
+            self._admit(Piece("text" if spec.dtype is str else "bytes", None, 0, shape=()))
+        elif spec.shape is not None and not spec.sparse and is_storable(spec.dtype):
+            self._admit(Piece("array", None, 0, spec.dtype, spec.shape))
+
+    def _add(self, piece: Piece, original: Any) -> None:
+        if piece.kind != "empty":
+            self._check(piece)
+            self._admit(piece)
+        if self._body is None:
+            self._write_values(piece)
+        else:
+            self._write_record(self._body, piece, original)
+        if self.info.kind not in ("dense", "object") and piece.count:
+            self._write_sizes(piece)
+        self.info.rows += piece.count
+
+    def _check(self, piece: Piece) -> None:
+        spec = self.declared
+        if spec.dtype is object:
+            return
+        if spec.dtype is not None and not (
+            same_dtype(piece.spec_dtype, spec.dtype) and spec.sparse == (piece.kind == "sparse")
+        ):
+            raise Mismatch(
+                f"expected {'sparse ' * spec.sparse}{dtype_name(spec.dtype)}, got "
+                f"{piece.description}.\nCast the source before saving, or correct its spec."
+            )
+        if spec.shape is not None and piece.kind != "object":
+            shapes = [e.shape for e in piece.examples] if piece.kind == "array" else []
+            for shape in shapes or [piece.shape]:
+                if not fits(shape, spec.shape):
+                    raise Mismatch(
+                        f"expected shape {spec.shape}, got {shape}.\nReshape or transpose the "
+                        "source before saving, or correct its spec: None lets an axis vary."
+                    )
+
+    def _set_shape(self, shape: Shape | None) -> None:
+        self._shape = shape
+        self.part.shape, self.part.shaped = None if shape is None else list(shape), True
+
+    def _admit(self, piece: Piece) -> None:
+        """Change the layout, if need be, so that it holds `piece` too."""
+        info = self.info
+        if info.kind == "object":
+            return
+        if piece.kind == "object":
+            self.hold_objects(
+                f"got {piece.reason}, but HDF5 and zarr hold only numbers, arrays of them, text "
+                "and bytes.\nConvert it before saving, or save to a .records file, which holds "
+                "any object."
+            )
+            return
+        if info.kind is not None and not self._is_same_type(piece):
+            sparse = "sparse " * (info.kind == "sparse")
+            width = f" with {info.shape[0]} columns" if sparse and info.shape else ""
+            expected = "numbers" if self._dtype is None else dtype_name(self._dtype)
+            self.hold_objects(
+                f"expected {sparse}{expected}{width}, got {piece.description}.\nCast the source "
+                "before saving, or save to a .records file, which allows mixed types."
+            )
+            return
+        if not self.part.shaped:
+            self._set_shape(piece.shape)
+        elif piece.shape != self._shape:
+            self._set_shape(widen(self._shape, piece.shape))
+        if info.kind is None:
+            self._begin(piece)
+        elif info.kind == "dense" and self._shape != tuple(info.shape or ()):
+            self._become_ragged()
+        if info.kind == "ragged" and info.rank is not None and self._rank != info.rank:
+            self._let_rank_vary()
+        if self._dtype is None and piece.spec_dtype is not None:
+            self._begin_values(piece)
+
+    @property
+    def _rank(self) -> int | None:
+        return None if self._shape is None else len(self._shape)
+
+    def _is_same_type(self, piece: Piece) -> bool:
+        kind = "array" if self.info.kind in ("dense", "ragged") else self.info.kind
+        if kind != piece.kind or (kind == "sparse" and piece.shape != tuple(self.info.shape or ())):
+            return False
+        return piece.dtype is None or self._dtype is None or same_dtype(piece.dtype, self._dtype)
+
+    def _begin(self, piece: Piece) -> None:
+        info, sizes = self.info, list(self._shape or ())
+        if piece.kind != "array":
+            info.kind = piece.kind  # type: ignore[assignment]
+        elif is_fixed(self._shape) and piece.dtype is not None and all(sizes):
+            info.kind = "dense"
+        else:
+            info.kind, info.rank = "ragged", 0
+        if info.kind in ("dense", "sparse"):
+            info.shape = sizes  # type: ignore[assignment]
+        if info.kind == "sparse":
+            info.matrix = type(piece.value).__name__ == "csr_matrix"
+        if info.kind != "dense":
+            self._new("offsets").append(np.zeros(1, _INT64))
+        if info.kind == "ragged":
+            info.rank = self._rank or 0
+            self._new("shapes")
+        if self._body is not None:
+            for role in self._value_roles:
+                self._new(f"{role}_at")
+
+    @property
+    def _value_roles(self) -> tuple[str, ...]:
+        return ("values", "indices") if self.info.kind == "sparse" else ("values",)
+
+    def _begin_values(self, piece: Piece) -> None:
+        info = self.info
+        self._dtype = piece.spec_dtype
+        info.dtype = None if piece.dtype is None else dtype_to_json(piece.dtype)
+        if self._body is None:
+            dtype = _BYTE if piece.dtype is None else piece.dtype
+            row_shape = tuple(info.shape or ()) if info.kind == "dense" else ()
+            self._spools.create(info.key("values"), dtype, row_shape, compressed=True)
+            if info.kind == "sparse" and info.shape:
+                self._spools.create(info.key("indices"), index_dtype(info.shape[0]), (), True)
+
+    def _new(self, role: str) -> Spool:
+        return self._spools.create(self.info.key(role), _INT64)
+
+    def _become_ragged(self) -> None:
+        """A dense source's bytes are already a ragged one's values; only the sizes are new."""
+        info, shape = self.info, np.array(self.info.shape, _INT64)
+        size = math.prod(shape.tolist())
+        if self._body is None:
+            self._spools[info.key("values")].flatten()
+        offsets, shapes = self._new("offsets"), self._new("shapes")
+        offsets.append(np.zeros(1, _INT64))
+        for rows in _runs(info.rows):
+            offsets.append((rows + 1) * size)
+            shapes.append(np.tile(shape, len(rows)))
+        info.kind, info.shape, info.rank = "ragged", None, len(shape)
+        info.size, info.axes = info.rows * size, info.rows * len(shape)
+
+    def _let_rank_vary(self) -> None:
+        offsets = self._new("shape_offsets")
+        for rows in _runs(self.info.rows + 1):
+            offsets.append(rows * (self.info.rank or 0))
+        self.info.rank = None
+
+    def _write_values(self, piece: Piece) -> None:
+        if not piece.count or piece.spec_dtype is None:
+            return
+        values = self._spools[self.info.key("values")]
+        if piece.kind == "sparse":
+            values.append(piece.value.data)
+            self._spools[self.info.key("indices")].append(piece.value.indices)
+        elif piece.stacked is not None:
+            values.append(piece.stacked)
+        elif piece.kind == "array":
+            for example in piece.examples:
+                values.append(example)
+        else:
+            values.append_bytes(b"".join(piece.examples))
+
+    def _write_record(self, spool: Spool, piece: Piece, original: Any) -> None:
+        if self.info.kind != "object" and piece.kind != "empty":
+            for role, starts in zip(self._value_roles, body.write_piece(spool, piece), strict=True):
+                self._spools[self.info.key(f"{role}_at")].append(starts)
+            return
+        try:
+            body.write_object(spool, original)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise Mismatch(
+                f"it cannot be pickled ({error}).\nTurn it into plain data before saving."
+            ) from error
+
+    def _write_sizes(self, piece: Piece) -> None:
+        info = self.info
+        sizes: Any
+        if piece.kind == "sparse":
+            sizes = np.diff(piece.value.indptr)
+        elif piece.kind != "array":
+            sizes = [len(example) for example in piece.examples]
+        else:
+            if piece.stacked is None:
+                shapes = [example.shape for example in piece.examples]
+            else:
+                shapes = [piece.stacked.shape[1:]] * piece.count
+            sizes = [math.prod(shape) for shape in shapes]
+            axes = np.array([size for shape in shapes for size in shape], _INT64)
+            self._spools[info.key("shapes")].append(axes)
+            if info.rank is None:
+                ends = info.axes + np.cumsum([len(shape) for shape in shapes], dtype=_INT64)
+                self._spools[info.key("shape_offsets")].append(ends)
+            info.axes += len(axes)
+        ends = info.size + np.asarray(sizes).cumsum(dtype=_INT64)
+        self._spools[info.key("offsets")].append(ends)
+        info.size = int(ends[-1])

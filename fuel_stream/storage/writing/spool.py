@@ -1,0 +1,269 @@
+"""One flat array on its way to disk, written in whole blocks."""
+
+import array
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.storage import codecs, disk
+from fuel_stream.storage.codecs import crc32c, with_crc
+from fuel_stream.storage.dtypes import dtype_to_json
+from fuel_stream.storage.manifest import ArrayInfo
+from fuel_stream.values import Array
+
+BLOCK_BYTES = 128 << 10
+SHARD_BYTES = 1 << 30
+
+_FLUSH_BYTES = 512 << 10
+_COMPRESSED_FLUSH_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a container wants its blocks laid out while they are staged."""
+
+    # Room before the first block, so that the staged file can become the store itself.
+    head_bytes: int = 0
+    # Whether each array has shard files of its own, as zarr defines them.
+    sharded: bool = False
+    # The container's name for each compression that it has another name for.
+    gzip_codec: str = "gzip"
+
+
+def new_array(
+    dtype: np.dtype[Any], row_shape: tuple[int, ...], codec: str | None, layout: Layout
+) -> ArrayInfo:
+    """Plan an array. A block's rows are a power of two, so that they line up with batches."""
+    row_bytes = dtype.itemsize * math.prod(row_shape)
+    block_rows = 1 << max((BLOCK_BYTES // row_bytes).bit_length() - 1, 0)
+    shard_blocks = max(SHARD_BYTES // (block_rows * row_bytes), 1) if layout.sharded else None
+    return ArrayInfo(dtype_to_json(dtype), list(row_shape), block_rows, codec, shard_blocks)
+
+
+def shard_index(table: Array, shard_blocks: int) -> bytes:
+    """Make the index that ends a zarr shard, from its blocks' rows of the block table."""
+    index = np.full((shard_blocks, 2), 2**64 - 1, "<u8")
+    index[: len(table)] = table[:, :2] + np.array([0, 4], np.uint64)
+    return with_crc(index.tobytes())
+
+
+def as_bytes(values: Array) -> Array:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+class Spool:
+    """Appends rows to an array's staged files, and keeps its block table.
+
+    Only whole blocks reach the files before `seal`, so a commit never fragments them.
+    """
+
+    def __init__(self, stem: Path, info: ArrayInfo, layout: Layout) -> None:
+        self.stem, self.info, self.layout = stem, info, layout
+        # An offset, a length and a checksum for each block.
+        self._table = array.array("Q")
+        self._committed_blocks = 0
+        self._unsynced: set[Path] = set()
+        self.pending = bytearray()
+        self._written_bytes = 0
+        least = _COMPRESSED_FLUSH_BYTES if info.codec else _FLUSH_BYTES
+        self._flush_bytes = max(least, info.block_bytes)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows appended so far."""
+        return self._written_bytes + len(self.pending)
+
+    @property
+    def blocks(self) -> int:
+        return len(self._table) // 3
+
+    @property
+    def table(self) -> Array:
+        return np.array(self._table, "<u8").reshape(-1, 3)
+
+    def file(self, shard: int = 0) -> Path:
+        return self.stem.with_name(f"{self.stem.name}.{shard}")
+
+    @property
+    def _table_file(self) -> Path:
+        return self.stem.with_name(f"{self.stem.name}.table")
+
+    @property
+    def shards(self) -> int:
+        return -(-self.blocks // (self.info.shard_blocks or max(self.blocks, 1)))
+
+    def append_bytes(self, data: bytes) -> None:
+        self.pending += data
+        if len(self.pending) >= self._flush_bytes:
+            self._flush()
+
+    def append(self, values: Array) -> None:
+        if values.nbytes < self._flush_bytes:
+            self.append_bytes(values.tobytes())
+            return
+        # Large values go to the file from where they are, but for the ends that share a block.
+        data, size = as_bytes(values).data, self.info.block_bytes
+        start = -len(self.pending) % size
+        stop = start + (len(data) - start) // size * size
+        self.pending += data[:start]
+        self._flush()
+        step = max(_COMPRESSED_FLUSH_BYTES // size, 1) * size
+        for offset in range(start, stop, step):
+            self._write(data[offset : min(offset + step, stop)])
+        self.pending += data[stop:]
+
+    def flatten(self) -> None:
+        """Count single elements as rows from now on. The blocks stay as they are."""
+        self.info.block_rows *= math.prod(self.info.row_shape)
+        self.info.row_shape = []
+
+    def _flush(self) -> None:
+        size = len(self.pending) - len(self.pending) % self.info.block_bytes
+        if size:
+            data, self.pending = self.pending, self.pending[size:]
+            self._write(memoryview(data)[:size])
+
+    def _write(self, data: memoryview) -> None:
+        size, codec = self.info.block_bytes, self.info.codec
+        blocks: list[Any] = [data[start : start + size] for start in range(0, len(data), size)]
+        if codec is not None:
+            itemsize = self.info.numpy_dtype.itemsize
+            blocks = codecs.on_threads(lambda b: codecs.encode(codec, b, itemsize), blocks)
+        if codec is None and not self.layout.sharded:
+            self._put(blocks, data)
+        else:
+            while blocks:
+                limit = self.info.shard_blocks
+                room = limit - self.blocks % limit if limit else len(blocks)
+                self._put(blocks[:room])
+                blocks = blocks[room:]
+        self._written_bytes += len(data)
+
+    def _end(self) -> tuple[int, int]:
+        """Give the shard and the offset where the next block goes."""
+        limit = self.info.shard_blocks
+        shard, within = divmod(self.blocks, limit) if limit else (0, self.blocks)
+        if not within:
+            return shard, self.layout.head_bytes
+        return shard, self._table[-3] + self._table[-2] + 4 * self.layout.sharded
+
+    def _put(self, blocks: list[Any], joined: memoryview | None = None) -> None:
+        """Write blocks that all belong in one file."""
+        shard, start = self._end()
+        offset, pieces = start, []
+        for block in blocks:
+            crc = crc32c(block)
+            self._table.extend((offset, len(block), crc))
+            pieces.append(block)
+            offset += len(block)
+            if self.layout.sharded:
+                pieces.append(crc.to_bytes(4, "little"))
+                offset += 4
+        if self.info.shard_blocks and self.blocks % self.info.shard_blocks == 0:
+            pieces.append(self._shard_index(self.info.shard_blocks))
+        self._store(shard, start, b"".join(pieces) if joined is None else joined)
+
+    def _shard_index(self, blocks: int) -> bytes:
+        table = np.array(self._table[-3 * blocks :], np.uint64).reshape(-1, 3)
+        return shard_index(table, self.info.shard_blocks or 0)
+
+    def _store(self, shard: int, offset: int, data: Any) -> None:
+        path = self.file(shard)
+        self._unsynced.add(path)
+        with disk.open_to_write(path) as file:
+            disk.write(file, offset, data)
+
+    def adopt(self, table: Array) -> None:
+        """Take in whole shards that are already in place as the next `file`s."""
+        first = self.shards
+        self._table.extend(table.reshape(-1).tolist())
+        self._written_bytes += len(table) * self.info.block_bytes
+        self._unsynced.update(self.file(shard) for shard in range(first, self.shards))
+
+    def seal(self) -> None:
+        """Write the last block, and settle the array's size."""
+        info = self.info
+        info.rows = self.nbytes // info.row_bytes
+        self._flush()
+        # A small array gets a small block and a small shard, which spares it the padding.
+        if not self.blocks:
+            info.block_rows = max(info.rows, 1)
+        if info.shard_blocks and self.blocks < info.shard_blocks:
+            info.shard_blocks = min(info.shard_blocks, max(info.blocks, 1))
+            is_indexed = bool(self.pending) or not self.blocks
+        else:
+            is_indexed = not info.shard_blocks or info.blocks % info.shard_blocks == 0
+        if self.pending:
+            if info.codec or self.layout.sharded:
+                self.pending += bytes(info.block_bytes - len(self.pending))
+            self._write(memoryview(self.pending))
+            self.pending = bytearray()
+        if info.shard_blocks and not is_indexed:
+            end = self._table[-3] + self._table[-2] + 4
+            in_last = (self.blocks - 1) % info.shard_blocks + 1
+            self._store(self.shards - 1, end, self._shard_index(in_last))
+        self._written_bytes = info.rows * info.row_bytes
+
+    def sync(self) -> None:
+        for path in sorted(self._unsynced):
+            disk.sync(path)
+        self._unsynced.clear()
+
+    def commit(self) -> dict[str, int]:
+        """Make the whole blocks durable. The caller's journal must hold `pending`."""
+        self._flush()
+        if self.blocks > self._committed_blocks:
+            self._unsynced.add(self._table_file)
+            with disk.open_to_write(self._table_file) as file:
+                new = np.array(self._table[3 * self._committed_blocks :], "<u8")
+                disk.write(file, 24 * self._committed_blocks, new)
+            self._committed_blocks = self.blocks
+        self.sync()
+        return {"blocks": self.blocks, "written_bytes": self._written_bytes}
+
+    def resume(self, state: dict[str, int], pending: bytes, sealed: bool) -> None:
+        """Go back to a commit; raise OSError if what it counts on is missing or damaged."""
+        size = 24 * state["blocks"]
+        table = b"".join(disk.read_pieces(self._table_file, 0, size)) if size else b""
+        self._table = array.array("Q", np.frombuffer(table, "<u8").tolist())
+        self._committed_blocks, self._written_bytes = self.blocks, state["written_bytes"]
+        self.pending = bytearray(pending)
+        if sealed:
+            return
+        self.check_blocks()
+        shard, end = self._end()
+        if self.file(shard).exists() and end > self.layout.head_bytes:
+            with disk.open_to_write(self.file(shard)) as file:
+                file.truncate(end)
+            shard += 1
+        while self.file(shard).exists():
+            self.file(shard).unlink()
+            shard += 1
+
+    def stored_blocks(self) -> Iterator[bytes]:
+        """Read each block back, as it is in the files."""
+        limit = self.info.shard_blocks or self.blocks
+        for shard in range(self.shards):
+            with open(self.file(shard), "rb") as file:
+                size = file.seek(0, 2)
+                for block in range(shard * limit, min((shard + 1) * limit, self.blocks)):
+                    offset, length = self._table[3 * block : 3 * block + 2]
+                    if offset + length > size:
+                        raise OSError(f"{self.file(shard)} is cut short.")
+                    file.seek(offset)
+                    yield file.read(length)
+
+    def stored_bytes(self) -> Iterator[bytes]:
+        """Read back a sealed array that is neither compressed nor sharded."""
+        if self.blocks:
+            head = self.layout.head_bytes
+            yield from disk.read_pieces(self.file(), head, head + self.nbytes)
+
+    def check_blocks(self) -> None:
+        for crc, block in zip(self._table[2::3], self.stored_blocks(), strict=True):
+            if crc32c(block) != crc:
+                raise OSError(f"A block of {self.stem} fails its checksum.")

@@ -1,0 +1,147 @@
+"""Writes items into a staged store, split by split."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.exceptions import SpecError
+from fuel_stream.spec import SourceSpec
+from fuel_stream.storage.containers import container_for
+from fuel_stream.storage.manifest import Manifest, Part, SourceInfo, SplitInfo
+from fuel_stream.storage.writing.journal import Journal
+from fuel_stream.storage.writing.pieces import batch_size
+from fuel_stream.storage.writing.source import Mismatch, SourceWriter
+from fuel_stream.storage.writing.spools import Spools
+
+_INT64 = np.dtype("<i8")
+
+
+class SplitWriter:
+    """Adds items to the last split of a store."""
+
+    def __init__(
+        self, name: str, manifest: Manifest, spec: Mapping[str, SourceSpec], spools: Spools
+    ) -> None:
+        self.name, self.info = name, manifest.splits[name]
+        self.sources = [
+            SourceWriter(source, manifest.sources[source], part, spec[source], spools)
+            for source, part in self.info.parts.items()
+        ]
+        self._body = spools.body
+        self._records = spools.get(self.info.key("records"))
+        self._batches = spools.get(self.info.key("batches"))
+        self._where = f" of split {name!r}" if name != "train" else ""
+
+    def add(self, item: Sequence[Any]) -> None:
+        """Write one example or batch, which is copied before this returns."""
+        info, body, records = self.info, self._body, self._records
+        if not isinstance(item, tuple | list) or len(item) != len(self.sources):
+            found = f"{len(item)} values" if isinstance(item, tuple | list) else type(item).__name__
+            raise SpecError(
+                f"item {info.items}{self._where}: expected a tuple with a value for each of "
+                f"{tuple(info.parts)}, got {found}."
+            )
+        size = self._size_of(item) if info.batched else 1
+        stacked = []
+        for source, value in zip(self.sources, item, strict=True):
+            try:
+                if info.batched:
+                    stacked.append(source.add_batch(value))
+                else:
+                    source.add_example(value)
+            except Mismatch as mismatch:
+                raise SpecError(
+                    f"source {source.name!r}, item {info.items}{self._where}: {mismatch}"
+                ) from mismatch.__cause__
+            if body is not None and records is not None:
+                records.append_bytes(body.nbytes.to_bytes(8, "little"))
+        info.items += 1
+        if info.examples is not None:
+            info.examples += size
+        if self._batches is not None:
+            row = struct.pack(f"<{1 + len(stacked)}q", info.examples or 0, *stacked)
+            self._batches.append_bytes(row)
+
+    def _size_of(self, batch: Sequence[Any]) -> int:
+        sizes = [batch_size(value) for value in batch]
+        if sizes[0] is not None and sizes.count(sizes[0]) == len(sizes):
+            return sizes[0]
+        try:
+            for source in self.sources:
+                source.hold_objects("")
+        except Mismatch:
+            lengths = ", ".join(
+                f"{name!r} is a {type(value).__name__}" if size is None else f"{name!r} has {size}"
+                for name, value, size in zip(self.info.parts, batch, sizes, strict=True)
+            )
+            raise SpecError(
+                f"item {self.info.items}{self._where}: the sources of a batch must hold equally "
+                f"many examples, but {lengths}.\nSave to a .records file, which replays any batch."
+            ) from None
+        self.info.examples = None
+        return 0
+
+
+class StoreWriter:
+    """Builds a store in a staging folder.
+
+    Parameters
+    ----------
+    folder
+        Where the blocks are staged.
+    manifest
+        A new one, or that of the commit to be resumed.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self._container = container_for(manifest.format)
+        self._container.check(manifest)
+        self.spools = Spools(folder, manifest, self._container.layout)
+
+    @classmethod
+    def resume(cls, folder: Path, journal: Journal) -> "StoreWriter":
+        """Go back to a commit; raise OSError if what it counts on is missing or damaged."""
+        writer = cls(folder, journal.manifest)
+        for key, spool in writer.spools.items():
+            spool.resume(journal.spools[key], journal.pending[key], journal.manifest.complete)
+        if journal.manifest.complete:
+            writer._container.check_sealed(writer.spools)
+        return writer
+
+    def open_split(self, name: str, spec: Mapping[str, SourceSpec], batched: bool) -> SplitWriter:
+        """Start a split, or go on with the last one."""
+        manifest = self.manifest
+        if name not in manifest.splits:
+            parts = {}
+            for source, own in spec.items():
+                info = manifest.sources.setdefault(source, SourceInfo(len(manifest.sources)))
+                labels = None if own.axis_labels is None else list(map(str, own.axis_labels))
+                parts[source] = Part(info.rows, axis_labels=labels)
+            split = manifest.splits[name] = SplitInfo(len(manifest.splits), batched, parts)
+            if batched:
+                self.spools.create(split.key("batches"), _INT64, (1 + len(parts),))
+            if (body := self.spools.body) is not None:
+                records = self.spools.create(split.key("records"), _INT64)
+                records.append(np.array([body.nbytes], _INT64))
+        return SplitWriter(name, manifest, spec, self.spools)
+
+    def commit(self, job: dict[str, Any]) -> Journal:
+        """Make all that has been added durable, and give the journal that will say so."""
+        states = {key: spool.commit() for key, spool in self.spools.items()}
+        pending = {key: bytes(spool.pending) for key, spool in self.spools.items()}
+        return Journal(self.manifest, job, states, pending)
+
+    def seal(self) -> None:
+        """Write the last blocks. Nothing can be added afterwards."""
+        if not self.manifest.complete:
+            for spool in self.spools.values():
+                spool.seal()
+            self.manifest.complete = True
+
+    def assemble(self) -> Path:
+        """Build the durable, finished store from the sealed arrays. It can be run again."""
+        return self._container.assemble(self.manifest, self.spools)
