@@ -1,0 +1,242 @@
+"""A dataset whose examples are the patches of large arrays."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.grids.canvas import Blend
+from fuel_stream.grids.grid import Axis, Edge, Grid, ceil_div, check_choice, per_axis
+from fuel_stream.grids.layout import POSITION, Layout
+from fuel_stream.grids.padding import PadMode
+from fuel_stream.grids.reader import PatchReader
+from fuel_stream.grids.selection import draw, union_volume
+from fuel_stream.grids.stitching import stitch
+from fuel_stream.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
+from fuel_stream.schemes import SequentialExampleScheme
+from fuel_stream.spec import SourceSpec
+from fuel_stream.storage.cache import BlockCache
+from fuel_stream.values import Array, Item, object_array, row_number, row_numbers, whole_number
+
+_CACHE_BYTES = 512 << 20
+_RUN_BYTES = 32 << 20
+
+
+class PatchDataset(Dataset):
+    """Patches of one or more aligned arrays, read on demand. Example `i` is patch `i`.
+
+    Each array is a source. The last source, ``"position"``, holds ``[start, stop]`` for each
+    axis in `size`, without halo or padding. Patches that start in one storage chunk have
+    consecutive numbers; which patches there are never depends on the chunks.
+
+    Parameters
+    ----------
+    arrays
+        A dict from source name to a NumPy, zarr, h5py or xarray array; or one array, which is
+        named ``"data"``. They must agree on the axes in `size`, and may differ on the others.
+    size
+        A patch's length on each axis that is cut, by label. The other axes stay whole.
+    axis_labels
+        For each source, a name for each axis. By default, the array's own names.
+    overlap
+        How far neighbouring patches overlap on each axis.
+    halo
+        Context to add at both ends of each axis, beyond `size`. `stitch` trims it.
+    edge
+        What to do where a whole patch no longer fits: ``"shift"`` it back until it does,
+        ``"pad"`` it, leave it ``"partial"``, or ``"drop"`` it.
+    pad_mode
+        What lies beyond the edge, as in `numpy.pad`: ``"reflect"``, ``"symmetric"``,
+        ``"edge"``, ``"wrap"``, or ``"constant"`` for zeros.
+    mask
+        Keep only patches in which this array is somewhere true. It has the axes that are cut, in
+        the first array's order unless it has names, and is stretched to fit if it is coarser.
+    min_coverage
+        The share of a patch, without its halo, in which the mask must be true.
+    cache_bytes
+        The most memory to keep decoded chunks in, for all the arrays together.
+    sources
+        As for `Dataset`.
+    """
+
+    stateless = True
+    _takes_arrays = True
+    _transient = ("coverage",)
+
+    def __init__(
+        self,
+        arrays: Any,
+        size: Mapping[str, int],
+        axis_labels: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
+        overlap: Mapping[str, int] | None = None,
+        halo: Mapping[str, int] | None = None,
+        edge: Edge = "shift",
+        pad_mode: PadMode = "reflect",
+        mask: Any = None,
+        min_coverage: float = 0.0,
+        *,
+        cache_bytes: int = _CACHE_BYTES,
+        sources: Sequence[str] | None = None,
+    ) -> None:
+        check_choice(edge, Edge, "edge")
+        check_choice(pad_mode, PadMode, "pad_mode")
+        self._layout = layout = Layout(arrays, size, halo, axis_labels)
+        self.provides_sources = (*layout.arrays, POSITION)
+        super().__init__(sources)
+
+        overlap = per_axis(overlap, "overlap", layout.size, 0)
+        self._axes = [
+            Axis.checked(label, layout.lengths[label], length, overlap.get(label, 0), edge)
+            for label, length in layout.size.items()
+        ]
+        self._halo = tuple(layout.halo.values())
+        extents = [axis.size + 2 * n for axis, n in zip(self._axes, self._halo, strict=True)]
+        cache = BlockCache(whole_number(cache_bytes, "cache_bytes", 0))
+        self._readers = {
+            name: PatchReader(
+                array, layout.places(layout.labels[name]), extents, pad_mode, cache, name
+            )
+            for name, array in layout.arrays.items()
+        }
+        chunked = [reader for reader in self._readers.values() if reader.array.chunks]
+        self._tiles = max(chunked, key=lambda r: r.array.nbytes).cell if chunked else None
+
+        grid, wanted = Grid(self._axes, self._tiles), layout.mask(mask, min_coverage)
+        self._hold(grid if wanted is None else wanted.select(grid))
+
+    @classmethod
+    def random(
+        cls,
+        arrays: Any,
+        size: Mapping[str, int],
+        num_patches: int,
+        *,
+        seed: int | None = None,
+        mask: Any = None,
+        min_coverage: float = 0.0,
+        **kwargs: Any,
+    ) -> Self:
+        """Make a dataset of patches at random positions, which stay the same in every epoch.
+
+        Positions are drawn uniformly, with replacement, from all where a patch fits and passes
+        the mask. They are then numbered by storage chunk, so shuffle the stream for training.
+
+        Parameters
+        ----------
+        num_patches
+            How many to draw.
+        seed
+            Fixes the positions. None means ``config.default_seed``.
+        arrays, size, mask, min_coverage, **kwargs
+            As for `PatchDataset`, except that there is no `overlap` and no `edge`.
+        """
+        if unused := sorted(kwargs.keys() & {"overlap", "edge"}):
+            raise TypeError(f"Random patches lie on no grid, so leave out {' and '.join(unused)}.")
+        count = whole_number(num_patches, "num_patches")
+        patches = cls(arrays, size, **kwargs)
+        # No shuffle uses position 1, so the same seed can serve for both.
+        rng = keyed_rng(resolve_seed(seed), SCHEME_STAGE, epoch=0, position=1)
+        boxes = draw(patches._axes, count, patches._layout.mask(mask, min_coverage), rng)
+        if patches._tiles:
+            boxes = boxes[np.lexsort((boxes[..., 0] // patches._tiles).T[::-1])]
+        patches._hold(boxes)
+        return patches
+
+    def _hold(self, boxes: Grid | Array) -> None:
+        self._boxes, self.num_examples = boxes, len(boxes)
+        self.example_iteration_scheme = SequentialExampleScheme(len(boxes))
+
+    @cached_property
+    def coverage(self) -> float:
+        """The share of the array that lies in at least one patch, not counting halos."""
+        if isinstance(self._boxes, Grid):
+            reached: float = math.prod(axis.reach for axis in self._axes)
+        else:
+            reached = union_volume(self._boxes)
+        total = math.prod(axis.length for axis in self._axes)
+        return reached / total if total else 1.0
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        if isinstance(request, int | np.integer):
+            row, boxes = row_number(int(request), self.num_examples), self._boxes
+            box = boxes.box(row) if isinstance(boxes, Grid) else boxes[row].tolist()
+            return tuple([self._example(name, box) for name in self.sources])
+        boxes = self._boxes[row_numbers(request, self.num_examples)]
+        return tuple([self._batch(name, boxes) for name in self.sources])
+
+    def _example(self, source: str, box: Sequence[Sequence[int]]) -> Array:
+        if source == POSITION:
+            return np.array(box, np.int64)
+        spans = [
+            (start - halo, start + axis.extent(start, stop) + halo)
+            for (start, stop), axis, halo in zip(box, self._axes, self._halo, strict=True)
+        ]
+        return self._readers[source].read_one(spans)
+
+    def _batch(self, source: str, boxes: Array) -> Array:
+        if source == POSITION:
+            return boxes
+        if any(axis.is_ragged for axis in self._axes):
+            return object_array([self._example(source, box) for box in boxes.tolist()])
+        return self._readers[source].read(boxes[..., 0] - self._halo)
+
+    def stitch(
+        self,
+        stream: Iterable[Any] | str | os.PathLike[str],
+        source: str,
+        out: Any = None,
+        *,
+        blend: Blend = "mean",
+        axis_labels: Sequence[str] | None = None,
+    ) -> Any:
+        """Put patches, or what a model made of them, back into one array.
+
+        Halo and padding are trimmed. A warning tells how much no patch covered; those places
+        keep what `out` held, or are zero. Nothing is written until the stream has ended.
+
+        Parameters
+        ----------
+        stream
+            A stream, a dataset, the path of a saved store, or any iterable of dicts. It has the
+            sources `source` and ``"position"``, as examples or batches, in any order.
+        source
+            What to stitch. On the axes that are cut it is as long as the patch, with or without
+            the halo. Its other axes may differ from the input's.
+        out
+            A NumPy, zarr or h5py array to write into. For one on disk, large sums are kept in
+            a temporary file, so it may be larger than memory.
+        blend
+            Where patches overlap: their ``"mean"``, a ``"gaussian"`` mean that trusts centres
+            over borders, or the ``"last"`` to arrive. A mean of integers is float64.
+        axis_labels
+            The names of the axes of `source`, needed only if neither the stream nor `out` names
+            them and their lengths do not tell.
+
+        Returns
+        -------
+        `out`, or a new NumPy array.
+        """
+        return stitch(self._layout, self._axes, stream, source, out, blend, axis_labels)
+
+    @property
+    def _block_rows(self) -> int | None:  # type: ignore[override]
+        if self._tiles is None:
+            return None
+        tiles = math.prod(
+            ceil_div(a.length, n) for a, n in zip(self._axes, self._tiles, strict=True)
+        )
+        # With much overlap, the patches of one chunk are far more than memory should hold.
+        affordable = _RUN_BYTES // max(1, sum(r.patch_bytes for r in self._readers.values()))
+        return max(1, min(int(ceil_div(self.num_examples, max(1, tiles))), affordable))
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        spec = {}
+        for name, reader in self._readers.items():
+            extents = zip(self._axes, reader.extents, strict=True)
+            shape = reader.placed([None if a.is_ragged else n for a, n in extents], reader.shape)
+            spec[name] = SourceSpec(reader.array.dtype, shape, self._layout.labels[name])
+        return spec | {POSITION: SourceSpec(np.int64, (len(self._axes), 2), ("axis", "bound"))}

@@ -1,0 +1,188 @@
+"""Batches of patches, gathered from an array's decoded chunks."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fuel_stream.grids.arrays import GridArray
+from fuel_stream.grids.grid import ceil_div
+from fuel_stream.grids.padding import PadMode, folded, runs_of
+from fuel_stream.grids.threads import READERS, ordered_map
+from fuel_stream.storage.cache import BlockCache
+from fuel_stream.values import Array
+
+Spans: TypeAlias = Sequence[Sequence[int]]
+
+# A gather makes a temporary copy, which for a patch this large costs more than a Python call.
+_COPY_SINGLY_BYTES = 16 << 10
+
+
+class PatchReader:
+    """Reads patches of one shape from one array.
+
+    The array is read and cached in *cells*: on the axes that are cut, the fewest whole chunks
+    that are as long as a patch, and on the others, everything.
+
+    Parameters
+    ----------
+    array
+        Where patches come from.
+    axes
+        The axes that are cut, in the order in which starts are given.
+    extents
+        A patch's length on each of them, halo included.
+    pad_mode
+        What lies beyond the edge.
+    cache
+        For cells; several readers may share one, under different `key`s.
+    """
+
+    _transient = ("cache", "cell", "_is_cached")
+
+    def __init__(
+        self,
+        array: GridArray,
+        axes: Sequence[int],
+        extents: Sequence[int],
+        pad_mode: PadMode,
+        cache: BlockCache,
+        key: str,
+    ) -> None:
+        self.array, self.axes, self.extents = array, tuple(axes), tuple(extents)
+        self.pad_mode, self.cache, self.key = pad_mode, cache, key
+        self.lengths = tuple(array.shape[axis] for axis in axes)
+        self.shape = self.placed(extents, array.shape)
+        self.patch_bytes: int = math.prod(self.shape) * array.dtype.itemsize
+        # Without chunks, cells only keep the padded copies at the edges small.
+        chunks = [array.chunks[axis] for axis in axes] if array.chunks else [8 * n for n in extents]
+        self.cell = tuple(ceil_div(n, size) * size for n, size in zip(extents, chunks, strict=True))
+        self._is_cached = array.chunks is not None and self._cell_bytes <= cache.max_bytes
+
+    def placed(self, values: Sequence[Any], others: Sequence[Any] | None = None) -> tuple[Any, ...]:
+        """Put a value on each axis that is cut; the rest get `others`, or a whole slice."""
+        result = list(others or [slice(None)] * len(self.array.shape))
+        for axis, value in zip(self.axes, values, strict=True):
+            result[axis] = value
+        return tuple(result)
+
+    @property
+    def _cell_bytes(self) -> int:
+        shape = self.placed(list(map(min, self.cell, self.lengths)), self.array.shape)
+        return math.prod(shape) * self.array.dtype.itemsize
+
+    def read_one(self, spans: Spans) -> Array:
+        """Read a patch of any size, given its start and stop on the axes that are cut."""
+        return self._padded(spans).copy()
+
+    def read(self, starts: Array) -> Array:
+        """Read a batch, given each patch's start on the axes that are cut."""
+        batch = np.empty((len(starts), *self.shape), self.array.dtype)
+        if not batch.size:
+            return batch
+        groups = list(self._groups(starts))
+        if self._is_cached:
+            self._fetch_together([spans for _, spans in groups])
+        for members, spans in groups:
+            windows = self._windows(self._padded(spans))
+            offsets = starts[members] - [start for start, _ in spans]
+            if self.patch_bytes < _COPY_SINGLY_BYTES:
+                batch[members] = windows[tuple(offsets.T)]
+            else:
+                for member, offset in zip(members.tolist(), offsets.tolist(), strict=True):
+                    batch[member] = windows[tuple(offset)]
+        return batch
+
+    def _groups(self, starts: Array) -> Iterator[tuple[Array, Spans]]:
+        """Group the patches that touch the same cells, and give the spans that hold each group."""
+        stops = starts + self.extents
+        is_outside = (starts < 0) | (stops > self.lengths)
+        # On each axis a patch lies in a cell or across its end, and maybe beyond the array's.
+        places = 2 * (starts // self.cell + (stops - 1) // self.cell) + is_outside
+        if self.array.memory is not None:
+            places[~is_outside.any(axis=1)] = 0
+        elif not self._is_cached and self.array.chunks is None:
+            places = starts  # Nothing is decoded, so reading between patches gains nothing.
+        order = np.lexsort(places.T[::-1])
+        firsts = np.flatnonzero(np.diff(places[order], axis=0).any(axis=1)) + 1
+        bounds = np.concatenate([[0], firsts])
+        lows = np.minimum.reduceat(starts[order], bounds)
+        highs = np.maximum.reduceat(stops[order], bounds)
+        spans = np.stack([lows, highs], axis=-1).tolist()
+        ends = itertools.pairwise([*bounds.tolist(), len(order)])
+        return zip((order[start:stop] for start, stop in ends), spans, strict=True)
+
+    def _windows(self, block: Array) -> Array:
+        """View a block so that indexing by an offset on each cut axis gives the patch there."""
+        counts = [block.shape[axis] - self.shape[axis] + 1 for axis in self.axes]
+        strides = [block.strides[axis] for axis in self.axes]
+        return as_strided(block, (*counts, *self.shape), (*strides, *block.strides))
+
+    def _padded(self, spans: Spans) -> Array:
+        """Give a region that may stick out of the array, as if all of the array were padded."""
+        for k, ((start, stop), length) in enumerate(zip(spans, self.lengths, strict=True)):
+            if start >= 0 and stop <= length:
+                continue
+            axis = self.axes[k]
+            if self.pad_mode == "constant":
+                part = self._padded(
+                    [*spans[:k], (max(start, 0), min(stop, length)), *spans[k + 1 :]]
+                )
+                widths = [(0, 0)] * part.ndim
+                widths[axis] = max(-start, 0), max(stop - length, 0)
+                return np.pad(part, widths, constant_values=np.zeros((), part.dtype))
+            needed, copies = np.unique(folded(start, stop, length, self.pad_mode), False, True)
+            parts = [self._padded([*spans[:k], run, *spans[k + 1 :]]) for run in runs_of(needed)]
+            return np.concatenate(parts, axis).take(copies, axis)
+        return self._inside(spans)
+
+    def _inside(self, spans: Spans) -> Array:
+        """Give a region within the array; a view, if it lies in memory or in one cell."""
+        if not self._is_cached:
+            region, memory = self.placed([slice(*span) for span in spans]), self.array.memory
+            return self.array.read(region) if memory is None else memory[region]
+        cuts = [_cuts(a, b, size) for (a, b), size in zip(spans, self.cell, strict=True)]
+        pieces = [tuple(zip(*piece, strict=True)) for piece in itertools.product(*cuts)]
+        if len(pieces) == 1:
+            view: Array = self._cell(pieces[0][0])[self.placed(pieces[0][1])]
+            return view
+        shape = self.placed([stop - start for start, stop in spans], self.array.shape)
+        block = np.empty(shape, self.array.dtype)
+        for coords, in_cell, in_block in pieces:
+            block[self.placed(in_block)] = self._cell(coords)[self.placed(in_cell)]
+        return block
+
+    def _cell(self, coords: tuple[int, ...]) -> Array:
+        cell = self.cache.get((self.key, coords))
+        if cell is None:
+            sides = zip(coords, self.cell, strict=True)
+            cell = self.array.read(self.placed([slice(i * n, (i + 1) * n) for i, n in sides]))
+            self.cache.put((self.key, coords), cell)
+        return cell
+
+    def _fetch_together(self, regions: Sequence[Spans]) -> None:
+        """Read the missing cells of these regions on threads, if the cache has room for all."""
+        needed: set[tuple[int, ...]] = set()
+        for spans in regions:
+            sides = zip(spans, self.cell, self.lengths, strict=True)
+            ranges = [range(max(a, 0) // n, ceil_div(min(b, end), n)) for (a, b), n, end in sides]
+            needed.update(itertools.product(*ranges))
+        missing = [
+            coords for coords in sorted(needed) if self.cache.get((self.key, coords)) is None
+        ]
+        if len(missing) > 1 and len(needed) * self._cell_bytes <= self.cache.max_bytes:
+            for _ in ordered_map(self._cell, missing, READERS):
+                pass
+
+
+def _cuts(start: int, stop: int, size: int) -> list[tuple[int, slice, slice]]:
+    """Cut a span at cell borders: each cell's number, its part, and that part's place."""
+    cuts = []
+    for index in range(start // size, ceil_div(stop, size)):
+        origin = index * size
+        low, high = max(start, origin), min(stop, origin + size)
+        cuts.append((index, slice(low - origin, high - origin), slice(low - start, high - start)))
+    return cuts

@@ -1,0 +1,216 @@
+"""Putting patches back together."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuel_stream.exceptions import AxisLabelsMismatchError, SpecError
+from fuel_stream.grids.arrays import GridArray, refuse_masked
+from fuel_stream.grids.canvas import Blend, Canvas
+from fuel_stream.grids.grid import Axis, Region, check_choice
+from fuel_stream.grids.layout import POSITION, Layout
+from fuel_stream.values import Array
+
+
+class _Patch(NamedTuple):
+    name: str
+    values: Array
+    box: list[list[int]]
+
+
+def stitch(
+    layout: Layout,
+    axes: Sequence[Axis],
+    stream: Any,
+    source: str,
+    out: Any,
+    blend: Blend,
+    labels: Sequence[str] | None,
+) -> Any:
+    """Do the work of `PatchDataset.stitch`."""
+    check_choice(blend, Blend, "blend")
+    target = None if out is None else GridArray(out, "out")
+    if target is not None:
+        target.check_writable()
+    patches = _patches(stream, source, axes)
+    fitter = _Fitter(layout, axes, source, target)
+    seen = fitter.find_axes(patches, labels or _declared_labels(layout, stream, source, target))
+
+    sizes = {place: axis.size for place, axis in zip(fitter.places, axes, strict=True)}
+    spill = target is not None and type(target.data) is not np.ndarray
+    canvas = Canvas(fitter.shape, seen[0].values.dtype, sizes, blend, spill)
+    for patch in itertools.chain(seen, patches):
+        if patch.values.dtype != seen[0].values.dtype:
+            raise SpecError(
+                f"{patch.name} is {patch.values.dtype}, but the first was {seen[0].values.dtype}. "
+                "Cast them to one dtype."
+            )
+        canvas.add(*fitter.trim(patch))
+    if target is not None:
+        canvas.write(target)
+    if uncovered := canvas.uncovered():
+        left = "are zero" if target is None else "keep what out held"
+        message = f"No patch covered {100 * uncovered:.3g}% of the array; those places {left}."
+        warnings.warn(message, stacklevel=3)
+    return canvas.result() if target is None else out
+
+
+def _declared_labels(layout: Layout, stream: Any, source: str, out: GridArray | None) -> Any:
+    spec = getattr(stream, "spec", {}).get(source)
+    for labels in (spec and spec.axis_labels, out and out.labels):
+        if labels and set(labels) >= set(layout.size):
+            return labels
+    return None
+
+
+def _patches(stream: Any, source: str, axes: Sequence[Axis]) -> Iterator[_Patch]:
+    """Yield the patches of a stream one at a time, whether it has examples or batches."""
+    sources, count = getattr(stream, "sources", None), itertools.count()
+    lengths = [axis.length for axis in axes]
+    for item in stream:
+        if not isinstance(item, Mapping):
+            if sources is None:
+                raise TypeError(
+                    "stitch needs a stream, a dataset, a saved store's path or an iterable of "
+                    f"dicts, but this {type(stream).__name__} gave a {type(item).__name__}."
+                )
+            item = dict(zip(sources, item, strict=True))
+        if source not in item or POSITION not in item:
+            raise ValueError(
+                f"stitch needs the sources {source!r} and {POSITION!r}, but there are only "
+                f"{tuple(item)}. Keep {POSITION!r} in the stream: it says where a patch belongs."
+            )
+        values, boxes = item[source], np.asarray(item[POSITION])
+        if boxes.ndim == 2:
+            values, boxes = [values], boxes[None]
+        if boxes.dtype.kind not in "iu" or boxes.shape != (len(values), len(axes), 2):
+            raise SpecError(
+                f"{POSITION!r} must hold whole numbers of shape {(len(axes), 2)} for each patch, "
+                f"but it is {boxes.dtype} of shape {boxes.shape} for {len(values)}."
+            )
+        for patch, box in zip(values, boxes.tolist(), strict=True):
+            name = f"Patch {next(count)} of source {source!r}"
+            if not all(0 <= a < b <= n for (a, b), n in zip(box, lengths, strict=True)):
+                raise SpecError(
+                    f"{name} lies at {box}, which is not inside an array of {lengths}. "
+                    "Stitch with the dataset that the patches came from."
+                )
+            refuse_masked(patch, name)
+            yield _Patch(name, np.asarray(patch), box)
+
+
+class _Fitter:
+    """Works out which axes of the patches were cut, and trims each patch to its position."""
+
+    places: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    def __init__(
+        self, layout: Layout, axes: Sequence[Axis], source: str, out: GridArray | None
+    ) -> None:
+        self._layout, self._axes, self._source, self._out = layout, axes, source, out
+
+    def find_axes(self, patches: Iterator[_Patch], labels: Sequence[str] | None) -> list[_Patch]:
+        """Set `places` and `shape`, and give back the patches that had to be read for that."""
+        seen: list[_Patch] = []
+        options = None
+        for patch in patches:
+            # The stream may refill its buffer before this patch is used.
+            seen.append(patch._replace(values=patch.values.copy()))
+            options = options or self._options(patch, labels)
+            options = [places for places in options if self._margins(patch, places) is not None]
+            if not options:
+                raise self._misfit(patch)
+            # A patch that the edge cut short may fit in more ways than a full one.
+            if len(options) == 1 or [b - a for a, b in patch.box] == [x.size for x in self._axes]:
+                break
+        if options is None:
+            raise ValueError("There is nothing to stitch: the stream gave no patch.")
+        self.places = self._choose(options, seen[-1])
+        self.shape = self._whole(seen[-1], self.places)
+        return seen
+
+    def trim(self, patch: _Patch) -> tuple[Region, Array]:
+        """Give the region that a patch fills, and the patch without halo and padding."""
+        if patch.values.ndim != len(self.shape) or self._whole(patch, self.places) != self.shape:
+            raise SpecError(
+                f"{patch.name} has the shape {patch.values.shape}, but the earlier patches make "
+                f"an array of {self.shape}. Only the axes that are cut may vary."
+            )
+        margins = self._margins(patch, self.places)
+        if margins is None:
+            raise self._misfit(patch)
+        region, core = [slice(None)] * len(self.shape), [slice(None)] * len(self.shape)
+        for place, (start, stop), margin in zip(self.places, patch.box, margins, strict=True):
+            region[place], core[place] = slice(start, stop), slice(margin, margin + stop - start)
+        return tuple(region), patch.values[tuple(core)]
+
+    def _options(self, patch: _Patch, labels: Sequence[str] | None) -> list[tuple[int, ...]]:
+        """List the places that the cut axes might have, in the order of `size`."""
+        layout, ndim = self._layout, patch.values.ndim
+        if labels is not None:
+            if len(labels) != ndim or not set(labels) >= set(layout.size):
+                raise AxisLabelsMismatchError(
+                    f"{patch.name} has the shape {patch.values.shape} and the labels {labels}. "
+                    f"There must be one for each axis, and among them {tuple(layout.size)}."
+                )
+            return [layout.places(labels)]
+        order = layout.places(layout.cut_labels(self._source))
+        choices = itertools.combinations(range(ndim), len(order))
+        return [tuple(choice[k] for k in order) for choice in choices]
+
+    def _choose(self, options: list[tuple[int, ...]], patch: _Patch) -> tuple[int, ...]:
+        layout = self._layout
+        if self._out is not None:
+            shapes = [self._whole(patch, places) for places in options]
+            options = [p for p, s in zip(options, shapes, strict=True) if s == self._out.shape]
+            if not options:
+                raise ValueError(
+                    f"out has the shape {self._out.shape}, but the patches make {shapes[0]}."
+                )
+        if len(options) > 1:
+            # Patches that are shaped just like those of an input are laid out like them.
+            names = [self._source] if self._source in layout.arrays else list(layout.arrays)
+            inputs = [(layout.places(layout.labels[n]), layout.arrays[n].shape) for n in names]
+            options = [p for p in options if (p, self._whole(patch, p)) in inputs]
+        if len(options) != 1:
+            raise AxisLabelsMismatchError(
+                f"{patch.name} has the shape {patch.values.shape}, which does not tell which axes "
+                f"are {tuple(layout.size)}. Name its axes with stitch(..., axis_labels=(...))."
+            )
+        return options[0]
+
+    def _whole(self, patch: _Patch, places: Sequence[int]) -> tuple[int, ...]:
+        lengths = {place: axis.length for place, axis in zip(places, self._axes, strict=True)}
+        return tuple(lengths.get(place, n) for place, n in enumerate(patch.values.shape))
+
+    def _cores(self, patch: _Patch) -> list[int]:
+        """Give a patch's length on each cut axis, with its padding but without its halo."""
+        pairs = zip(self._axes, patch.box, strict=True)
+        return [axis.extent(start, stop) for axis, (start, stop) in pairs]
+
+    def _margins(self, patch: _Patch, places: Sequence[int]) -> list[int] | None:
+        """Give the halo that a patch still has on each cut axis; None if it does not fit."""
+        margins, shape = [], patch.values.shape
+        axes = zip(places, self._cores(patch), self._layout.halo.values(), patch.box, strict=True)
+        for place, core, halo, (start, stop) in axes:
+            if (
+                place >= len(shape)
+                or stop - start > core
+                or shape[place] - core not in (0, 2 * halo)
+            ):
+                return None
+            margins.append((shape[place] - core) // 2)
+        return margins
+
+    def _misfit(self, patch: _Patch) -> SpecError:
+        cores = dict(zip(self._layout.size, self._cores(patch), strict=True))
+        halo = self._layout.halo
+        around = f", with or without a halo of {halo} at both ends" if any(halo.values()) else ""
+        return SpecError(
+            f"{patch.name}, at {patch.box}, has the shape {patch.values.shape}, but needs axes of "
+            f"{cores}{around}. Resize it to that, or give axis_labels if its axes were reordered."
+        )
