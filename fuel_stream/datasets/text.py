@@ -3,6 +3,7 @@
 import codecs
 import errno
 import os
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import MethodDescriptorType
@@ -107,20 +108,31 @@ class TextFile(Dataset):
             except StopIteration as error:
                 name = getattr(self.preprocess, "__qualname__", repr(self.preprocess))
                 raise RuntimeError(f"The function {name} raised StopIteration.") from error
-        tokens = line.split() if self.level == "word" else line.strip()
-        dictionary = self.dictionary
-        unknown = None if self.unk_token is None else dictionary[self.unk_token]
-        ids = [dictionary.get(token, unknown) for token in tokens]
-        if unknown is None and None in ids:
-            raise KeyError(
-                f"{getattr(state, 'where', 'TextFile')}: the dictionary lacks "
-                f"{tokens[ids.index(None)]!r}. Add it, or pass an unk_token."
-            )
+        ids, missing = self._look_up(line)
+        if missing and not unicodedata.is_normalized("NFC", line):
+            # Some programs save an accent as a character of its own.
+            composed = self._look_up(unicodedata.normalize("NFC", line))
+            if len(composed[1]) < len(missing):
+                ids, missing = composed
+        if missing:
+            if self.unk_token is None:
+                raise KeyError(
+                    f"{getattr(state, 'where', 'TextFile')}: the dictionary lacks "
+                    f"{missing[0]!r}. Add it, or pass an unk_token."
+                )
+            unknown = self.dictionary[self.unk_token]
+            ids = [unknown if known is None else known for known in ids]
         if self.bos_token is not None:
-            ids.insert(0, dictionary[self.bos_token])
+            ids.insert(0, self.dictionary[self.bos_token])
         if self.eos_token is not None:
-            ids.append(dictionary[self.eos_token])
+            ids.append(self.dictionary[self.eos_token])
         return (ids,)
+
+    def _look_up(self, line: str) -> tuple[list[Any], list[str]]:
+        """Give each token's id or None, and the tokens that have none."""
+        tokens = line.split() if self.level == "word" else line.strip()
+        ids = list(map(self.dictionary.get, tokens))
+        return ids, [token for token, known in zip(tokens, ids, strict=True) if known is None]
 
     @cached_property
     def _ids_spec(self) -> SourceSpec:

@@ -60,6 +60,12 @@ def test_empty_and_joined_files(save):
     assert ids(TextFile(paths, WORDS)) == IDS * 2
 
 
+def test_decomposed_accents_are_composed_only_where_that_finds_more_tokens(save):
+    path = save("cafe\u0301 dog")
+    assert ids(TextFile(path, WORDS)) == [[0, 3, 2, 1]]
+    assert ids(TextFile(path, {**WORDS, "cafe\u0301": 9})) == [[0, 9, 2, 1]]
+
+
 def test_locale_does_not_choose_the_encoding(save):
     script = "import pickle, sys; print(next(iter(pickle.load(sys.stdin.buffer))))"
     plain = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
