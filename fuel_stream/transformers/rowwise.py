@@ -46,6 +46,8 @@ def read_batch(examples: DataIterator, size: int) -> Item | None:
     """Read and stack `size` examples of a chain that `is_rowwise`, or else consume nothing."""
     iterators: list[Any] = [examples]
     while type(iterators[0].data_stream) is not DataStream:
+        if not hasattr(iterators[0].data_stream, "child_epoch_iterator"):
+            return None  # Workers run the chain, and deliver its examples.
         iterators.insert(0, iterators[0].data_stream.child_epoch_iterator)
     root, *stages = (iterator.data_stream for iterator in iterators)
     requests = iterators[0].request_iterator

@@ -7,7 +7,7 @@ from fuel_stream import SourceSpec
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import AxisLabelsMismatchError
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.transformers import Batch, ForceFloatX, Normalize, OneHot, Transpose
+from fuel_stream.transformers import Batch, ForceFloatX, Normalize, OneHot, Parallel, Transpose
 
 # All sizes are equal, so that a wrong axis cannot fail by its shape alone.
 CUBES = np.arange(81, dtype=np.uint8).reshape(3, 3, 3, 3)
@@ -93,6 +93,14 @@ def test_batching_afterwards_gives_the_same_batches_and_names_the_same_item():
     assert_array_equal(epoch(later), epoch(add(stream_of(CUBES, 2))), strict=True)
     with pytest.raises(ValueError, match=r"OneHot, at item 2\."):
         list(Batch(OneHot(stream_of(np.arange(4)), 2), ConstantScheme(4)))
+
+
+def test_batching_afterwards_works_when_workers_run_the_stage():
+    stream = Parallel(
+        Batch(OneHot(stream_of(np.arange(5)), 5), ConstantScheme(2)), backend="thread"
+    )
+    assert_array_equal(epoch(stream), np.eye(5))
+    stream.close()
 
 
 def test_force_floatx_converts_numpy_floats_only():
