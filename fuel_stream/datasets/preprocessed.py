@@ -122,8 +122,8 @@ class PreprocessedDataset(IndexableDataset):
         shuffle: bool | Literal["chunks"] = False,
         seed: int | None = None,
         drop_last: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = 0,
+        world_size: int | None = 1,
     ) -> AbstractDataStream:
         """Return a stream over the store. The arguments are those of `Dataset.stream`.
 

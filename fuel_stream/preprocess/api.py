@@ -108,7 +108,8 @@ def preprocess_dataset(  # type: ignore[misc]
     if isinstance(transformers, str | os.PathLike):
         if save_path is not None:
             raise TypeError(f"Two paths were given: {transformers} and {save_path}.")
-        transformers, save_path = (), transformers
+        save_path = transformers
+        transformers = ()
     if save_path is None:
         raise TypeError('Say where to save, as in preprocess_dataset(stream, "train.zarr").')
     location = absolute_location(save_path)

@@ -46,7 +46,7 @@ def describe_job(job: Job) -> Pipeline:
     }
     pipeline: Pipeline = {"settings": settings, "fingerprint": job.fingerprint, "splits": {}}
     for name, stream in job.streams.items():
-        entries = pipeline["splits"][name] = []
+        entries: list[dict[str, Any]] = pipeline["splits"].setdefault(name, [])
         for stage in described_stages(stream):
             entries.append({"stage": stage._name})
             if job.fingerprint is None:

@@ -38,7 +38,8 @@ def dtype_from_json(data: Any) -> np.dtype[Any]:
     elif "base" in data:
         dtype = np.dtype((dtype_from_json(data["base"]), tuple(data["shape"])))
     else:
-        dtype = np.dtype({**data, "formats": [dtype_from_json(f) for f in data["formats"]]})
+        fields: Any = {**data, "formats": [dtype_from_json(f) for f in data["formats"]]}
+        dtype = np.dtype(fields)
     if dtype.hasobject:
         raise ValueError("a stored dtype cannot hold objects")
     return dtype

@@ -39,7 +39,7 @@ def _descr(dtype: np.dtype[Any]) -> str | None:
     try:
         if dtype.metadata or dtype.hasobject:
             return None
-        descr = dtype.descr if dtype.names is not None else dtype.str
+        descr: Any = dtype.descr if dtype.names is not None else dtype.str
         text = repr(descr)
         is_exact = npy_format.descr_to_dtype(descr) == dtype
     except (TypeError, ValueError):

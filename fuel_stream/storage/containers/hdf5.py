@@ -128,7 +128,7 @@ def _write_chunks(file: Any, spool: Spool, codec: str) -> Array:
 
 def _split_attribute(manifest: Manifest) -> Array:
     names = safe_names(manifest.sources)
-    rows = []
+    rows: list[Any] = []
     for name, split in manifest.splits.items():
         for source in manifest.sources:
             part = split.parts.get(source)

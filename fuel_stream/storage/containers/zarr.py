@@ -63,7 +63,7 @@ def _compressors(codec: str | None) -> list[Any]:
         "zstd": lambda level: codecs.ZstdCodec(level=level),
         "gzip": lambda level: codecs.GzipCodec(level=level),
     }
-    return [options[codec](LEVELS[codec]), codecs.Crc32cCodec()]  # type: ignore[no-untyped-call]
+    return [options[codec](LEVELS[codec]), codecs.Crc32cCodec()]
 
 
 def loose_files(manifest: Manifest, tables: dict[str, Array]) -> dict[str, bytes]:

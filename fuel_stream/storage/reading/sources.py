@@ -55,7 +55,8 @@ class SourceReader(ABC):
             data = self._column(role).read(int(starts[0]) * size, int(stops[-1]) * size)
         else:
             data = self._column(role).spans(starts * size, stops * size)
-        return data.view(dtype)
+        values: Array = data.view(dtype)
+        return values
 
 
 class DenseReader(SourceReader):

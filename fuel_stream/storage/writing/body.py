@@ -57,9 +57,9 @@ def write_piece(body: Spool, piece: Piece) -> list[Array]:
         wanted = (e if isinstance(e, bytes) else e.tobytes() for e in piece.examples)
         return [_write_pickle(body, value, wanted)]
     if piece.dtype is None:
-        start = int(_write_pickle(body, value, [b""])[0])
-    elif (start := write_npy(body, value)) is None:
-        value = np.require(value, requirements="CW")
+        return [_write_pickle(body, value, [b""] * piece.count)]
+    if (start := write_npy(body, value)) is None:
+        value = np.require(value, requirements=["C", "W"])
         start = int(_write_pickle(body, value, [value.tobytes()])[0])
     return [start + np.arange(piece.count) * (piece.stacked.nbytes // max(piece.count, 1))]
 

@@ -163,7 +163,8 @@ def batch_piece(value: Any, declared: SourceSpec, is_ragged: bool) -> Piece:
 
 
 def _ragged(value: Any, examples: list[Any], declared: SourceSpec) -> Piece:
-    arrays, dtypes = [], {}
+    arrays = []
+    dtypes: dict[Any, None] = {}
     for example in examples:
         if (numbers := _example_numbers(example, declared)) is None:
             return _object(value, example, len(examples))
@@ -184,7 +185,7 @@ def _ragged(value: Any, examples: list[Any], declared: SourceSpec) -> Piece:
         shape = (None, *shape[1:])
     if dtype is not None:
         arrays = [
-            np.require(a, dtype, "CW") if a.size else np.empty(a.shape, dtype) for a in arrays
+            np.require(a, dtype, ["C", "W"]) if a.size else np.empty(a.shape, dtype) for a in arrays
         ]
         value = object_array(arrays)
     return Piece("array", value, len(arrays), dtype, shape, examples=arrays)

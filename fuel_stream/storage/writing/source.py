@@ -45,7 +45,7 @@ class SourceWriter:
         self._dtype = info.spec_dtype
         self._shape: Shape | None = None if part.shape is None else tuple(part.shape)
         # Once an example has gone into a dense source, others like it need no second look.
-        self._usual: tuple[type, np.dtype[Any], Shape, Spool] | None = None
+        self._usual: tuple[Any, np.dtype[Any], Shape, Spool] | None = None
         try:
             self._admit_declared()
         except Mismatch as mismatch:
