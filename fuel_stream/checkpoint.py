@@ -101,6 +101,7 @@ def seek(iterator: "DataIterator", cursor: Cursor) -> None:
 
 
 def _set_progress(iterator: "DataIterator", cursor: Cursor) -> None:
+    iterator._unmet = ()
     iterator._progress = iterator.data_stream._progress = Progress(
         cursor["epoch"],
         cursor["position"],
@@ -173,8 +174,9 @@ def _replay(iterator: "DataIterator", cursor: Cursor) -> None:
         _discard(current, count, ended)
         current = stream._start_epoch()
     _discard(current, cursor["position"], cursor["ended"])
-    iterator.request_iterator = current.request_iterator
+    iterator.request_iterator, unmet = current.request_iterator, current._unmet
     _set_progress(iterator, cursor)
+    iterator._unmet = unmet
     if _differ(roots, root_epochs(stream)):
         logger.warning(
             "What %s reads had also been read from elsewhere when the state was taken. A replay "

@@ -26,6 +26,9 @@ class DataIterator(Iterator[Any]):
         Yield dicts from source name to value, not tuples.
     """
 
+    # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
+    _unmet: tuple[Any, ...] = ()
+
     def __init__(
         self,
         data_stream: "AbstractDataStream",
@@ -42,12 +45,15 @@ class DataIterator(Iterator[Any]):
         self._progress = progress
 
     def __next__(self) -> Any:
+        request, self._unmet = self._unmet, ()
         try:
             if self.request_iterator is None:
                 data = self.data_stream.get_data()
             else:
-                data = self.data_stream.get_data(next(self.request_iterator))
+                request = request or (next(self.request_iterator),)
+                data = self.data_stream.get_data(request[0])
         except StopIteration:
+            self._unmet = request
             self._progress.ended = True
             raise
         except Exception as error:

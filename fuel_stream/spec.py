@@ -196,6 +196,8 @@ def _scan(examples: Iterable[Any]) -> SourceSpec:
             kinds[int, value >> 63] = value
         elif (array := as_array(value)) is not None:
             kinds[array.dtype, array.shape, array.size or is_untyped(value)] = value
+        elif type(value) in (list, tuple, dict):
+            kinds[object] = value
         else:
             kinds[spec_of_value(value)] = value
     specs = [spec_of_value(value) for value in kinds.values()]

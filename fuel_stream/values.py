@@ -63,7 +63,7 @@ def leaf_types(value: Any) -> set[Any]:
     """Collect what a value or nested list is made of: Python types, and dtypes for NumPy's."""
     values = value if type(value) in (list, tuple) else (value,)
     types: set[Any] = set(map(type, values))
-    if types.issubset(_PYTHON_NUMBERS):
+    if types.issubset(_PYTHON_NUMBERS) or types == {str}:
         return types
     return {
         leaf.dtype

@@ -5,6 +5,8 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fuel_stream import checkpoint
 from fuel_stream.datasets import Dataset, IndexableDataset, IterableDataset
@@ -22,11 +24,17 @@ from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.testing import assert_resumable
 from fuel_stream.transformers import (
     Batch,
+    Cache,
     Cast,
+    Concatenate,
     Filter,
     Mapping,
     Merge,
+    Mix,
     Padding,
+    RandomMapping,
+    Shuffle,
+    Take,
     Transformer,
     Unpack,
 )
@@ -193,6 +201,9 @@ PIPELINES = {
     "scheme with memory": lambda rng: DataStream(numbers(), Rotating(5)),
     "scheme that draws lazily": lambda rng: DataStream(numbers(), LazyDraws(5, rng)),
     "random batch sizes": lambda rng: Batch(shuffled(), RandomSizes()),
+    "random sizes, asked again at the end": lambda rng: Batch(
+        Unpack(Batch(shuffled(), RandomSizes())), ConstantScheme(3)
+    ),
     "foreign iterator": lambda rng: Echo(shuffled(count=3)),
     "foreign iterator upstream": lambda rng: Batch(Echo(shuffled()), ConstantScheme(4)),
     "generator around super": lambda rng: LazyWrapper(shuffled(), rng),
@@ -236,6 +247,42 @@ def test_a_state_taken_after_a_restore_is_as_good_as_any(name):
             seen.append(item)
         state = iterator.state_dict()
     np.testing.assert_equal(seen, expected)
+
+
+ROOTS = [
+    lambda rng: shuffled(rng),
+    lambda rng: numbers().stream(shuffle=True),
+    lambda rng: IterableDataset(range(5)).stream(),
+    lambda rng: DataStream(Jittered(rng), Rotating(5)),
+]
+STAGES = [
+    lambda stream, rng: Shuffle(stream, 3),
+    lambda stream, rng: Take(stream, 3),
+    lambda stream, rng: Unpack(Batch(stream, ConstantScheme(2), strictness=1)),
+    lambda stream, rng: Unpack(Cache(Batch(stream, ConstantScheme(3)), ConstantScheme(2))),
+    lambda stream, rng: Unpack(Batch(stream, RandomSizes())),
+    lambda stream, rng: Filter(stream, lambda item: int(item[0]) % 3),
+    lambda stream, rng: RandomMapping(stream, lambda item, own: (item[0] + own.random(),)),
+    lambda stream, rng: RunningSum(stream),
+    lambda stream, rng: SeekingNoise(stream, rng),
+    lambda stream, rng: SeekingNoise(stream, np.random.default_rng(0)),
+    lambda stream, rng: Concatenate([stream, shuffled(rng, 2)]),
+    lambda stream, rng: Mix([stream, shuffled(count=2)], [2, 1]),
+    lambda stream, rng: LazyWrapper(stream, rng),
+]
+
+
+@settings(max_examples=20)
+@given(st.sampled_from(ROOTS), st.lists(st.sampled_from(STAGES), min_size=2, max_size=4))
+def test_any_chain_of_buffers_generators_and_memories_restores(root, stages):
+    def build():
+        rng = np.random.RandomState(7)
+        stream = root(rng)
+        for stage in stages:
+            stream = stage(stream, rng)
+        return stream
+
+    assert_resumable(build)
 
 
 def test_seeking_reads_no_earlier_row(caplog):

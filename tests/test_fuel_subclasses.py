@@ -1,5 +1,7 @@
 """Datasets, streams and transformers written the way that Fuel's users write them."""
 
+import pickle
+
 import numpy as np
 import pytest
 import six
@@ -19,6 +21,7 @@ from fuel_stream.transformers import (
     SourcewiseTransformer,
     Transformer,
 )
+from fuel_stream.utils import do_not_pickle_attributes
 
 
 class Squares(Dataset):
@@ -53,6 +56,22 @@ def test_a_dataset_with_a_length_can_be_indexed_and_shuffled():
     dataset = Squares(sources=("square",))
     assert (len(dataset), dataset[3], dataset[[3, 1, 3]][0].tolist()) == (4, (9,), [9, 1, 9])
     assert sorted(np.concatenate([b for (b,) in dataset.stream(3, shuffle=True)])) == [0, 1, 4, 9]
+
+
+@do_not_pickle_attributes("indexables")
+class Reloaded(IndexableDataset):
+    def __init__(self):
+        super().__init__({"n": np.arange(10_000)})
+
+    def load(self):
+        self.indexables = [np.arange(10_000)]
+
+
+def test_indexables_may_be_left_out_of_a_pickle_and_loaded_again():
+    iterator = iter(Reloaded().stream(2))
+    next(iterator)
+    assert len(pickled := pickle.dumps(iterator)) < 10_000
+    assert next(pickle.loads(pickled))[0].tolist() == [2, 3]
 
 
 def test_a_dataset_says_what_it_lacks():

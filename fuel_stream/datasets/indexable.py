@@ -73,7 +73,8 @@ class IndexableDataset(Dataset):
 
     @indexables.setter
     def indexables(self, values: Sequence[Any]) -> None:
-        self._hold({**self._indexables, **dict(zip(self.sources, map(wrap, values), strict=True))})
+        given = dict(zip(self.sources, map(wrap, values), strict=True))
+        self._hold({**vars(self).get("_indexables", {}), **given})
 
     @property
     def _block_rows(self) -> int | None:  # type: ignore[override]

@@ -86,7 +86,8 @@ class IterableDataset(Dataset):
 
     @iterables.setter
     def iterables(self, values: Sequence[Any]) -> None:
-        self._hold({**self._iterables, **dict(zip(self.sources, values, strict=True))})
+        given = dict(zip(self.sources, values, strict=True))
+        self._hold({**vars(self).get("_iterables", {}), **given})
 
     @property
     def num_examples(self) -> int | float:

@@ -169,4 +169,6 @@ class Unpack(Transformer):
         self._examples = []
         if where["taken"]:
             self._read_batch()
+        if where["taken"] > len(self._examples):
+            raise ValueError("Unpack's batch is shorter than when the state was taken.")
         self._taken = where["taken"]

@@ -53,7 +53,9 @@ def do_not_pickle_attributes(*names: str) -> Callable[[_Class], _Class]:
             return {key: value for key, value in state.items() if key not in keys}
 
         for name in names:
-            setattr(cls, name, _Restored(name))
+            # A property such as IndexableDataset.indexables stays, and finds ``_name`` restored.
+            is_property = isinstance(getattr(cls, name, None), property)
+            setattr(cls, f"_{name}" if is_property else name, _Restored(name))
         cls.__getstate__ = __getstate__
         cls._transient = (*vars(cls).get("_transient", ()), *keys)
         return cls
