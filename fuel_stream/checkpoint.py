@@ -101,7 +101,7 @@ def seek(iterator: "DataIterator", cursor: Cursor) -> None:
 
 
 def _set_progress(iterator: "DataIterator", cursor: Cursor) -> None:
-    iterator._unmet = ()
+    iterator._unmet, iterator._failed_at = (), None
     iterator._progress = iterator.data_stream._progress = Progress(
         cursor["epoch"],
         cursor["position"],
@@ -213,6 +213,12 @@ def state_of(iterator: "DataIterator") -> dict[str, Any]:
         raise ValueError(
             f"{stream._name} has been started again since this iterator was made, so the "
             "iterator's place is lost. Take the state first, or build a second stream."
+        )
+    if iterator._failed_at == iterator._progress.position:
+        logger.warning(
+            "This state is taken after reading item %d failed or was interrupted, so restoring "
+            "it may skip that item. Take states between items to lose none.",
+            iterator._failed_at,
         )
     return {
         "version": _STATE_VERSION,

@@ -28,6 +28,7 @@ class DataIterator(Iterator[Any]):
 
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
     _unmet: tuple[Any, ...] = ()
+    _failed_at: int | None = None
 
     def __init__(
         self,
@@ -56,8 +57,8 @@ class DataIterator(Iterator[Any]):
             self._unmet = request
             self._progress.ended = True
             raise
-        except Exception as error:
-            self._add_note(error)
+        except BaseException as error:
+            self._record_failure(error)
             raise
         self._progress.position += 1
         return self._named(data) if self.as_dict else data
@@ -70,6 +71,11 @@ class DataIterator(Iterator[Any]):
                 "Set its sources to name them all."
             )
         return dict(zip(sources, values, strict=True))
+
+    def _record_failure(self, error: BaseException) -> None:
+        self._failed_at = self._progress.position
+        if isinstance(error, Exception):
+            self._add_note(error)
 
     def _add_note(self, error: Exception) -> None:
         # The innermost stage sees the error first, and it is the one to name.
@@ -104,8 +110,8 @@ class _ForeignIterator(DataIterator):
         except StopIteration:
             self._progress.ended = True
             raise
-        except Exception as error:
-            self._add_note(error)
+        except BaseException as error:
+            self._record_failure(error)
             raise
         finally:
             # A generator calls the base class's get_epoch_iterator only now; it is the same epoch.

@@ -436,6 +436,22 @@ def test_a_peek_that_a_replay_cannot_repeat_is_not_silent(caplog):
     assert "read from elsewhere" in caplog.text
 
 
+def test_a_state_taken_after_ctrl_c_within_an_item_is_not_silent(caplog):
+    def interrupted(item):
+        if item[0] == 1:
+            raise KeyboardInterrupt
+        return item
+
+    _, iterator = state_after(Mapping(numbers().stream(), interrupted), 1)
+    with pytest.raises(KeyboardInterrupt):
+        next(iterator)
+    iterator.state_dict()
+    next(iterator)
+    iterator.state_dict()
+    (record,) = caplog.records
+    assert "item 1 failed or was interrupted" in record.getMessage()
+
+
 def test_an_overtaken_iterator_gives_no_state():
     stream = Cast(shuffled(), "int8")
     old = iter(stream)

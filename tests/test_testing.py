@@ -34,5 +34,5 @@ def test_a_build_that_differs_each_time_is_caught():
 
 
 def test_nan_and_nested_values_equal_themselves():
-    values = [float("nan"), {"a": [np.array([np.nan])]}, None, np.datetime64("NaT")]
+    values = [float("nan"), {"a": [np.array([np.nan])]}, None, np.datetime64("NaT", "s")]
     assert_resumable(lambda: IndexableDataset(values).stream(3))

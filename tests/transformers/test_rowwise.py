@@ -12,6 +12,7 @@ from fuel_stream.transformers import (
     FilterSources,
     Flatten,
     Mapping,
+    Normalize,
     Rename,
     ScaleAndShift,
     rowwise,
@@ -25,6 +26,7 @@ STAGES = [
     lambda stream: Cast(stream, ">f8", which_sources=stream.sources[:1]),
     lambda stream: Cast(stream, bool),
     Flatten,
+    lambda stream: Normalize(stream, 3, 7),
     lambda stream: Rename(stream, {"x": "z"}, "ignore"),
     lambda stream: FilterSources(stream, stream.sources[:1]),
 ]
