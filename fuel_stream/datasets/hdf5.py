@@ -1,7 +1,5 @@
 """A dataset over an HDF5 file in Fuel's layout."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +7,10 @@ import numpy as np
 
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.pytables import PytablesDataset
-from fuel_stream.storage.foreign import ForeignArray, HDF5File
+from fuel_stream.storage.foreign import ForeignArray
 from fuel_stream.storage.foreign.loaded import LoadedArray
-from fuel_stream.storage.foreign.ragged import is_ragged, open_source, source_labels
-from fuel_stream.storage.foreign.splits import create_split_array, read_splits
+from fuel_stream.storage.foreign.splits import create_split_array
+from fuel_stream.storage.foreign.stored import open_layout
 from fuel_stream.utils.subset import Subset, checked_indices, checked_slice
 from fuel_stream.values import Item, row_number, row_numbers
 
@@ -23,6 +21,7 @@ class H5PYDataset(IndexableDataset):
     """Examples from the splits of an HDF5 file that has a ``split`` attribute.
 
     Its sources are those that all the chosen splits have, sorted by name. It pickles as its path.
+    An HDF5 store from `preprocess_dataset` is read by its manifest, with its checksums verified.
 
     Parameters
     ----------
@@ -69,43 +68,23 @@ class H5PYDataset(IndexableDataset):
             raise ValueError(f"which_sets must be a tuple of splits, such as ({example!r},).")
         self.which_sets, self.load_in_memory = which_sets, load_in_memory
         self.driver, self.sort_indices = driver, sort_indices
-        self._file = HDF5File(file_or_path, driver)
-        try:
-            arrays, self._subsets = self._open_splits()
-            super().__init__(self._chosen_rows(arrays), **kwargs)
-            if subset is not None:
-                self._subsets = {
-                    name: Subset.subset_of(self._subsets[name], subset) for name in self._alike()
-                }
-                self._hold(self._chosen_rows(arrays))
-            self.vlen_sources = self.get_vlen_sources(self._file.handle.file)
-            if kwargs.get("axis_labels") is None:
-                self._adopt_labels(self.get_axis_labels(self._file.handle.file))
-            self.load()
-        finally:
-            self._file.release()
-
-    def _open_splits(self) -> tuple[dict[str, ForeignArray], dict[str, Subset]]:
-        file = self._file.handle.file
-        entries = {(entry.split, entry.source): entry for entry in read_splits(file)}
-        splits = self.get_all_splits(file)
-        if unknown := [split for split in self.which_sets if split not in splits]:
-            raise ValueError(f"{self._file.name} has no split {unknown[0]!r}, only {splits}.")
-        provided = {split: self.get_provided_sources(file, split) for split in self.which_sets}
-        names = sorted(set.intersection(*map(set, provided.values())))
-        if not names:
-            raise ValueError(f"The splits have no source in common: {provided}.")
-        if missing := [name for name in names if name not in file]:
-            raise ValueError(f"{self._file.name} lists the sources {missing}, but lacks them.")
-        arrays = {name: open_source(self._file, name) for name in names}
-        subsets = {}
-        for name, array in arrays.items():
-            parts = [entries[split, name].subset(file, len(array)) for split in self.which_sets]
-            subsets[name] = functools.reduce(operator.add, parts)
-        return arrays, subsets
-
-    def _alike(self) -> list[str]:
-        return [name for name, rows in self._subsets.items() if rows.num_examples == len(self)]
+        layout = open_layout(file_or_path, driver)
+        self._file = layout.file
+        arrays = {
+            name: layout.array(name, which_sets) for name in layout.shared_sources(which_sets)
+        }
+        self._subsets = {n: layout.rows(n, which_sets, len(array)) for n, array in arrays.items()}
+        super().__init__(self._chosen_rows(arrays), **kwargs)
+        if subset is not None:
+            # A source that was not chosen may have another length, which the subset need not fit.
+            alike = {n: s for n, s in self._subsets.items() if s.num_examples == self.num_examples}
+            self._subsets = {name: Subset.subset_of(rows, subset) for name, rows in alike.items()}
+            self._hold(self._chosen_rows(arrays))
+        self.vlen_sources = layout.ragged_sources()
+        if kwargs.get("axis_labels") is None:
+            self._adopt_labels(layout.axis_labels(which_sets))
+        self.load()
+        self._file.release()
 
     def _chosen_rows(self, arrays: dict[str, ForeignArray]) -> dict[str, ForeignArray]:
         chosen = {name: arrays[name].select(subset.rows) for name, subset in self._subsets.items()}
@@ -114,7 +93,8 @@ class H5PYDataset(IndexableDataset):
     @property
     def path(self) -> str | None:
         """The file's absolute path; None if it exists only in memory."""
-        return self._file.path
+        path: str | None = self._file.path
+        return path
 
     @property
     def subsets(self) -> tuple[Subset, ...]:
@@ -162,28 +142,25 @@ class H5PYDataset(IndexableDataset):
     @staticmethod
     def get_all_splits(h5file: Any) -> tuple[str, ...]:
         """Return the names of an open file's splits."""
-        return tuple(dict.fromkeys(entry.split for entry in read_splits(h5file)))
+        return tuple(open_layout(h5file).splits)
 
     @staticmethod
     def get_all_sources(h5file: Any) -> tuple[str, ...]:
         """Return the names of an open file's sources."""
-        return tuple(dict.fromkeys(entry.source for entry in read_splits(h5file)))
+        return open_layout(h5file).sources
 
     @staticmethod
     def get_provided_sources(h5file: Any, split: str) -> tuple[str, ...]:
         """Return the names of the sources that one split has."""
-        return tuple(e.source for e in read_splits(h5file) if e.split == split and e.available)
+        return open_layout(h5file).splits.get(split, ())
 
     @staticmethod
     def get_vlen_sources(h5file: Any) -> list[str]:
         """Return the names of the sources whose examples differ in shape."""
-        return [name for name, source in _sources(h5file).items() if is_ragged(source)]
+        return open_layout(h5file).ragged_sources()
 
     @staticmethod
     def get_axis_labels(h5file: Any) -> dict[str, tuple[str, ...]]:
         """Return each source's axis labels, with ``""`` for an axis that has none."""
-        return {name: source_labels(source) for name, source in _sources(h5file).items()}
-
-
-def _sources(h5file: Any) -> dict[str, Any]:
-    return {name: h5file[name] for name in H5PYDataset.get_all_sources(h5file) if name in h5file}
+        layout = open_layout(h5file)
+        return layout.axis_labels(tuple(layout.splits))

@@ -145,7 +145,7 @@ def test_missing_file_raises(tmp_path):
         ({"a": {"x": (0, 9)}, "b": {"x": (0, 1)}}, "split 'a' does not fit the source 'x'"),
         ({"a": {"x": (0, 1)}, "b": {"y": (0, 1)}}, "no source in common"),
         ({name: {"x": (0, 1), "y": (0, 2)} for name in "ab"}, "must have one length"),
-        ({name: {"z": (0, 1)} for name in "ab"}, r"\['z'\], but lacks them"),
+        ({name: {"z": (0, 1)} for name in "ab"}, "source 'z', but has no such array"),
     ],
 )
 def test_table_that_does_not_fit_the_file_raises(splits, message, tmp_path):

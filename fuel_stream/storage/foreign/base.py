@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.spec import SourceSpec, spec_of_examples
-from fuel_stream.values import Array, is_object_array, object_array, row_number, row_numbers
+from fuel_stream.values import (
+    Array,
+    is_object_array,
+    is_sparse,
+    object_array,
+    row_number,
+    row_numbers,
+)
 
 
 class ForeignArray(ABC):
@@ -40,6 +47,11 @@ class ForeignArray(ABC):
     @abstractmethod
     def take(self, rows: Array) -> Array:
         """Read int64 rows that are known to be in range, each chunk at most once."""
+
+    def example(self, row: int) -> Any:
+        """Read one row that is known to be in range. A sparse one stays a matrix."""
+        batch = self.take(np.array([row]))
+        return batch if is_sparse(batch) else batch[0]
 
     def region(self, key: tuple[Any, ...]) -> Any:
         """Read what a tuple of ints and slices selects."""
@@ -85,7 +97,7 @@ class ForeignArray(ABC):
         if isinstance(key, tuple) or key is Ellipsis:
             return self.region(key if isinstance(key, tuple) else (key,))
         if isinstance(key, int | np.integer):
-            return self.take(np.array([row_number(int(key), len(self))]))[0]
+            return self.example(row_number(int(key), len(self)))
         return self.take(row_numbers(key, len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -121,6 +133,9 @@ class RowView(ForeignArray):
     def take(self, rows: Array) -> Array:
         own = self.rows
         return self.array.take(own.start + rows * own.step if isinstance(own, range) else own[rows])
+
+    def example(self, row: int) -> Any:
+        return self.array.example(int(self.rows[row]))
 
     def example_spec(self) -> SourceSpec:
         return self.array.example_spec()

@@ -34,6 +34,14 @@ class Gather:
         self._check_size()
         return self._whole[key].copy()
 
+    def example(self, row: int) -> Any:
+        if self._chunks[1:] != self._shape[1:]:
+            return self.take(np.array([row]))[0]
+        self._check_size()
+        chunk, within = divmod(row, self._chunks[0])
+        start = self._offsets.item(chunk) + within * self._piece_bytes
+        return np.ndarray(self._shape[1:], self._dtype, self._mapping, start).copy()[()]
+
     def take(self, rows: Array) -> Array:
         self._check_size()
         if self._whole is not None and self._whole.flags.aligned:

@@ -87,6 +87,10 @@ class HDF5Array(ChunkedArray):
         gather = self._opened.gather
         return super().take(rows) if gather is None else gather.take(rows)
 
+    def example(self, row: int) -> Any:
+        gather = self._opened.gather
+        return self._read(row) if gather is None else gather.example(row)
+
     def region(self, key: tuple[Any, ...]) -> Any:
         if self.chunks is None and (gather := self._opened.gather) is not None:
             return gather.region(key)

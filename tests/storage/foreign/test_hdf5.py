@@ -35,6 +35,7 @@ def test_gather_equals_h5py(tmp_path_factory, data, shape, dtype):
     array = stored(tmp_path_factory.mktemp("gather") / "a.h5", values, **options)
     assert array._opened.gather is not None
     assert_array_equal(array[rows], array.native[...][rows], strict=True)
+    assert_array_equal(array[-1], array.native[...][-1], strict=True)
 
 
 @pytest.mark.parametrize("chunks", [None, (7, 5)])
