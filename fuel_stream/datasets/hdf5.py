@@ -83,12 +83,13 @@ class H5PYDataset(IndexableDataset):
         self.vlen_sources = layout.ragged_sources()
         if kwargs.get("axis_labels") is None:
             self._adopt_labels(layout.axis_labels(which_sets))
+        if load_in_memory:
+            self.indexables = [LoadedArray(self._indexables[name]) for name in self.sources]
         self.load()
         self._file.release()
 
     def _chosen_rows(self, arrays: dict[str, ForeignArray]) -> dict[str, ForeignArray]:
-        chosen = {name: arrays[name].select(subset.rows) for name, subset in self._subsets.items()}
-        return {n: LoadedArray(a) for n, a in chosen.items()} if self.load_in_memory else chosen
+        return {name: arrays[name].select(subset.rows) for name, subset in self._subsets.items()}
 
     @property
     def path(self) -> str | None:

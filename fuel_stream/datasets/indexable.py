@@ -69,7 +69,7 @@ class IndexableDataset(Dataset):
     @property
     def indexables(self) -> list[Any]:
         """The array or list of each of `sources`."""
-        return [_unwrapped(self._indexables[name]) for name in self.sources]
+        return _Indexables(self)
 
     @indexables.setter
     def indexables(self, values: Sequence[Any]) -> None:
@@ -121,6 +121,20 @@ class IndexableDataset(Dataset):
             is_foreign = isinstance(values, ForeignArray)
             self._scanned[name] = values.example_spec() if is_foreign else spec_of_examples(values)
         return self._scanned
+
+
+class _Indexables(list[Any]):
+    """Assigning to an item replaces that source, as in Fuel."""
+
+    def __init__(self, owner: IndexableDataset) -> None:
+        super().__init__(_unwrapped(owner._indexables[name]) for name in owner.sources)
+        self._owner = owner
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        held = [self._owner._indexables[name] for name in self._owner.sources]
+        held[index] = value
+        self._owner.indexables = held
+        super().__setitem__(index, value)
 
 
 def _by_name(indexables: Any) -> dict[str, Any]:

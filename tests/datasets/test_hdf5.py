@@ -226,6 +226,15 @@ def test_data_in_memory_needs_the_file_no_more_and_is_not_changed_through_a_batc
     assert dataset[0][1] == [0]
 
 
+def test_only_the_chosen_sources_are_loaded_even_for_a_fingerprint(tmp_path):
+    splits = {"a": {"x": (0, 2), "huge": (0, 2)}}
+    with h5py.File(write(tmp_path / "a.h5", splits, x=[1, 2]), "r+") as file:
+        file.create_dataset("huge", (2, 2**50), "uint8", chunks=(1, 8))
+    dataset = H5PYDataset(tmp_path / "a.h5", ("a",), load_in_memory=True, sources=("x",))
+    assert not describe(dataset).unknown
+    assert [source.tolist() for source in dataset.data_sources] == [[1, 2]]
+
+
 def test_open_file_is_borrowed_and_left_open():
     with h5py.File(DENSE) as file:
         dataset = H5PYDataset(file, ("train",))

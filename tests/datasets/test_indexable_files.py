@@ -124,6 +124,15 @@ def test_copy_on_write_map_keeps_its_changes_in_a_pickle(tmp_path):
     assert pickle.loads(pickle.dumps(IndexableDataset(array)))[0][0][0] == -1
 
 
+def test_assigning_to_indexables_replaces_the_source(tmp_path):
+    dataset = IndexableDataset({"x": memory_map(tmp_path), "y": range(100)})
+    assert dataset.spec["y"].dtype == "int64"
+    dataset.indexables[1] = np.full(100, 0.5)
+    assert (dataset[3][1], dataset.spec["y"].dtype) == (0.5, "float64")
+    with pytest.raises(ValueError, match="one length"):
+        dataset.indexables[1] = [1]
+
+
 def test_group_gives_a_source_for_each_array(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         for group in (zarr.create_group({}), file):
