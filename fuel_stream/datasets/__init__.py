@@ -1,9 +1,11 @@
 """Where data comes from."""
 
+from fuel_stream.datasets.anndata import AnnDataDataset
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.binarized_mnist import BinarizedMNIST
 from fuel_stream.datasets.cifar10 import CIFAR10
 from fuel_stream.datasets.cifar100 import CIFAR100
+from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.hdf5 import H5PYDataset
 from fuel_stream.datasets.image_folder import ImageFolder
 from fuel_stream.datasets.indexable import IndexableDataset
@@ -20,7 +22,9 @@ __all__ = [
     "CIFAR100",
     "MNIST",
     "SVHN",
+    "AnnDataDataset",
     "BinarizedMNIST",
+    "ConcatenatedDataset",
     "Dataset",
     "H5PYDataset",
     "ImageFolder",

@@ -1,0 +1,178 @@
+"""Annotated matrices, as the anndata package stores them."""
+
+import errno
+import os
+import zipfile
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.spec import SourceSpec
+from fuel_stream.storage.foreign import ForeignArray, HDF5Array, HDF5File, wrap
+from fuel_stream.storage.foreign.csr import CSRArray
+from fuel_stream.values import Array
+
+
+class AnnDataDataset(IndexableDataset):
+    """The rows of an ``.h5ad`` file or an AnnData zarr store, read on demand.
+
+    The sources are ``'X'``, dense or SciPy CSR as it is stored, and then the chosen columns.
+    The anndata package is not needed.
+
+    Parameters
+    ----------
+    path
+        The file, or the zarr folder or zip file.
+    obs
+        The columns of ``obs`` to give. A categorical one comes as int64 codes, -1 where missing.
+    layer
+        The layer to give as ``'X'``, in place of the main matrix.
+    **kwargs
+        As for `IndexableDataset`.
+
+    Attributes
+    ----------
+    categories : dict of str to array
+        For each categorical column, what its codes stand for.
+    """
+
+    _transient = ("_store", "var_names")
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        obs: Sequence[str] = (),
+        layer: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        columns = (obs,) if isinstance(obs, str) else tuple(obs)
+        if len({"X", *columns}) <= len(columns):
+            raise ValueError(f"obs must name each column once, and none called 'X': {columns}.")
+        self._store = store = _Store(path)
+        self.layer = layer
+        self.categories: dict[str, Array] = {}
+        arrays = {"X": _matrix(store, "X" if layer is None else store.member("layers", layer))}
+        for name in columns:
+            key = store.member("obs", name)
+            if store.encoding(key) == "categorical":
+                self.categories[name] = _column(store, f"{key}/categories")[:]
+                arrays[name] = _Widened(store.array(f"{key}/codes"), np.int64)
+            else:
+                arrays[name] = _column(store, key)
+        super().__init__(arrays, **kwargs)
+
+    @cached_property
+    def var_names(self) -> Array:
+        """The names of the columns of ``'X'``."""
+        index = self._store.root["var"].attrs["_index"]
+        names: Array = _column(self._store, f"var/{index}")[:]
+        return names
+
+
+class _Store:
+    """The same view of an HDF5 file and of a zarr store. It pickles as its path."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        import h5py
+
+        self.path = os.path.abspath(path)
+        if not os.path.exists(self.path):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+        self._file = HDF5File(self.path) if h5py.is_hdf5(self.path) else None
+        is_zarr = os.path.isdir(self.path) or zipfile.is_zipfile(self.path)
+        if not ((self._file or is_zarr) and "obs" in self.root and self.encoding("obs")):
+            raise self._not_anndata()
+
+    @property
+    def root(self) -> Any:
+        return self._file.handle.file if self._file else self._zarr_root
+
+    @cached_property
+    def _zarr_root(self) -> Any:
+        import zarr
+
+        store = (
+            self.path if os.path.isdir(self.path) else zarr.storage.ZipStore(self.path, mode="r")
+        )
+        try:
+            # Consolidated metadata goes stale when a part is rewritten.
+            return zarr.open_group(store, mode="r", use_consolidated=False)
+        except (FileNotFoundError, ValueError) as error:
+            raise self._not_anndata() from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "_file": self._file}
+
+    def _not_anndata(self) -> ValueError:
+        return ValueError(
+            f"{self.path} is not an .h5ad file or an AnnData zarr store, or is older than "
+            "anndata 0.8. An old one can be read and written again with anndata."
+        )
+
+    def member(self, group: str, name: str) -> str:
+        """Give the key of a column or a layer, which must be there."""
+        if group not in self.root or name not in self.root[group]:
+            known = sorted(self.root[group].keys()) if group in self.root else []
+            raise ValueError(f"{self.path} has no {name!r} in {group}, only {known!s:.500}.")
+        return f"{group}/{name}"
+
+    def encoding(self, key: str) -> str | None:
+        encoding: str | None = self.root[key].attrs.get("encoding-type")
+        return encoding
+
+    def array(self, key: str) -> ForeignArray:
+        array: ForeignArray = HDF5Array(self._file, key) if self._file else wrap(self.root[key])
+        return _Widened(array, object) if array.dtype.kind in "UT" else array
+
+
+class _Widened(ForeignArray):
+    """An array in a dtype that does not depend on which file or format it came from."""
+
+    def __init__(self, array: ForeignArray, dtype: type) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, np.dtype(dtype)
+
+    @property
+    def native(self) -> Any:
+        return self.array.native
+
+    def take(self, rows: Array) -> Array:
+        return self.array.take(rows).astype(self.dtype)
+
+    def example_spec(self) -> SourceSpec:
+        return self.array.example_spec() if self.dtype.hasobject else super().example_spec()
+
+
+def _matrix(store: _Store, key: str) -> ForeignArray:
+    encoding = store.encoding(key) if key in store.root else "null"
+    if encoding == "null":
+        raise ValueError(f"{store.path} has no X. Choose one of its layers with layer=.")
+    if encoding in ("array", None) and hasattr(store.root[key], "shape"):
+        return store.array(key)
+    if encoding != "csr_matrix":
+        raise ValueError(
+            f"{key} in {store.path} is stored as {encoding}, which cannot be read by row. "
+            "Convert it with tocsr(), and write the file again."
+        )
+    data, indices, indptr = (store.array(f"{key}/{part}") for part in ("data", "indices", "indptr"))
+    rows, columns = map(int, store.root[key].attrs["shape"])
+    return CSRArray(data, indices, indptr, (rows, columns), f"{key} in {store.path}")
+
+
+def _column(store: _Store, key: str) -> ForeignArray:
+    encoding = store.encoding(key)
+    if encoding in ("array", "string-array"):
+        return store.array(key)
+    if not str(encoding).startswith("nullable-"):
+        raise ValueError(
+            f"{key} in {store.path} has an unknown or outdated encoding, {encoding}. "
+            "Read the file with anndata, and write it again with a plain or categorical column."
+        )
+    if len(missing := np.flatnonzero(store.array(f"{key}/mask")[:])):
+        raise ValueError(
+            f"{key} in {store.path} has {len(missing)} missing values, the first in row "
+            f"{missing[0]}. Fill them in, or store the column as floats or as a categorical."
+        )
+    return store.array(f"{key}/values")

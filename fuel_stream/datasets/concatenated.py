@@ -1,0 +1,212 @@
+"""Several datasets as one."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.exceptions import SpecError
+from fuel_stream.samplers.windows import take
+from fuel_stream.spec import SourceSpec, common_spec, dtype_name, same_dtype
+from fuel_stream.values import (
+    Array,
+    Item,
+    examples_of,
+    is_sparse,
+    object_array,
+    row_number,
+    row_numbers,
+)
+
+# Attributes that say what a dataset's columns or label numbers stand for.
+_MEANINGS = ("var_names", "classes")
+
+
+class ConcatenatedDataset(Dataset):
+    """The examples of several indexable datasets, one after another.
+
+    A request is an int, a slice or a list of ints, and costs one read of each dataset that it
+    touches. A source whose shape differs between datasets is ragged.
+
+    Parameters
+    ----------
+    datasets
+        They must have the same sources, in any order, and agree on dtypes.
+    **kwargs
+        As for `Dataset`.
+
+    Attributes
+    ----------
+    categories : dict of str to array
+        The categories of all the datasets together, if they have any, as `AnnDataDataset` does.
+        Each dataset's codes are translated to these.
+
+    Raises
+    ------
+    SpecError
+        If a source differs in dtype, in axis labels or in being sparse, or the datasets have
+        different ``var_names`` or ``classes``.
+    """
+
+    _takes_arrays = True
+    _transient = ("_recodings", "_spec", "_is_ragged")
+
+    def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
+        self.datasets = _checked_datasets(datasets)
+        self.provides_sources = self.datasets[0].sources
+        super().__init__(**kwargs)
+        self._edges = np.cumsum([0, *map(len, self.datasets)])
+        self.num_examples = int(self._edges[-1])
+        # An empty list has no dtype or shape to agree with.
+        specs = {n: dataset.spec for n, dataset in enumerate(self.datasets) if len(dataset)}
+        specs = specs or {0: self.datasets[0].spec}
+        self._spec: dict[str, SourceSpec] = {}
+        self._is_ragged: dict[str, bool] = {}
+        for name in self.provides_sources:
+            own = {number: spec[name] for number, spec in specs.items()}
+            self._spec[name] = _agreed_spec(name, own)
+            self._is_ragged[name] = len({spec.shape for spec in own.values()} - {None}) > 1
+        self.categories, self._recodings = _united_categories(self.datasets)
+
+    @property
+    def stateless(self) -> bool:  # type: ignore[override]
+        return all(dataset.stateless for dataset in self.datasets)
+
+    @property
+    def _block_rows(self) -> int | None:  # type: ignore[override]
+        return max(self.datasets, key=len)._block_rows
+
+    def _generators(self) -> list[Any]:
+        return [generator for dataset in self.datasets for generator in dataset._generators()]
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        return self._spec
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        if state is not None or request is None:
+            raise ValueError(
+                f"{type(self).__name__} needs a request and takes no state. Use dataset.stream()."
+            )
+        if isinstance(request, int | np.integer):
+            row = row_number(int(request), self.num_examples)
+            number = int(self._edges.searchsorted(row, "right")) - 1
+            return self._read(number, row - int(self._edges[number]))
+        rows = row_numbers(request, self.num_examples)
+        owners = self._edges.searchsorted(rows, "right") - 1
+        order = owners.argsort(kind="stable")
+        numbers, firsts = np.unique(owners[order], return_index=True)
+        groups = np.split((rows - self._edges[owners])[order], firsts[1:])
+        parts = list(map(self._read, numbers.tolist() or [0], groups))
+        batches = map(self._joined, self.sources, zip(*parts, strict=True))
+        if (owners[1:] >= owners[:-1]).all():
+            return tuple(batches)
+        places = order.argsort()
+        return tuple([take(batch, places) for batch in batches])
+
+    def _read(self, number: int, rows: int | Array) -> Item:
+        dataset = self.datasets[number]
+        request = rows if isinstance(rows, int) or dataset._takes_arrays else rows.tolist()
+        try:
+            values = dict(zip(dataset.sources, dataset[request], strict=True))
+        except Exception as error:
+            error.add_note(f"While reading dataset {number} of a {type(self).__name__}.")
+            raise
+        for name, codes in self._recodings[number].items():
+            values[name] = codes[values[name]]
+        return tuple([values[name] for name in self.sources])
+
+    def _joined(self, name: str, parts: Sequence[Any]) -> Any:
+        first, is_ragged = parts[0], self._is_ragged[name]
+        if len(parts) == 1 and not is_ragged:
+            return first
+        dtypes = {part.dtype for part in parts if hasattr(part, "dtype")}
+        if len(numeric := {str(dtype) for dtype in dtypes if dtype.kind not in "OUST"}) > 1:
+            raise SpecError(
+                f"Source {name!r} has the dtypes {sorted(numeric)} in different datasets. "
+                "Cast it to one of them."
+            )
+        if all(map(is_sparse, parts)):
+            return sys.modules["scipy.sparse"].vstack(parts, format="csr")
+        if not is_ragged and all(isinstance(part, np.ndarray) for part in parts):
+            kinds = {(part.dtype.kind, part.shape[1:]) for part in parts}
+            if len(kinds) == 1 and any(isinstance(part, np.ma.MaskedArray) for part in parts):
+                return np.ma.concatenate(parts)  # type: ignore[no-untyped-call]
+            if len(kinds) == 1:
+                return np.concatenate(parts, dtype=first.dtype if len(dtypes) == 1 else None)
+        examples = [example for part in parts for example in examples_of(part)]
+        is_listed = not is_ragged and any(isinstance(part, list) for part in parts)
+        return examples if is_listed else object_array(examples)
+
+
+def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
+    if isinstance(given, Dataset):
+        raise TypeError("ConcatenatedDataset needs a list of datasets, not a single one.")
+    datasets = tuple(given)
+    if not datasets:
+        raise ValueError("ConcatenatedDataset needs at least one dataset.")
+    for number, dataset in enumerate(datasets):
+        if not isinstance(dataset, Dataset) or not dataset._is_indexable:
+            raise TypeError(
+                f"Dataset {number} is a {type(dataset).__name__}, not an indexable dataset. "
+                "To read streams one after another, use the transformer Concatenate."
+            )
+        if set(dataset.sources) != set(datasets[0].sources):
+            raise ValueError(
+                f"Dataset {number} has the sources {dataset.sources}, but dataset 0 has "
+                f"{datasets[0].sources}. Choose the same ones with sources=."
+            )
+    for name in set(_MEANINGS) - set(datasets[0].provides_sources):
+        found = [(n, getattr(d, name)) for n, d in enumerate(datasets) if hasattr(d, name)]
+        for number, meanings in found[1:]:
+            if not np.array_equal(meanings, found[0][1]):
+                raise SpecError(
+                    f"Datasets {found[0][0]} and {number} have different {name}, so the same "
+                    "number would mean different things. Give them the same, in the same order."
+                )
+    return datasets
+
+
+def _agreed_spec(name: str, specs: Mapping[int, SourceSpec]) -> SourceSpec:
+    known = [(number, spec) for number, spec in specs.items() if spec.dtype is not None]
+    for number, spec in known[1:]:
+        first_number, first = known[0]
+        labels = {first.axis_labels, spec.axis_labels} - {None}
+        fits = same_dtype(spec.dtype, first.dtype) and spec.sparse == first.sparse
+        if not fits or len(labels) > 1 or (spec.sparse and spec.shape != first.shape):
+            raise SpecError(
+                f"Source {name!r} is {_described(first)} in dataset {first_number}, but "
+                f"{_described(spec)} in dataset {number}. Convert one of them first."
+            )
+    return common_spec(list(specs.values()))
+
+
+def _described(spec: SourceSpec) -> str:
+    axes = f" with axes {spec.axis_labels}" if spec.axis_labels else ""
+    return f"{'sparse ' * spec.sparse}{dtype_name(spec.dtype)} of shape {spec.shape}{axes}"
+
+
+def _united_categories(
+    datasets: Sequence[Dataset],
+) -> tuple[dict[str, Array], list[dict[str, Array]]]:
+    """Give all the categories of each source, and the new codes for each dataset's own."""
+    found = [getattr(dataset, "categories", None) for dataset in datasets]
+    tables = [table if isinstance(table, dict) else {} for table in found]
+    united: dict[str, Array] = {}
+    recodings: list[dict[str, Array]] = [{} for _ in datasets]
+    for name in datasets[0].sources:
+        if not any(name in table for table in tables):
+            continue
+        codes: dict[Any, int] = {}
+        for number, table in enumerate(tables):
+            if name not in table:
+                raise SpecError(
+                    f"Source {name!r} is categorical in some datasets, but not in dataset {number}."
+                )
+            own = [codes.setdefault(category, len(codes)) for category in table[name]]
+            if own != list(range(len(own))):
+                # The code -1, for a missing value, picks the last entry.
+                recodings[number][name] = np.array([*own, -1])
+        united[name] = np.array(list(codes), np.result_type(*(table[name] for table in tables)))
+    return united, recodings

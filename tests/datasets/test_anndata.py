@@ -1,0 +1,178 @@
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import warnings
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+from fuel_stream import SourceSpec
+from fuel_stream.datasets import AnnDataDataset, ConcatenatedDataset
+from fuel_stream.exceptions import CorruptStoreError, SpecError
+from fuel_stream.fingerprint import describe
+from fuel_stream.storage.foreign import csr
+
+ROWS = 60
+DENSE = np.random.default_rng(0).poisson(0.4, (ROWS, 9)).astype("f4")
+DENSE[[0, 7, 8, ROWS - 1]] = 0
+KINDS = ["T", "B", None, "NK"] * (ROWS // 4)
+COLUMNS = ("kind", "depth", "barcode", "age")
+
+
+def write(path, kinds=KINDS, genes="abcdefghi", has_x=True, **options):
+    obs = {
+        "kind": pd.Categorical(kinds),
+        "depth": np.arange(ROWS, dtype="f2"),
+        "barcode": [f"zelle-ä{row}" for row in range(ROWS)],
+        "age": pd.array(range(ROWS), "Int32"),
+        "gaps": pd.array([1, None] * (ROWS // 2), "Int32"),
+    }
+    layers = {"dense": DENSE * 2, "by_column": scipy.sparse.csc_matrix(DENSE)}
+    # anndata warns of its own coming changes.
+    with warnings.catch_warnings(action="ignore"):
+        data = anndata.AnnData(
+            scipy.sparse.csr_matrix(DENSE) if has_x else None,
+            obs=pd.DataFrame(obs, index=map(str, range(ROWS))),
+            var=pd.DataFrame(index=list(genes)),
+            layers=layers,
+        )
+        (data.write_zarr if path.suffix == ".zarr" else data.write_h5ad)(path, **options)
+    return path
+
+
+@pytest.fixture(scope="module", params=["plain.h5ad", "gzip.h5ad", "store.zarr", "store.zip"])
+def path(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cells") / request.param
+    if path.suffix == ".zip":
+        return shutil.make_archive(path.with_suffix(""), "zip", write(path.with_suffix(".zarr")))
+    return write(path, **({"compression": "gzip"} if path.stem == "gzip" else {}))
+
+
+@pytest.mark.parametrize("rows", [[41, 3, 41, 7, 59, 0], slice(5, 30), slice(None), [7, 8], []])
+def test_rows_equal_what_was_written(path, rows):
+    dataset = AnnDataDataset(path, obs=COLUMNS)
+    matrix, kind, depth, barcode, age = dataset[rows]
+    numbers = np.arange(ROWS)[rows].tolist()
+    assert (matrix.format, matrix.dtype) == ("csr", "f4")
+    assert np.array_equal(matrix.toarray(), DENSE[rows])
+    names = [*dataset.categories["kind"], None]
+    assert [names[code] for code in kind] == [KINDS[row] for row in numbers]
+    assert depth.tolist() == age.tolist() == numbers
+    assert barcode.tolist() == [f"zelle-ä{row}" for row in numbers]
+
+
+def test_the_dataset_describes_itself(path):
+    dataset = AnnDataDataset(path, obs=COLUMNS)
+    assert list(dataset.spec.items()) == [
+        ("X", SourceSpec("f4", (9,), sparse=True)),
+        ("kind", SourceSpec("i8", ())),
+        ("depth", SourceSpec("f2", ())),
+        ("barcode", SourceSpec(str, ())),
+        ("age", SourceSpec("i4", ())),
+    ]
+    assert dataset.var_names.tolist() == list("abcdefghi")
+    matrix, kind, _, barcode, _ = dataset[-3]
+    assert np.array_equal(matrix.toarray(), DENSE[[-3]])
+    assert (kind, barcode) == (0, "zelle-ä57")
+
+
+def test_a_dense_layer_stands_in_for_x(path):
+    assert np.array_equal(AnnDataDataset(path, layer="dense")[[9, 2]][0], DENSE[[9, 2]] * 2)
+
+
+def test_a_pickled_dataset_streams_every_row_once(path):
+    dataset = pickle.loads(pickle.dumps(AnnDataDataset(path, obs="age", start=10)))
+    batches = list(dataset.stream(16, shuffle="chunks"))
+    assert all(np.array_equal(matrix.toarray(), DENSE[age]) for matrix, age in batches)
+    assert sorted(np.concatenate([age for _, age in batches])) == list(range(10, ROWS))
+    assert len(dataset.var_names) == 9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"obs": ["type"]}, "no 'type' in obs, only .*'kind'"),
+        ({"layer": "raw"}, "no 'raw' in layers, only .*'dense'"),
+        ({"layer": "by_column"}, "csc_matrix.*tocsr"),
+        ({"obs": ["gaps"]}, "30 missing values, the first in row 1"),
+        ({"obs": ["age", "age"]}, "each column once"),
+    ],
+)
+def test_what_cannot_be_read_is_refused(path, options, message):
+    with pytest.raises(ValueError, match=message):
+        AnnDataDataset(path, **options)
+
+
+def test_other_files_are_refused(tmp_path):
+    (tmp_path / "notes.h5ad").write_text("cells")
+    h5py.File(tmp_path / "empty.h5ad", "w").close()
+    for other in (tmp_path, tmp_path / "notes.h5ad", tmp_path / "empty.h5ad"):
+        with pytest.raises(ValueError, match="or an AnnData zarr store"):
+            AnnDataDataset(other)
+    with pytest.raises(FileNotFoundError):
+        AnnDataDataset(tmp_path / "absent.zarr")
+    with pytest.raises(ValueError, match="has no X"):
+        AnnDataDataset(write(tmp_path / "layers.h5ad", has_x=False))
+
+
+@pytest.mark.parametrize(("part", "value"), [("indices", 9), ("indices", -1), ("indptr", 10**6)])
+def test_a_damaged_matrix_raises_only_when_its_rows_are_read(tmp_path, part, value):
+    with h5py.File(write(tmp_path / "cells.h5ad"), "r+") as file:
+        file["X"][part][2] = value
+    dataset = AnnDataDataset(tmp_path / "cells.h5ad")
+    assert np.array_equal(dataset[40:][0].toarray(), DENSE[40:])
+    with pytest.raises(CorruptStoreError, match=r"X in .*cells\.h5ad is damaged"):
+        dataset[:10]
+
+
+def test_scattered_rows_are_right_when_reads_are_cut_short(tmp_path, monkeypatch):
+    import zarr
+
+    monkeypatch.setattr(csr, "_SPAN_VALUES", 20)
+    group = zarr.open_group(write(tmp_path / "cells.zarr") / "X", use_consolidated=False)
+    for name in ("data", "indices"):
+        group.create_array(name, data=group[name][:], chunks=(8,), overwrite=True)
+    dataset = AnnDataDataset(tmp_path / "cells.zarr")
+    rows = np.random.default_rng(1).integers(ROWS, size=30)
+    assert np.array_equal(dataset[rows][0].toarray(), DENSE[rows])
+    assert dataset._block_rows == 8 * ROWS // np.count_nonzero(DENSE)
+
+
+def test_files_with_other_categories_are_joined_under_common_codes(tmp_path):
+    others = ["mono", "T", None] * (ROWS // 3)
+    paths = [write(tmp_path / "a.h5ad"), write(tmp_path / "b.h5ad", kinds=others)]
+    dataset = ConcatenatedDataset(AnnDataDataset(path, obs=["kind"]) for path in paths)
+    matrix, codes = dataset[:]
+    names = [*dataset.categories["kind"], None]
+    assert [names[code] for code in codes] == KINDS + others
+    assert names[dataset[ROWS][1]] == "mono"
+    assert np.array_equal(matrix.toarray(), np.vstack([DENSE, DENSE]))
+    swapped = AnnDataDataset(write(tmp_path / "c.h5ad", genes="bacdefghi"))
+    with pytest.raises(SpecError, match="different var_names"):
+        ConcatenatedDataset([AnnDataDataset(paths[0]), swapped])
+
+
+@pytest.mark.parametrize("name", ["cells.h5ad", "cells.zarr"])
+def test_the_fingerprint_follows_the_file_and_not_what_has_been_read(tmp_path, name):
+    dataset = AnnDataDataset(write(tmp_path / name), obs=COLUMNS)
+    before = describe(dataset)
+    assert len(dataset.var_names) == dataset[:9][0].shape[0]
+    assert describe(dataset) == before
+    assert not before.unknown
+    for file in tmp_path.rglob("*"):
+        os.utime(file, ns=(0, 0))
+    assert describe(dataset).facts != before.facts
+
+
+def test_reading_does_not_import_anndata(tmp_path):
+    code = (
+        "import sys; from fuel_stream.datasets import AnnDataDataset;"
+        "AnnDataDataset(sys.argv[1], obs=['kind'])[:3]; assert 'anndata' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, write(tmp_path / "cells.h5ad")], check=True)
