@@ -1,0 +1,83 @@
+"""Passing over epochs and items that other processes take care of."""
+
+import json
+import random
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuel_stream import placement
+from fuel_stream.epochs import scheme_seeks, stages
+from fuel_stream.iterator import DataIterator
+from fuel_stream.randomness import keyed_rng
+from fuel_stream.streams import AbstractDataStream
+
+
+def next_epoch_of(stream: AbstractDataStream) -> int:
+    return 0 if stream._progress is None else stream._progress.epoch + 1
+
+
+def start_at(stream: AbstractDataStream, epoch: int) -> DataIterator:
+    """Start an epoch, having started and left any before it."""
+    if next_epoch_of(stream) < epoch:
+        # Each by itself, since a stage may start its upstream only on reaching it.
+        for stage in reversed(stages(stream)):
+            for _ in range(next_epoch_of(stage), epoch):
+                iter(stage)
+    return iter(stream)
+
+
+def reseed(stream: AbstractDataStream, epoch: int) -> bool:
+    """Move the stages' own generators to a place that depends on the epoch; tell if there are any.
+
+    What a worker draws is lost with it, so they would otherwise give the same in every epoch.
+    """
+    origins = [stage._origin for stage in stages(stream) if stage._origin is not None]
+    for origin in origins:
+        for generator, first in zip(origin.generators, origin.generator_states, strict=True):
+            key = zlib.crc32(json.dumps(first, sort_keys=True).encode())
+            seed = int(keyed_rng(key, 0, epoch).integers(2**32))
+            if isinstance(generator, np.random.RandomState | random.Random):
+                generator.seed(seed)
+            else:
+                generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    return any(origin.generators for origin in origins)
+
+
+def seeks(stage: AbstractDataStream) -> bool:
+    return stage._is_transparent or (stage._seeks and scheme_seeks(stage))
+
+
+def skippable_stages(stream: AbstractDataStream) -> int:
+    """Count the last stages that need not compute an item for it to be passed over."""
+    runs = placement.plan(stream).runs
+    is_last = runs and runs[-1][-1] is stream and placement.is_one_to_one(stream)
+    return len(runs[-1]) if is_last else 0
+
+
+def why_not_shared(stream: AbstractDataStream) -> str | None:
+    """Say why workers cannot take turns at the stream's items, if they cannot."""
+    for stage in stages(stream):
+        if not (seeks(stage) or stage._epochs_are_alike):
+            return f"{stage._name} may not give the same items in each"
+    return None if skippable_stages(stream) else f"each would have to run all of {stream._name}"
+
+
+def skipper(iterator: DataIterator) -> Callable[[], object]:
+    """Make a function that passes over one item, or raises `StopIteration`."""
+    count = skippable_stages(iterator.data_stream)
+    if not count:
+        return iterator.__next__
+    chain: list[Any] = [iterator]
+    while len(chain) < count:
+        chain.append(chain[-1].data_stream.child_epoch_iterator)
+    feed = chain[-1].request_iterator or chain[-1].data_stream.child_epoch_iterator
+
+    def skip() -> None:
+        next(feed)
+        for link in chain:
+            link._progress.position += 1
+
+    return skip

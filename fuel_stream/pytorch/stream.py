@@ -1,0 +1,192 @@
+"""A stream as an ``IterableDataset``."""
+
+import logging
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fuel_stream.epochs import stages
+from fuel_stream.iterator import DataIterator
+from fuel_stream.pytorch import skipping
+from fuel_stream.pytorch.ledger import Ledger
+from fuel_stream.pytorch.tensors import to_tensors, torch
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import checked_stream
+from fuel_stream.values import whole_number
+
+logger = logging.getLogger(__name__)
+
+_IterableDataset: Any = torch.utils.data.IterableDataset
+
+
+class TorchStream(_IterableDataset):  # type: ignore[misc]
+    """A ``torch.utils.data.IterableDataset`` that yields a stream's items as tensors.
+
+    Each pass is the stream's next epoch. The workers of a ``DataLoader`` take turns at the items,
+    so none is repeated, and they arrive in the stream's order. For a stream of batches, give the
+    loader ``batch_size=None``.
+
+    Numbers keep their dtype, sparse rows become CSR tensors, and a ragged batch becomes a list of
+    tensors. What a tensor cannot hold, such as text, stays as it is.
+
+    Parameters
+    ----------
+    stream
+        The stream to read.
+    as_dict
+        Yield dicts from source name to value, not tuples.
+    """
+
+    def __init__(self, stream: AbstractDataStream, *, as_dict: bool = False) -> None:
+        self.stream, self.as_dict = checked_stream(stream, "TorchStream"), as_dict
+        self._ledger = Ledger()
+        self._loads = 0
+        # The latest epoch that this process has started, and where the pass over it begins.
+        self._iterator: DataIterator | None = None
+        self._first = 0
+        self._is_waiting = self._is_reseeded = False
+
+    def __len__(self) -> int:
+        stream = self.stream
+        length = stream.num_examples if stream.produces_examples else stream.num_batches
+        if length is None:
+            raise TypeError(f"The length of {stream._name} is unknown.")
+        return length
+
+    def __iter__(self) -> Iterator[Any]:
+        # Not a generator: a worker that is never asked for an item must still sign the ledger.
+        if self._loads != self._ledger.loads:
+            return _stale_pass()
+        worker = torch.utils.data.get_worker_info()
+        if not worker and (unread := self._reading) and unread._progress.position == self._first:
+            # Loaders make iterators that they never read, which must not cost an epoch.
+            return self._items(unread, 0, 1)
+        seed, workers = (worker.seed - worker.id, worker.num_workers) if worker else (0, 0)
+        epoch = self._ledger.begin(seed, workers, self._earliest_epoch)
+        iterator = self._open(epoch, in_workers=bool(workers))
+        self._is_waiting = False
+        return self._items(iterator, worker.id if worker else 0, max(workers, 1))
+
+    def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
+        """Return a small state, fit for JSON, from which the next item can be reached again.
+
+        Parameters
+        ----------
+        delivered
+            The items that the training loop has taken in the present pass. It is needed in the
+            middle of a pass with loader workers, which read ahead of the loop.
+        """
+        iterator = self._present_iterator(delivered)
+        can_seek = all(map(skipping.seeks, stages(self.stream)))
+        if self._is_reseeded and iterator._progress.position and not can_seek:
+            raise RuntimeError(
+                "The stream cannot seek, and draws from a generator that loader workers have "
+                "used, so it can be saved only between passes. Or use num_workers=0."
+            )
+        return {**iterator.state_dict(), "first": self._first}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from where `state` was taken, with any number of workers.
+
+        Raises
+        ------
+        ValueError
+            If the state comes from another pipeline or seed.
+        """
+        iterator = iter(self.stream)
+        iterator.load_state_dict(state)
+        progress = iterator._progress
+        self._iterator, self._is_reseeded = iterator, False
+        if torch.utils.data.get_worker_info():
+            # Each worker is given its own state, and they keep the turns that they had.
+            self._first, self._is_waiting = state.get("first", 0), True
+        else:
+            self._first, self._is_waiting = progress.position, not progress.ended
+            self._ledger.restart(self._earliest_epoch)
+            self._loads = self._ledger.loads
+
+    @property
+    def _earliest_epoch(self) -> int:
+        return skipping.next_epoch_of(self.stream) - self._is_waiting
+
+    @property
+    def _reading(self) -> DataIterator | None:
+        """The iterator of the present pass, if it is unfinished and has no workers."""
+        last = self._ledger.last_pass()
+        return None if last is None or last.workers or last.is_finished else self._iterator
+
+    def _open(self, epoch: int, in_workers: bool = False) -> DataIterator:
+        """Give the iterator of an epoch, and start it unless that has been done."""
+        iterator, has_gap = self._iterator, skipping.next_epoch_of(self.stream) < epoch
+        if iterator is None or iterator._progress.epoch != epoch:
+            iterator = self._iterator = skipping.start_at(self.stream, epoch)
+            self._first, self._is_waiting = 0, True
+        if epoch and (in_workers or has_gap) and not iterator._progress.position:
+            self._is_reseeded = skipping.reseed(self.stream, epoch)
+        return iterator
+
+    def _present_iterator(self, delivered: int | None) -> DataIterator:
+        """Give an iterator that stands before the item that the training loop gets next."""
+        if own := (self._iterator if torch.utils.data.get_worker_info() else self._reading):
+            return own
+        last = self._ledger.last_pass()
+        if last is None or (last.is_finished and (delivered is None or not last.workers)):
+            return self._open(max(self._ledger.next_epoch, self._earliest_epoch))
+        return self._follow(last.epoch, delivered)
+
+    def _follow(self, epoch: int, delivered: int | None) -> DataIterator:
+        """Bring this process's copy of the stream to where the training loop stands."""
+        if delivered is None:
+            raise RuntimeError(
+                "Loader workers read ahead, so only the training loop knows how far it has come. "
+                "In the middle of a pass, call state_dict(delivered=items taken in this pass)."
+            )
+        if epoch + 1 < skipping.next_epoch_of(self.stream):
+            raise ValueError("A state has been taken after this pass, so it cannot take one in it.")
+        iterator = self._open(epoch, in_workers=True)
+        self._is_waiting = False
+        taken = iterator._progress.position - self._first
+        skip = skipping.skipper(iterator)
+        try:
+            for _ in range(taken, whole_number(delivered, "delivered", taken)):
+                skip()
+        except StopIteration:
+            taken = iterator._progress.position - self._first
+            raise ValueError(f"delivered is {delivered}, but the pass has {taken} items.") from None
+        return iterator
+
+    def _items(self, iterator: DataIterator, worker: int, workers: int) -> Iterator[Any]:
+        if workers > 1 and (reason := skipping.why_not_shared(self.stream)):
+            workers = 1
+            if not worker:
+                logger.warning("Only one loader worker reads the stream, because %s.", reason)
+        skip = skipping.skipper(iterator) if workers > 1 else iterator.__next__
+        progress, first, sources = iterator._progress, self._first, self.stream.sources
+        while worker < workers:
+            try:
+                while (progress.position - first) % workers != worker:
+                    skip()
+                item = next(iterator)
+            except StopIteration:
+                break
+            values = tuple(map(to_tensors, item))
+            yield dict(zip(sources, values, strict=True)) if self.as_dict else values
+        self._ledger.finish(progress.epoch)
+
+    def __getstate__(self) -> tuple[Ledger, bytes]:
+        # cloudpickle, so that lambdas reach workers that are spawned and not forked.
+        import cloudpickle
+
+        return self._ledger, cloudpickle.dumps({**vars(self), "_ledger": None})
+
+    def __setstate__(self, state: tuple[Ledger, bytes]) -> None:
+        self.__dict__.update(pickle.loads(state[1]), _ledger=state[0])
+
+
+def _stale_pass() -> Iterator[Any]:
+    # A generator, because an error from __iter__ itself kills a persistent worker unheard.
+    yield from ()
+    raise RuntimeError(
+        "A state was loaded after the DataLoader had started its persistent workers, which "
+        "cannot see it. Load the state first, or make a new DataLoader."
+    )
