@@ -223,6 +223,7 @@ def state_of(iterator: "DataIterator") -> dict[str, Any]:
     return {
         "version": _STATE_VERSION,
         "pipeline": _signature(iterator.data_stream),
+        "world_sizes": _world_sizes(stream),
         "cursor": copy.deepcopy(tell(iterator)),
     }
 
@@ -245,9 +246,30 @@ def restore(iterator: "DataIterator", state: Mapping[str, Any]) -> None:
                 f"The state comes from another pipeline: {name} had another seed, or other "
                 "arguments or data. Build the stream as it was when the state was taken."
             )
+    if state.get("world_sizes") != _world_sizes(iterator.data_stream):
+        _check_resizable(iterator.data_stream, state["cursor"])
     if _has_run(iterator):
         _warn_of_memory(iterator.data_stream)
     seek(iterator, copy.deepcopy(state["cursor"]))
+
+
+def _world_sizes(stream: "AbstractDataStream") -> list[int]:
+    roots = [stage for stage in stages(stream) if not stage._upstreams()]
+    return [getattr(root.iteration_scheme, "world_size", 1) for root in roots]
+
+
+def _check_resizable(stream: "AbstractDataStream", cursor: Cursor) -> None:
+    """Refuse another number of ranks, unless one rank's place tells what all of them have seen."""
+    is_between_epochs = cursor["ended"] or not cursor["position"]
+    for stage in stages(stream):
+        in_step = stage._reads_in_step or getattr(stage, "_reads_one_item", not stage._upstreams())
+        seeks = stage._seeks and scheme_seeks(stage)
+        if not (stage._is_transparent or (seeks and (in_step or is_between_epochs))):
+            raise ValueError(
+                f"The state comes from another number of ranks, which {stage._name} rules out, as "
+                f"it {'holds or drops items' if seeks else 'cannot seek'}. Restore it on as many "
+                f"ranks as before{', or take it between epochs' if seeks else ''}."
+            )
 
 
 def _warn_of_memory(stream: "AbstractDataStream") -> None:

@@ -66,6 +66,8 @@ class AbstractDataStream(Declaring, ABC):
     _produces_examples: bool | None = None
     # Whether the stage changes only when items arrive, so that states need not mention it.
     _is_transparent = False
+    # Whether every rank has read equally many items, and holds none, after each that it delivers.
+    _reads_in_step = False
     # Whether a replay may skip the earlier epochs.
     _epochs_are_alike = False
     # Whether the stage reads a one-shot iterator that has been read from.

@@ -34,6 +34,7 @@ class Batch(Transformer):
     """
 
     _seeks = True
+    _reads_in_step = True
     _transient = ("_reads_at_once",)
     _reads_at_once: bool | None = None
 

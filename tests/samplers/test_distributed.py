@@ -9,10 +9,10 @@ from fuel_stream.datasets import IndexableDataset
 from fuel_stream.fingerprint import describe, differences
 from fuel_stream.samplers import ChunkSampler, DistributedSampler, WeightedSampler
 from fuel_stream.samplers.rows import RowSampler
-from fuel_stream.schemes import ShuffledScheme
+from fuel_stream.schemes import ConstantScheme, ShuffledScheme
 from fuel_stream.streams import DataStream
 from fuel_stream.testing import assert_resumable
-from fuel_stream.transformers import Mapping
+from fuel_stream.transformers import Batch, Filter, Mapping, Parallel, Prefetch, Shuffle, Unpack
 from tests.samplers.helpers import Groups, Recording, batches, epoch, flat, over_rows, restored
 
 KINDS = {
@@ -115,6 +115,51 @@ def test_a_checkpoint_of_rank_0_restores_on_another_number_of_ranks(shuffle, bef
     assert len({len(own) for own in rest}) == 1
     assert sorted(seen + flat(flat(rest))) == list(range(5003))
     assert batches(streams[0]) == [batches(unbroken[0]) for _ in range(3)][2]
+
+
+def piped(pipe, world_size):
+    dataset = IndexableDataset(np.arange(60))
+    return [
+        pipe(dataset.stream(shuffle="chunks", rank=rank, world_size=world_size))
+        for rank in range(world_size)
+    ]
+
+
+@pytest.mark.parametrize(
+    "pipe",
+    [
+        lambda stream: Batch(stream, ConstantScheme(3)),
+        Prefetch,
+        lambda stream: Parallel(stream, 2, backend="thread"),
+    ],
+)
+def test_batching_and_reading_ahead_allow_another_number_of_ranks(pipe):
+    before, after = piped(pipe, 2), piped(pipe, 3)
+    iterators = [iter(stream) for stream in before]
+    seen = batches(next(iterator) for iterator in iterators for _ in range(3))
+    seen += flat(batches(restored(stream, iterators[0].state_dict())) for stream in after)
+    for stream in before + after:
+        stream.close()
+    assert sorted(flat(seen)) == list(range(60))
+
+
+@pytest.mark.parametrize(
+    "pipe",
+    [
+        lambda stream: Shuffle(stream, 4),
+        lambda stream: Filter(stream, lambda item: item[0] % 2),
+        lambda stream: Unpack(Batch(stream, ConstantScheme(4))),
+    ],
+)
+def test_stages_that_hold_or_drop_items_change_ranks_only_between_epochs(pipe):
+    iterator = iter(piped(pipe, 2)[0])
+    next(iterator)
+    with pytest.raises(ValueError, match=r"another number of ranks.*between epochs"):
+        restored(piped(pipe, 3)[0], iterator.state_dict())
+    list(iterator)
+    stream, unbroken = piped(pipe, 3)[1], piped(pipe, 3)[1]
+    assert not list(restored(stream, iterator.state_dict()))
+    assert batches(stream) == [batches(unbroken) for _ in range(2)][1]
 
 
 @every_kind
