@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuel_stream.exceptions import SpecError
+from fuel_stream.tables import html_table, text_table
 from fuel_stream.values import as_array, is_sparse, is_untyped, whole_number
 
 __all__ = ["SourceSpec"]
@@ -133,9 +134,10 @@ class Spec(dict[str, SourceSpec]):
         ]
 
     def __repr__(self) -> str:
-        rows = self.rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return text_table(self.rows())
+
+    def _repr_html_(self) -> str:
+        return html_table(self.rows())
 
 
 def checked_spec(

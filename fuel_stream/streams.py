@@ -5,7 +5,7 @@ from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from fuel_stream import checkpoint, placement
+from fuel_stream import checkpoint, display, placement
 from fuel_stream.declarations import Declaring, open_hook
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels, LabelView, labels_of, rebatch, with_labels
@@ -176,6 +176,12 @@ class AbstractDataStream(Declaring, ABC):
 
     def __iter__(self) -> DataIterator:
         return start_epoch(self)
+
+    def __repr__(self) -> str:
+        return display.stream_line(self)
+
+    def _repr_html_(self) -> str:
+        return display.stream_table(self)
 
     def pipe(self, transformer: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
         """Return ``transformer(self, *args, **kwargs)``, so that a chain reads left to right."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream import display
 from fuel_stream.declarations import Declaring
 from fuel_stream.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.randomness import generators_in
@@ -261,8 +262,10 @@ class Dataset(Declaring, ABC):
 
     def __repr__(self) -> str:
         # Grain compares this between runs, so it holds no address.
-        length = "" if self._length is None else f" of {self._length} examples"
-        return f"<{type(self).__name__}{length}>"
+        return display.dataset_line(self)
+
+    def _repr_html_(self) -> str:
+        return display.dataset_table(self)
 
     def __len__(self) -> int:
         if self._length is None:

@@ -1,0 +1,103 @@
+"""How datasets and streams show themselves. Showing reads no item, and never raises."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fuel_stream.epochs import stages
+from fuel_stream.spec import UNKNOWN, Spec
+from fuel_stream.tables import counted, html_table, printable
+
+_Value = TypeVar("_Value")
+_MOST_SOURCES_IN_A_LINE = 8
+
+
+def _attempt(ask: Callable[[], _Value], otherwise: _Value) -> _Value:
+    # A debugger shows half-built objects, and a subclass's properties may raise anything.
+    try:
+        return ask()
+    except Exception:
+        return otherwise
+
+
+def _sources(owner: Any) -> list[str]:
+    return _attempt(lambda: list(map(str, owner.sources)), [])
+
+
+def _line(title: str, size: str, owner: Any) -> str:
+    names = _sources(owner)
+    if len(names) > _MOST_SOURCES_IN_A_LINE:
+        names[_MOST_SOURCES_IN_A_LINE:] = ["..."]
+    title += f" of {size}" if size else ""
+    return printable(f"<{title}: {', '.join(names)}>" if names else f"<{title}>")
+
+
+def _spec_rows(owner: Any) -> list[tuple[str, str, str, str]]:
+    unknown = Spec(dict.fromkeys(_sources(owner) or ["?"], UNKNOWN))
+    return _attempt(lambda: Spec(owner.spec).rows(), unknown.rows())
+
+
+def _dataset_size(dataset: Any) -> str:
+    return _attempt(lambda: counted(len(dataset), "example"), "")
+
+
+def dataset_line(dataset: Any) -> str:
+    return _line(type(dataset).__name__, _dataset_size(dataset), dataset)
+
+
+def dataset_table(dataset: Any) -> str:
+    facts = [
+        type(dataset).__name__,
+        _attempt(lambda: str(dataset.path or ""), ""),
+        _attempt(lambda: " + ".join(dataset.which_sets), ""),
+        _dataset_size(dataset),
+    ]
+    return html_table(_spec_rows(dataset), ", ".join(filter(None, facts)))
+
+
+def _name(stream: Any) -> str:
+    return _attempt(lambda: str(stream._name), type(stream).__name__)
+
+
+def _upstreams(stream: Any) -> list[Any]:
+    return _attempt(lambda: list(stream._upstreams()), [])
+
+
+def _epoch_size(stream: Any) -> str:
+    def size() -> str:
+        if stream.produces_examples:
+            count, units = stream.num_examples, ("example", "examples")
+        else:
+            count, units = stream.num_batches, ("batch", "batches")
+        return units[1] if count is None else counted(count, *units)
+
+    return _attempt(size, "")
+
+
+def stream_line(stream: Any) -> str:
+    """Name the stages back to the dataset, or to the last stage that joins streams."""
+    chain = [stream]
+    while len(before := _upstreams(chain[0])) == 1 and not any(before[0] is s for s in chain):
+        chain.insert(0, before[0])
+    names = [f"{len(before)} streams"] * (len(before) > 1) + list(map(_name, chain))
+    return _line(" > ".join(names), _epoch_size(stream), stream)
+
+
+def stream_table(stream: Any) -> str:
+    """List each stage, with the rows of its spec unless they are those of the stage above."""
+    chain = _attempt(lambda: list(stages(stream)), [stream])
+    numbers = {id(stage): str(number) for number, stage in enumerate(chain, 1)}
+    rows = [("", "stage", "an epoch has", *Spec().rows()[0])]
+    above = None
+    for stage in chain:
+        number, name, spec = numbers[id(stage)], _name(stage), _spec_rows(stage)[1:]
+        inputs = [numbers.get(id(upstream), "?") for upstream in _upstreams(stage)]
+        follows = inputs == [str(int(number) - 1)]
+        if inputs and not follows:
+            name += f" of {', '.join(inputs)}"
+        is_repeat = follows and spec == above and stage is not stream
+        heading = (number, name, _epoch_size(stage))
+        for cells in [("unchanged", "", "", "")] if is_repeat else spec or [("",) * 4]:
+            rows.append((*heading, *cells))
+            heading = ("", "", "")
+        above = spec
+    return html_table(rows)
