@@ -14,7 +14,7 @@ from fuel_stream.iterator import DataIterator
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.progress import progress_bar
-from fuel_stream.storage.staging import Staging
+from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream
 
@@ -25,7 +25,7 @@ class Committer:
     """Commits a writer's blocks together with `state`, the job's own account of its place."""
 
     def __init__(
-        self, writer: StoreWriter, staging: Staging, state: dict[str, Any], interval: float
+        self, writer: StoreWriter, staging: BaseStaging, state: dict[str, Any], interval: float
     ) -> None:
         self.writer, self.state = writer, state
         self._staging, self._interval = staging, interval

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
 from fuel_stream.preprocess.job import Job, Pipeline, changes
 from fuel_stream.spec import SourceSpec, common_spec, fits, same_dtype
-from fuel_stream.storage import is_store, open_store
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.store import Store
+from fuel_stream.storage.site import Site
 
 _MOST_CHANGES_SHOWN = 12
 
@@ -18,38 +17,36 @@ class PathTakenError(StoreError, FileExistsError):
     """The path holds something that is not ours to replace."""
 
 
-def existing_store(job: Job, path: Path) -> Store | None:
-    """Open the store at `path`; None if there is none, or only one that is to be replaced."""
-    if not is_store(path):
-        if path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
+def existing_store(job: Job, site: Site) -> Store | None:
+    """Open the store at `site`; None if there is none, or only one that is to be replaced."""
+    if not site.is_store():
+        if not site.is_vacant():
             raise PathTakenError(
-                f"{path} exists and was not written by preprocess_dataset, so it is left alone "
-                "whatever if_exists says. Save to another path, or remove it yourself."
+                f"{site.location} exists and was not written by preprocess_dataset, so it is "
+                "left alone whatever if_exists says. Save to another path, or remove it yourself."
             )
         return None
     try:
-        return open_store(path)
+        return site.open()
     except CorruptStoreError:
         if job.if_exists in ("reuse", "append"):
             raise
         return None
 
 
-def check_replaceable(path: Path, store: Store | None) -> None:
+def check_replaceable(site: Site, store: Store | None) -> None:
     """Refuse to replace a folder that someone has put other things in."""
-    if not path.is_dir():
-        return
-    entries = [entry for entry in path.iterdir() if entry.name != ".DS_Store"]
+    entries = [name for name in site.entries() if name != ".DS_Store"]
     if store is None:
         extra = [
-            e.name for e in entries if e.name != "zarr.json" and not (e / "zarr.json").exists()
+            name for name in entries if name != "zarr.json" and not site.has(f"{name}/zarr.json")
         ]
     else:
         own = {name.split("/")[0] for name in store.manifest.files}
-        extra = [entry.name for entry in entries if entry.name not in own]
+        extra = [name for name in entries if name not in own]
     if extra:
         raise PathTakenError(
-            f"{path} also holds {sorted(extra)}, which replacing the store would delete. "
+            f"{site.location} also holds {sorted(extra)}, which replacing the store would delete. "
             "Move that away first."
         )
 

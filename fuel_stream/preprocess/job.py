@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from fuel_stream.checkpoint import stages
@@ -29,7 +29,7 @@ class Job:
     executor: Any
     attrs: dict[str, Any]
     progress: bool | None
-    storage_options: Mapping[str, Any] | None
+    storage_options: Mapping[str, Any] | None = field(repr=False)
 
 
 def described_stages(stream: AbstractDataStream) -> list[AbstractDataStream]:

@@ -2,9 +2,7 @@
 
 import contextlib
 import logging
-import os
 import uuid
-from pathlib import Path
 from typing import Any
 
 from fuel_stream import checkpoint
@@ -27,8 +25,9 @@ from fuel_stream.preprocess.job import (
     described_stages,
 )
 from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.reading.opening import site_at
 from fuel_stream.storage.reading.store import Store
-from fuel_stream.storage.staging import Staging
+from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.appending import continue_store
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.writer import StoreWriter
@@ -38,23 +37,20 @@ logger = logging.getLogger(__name__)
 
 def save(job: Job) -> list[str]:
     """Make the store at the job's location current, and give the names of the job's splits."""
-    if job.storage_options:
-        raise ValueError(f"storage_options is for URLs, and {job.location} is a local path.")
-    path = Path(os.path.realpath(job.location))
+    site = site_at(job.location, job.storage_options)
     for stream in job.streams.values():
         checkpoint.rewind(stream)
     pipeline = describe_job(job)
-    staging = Staging(path)
     # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
-    store = existing_store(job, path)
+    store = existing_store(job, site)
     if _is_reusable(job, store, pipeline):
-        logger.info("Reusing %s.", path)
+        logger.info("Reusing %s.", site.location)
         return list(job.streams)
-    with staging:
-        store = existing_store(job, path)
+    with site.staging() as staging:
+        store = existing_store(job, site)
         if _is_reusable(job, store, pipeline):
             return list(job.streams)
-        check_replaceable(path, store)
+        check_replaceable(site, store)
         base = store if job.if_exists == "append" else None
         job = job if base is None else fit_to_append(job, base.manifest)
         _build(job, pipeline, staging, store, base)
@@ -71,7 +67,7 @@ def _is_reusable(job: Job, store: Store | None, pipeline: Pipeline) -> bool:
 
 
 def _build(
-    job: Job, pipeline: Pipeline, staging: Staging, store: Store | None, base: Store | None
+    job: Job, pipeline: Pipeline, staging: BaseStaging, store: Store | None, base: Store | None
 ) -> None:
     base_id = None if base is None else base.manifest.id
     journal = _last_commit(staging)
@@ -95,13 +91,12 @@ def _build(
     if not writer.manifest.complete:
         _write_splits(job, committer, base)
         writer.seal()
-        # Assembling moves the staged files about, so an earlier commit would no longer hold.
-        if staging.has_commit:
+        if staging.commits_sealed:
             committer.commit()
     staging.publish(writer.assemble())
 
 
-def _last_commit(staging: Staging) -> Journal | None:
+def _last_commit(staging: BaseStaging) -> Journal | None:
     try:
         return staging.read_journal()
     except ValueError as problem:
@@ -110,7 +105,7 @@ def _last_commit(staging: Staging) -> Journal | None:
 
 
 def _resume(
-    job: Job, pipeline: Pipeline, staging: Staging, journal: Journal, base_id: str | None
+    job: Job, pipeline: Pipeline, staging: BaseStaging, journal: Journal, base_id: str | None
 ) -> StoreWriter | None:
     """Give the writer of the unfinished save, or None if it is to be started again."""
     started = journal.manifest.pipelines[-1]
@@ -130,7 +125,9 @@ def _resume(
     if found:
         return None
     try:
-        writer = StoreWriter.resume(staging.work, journal)
+        writer = StoreWriter.resume(
+            staging.work, journal, staging.container(journal.manifest.format)
+        )
     except OSError as problem:
         logger.warning(
             "Starting %s again, as its staged files are damaged: %s", staging.path, problem
@@ -140,16 +137,16 @@ def _resume(
     return writer
 
 
-def _start(job: Job, pipeline: Pipeline, staging: Staging, base: Store | None) -> StoreWriter:
+def _start(job: Job, pipeline: Pipeline, staging: BaseStaging, base: Store | None) -> StoreWriter:
     new_id = uuid.uuid4().hex
     if base is None:
         manifest = Manifest(new_id, job.format or job.default_format, job.compression)
-        writer = StoreWriter(staging.work, manifest)
+        writer = StoreWriter(staging.work, manifest, staging.container(manifest.format))
     else:
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
             spec_to_append(base.manifest, name, stream.spec, stream._is_batched)
-        writer = continue_store(base, staging.work, new_id)
+        writer = continue_store(base, staging.work, new_id, staging.container(base.manifest.format))
     writer.manifest.pipelines.append(pipeline)
     writer.manifest.attrs.update(job.attrs)
     # Fail now, not after the work, if the attrs are too large.

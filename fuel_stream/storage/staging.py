@@ -4,11 +4,13 @@ import contextlib
 import logging
 import os
 import shutil
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
 from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError, StoreError
 from fuel_stream.storage import disk
+from fuel_stream.storage.containers import Container, container_for
 from fuel_stream.storage.writing.journal import Journal
 
 logger = logging.getLogger(__name__)
@@ -24,8 +26,63 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-class Staging:
+class BaseStaging(ABC):
+    """Where a store is built until it is whole. As a context manager, it holds the lock."""
+
+    # The store's place and the staging's own, for messages.
+    path: Path | str
+    folder: Path | str
+    # The folder on this machine that a writer is given.
+    work: Path
+
+    @property
+    @abstractmethod
+    def has_commit(self) -> bool: ...
+
+    @property
+    def commits_sealed(self) -> bool:
+        """Whether a sealed writer must commit before its store is assembled."""
+        # Assembling moves the staged files about, so an earlier commit would no longer hold.
+        return self.has_commit
+
+    def container(self, format: str) -> Container:
+        return container_for(format)
+
+    @abstractmethod
+    def read_journal(self) -> Journal | None: ...
+
+    def incomplete_error(self) -> IncompleteStoreError:
+        try:
+            journal = self.read_journal()
+            progress = f"it has committed {journal.progress if journal else '0 items'}"
+        except ValueError as error:
+            progress = str(error)
+        return IncompleteStoreError(
+            f"The save of {self.path} has not finished: {progress}. If it is not still running, "
+            "make the same preprocess_dataset call again, which resumes it."
+        )
+
+    @abstractmethod
+    def __enter__(self) -> Self: ...
+
+    @abstractmethod
+    def __exit__(self, *_: object) -> None: ...
+
+    @abstractmethod
+    def clear(self) -> None: ...
+
+    @abstractmethod
+    def commit(self, journal: Journal) -> None: ...
+
+    @abstractmethod
+    def publish(self, store: Path) -> None: ...
+
+
+class Staging(BaseStaging):
     """The staging folder of one path. As a context manager, it holds the writer's lock."""
+
+    path: Path
+    folder: Path
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,17 +107,6 @@ class Staging:
             return Journal.from_bytes(self._journal.read_bytes())
         except FileNotFoundError:
             return None
-
-    def incomplete_error(self) -> IncompleteStoreError:
-        try:
-            journal = self.read_journal()
-            progress = f"it has committed {journal.progress if journal else '0 items'}"
-        except ValueError as error:
-            progress = str(error)
-        return IncompleteStoreError(
-            f"The save of {self.path} has not finished: {progress}. If it is not still running, "
-            "make the same preprocess_dataset call again, which resumes it."
-        )
 
     def __enter__(self) -> Self:
         import filelock

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fuel_stream.storage.codecs import crc32c
-from fuel_stream.storage.manifest import RESERVED, Manifest
-from fuel_stream.storage.writing.spool import Layout
+from fuel_stream.storage.manifest import RESERVED, ArrayInfo, Manifest
+from fuel_stream.storage.writing.spool import Layout, Spool
 from fuel_stream.values import Array
 
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ _MOST_NAME_BYTES = 200
 
 class Container(ABC):
     layout: Layout
+    # Whether the staged files stay on this machine's disk.
+    is_local = True
+
+    def spool(self, stem: Path, info: ArrayInfo) -> Spool:
+        return Spool(stem, info, self.layout)
 
     def check(self, manifest: Manifest) -> None:  # noqa: B027
         """Raise now, before any work is done, if the store could not be assembled."""

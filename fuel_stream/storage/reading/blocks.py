@@ -57,11 +57,12 @@ class Blocks:
     def fetch(self, blocks: Sequence[int]) -> list[Array]:
         """Read blocks, which are in ascending order, as they are stored."""
         result = []
-        for shard, group in groupby(blocks, lambda block: block // self.shard_blocks):
-            numbers = list(group)
-            spans = self.table[numbers, :2].tolist()
+        groups = {shard: list(g) for shard, g in groupby(blocks, lambda b: b // self.shard_blocks)}
+        requests = [(self.info.file_of(s), self.table[g, :2].tolist()) for s, g in groups.items()]
+        replies = self.files.read_many(requests)
+        for numbers, (_, spans) in zip(groups.values(), requests, strict=True):
             try:
-                pieces = self.files.read(self.info.file_of(shard), spans)
+                pieces = next(replies)
             except FileNotFoundError:
                 raise self.damage(numbers[0], "the data is missing") from None
             for block, (_, length), data in zip(numbers, spans, pieces, strict=True):

@@ -5,7 +5,7 @@ import os
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -45,6 +45,12 @@ class Files(ABC):
     @abstractmethod
     def read(self, name: str, spans: Sequence[tuple[int, int]]) -> list[Array]:
         """Read (offset, length) spans as uint8. One that passes the file's end comes back short."""
+
+    def read_many(
+        self, requests: Sequence[tuple[str, Sequence[tuple[int, int]]]]
+    ) -> Iterator[list[Array]]:
+        """Yield `read(name, spans)` for each request. An error comes in its request's turn."""
+        return (self.read(name, spans) for name, spans in requests)
 
     @abstractmethod
     def reopened(self) -> "Files":

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from fuel_stream.storage.reading.handmade import HandmadeSelection
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
-from fuel_stream.storage.reading.store import check_exists, is_store, open_store
+from fuel_stream.storage.reading.store import check_exists
+from fuel_stream.storage.site import LocalSite, Site
 
 
 def absolute_location(path: str | os.PathLike[str]) -> str:
@@ -20,6 +20,12 @@ def absolute_location(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
+def site_at(location: str, storage_options: Mapping[str, Any] | None) -> Site:
+    if storage_options:
+        raise ValueError(f"storage_options is for URLs, and {location} is a local path.")
+    return LocalSite(location)
+
+
 def open_selection(
     location: str,
     which_sets: Sequence[str] | None,
@@ -28,10 +34,8 @@ def open_selection(
     verify: bool,
     storage_options: Mapping[str, Any] | None,
 ) -> Selection:
-    if storage_options:
-        raise ValueError(f"storage_options is for URLs, and {location} is a local path.")
-    path = Path(os.path.realpath(location))
-    check_exists(path)
-    if is_store(path):
-        return StoreSelection(open_store(path, verify), which_sets, allow_pickle)
-    return HandmadeSelection(path, which_sets, allow_pickle)
+    site = site_at(location, storage_options)
+    if isinstance(site, LocalSite) and not site.is_store():
+        check_exists(site.path)
+        return HandmadeSelection(site.path, which_sets, allow_pickle)
+    return StoreSelection(site.open(verify), which_sets, allow_pickle)

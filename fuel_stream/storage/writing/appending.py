@@ -1,10 +1,10 @@
 """Starts a new store from the arrays of a finished one, which stays as it is."""
 
 import copy
-import os
 from dataclasses import replace
 from pathlib import Path
 
+from fuel_stream.storage.containers import Container
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.writing.spool import Spool
 from fuel_stream.storage.writing.writer import StoreWriter
@@ -12,10 +12,13 @@ from fuel_stream.storage.writing.writer import StoreWriter
 _BYTES_AT_ONCE = 16 << 20
 
 
-def continue_store(store: Store, folder: Path, new_id: str) -> StoreWriter:
+def continue_store(
+    store: Store, folder: Path, new_id: str, container: Container | None = None
+) -> StoreWriter:
     """Give a writer that has already written all that `store` holds."""
     old = store.manifest
-    writer = StoreWriter(folder, replace(copy.deepcopy(old), id=new_id, complete=False, arrays={}))
+    manifest = replace(copy.deepcopy(old), id=new_id, complete=False, arrays={})
+    writer = StoreWriter(folder, manifest, container)
     for key, info in old.arrays.items():
         row_shape = tuple(info.row_shape)
         spool = writer.spools.create(key, info.numpy_dtype, row_shape, info.codec is not None)
@@ -36,7 +39,7 @@ def _link_shards(store: Store, key: str, spool: Spool) -> None:
     table, size = store.table(key), info.shard_blocks
     for shard in range(info.rows // (info.block_rows * size)):
         try:
-            os.link(store.files.path_of(info.file_of(shard)), spool.file(shard))
+            spool.link(store.files.location, info, shard)
         except OSError:
             return
         spool.adopt(table[shard * size : (shard + 1) * size])

@@ -2,6 +2,7 @@
 
 import array
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,8 @@ class Layout:
     sharded: bool = False
     # The container's name for each compression that it has another name for.
     gzip_codec: str = "gzip"
+    # For a container that wants smaller shards than usual.
+    most_shard_bytes: int | None = None
 
 
 def new_array(
@@ -40,7 +43,8 @@ def new_array(
     """Plan an array. A block's rows are a power of two, so that they line up with batches."""
     row_bytes = dtype.itemsize * math.prod(row_shape)
     block_rows = 1 << max((BLOCK_BYTES // row_bytes).bit_length() - 1, 0)
-    shard_blocks = max(SHARD_BYTES // (block_rows * row_bytes), 1) if layout.sharded else None
+    shard_bytes = min(SHARD_BYTES, layout.most_shard_bytes or SHARD_BYTES)
+    shard_blocks = max(shard_bytes // (block_rows * row_bytes), 1) if layout.sharded else None
     return ArrayInfo(dtype_to_json(dtype), list(row_shape), block_rows, codec, shard_blocks)
 
 
@@ -176,6 +180,10 @@ class Spool:
         self._unsynced.add(path)
         with disk.open_to_write(path) as file:
             disk.write(file, offset, data)
+
+    def link(self, store: str, info: ArrayInfo, shard: int) -> None:
+        """Share a shard with the store at `store`, to be adopted; raise OSError if that fails."""
+        os.link(f"{store}/{info.file_of(shard)}", self.file(shard))
 
     def adopt(self, table: Array) -> None:
         """Take in whole shards that are already in place as the next `file`s."""

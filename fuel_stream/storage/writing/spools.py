@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fuel_stream.storage.manifest import BODY, Manifest
-from fuel_stream.storage.writing.spool import Layout, Spool, new_array
+from fuel_stream.storage.writing.spool import Spool, new_array
+
+if TYPE_CHECKING:
+    from fuel_stream.storage.containers import Container
 
 
 class Spools(Mapping[str, Spool]):
     """A `Spool` for each array of a manifest, by key."""
 
-    def __init__(self, folder: Path, manifest: Manifest, layout: Layout) -> None:
-        self.folder, self.manifest, self.layout = folder, manifest, layout
+    def __init__(self, folder: Path, manifest: Manifest, container: "Container") -> None:
+        self.folder, self.manifest, self.layout = folder, manifest, container.layout
+        self.container = container
         self._spools = {
-            key: Spool(folder / key, info, layout) for key, info in manifest.arrays.items()
+            key: container.spool(folder / key, info) for key, info in manifest.arrays.items()
         }
         if manifest.format == "records" and BODY not in self:
             self.create(BODY, np.dtype(np.uint8))
@@ -36,7 +40,7 @@ class Spools(Mapping[str, Spool]):
         codec = self.manifest.compression if compressed else None
         codec = self.layout.gzip_codec if codec == "gzip" else codec
         info = self.manifest.arrays[key] = new_array(dtype, row_shape, codec, self.layout)
-        spool = self._spools[key] = Spool(self.folder / key, info, self.layout)
+        spool = self._spools[key] = self.container.spool(self.folder / key, info)
         # An earlier run may have got further than its last commit.
         for leftover in self.folder.glob(f"{key}.*"):
             leftover.unlink()

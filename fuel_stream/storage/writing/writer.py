@@ -9,7 +9,7 @@ import numpy as np
 
 from fuel_stream.exceptions import SpecError
 from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.containers import container_for
+from fuel_stream.storage.containers import Container, container_for
 from fuel_stream.storage.manifest import Manifest, Part, SourceInfo, SplitInfo
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.pieces import batch_size
@@ -94,18 +94,24 @@ class StoreWriter:
         Where the blocks are staged.
     manifest
         A new one, or that of the commit to be resumed.
+    container
+        By default, the one that builds the manifest's format on this machine.
     """
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, container: Container | None = None
+    ) -> None:
         self.manifest = manifest
-        self._container = container_for(manifest.format)
+        self._container = container or container_for(manifest.format)
         self._container.check(manifest)
-        self.spools = Spools(folder, manifest, self._container.layout)
+        self.spools = Spools(folder, manifest, self._container)
 
     @classmethod
-    def resume(cls, folder: Path, journal: Journal) -> "StoreWriter":
+    def resume(
+        cls, folder: Path, journal: Journal, container: Container | None = None
+    ) -> "StoreWriter":
         """Go back to a commit; raise OSError if what it counts on is missing or damaged."""
-        writer = cls(folder, journal.manifest)
+        writer = cls(folder, journal.manifest, container)
         for key, spool in writer.spools.items():
             spool.resume(journal.spools[key], journal.pending[key], journal.manifest.complete)
         if journal.manifest.complete:

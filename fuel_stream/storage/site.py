@@ -1,0 +1,66 @@
+"""The place where a store is, or is to be saved."""
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from fuel_stream.storage.reading.store import Store, is_store, open_store
+from fuel_stream.storage.staging import BaseStaging, Staging
+
+
+class Site(ABC):
+    """What a save asks of its path. Nothing is remembered, since others may be saving too."""
+
+    # The path or URL, for messages.
+    location: str
+
+    @abstractmethod
+    def is_store(self) -> bool:
+        """Tell whether `preprocess_dataset` wrote what is here, damaged or not."""
+
+    @abstractmethod
+    def is_vacant(self) -> bool:
+        """Tell whether a new store would replace nothing."""
+
+    @abstractmethod
+    def entries(self) -> list[str]:
+        """Name what lies directly in the folder; nothing if this is no folder."""
+
+    @abstractmethod
+    def has(self, name: str) -> bool:
+        """Tell whether the folder holds a file, at any depth."""
+
+    @abstractmethod
+    def open(self, verify: bool = True) -> Store:
+        """Open the store, or raise the error that says why there is none."""
+
+    @abstractmethod
+    def staging(self) -> BaseStaging:
+        """Give the place where a store for this site is built."""
+
+
+class LocalSite(Site):
+    def __init__(self, location: str) -> None:
+        self.path = Path(os.path.realpath(location))
+        self.location = str(self.path)
+
+    def is_store(self) -> bool:
+        return is_store(self.path)
+
+    def is_vacant(self) -> bool:
+        path = self.path
+        return not (
+            path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size)
+        )
+
+    def entries(self) -> list[str]:
+        return os.listdir(self.path) if self.path.is_dir() else []
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def open(self, verify: bool = True) -> Store:
+        return open_store(self.path, verify)
+
+    def staging(self) -> Staging:
+        return Staging(self.path)
