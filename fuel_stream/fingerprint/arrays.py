@@ -75,6 +75,9 @@ def stand_in(value: Any) -> object | None:
         return value.name, value.index, _column(value), value.attrs
     if is_instance(value, "pandas", "Index"):
         return list(value.names), _column(value), getattr(value, "freqstr", None)
+    if is_instance(value, "xarray", "Variable"):
+        # Its public `data` would load a lazy variable.
+        return value.dims, value.attrs, value.encoding, value._data
     if is_instance(value, "h5py", "Dataset", "Group"):
         return _hdf5(value)
     if is_instance(value, "zarr", "Array", "Group"):

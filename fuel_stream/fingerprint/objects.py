@@ -34,7 +34,17 @@ _INERT = (
     *("logging.", "loguru.", "tqdm.", "rich.progress.", "rich.console.", "filelock."),
     *("_thread.lock", "_thread.RLock", "threading.", "multiprocessing.synchronize."),
     *("concurrent.futures.thread.", "concurrent.futures.process.", "multiprocessing.pool.Pool"),
+    *("xarray.backends.locks.", "dask.utils.SerializableLock"),
 )
+# What Dask notes in a graph as it runs it.
+_GRAPH_CACHES = {
+    "_dims",
+    "_cached_dict",
+    "_cached_keys",
+    "key_dependencies",
+    "_to_dict",
+    "_all_external_keys",
+}
 # Modules whose instances are small and immutable, so a checkpoint can count them.
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "operator", "re"}
 
@@ -185,4 +195,20 @@ def _essence(value: Any, *, without_attributes: bool) -> object:
     build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
     if without_attributes and type(state) is dict and state.keys() == vars(value).keys():
         state = None
-    return build, arguments, state, list(items or ()), list(pairs or ())
+    return build, arguments, _settled(value, state), list(items or ()), list(pairs or ())
+
+
+def _settled(value: Any, state: Any) -> Any:
+    """Leave out the parts of a lazy array's state that opening or reading it again changes."""
+    cls = type(value)
+    if arrays.is_instance(value, "xarray.backends", "CachingFileManager") and type(state) is tuple:
+        return [part for part in state if part is not getattr(value, "_manager_id", None)]
+    package = cls.__module__.partition(".")[0]
+    if type(state) is not dict or package not in ("dask", "zarr"):
+        return state
+    return {
+        name: part
+        for name, part in state.items()
+        if not isinstance(getattr(cls, name, None), functools.cached_property)
+        and not (package == "dask" and name in _GRAPH_CACHES)
+    }
