@@ -41,7 +41,10 @@ class GridArray:
         if is_instance(data, "xarray", "DataArray"):
             labels, self.data = data.dims, data.variable
             stored = data.encoding.get("preferred_chunks", {})
-            if chunks is None and stored:
+            # xarray has no public way to ask this without loading the data.
+            if getattr(data.variable, "_in_memory", False):
+                self.data = data.values
+            elif chunks is None and stored:
                 chunks = [stored.get(dim, size) for dim, size in data.sizes.items()]
         self.labels: tuple[Any, ...] | None = tuple(labels) if labels and all(labels) else None
         # Dask lists the size of every chunk.

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,7 +41,7 @@ class PatchReader:
         For cells; several readers may share one, under different `key`s.
     """
 
-    _transient = ("cache", "cell", "_is_cached")
+    _transient = ("cache", "cell", "is_cached")
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class PatchReader:
         extents: Sequence[int],
         pad_mode: PadMode,
         cache: BlockCache,
-        key: str,
+        key: Hashable,
     ) -> None:
         self.array, self.axes, self.extents = array, tuple(axes), tuple(extents)
         self.pad_mode, self.cache, self.key = pad_mode, cache, key
@@ -60,7 +60,7 @@ class PatchReader:
         # Without chunks, cells only keep the padded copies at the edges small.
         chunks = [array.chunks[axis] for axis in axes] if array.chunks else [8 * n for n in extents]
         self.cell = tuple(ceil_div(n, size) * size for n, size in zip(extents, chunks, strict=True))
-        self._is_cached = array.chunks is not None and self._cell_bytes <= cache.max_bytes
+        self.is_cached = array.chunks is not None and self._cell_bytes <= cache.max_bytes
 
     def placed(self, values: Sequence[Any], others: Sequence[Any] | None = None) -> tuple[Any, ...]:
         """Put a value on each axis that is cut; the rest get `others`, or a whole slice."""
@@ -84,7 +84,7 @@ class PatchReader:
         if not batch.size:
             return batch
         groups = list(self._groups(starts))
-        if self._is_cached:
+        if self.is_cached:
             self._fetch_together([spans for _, spans in groups])
         for members, spans in groups:
             windows = self._windows(self._padded(spans))
@@ -104,7 +104,7 @@ class PatchReader:
         places = 2 * (starts // self.cell + (stops - 1) // self.cell) + is_outside
         if self.array.memory is not None:
             places[~is_outside.any(axis=1)] = 0
-        elif not self._is_cached and self.array.chunks is None:
+        elif not self.is_cached and self.array.chunks is None:
             places = starts  # Nothing is decoded, so reading between patches gains nothing.
         order = np.lexsort(places.T[::-1])
         firsts = np.flatnonzero(np.diff(places[order], axis=0).any(axis=1)) + 1
@@ -141,7 +141,7 @@ class PatchReader:
 
     def _inside(self, spans: Spans) -> Array:
         """Give a region within the array; a view, if it lies in memory or in one cell."""
-        if not self._is_cached:
+        if not self.is_cached:
             region, memory = self.placed([slice(*span) for span in spans]), self.array.memory
             return self.array.read(region) if memory is None else memory[region]
         cuts = [_cuts(a, b, size) for (a, b), size in zip(spans, self.cell, strict=True)]

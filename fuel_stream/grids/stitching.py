@@ -1,12 +1,14 @@
 """Putting patches back together."""
 
 import itertools
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.datasets import PreprocessedDataset
 from fuel_stream.exceptions import AxisLabelsMismatchError, SpecError
 from fuel_stream.grids.arrays import GridArray, refuse_masked
 from fuel_stream.grids.canvas import Blend, Canvas
@@ -35,6 +37,8 @@ def stitch(
     target = None if out is None else GridArray(out, "out")
     if target is not None:
         target.check_writable()
+    if isinstance(stream, str | os.PathLike):
+        stream = PreprocessedDataset(stream)
     patches = _patches(stream, source, axes)
     fitter = _Fitter(layout, axes, source, target)
     seen = fitter.find_axes(patches, labels or _declared_labels(layout, stream, source, target))

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from fuel_stream import SourceSpec
 from fuel_stream.fingerprint import describe
 from fuel_stream.grids import PatchDataset
+from fuel_stream.samplers import rows as row_samplers
 from fuel_stream.testing import assert_resumable
+from fuel_stream.transformers import Parallel
 from tests.grids.conftest import KINDS, counted
 
 IMAGE = np.arange(3 * 13 * 18, dtype=np.float32).reshape(3, 13, 18)
@@ -223,6 +225,14 @@ def test_a_shuffled_stream_of_patches_resumes():
     assert_resumable(lambda: PatchDataset(IMAGE, {"y": 7, "x": 7}, CYX).stream(4, shuffle=True))
 
 
+@pytest.mark.parametrize("backend", ["thread", "process"])
+def test_workers_give_the_same_patches(stored, backend):
+    patches = PatchDataset(stored(IMAGE, "hdf5", (3, 8, 8), CYX), {"y": 4, "x": 4})
+    stream = patches.stream(3, shuffle="chunks").pipe(Parallel, 2, backend=backend)
+    np.testing.assert_equal(list(stream), list(patches.stream(3, shuffle="chunks")))
+    stream.close()
+
+
 def test_the_fingerprint_follows_the_patches_and_not_the_cache(stored):
     array = stored(IMAGE, "zarr3", (3, 8, 8), CYX)
     used = PatchDataset(array, {"x": 6}, cache_bytes=10**4)
@@ -240,7 +250,7 @@ def test_the_fingerprint_follows_the_patches_and_not_the_cache(stored):
         ({"overlap": {"Y": 1}}, r"overlap names the axis 'Y'.*\('y', 'x'\)"),
         ({"size": {"Y": 4}}, r"size names the axis 'Y'.*\('c', 'y', 'x'\)"),
         ({"halo": {"c": 1}}, "halo names the axis 'c'"),
-        ({"overlap": {"y": 4}}, "less than the size"),
+        ({"overlap": {"y": 4}}, "not less than the size"),
         ({"overlap": {"y": -1}}, "at least 0"),
         ({"size": {"y": 14}}, "only 13 long"),
         ({"size": {"y": 14}, "edge": "drop"}, "only 13 long"),
@@ -276,3 +286,16 @@ def test_requests_may_be_empty_but_not_out_of_range():
     with pytest.raises(IndexError, match="there are 3"):
         patches[3]
     assert len(line(np.arange(0), 2, edge="pad")) == 0
+
+
+def test_shuffling_by_chunks_decodes_each_at_most_three_times(monkeypatch):
+    # The sampler's window shrinks with the array, so that it holds as few chunks as at full size.
+    monkeypatch.setattr(row_samplers, "_WINDOW_BYTES", row_samplers._WINDOW_BYTES // 64)
+    patches, reads = scene(cache_share=0.25)
+    stream = patches.stream(64, shuffle="chunks")
+    for _ in range(2):
+        reads.clear()
+        starts = [positions[..., 0] for _, positions in stream]
+        assert len(np.unique(np.concatenate(starts), axis=0)) == 127**2
+        assert 64 <= reads.total() <= 3 * 64
+        assert np.mean([len(np.unique(batch // 64, axis=0)) for batch in starts]) > 10

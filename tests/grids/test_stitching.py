@@ -5,6 +5,7 @@ import pytest
 import scipy.ndimage
 import zarr
 
+from fuel_stream import preprocess_dataset
 from fuel_stream.exceptions import AxisLabelsMismatchError, SpecError
 from fuel_stream.grids import PatchDataset, canvas
 from fuel_stream.transformers import FilterSources, Mapping
@@ -109,6 +110,17 @@ def test_out_is_filled_and_keeps_what_no_patch_covers(stored, kind):
     expected = np.full_like(IMAGE, 7)
     expected[:, :12, :16] = IMAGE[:, :12, :16]
     np.testing.assert_array_equal(out[...], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "batch_size", "edge"),
+    [("out.zarr", 3, "shift"), ("out.h5", None, "partial"), ("out.records", 3, "partial")],
+)
+def test_a_saved_store_is_stitched_by_dataset_stream_or_path(tmp_path, name, batch_size, edge):
+    patches = tiles(overlap={"y": 2}, edge=edge)
+    saved = preprocess_dataset(patches.stream(batch_size, shuffle=True), tmp_path / name)
+    for stream in (saved, saved.stream(7, shuffle=True), tmp_path / name):
+        np.testing.assert_array_equal(patches.stitch(stream, "image"), IMAGE, strict=True)
 
 
 def test_a_missing_patch_is_reported():

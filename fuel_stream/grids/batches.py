@@ -1,0 +1,230 @@
+"""Windows of xarray data, with the arguments and results of xbatcher."""
+
+import itertools
+import operator
+import os
+import warnings
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream._compat import require
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.grids.batch_dataset import BatchDataset, describe_xarray, is_dataset
+from fuel_stream.grids.batch_loader import Loader, Spans, select
+from fuel_stream.grids.batch_store import SavedBatches, save_batches
+from fuel_stream.grids.grid import Axis, Edge, Grid, ceil_div, check_choice, per_axis
+
+_ARGUMENTS = ("input_dims", "input_overlap", "batch_dims", "concat_input_dims", "edge")
+
+
+class BatchGenerator:
+    """A sequence of batches cut from an xarray Dataset or DataArray, each read when asked for.
+
+    Where two or more dimensions are not in `input_dims`, a batch has them stacked into one,
+    called ``sample``.
+
+    Parameters
+    ----------
+    ds
+        The data. If it is lazy, it stays so.
+    input_dims
+        A window's length on each dimension that a model sees.
+    input_overlap
+        How far neighbouring windows overlap on each dimension.
+    batch_dims
+        A batch's length on other dimensions, such as time. With `concat_input_dims`, naming
+        one of `input_dims` sets how long a stretch of its windows goes into one batch.
+    concat_input_dims
+        Join a batch's windows along ``input_batch``, and rename each dimension ``d`` of
+        `input_dims` to ``d_input``. Otherwise, each window is a batch.
+    preload_batch
+        Load each batch. Otherwise, batches of a Dask array are Dask arrays.
+    edge
+        As for `PatchDataset`. ``"pad"`` reflects both data and coordinates.
+    """
+
+    def __init__(
+        self,
+        ds: Any,
+        input_dims: Mapping[Any, int],
+        input_overlap: Mapping[Any, int] | None = None,
+        batch_dims: Mapping[Any, int] | None = None,
+        concat_input_dims: bool = False,
+        preload_batch: bool = True,
+        *,
+        edge: Edge = "drop",
+    ) -> None:
+        xr = require("xarray", "xarray", "BatchGenerator")
+        if not isinstance(ds, xr.Dataset | xr.DataArray):
+            raise TypeError(
+                f"BatchGenerator needs an xarray Dataset or DataArray, not a {type(ds).__name__}. "
+                "PatchDataset cuts other arrays."
+            )
+        check_choice(edge, Edge, "edge")
+        self.ds, self.edge = ds, edge
+        self.input_dims = per_axis(input_dims, "input_dims", ds.sizes, 1)
+        self.input_overlap = per_axis(input_overlap, "input_overlap", ds.sizes, 0)
+        self.batch_dims = per_axis(batch_dims, "batch_dims", ds.sizes, 1)
+        self.concat_input_dims, self.preload_batch = bool(concat_input_dims), bool(preload_batch)
+
+        sizes = {dim: n for dim, n in self.batch_dims.items() if dim not in self.input_dims}
+        self._axes = {
+            dim: Axis.checked(dim, ds.sizes[dim], size, self.input_overlap.get(dim, 0), edge)
+            for dim, size in (sizes | self.input_dims).items()
+        }
+        if idle := [dim for dim in self.input_overlap if dim not in self._axes]:
+            warnings.warn(f"input_overlap has no effect on {idle}, which stay whole.", stacklevel=2)
+        shared = [dim for dim in self.batch_dims if dim in self.input_dims]
+        if shared and not concat_input_dims:
+            warnings.warn(
+                f"{shared} are in both input_dims and batch_dims. Without concat_input_dims, "
+                "their batch_dims have no effect.",
+                stacklevel=2,
+            )
+        # A cell of this grid is a batch; along each axis it spans the numbers of its windows.
+        self._batches = Grid(self._grouping(dim, bool(shared)) for dim in self._axes)
+        self._loader = Loader(ds, self._place(0)[0] if len(self) else {})
+
+    def _grouping(self, dim: Hashable, by_stretch: bool) -> Axis:
+        """Say how the windows along one dimension fall into batches."""
+        axis = self._axes[dim]
+        count, together = axis.count, 1
+        if self.concat_input_dims and dim in self.input_dims:
+            if axis.is_ragged:
+                raise ValueError(
+                    f'With edge="partial" the last window on {dim!r} is short, so it cannot be '
+                    'concatenated with the others. Use edge="shift" or edge="pad".'
+                )
+            stretch = self.batch_dims.get(dim)
+            together = max(1, count) if stretch is None else ceil_div(stretch, axis.step)
+        if self.concat_input_dims and by_stretch and self.edge == "drop" and dim in self.batch_dims:
+            stretches = Axis.checked(dim, axis.length, self.batch_dims[dim], 0, "drop")
+            count = min(count, stretches.count * together)
+        return Axis(count, together, together, "partial")
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[number] for number in range(len(self)))
+
+    def __getitem__(self, index: int) -> Any:
+        try:
+            number = range(len(self))[operator.index(index)]
+        except IndexError:
+            raise IndexError(f"Batch {index} is out of range: there are {len(self)}.") from None
+        return self._batch(number)
+
+    def _batch(self, number: int) -> Any:
+        spans, offsets = self._place(number)
+        block = self._loader.load(spans) if self.preload_batch else select(self.ds, spans)
+        return self._arranged(block, offsets)
+
+    def _outline(self, number: int) -> Any:
+        """Give a batch with zeros for its data, which is therefore not read."""
+
+        def zeros(variable: Any) -> Any:
+            if not isinstance(variable.dtype, np.dtype):
+                return variable.data  # A pandas array, which is in memory anyway.
+            return np.broadcast_to(np.zeros((), variable.dtype), variable.shape)
+
+        spans, offsets = self._place(number)
+        block = select(self.ds, spans)
+        data = (
+            {name: zeros(array) for name, array in block.items()}
+            if is_dataset(block)
+            else zeros(block)
+        )
+        return self._arranged(block.copy(deep=False, data=data), offsets)
+
+    def _place(self, number: int) -> tuple[Spans, dict[Hashable, list[int]]]:
+        """Give the span that a batch's windows cover, and where each of them starts in it."""
+        spans, offsets = {}, {}
+        for (dim, axis), numbers in zip(self._axes.items(), self._batches.box(number), strict=True):
+            bounds = [axis.bounds(window) for window in range(*numbers)]
+            spans[dim] = bounds[0][0], bounds[-1][0] + axis.extent(*bounds[-1])
+            offsets[dim] = [start - bounds[0][0] for start, _ in bounds]
+        return spans, offsets
+
+    def _arranged(self, block: Any, offsets: Mapping[Hashable, list[int]]) -> Any:
+        inputs = list(self.input_dims)
+        if self.concat_input_dims:
+            inputs = [f"{dim}_input" for dim in inputs]
+            block = self._concatenated(
+                block, offsets, dict(zip(self.input_dims, inputs, strict=True))
+            )
+        others = [dim for dim in block.sizes if dim not in inputs]
+        return block.stack(sample=others).transpose("sample", *inputs) if len(others) > 1 else block
+
+    def _concatenated(
+        self, block: Any, offsets: Mapping[Hashable, list[int]], renamed: dict[Hashable, str]
+    ) -> Any:
+        import xarray as xr
+
+        # The labels differ from window to window, so they can no longer be an index.
+        labels = {
+            dim: (new, block[dim].data, block[dim].attrs)
+            for dim, new in renamed.items()
+            if dim in block.coords
+        }
+        block = block.drop_vars(labels).rename(renamed).assign_coords(labels)
+        cuts = [[slice(at, at + self._axes[dim].size) for at in offsets[dim]] for dim in renamed]
+        windows = [
+            block.isel(dict(zip(renamed.values(), cut, strict=True)))
+            for cut in itertools.product(*cuts)
+        ]
+        options = {"data_vars": "all", "coords": "different", "compat": "equals", "join": "exact"}
+        return xr.concat(windows, "input_batch", **options)
+
+    def as_dataset(self, sources: Sequence[str] | None = None) -> Dataset:
+        """Return an indexable dataset whose example `i` is batch `i`, as NumPy arrays.
+
+        Parameters
+        ----------
+        sources
+            The variables and coordinates to give. By default, the data variables; a DataArray
+            without a name is called ``"data"``.
+        """
+        return BatchDataset(self, sources)
+
+    def to_zarr(self, path: str | os.PathLike[str], **options: Any) -> "BatchGenerator":
+        """Save every batch, as one row of each variable's array, and return them from there.
+
+        Parameters
+        ----------
+        path
+            Where to save. A save that was cut short resumes, and a finished one is reused.
+        **options
+            For `preprocess_dataset`, such as `compression`, `workers` or `if_exists`.
+        """
+        save_batches(self, path, {name: getattr(self, name) for name in _ARGUMENTS}, options)
+        return self.from_zarr(path, storage_options=options.get("storage_options"))
+
+    @staticmethod
+    def from_zarr(
+        path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+    ) -> "BatchGenerator":
+        """Open what `to_zarr` saved: the same batches and arguments, with `ds` set to None."""
+        return _SavedGenerator(SavedBatches(path, storage_options))
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _ARGUMENTS} | describe_xarray(self.ds)
+
+
+class _SavedGenerator(BatchGenerator):
+    def __init__(self, saved: SavedBatches) -> None:
+        self.ds, self.preload_batch, self._saved = None, True, saved
+        vars(self).update({name: saved.arguments[name] for name in _ARGUMENTS})
+
+    def __len__(self) -> int:
+        return len(self._saved.store)
+
+    def _batch(self, number: int) -> Any:
+        return self._saved.batch(number)
+
+    _outline = _batch
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"store": self._saved.store}

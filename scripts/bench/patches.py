@@ -1,0 +1,114 @@
+"""Overlapping patches from a compressed zarr array, against decoding it once and xbatcher."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+import xbatcher
+import zarr
+from zarr.storage import LocalStore, WrapperStore
+
+from fuel_stream.grids import BatchGenerator, PatchDataset
+
+CHUNK, SIZE, STEP, BATCH = 512, 64, 32, 64
+PEER_PATCHES = 300
+
+# A reader yields batches of patches, each with the (y, x) at which they start.
+Batches = Iterable[tuple[np.ndarray, np.ndarray]]
+
+
+class CountingStore(WrapperStore):
+    """Counts the chunks that are fetched, each of which is then decoded."""
+
+    fetched = 0
+
+    async def get(self, key, prototype, byte_range=None):
+        self.fetched += key.startswith("c/")
+        return await super().get(key, prototype, byte_range)
+
+
+def decode_once(path: Path) -> Batches:
+    """The limit: hold the whole array in memory, and copy slices of it into batches."""
+    image = zarr.open_array(path, mode="r")[...]
+    starts = list(itertools.product(range(0, image.shape[1] - SIZE + 1, STEP), repeat=2))
+    for first in range(0, len(starts), BATCH):
+        some = starts[first : first + BATCH]
+        yield np.stack([image[:, y : y + SIZE, x : x + SIZE] for y, x in some]), np.array(some)
+
+
+def ours(store: Path | CountingStore, shuffle: bool | str) -> Batches:
+    array = zarr.open_array(store, mode="r")
+    patches = PatchDataset(
+        {"image": array},
+        size={"y": SIZE, "x": SIZE},
+        overlap={"y": SIZE - STEP, "x": SIZE - STEP},
+        cache_bytes=max(array.nbytes // 4, 4 * 3 * CHUNK**2 * array.dtype.itemsize),
+    )
+    for batch, positions in patches.stream(BATCH, shuffle=shuffle):
+        yield batch, positions[..., 0]
+
+
+def windows(generator_class: type, path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The first few windows of a lazily opened array. Without Dask, which only slows this."""
+    image = xr.open_zarr(path.parent, chunks=None, consolidated=False)[path.name]
+    labelled = image.assign_coords(y=np.arange(image.shape[1]), x=np.arange(image.shape[2]))
+    overlap = {"y": SIZE - STEP, "x": SIZE - STEP}
+    generator = generator_class(labelled, {"y": SIZE, "x": SIZE}, overlap)
+    for window in itertools.islice(generator, PEER_PATCHES):
+        yield window.values[None], np.array([[window.y.values[0], window.x.values[0]]])
+
+
+def check(label: str, batches: Batches, image: np.ndarray, count: int) -> None:
+    seen = []
+    for batch, starts in batches:
+        for patch, (y, x) in zip(batch, starts.tolist(), strict=True):
+            if not np.array_equal(patch, image[:, y : y + SIZE, x : x + SIZE]):
+                raise AssertionError(f"{label}: the patch at {(y, x)} is wrong.")
+            seen.append((y, x))
+    if not len(seen) == len(set(seen)) == count:
+        raise AssertionError(f"{label}: {len(set(seen))} of {len(seen)} are distinct, not {count}.")
+
+
+def best_rate(read: Callable[[], Batches], repeats: int) -> float:
+    rates = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        count = sum(len(batch) for batch, _ in read())
+        rates.append(count / (time.perf_counter() - start))
+    return max(rates)
+
+
+def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
+    """Give each reader's patches a second, from a cold start, and our decodes for each chunk."""
+    side = CHUNK * max(1, round(8 * scale**0.5))
+    image = np.random.default_rng(0).random((3, side, side), np.float32)
+    root = folder / "patches.zarr"
+    zarr.create_group(root, overwrite=True).create_array(
+        "image",
+        data=image,
+        chunks=(3, CHUNK, CHUNK),
+        compressors=zarr.codecs.ZstdCodec(),
+        dimension_names=("c", "y", "x"),
+    )
+    path, total = root / "image", ((side - SIZE) // STEP + 1) ** 2
+    few = min(total, PEER_PATCHES)
+    readers = {
+        "decode once and slice (limit)": (lambda: decode_once(path), total, 3),
+        "PatchDataset, in order": (lambda: ours(path, False), total, 3),
+        'PatchDataset, shuffle="chunks"': (lambda: ours(path, "chunks"), total, 3),
+        "BatchGenerator": (lambda: windows(BatchGenerator, path), few, 1),
+        "xbatcher": (lambda: windows(xbatcher.BatchGenerator, path), few, 1),
+    }
+    results = {}
+    for label, (read, count, repeats) in readers.items():
+        check(label, read(), image, count)
+        results[f"{label}, patches/s"] = best_rate(read, repeats)
+    for label, shuffle in (("in order", False), ('shuffle="chunks"', "chunks")):
+        store = CountingStore(LocalStore(path, read_only=True))
+        for _ in ours(store, shuffle):
+            pass
+        results[f"decodes per chunk, {label}"] = store.fetched / (side // CHUNK) ** 2
+    return results
