@@ -26,6 +26,8 @@ from fuel_stream.epochs import (
     stages,
 )
 from fuel_stream.randomness import get_states, set_states
+from fuel_stream.samplers import DistributedSampler
+from fuel_stream.schemes import ConcatenatedScheme, IterationScheme
 
 if TYPE_CHECKING:
     from fuel_stream.iterator import DataIterator
@@ -255,7 +257,17 @@ def restore(iterator: "DataIterator", state: Mapping[str, Any]) -> None:
 
 def _world_sizes(stream: "AbstractDataStream") -> list[int]:
     roots = [stage for stage in stages(stream) if not stage._upstreams()]
-    return [getattr(root.iteration_scheme, "world_size", 1) for root in roots]
+    return [_world_size(root.iteration_scheme) for root in roots]
+
+
+def _world_size(value: Any) -> int:
+    """Give the ranks that a scheme, or any scheme inside it, shares its epochs between."""
+    if isinstance(value, list) and value and isinstance(value[0], IterationScheme):
+        return max(map(_world_size, value))
+    if isinstance(value, DistributedSampler):
+        return value.world_size
+    is_scheme = isinstance(value, IterationScheme)
+    return max(map(_world_size, vars(value).values()), default=1) if is_scheme else 1
 
 
 def _check_resizable(stream: "AbstractDataStream", cursor: Cursor) -> None:
@@ -263,7 +275,8 @@ def _check_resizable(stream: "AbstractDataStream", cursor: Cursor) -> None:
     is_between_epochs = cursor["ended"] or not cursor["position"]
     for stage in stages(stream):
         in_step = stage._reads_in_step or getattr(stage, "_reads_one_item", not stage._upstreams())
-        seeks = stage._seeks and scheme_seeks(stage)
+        is_chained = isinstance(stage.iteration_scheme, ConcatenatedScheme)
+        seeks = stage._seeks and scheme_seeks(stage) and not is_chained
         if not (stage._is_transparent or (seeks and (in_step or is_between_epochs))):
             raise ValueError(
                 f"The state comes from another number of ranks, which {stage._name} rules out, as "

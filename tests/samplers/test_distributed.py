@@ -5,11 +5,12 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
-from fuel_stream.fingerprint import describe, differences
+from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.samplers import ChunkSampler, DistributedSampler, WeightedSampler
 from fuel_stream.samplers.rows import RowSampler
-from fuel_stream.schemes import ConstantScheme, ShuffledScheme
+from fuel_stream.schemes import ConcatenatedScheme, ConstantScheme, ShuffledScheme
 from fuel_stream.streams import DataStream
 from fuel_stream.testing import assert_resumable
 from fuel_stream.transformers import Batch, Filter, Mapping, Parallel, Prefetch, Shuffle, Unpack
@@ -222,10 +223,35 @@ def test_single_examples_that_do_not_divide_need_drop_last():
     assert flat(batches(dataset.stream(rank=1, world_size=2, drop_last=True))) == [4, 5, 6]
 
 
-def test_the_rank_counts_in_what_is_saved():
+def test_one_ranks_save_is_not_reused_for_another(tmp_path):
     dataset = IndexableDataset(np.arange(8))
-    first, second = (describe(dataset.stream(2, rank=r, world_size=2)).facts for r in (0, 1))
-    assert differences(first, second)
+    preprocess_dataset(dataset.stream(2, rank=0, world_size=2), tmp_path / "part.h5")
+    with pytest.raises(StaleStoreError):
+        preprocess_dataset(dataset.stream(2, rank=1, world_size=2), tmp_path / "part.h5")
+
+
+def test_saved_batches_go_on_with_another_number_of_ranks(tmp_path):
+    saved = preprocess_dataset(IndexableDataset(np.arange(24)).stream(2), tmp_path / "all.zarr")
+    before = [iter(saved.stream(shuffle=True, rank=rank, world_size=2)) for rank in range(2)]
+    seen = batches(map(next, before * 3))
+    for rank in range(3):
+        stream = saved.stream(shuffle=True, rank=rank, world_size=3)
+        seen += batches(restored(stream, before[0].state_dict()))
+    assert sorted(seen) == batches(saved.stream())
+    unpacked = iter(Unpack(saved.stream(rank=0, world_size=2)))
+    next(unpacked)
+    with pytest.raises(ValueError, match="another number of ranks"):
+        restored(Unpack(saved.stream()), unpacked.state_dict())
+
+
+def test_samplers_one_after_another_keep_their_number_of_ranks():
+    def build(world_size):
+        parts = [ranks(lambda: KINDS["chunks"](24, 2), world_size)[0] for _ in range(2)]
+        return over_rows(24, ConcatenatedScheme(parts))
+
+    assert_resumable(lambda: build(2), epochs=1)
+    with pytest.raises(ValueError, match="another number of ranks"):
+        restored(build(3), iter(build(2)).state_dict())
 
 
 def test_rank_and_world_size_come_from_the_environment(monkeypatch):
