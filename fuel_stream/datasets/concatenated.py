@@ -99,7 +99,8 @@ class ConcatenatedDataset(Dataset):
         numbers, firsts = np.unique(owners[order], return_index=True)
         groups = np.split((rows - self._edges[owners])[order], firsts[1:])
         parts = list(map(self._read, numbers.tolist() or [0], groups))
-        batches = map(self._joined, self.sources, zip(*parts, strict=True))
+        columns = zip(self.sources, zip(*parts, strict=True), strict=True)
+        batches = (joined(name, own, self._is_ragged[name]) for name, own in columns)
         if (owners[1:] >= owners[:-1]).all():
             return tuple(batches)
         places = order.argsort()
@@ -117,27 +118,29 @@ class ConcatenatedDataset(Dataset):
             values[name] = codes[values[name]]
         return tuple([values[name] for name in self.sources])
 
-    def _joined(self, name: str, parts: Sequence[Any]) -> Any:
-        first, is_ragged = parts[0], self._is_ragged[name]
-        if len(parts) == 1 and not is_ragged:
-            return first
-        dtypes = {part.dtype for part in parts if hasattr(part, "dtype")}
-        if len(numeric := {str(dtype) for dtype in dtypes if dtype.kind not in "OUST"}) > 1:
-            raise SpecError(
-                f"Source {name!r} has the dtypes {sorted(numeric)} in different datasets. "
-                "Cast it to one of them."
-            )
-        if all(map(is_sparse, parts)):
-            return sys.modules["scipy.sparse"].vstack(parts, format="csr")
-        if not is_ragged and all(isinstance(part, np.ndarray) for part in parts):
-            kinds = {(part.dtype.kind, part.shape[1:]) for part in parts}
-            if len(kinds) == 1 and any(isinstance(part, np.ma.MaskedArray) for part in parts):
-                return np.ma.concatenate(parts)  # type: ignore[no-untyped-call]
-            if len(kinds) == 1:
-                return np.concatenate(parts, dtype=first.dtype if len(dtypes) == 1 else None)
-        examples = [example for part in parts for example in examples_of(part)]
-        is_listed = not is_ragged and any(isinstance(part, list) for part in parts)
-        return examples if is_listed else object_array(examples)
+
+def joined(name: str, parts: Sequence[Any], is_ragged: bool = False) -> Any:
+    """Join batches of one source, with no cast. Those of unequal shape become an object array."""
+    first = parts[0]
+    if len(parts) == 1 and not is_ragged:
+        return first
+    dtypes = {part.dtype for part in parts if hasattr(part, "dtype")}
+    if len(numeric := {str(dtype) for dtype in dtypes if dtype.kind not in "OUST"}) > 1:
+        raise SpecError(
+            f"Source {name!r} has the dtypes {sorted(numeric)} in different rows. "
+            "Cast it to one of them."
+        )
+    if all(map(is_sparse, parts)):
+        return sys.modules["scipy.sparse"].vstack(parts, format="csr")
+    if not is_ragged and all(isinstance(part, np.ndarray) for part in parts):
+        kinds = {(part.dtype.kind, part.shape[1:]) for part in parts}
+        if len(kinds) == 1 and any(isinstance(part, np.ma.MaskedArray) for part in parts):
+            return np.ma.concatenate(parts)  # type: ignore[no-untyped-call]
+        if len(kinds) == 1:
+            return np.concatenate(parts, dtype=first.dtype if len(dtypes) == 1 else None)
+    examples = [example for part in parts for example in examples_of(part)]
+    is_listed = not is_ragged and any(isinstance(part, list) for part in parts)
+    return examples if is_listed else object_array(examples)
 
 
 def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
