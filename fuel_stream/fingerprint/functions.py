@@ -11,7 +11,7 @@ import numpy as np
 from fuel_stream.fingerprint.bytecode import code_digest
 from fuel_stream.fingerprint.file_access import accessed_files
 from fuel_stream.fingerprint.generators import draws_globally, unseeded_calls
-from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, named
+from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, concealed, named
 from fuel_stream.fingerprint.origins import class_name, is_users, origin, qualified
 from fuel_stream.fingerprint.scopes import (
     MISSING,
@@ -94,6 +94,7 @@ def captured(walk: Walk, holder: object, key: str, value: object, label: str) ->
     node = yield from walk.variable(holder, key, value, label)
     if node is None:
         return []
+    node = concealed(node)
     # A path that is merely held here may be a log. If the code reads it, that is noted apart.
     notes = {
         note._replace(detail=label) if note.kind == "unknown" and not note.detail else note

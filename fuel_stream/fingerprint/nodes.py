@@ -48,6 +48,11 @@ def shorten(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else digest([text])
 
 
+def concealed(node: Node) -> Node:
+    """Hide any string in a node's text: it may be a password, and descriptions are stored."""
+    return Node(digest([node.text]), node.notes) if {"'", '"'} & set(node.text) else node
+
+
 def combine(name: str, parts: Iterable[Node], brackets: str = "()") -> Node:
     """Describe a whole by its name and its parts, in order."""
     parts = list(parts)

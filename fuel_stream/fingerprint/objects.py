@@ -20,7 +20,7 @@ from fuel_stream.fingerprint.functions import (
     methods,
 )
 from fuel_stream.fingerprint.hooks import attributes, upstream
-from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, named, unknown
+from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, concealed, named, unknown
 from fuel_stream.fingerprint.origins import class_name, is_foreign, is_users, origin
 from fuel_stream.fingerprint.scopes import Scope, is_users_function
 from fuel_stream.fingerprint.usage import usage
@@ -80,7 +80,7 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
         kind = "an open file" if issubclass(cls, io.IOBase) else "a one-shot iterator"
         return unknown(f"{kind} ({class_name(cls)})")
     if walk.reads_content or not hasattr(cls, "shape"):
-        parts.append((yield _essence(value, without_attributes=ours)))
+        parts.append(concealed((yield _essence(value, without_attributes=ours))))
     return combine("", parts)
 
 
@@ -95,7 +95,7 @@ def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str
         if name not in changing and not is_tally(walk, cls, name, fields[name]):
             node = yield from walk.variable(value, name, fields[name])
             if node is not None:
-                nodes[name] = node
+                nodes[name] = concealed(node) if is_users(cls) or is_foreign(cls) else node
     return nodes
 
 
@@ -127,6 +127,7 @@ def describe_partial(walk: Walk, value: "functools.partial[Any]") -> Steps:
         if not walk.deep:
             parts += yield from captured(walk, value, name, argument, name)
         elif node := (yield from walk.variable(value, name, argument)):
+            node = concealed(node)
             parts.append(named(name, node).noting([Note("fact", f"argument {name}", node.text)]))
     return combine("", parts).noting(file_notes(walk, scope) if scope else ())
 

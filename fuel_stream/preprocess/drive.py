@@ -1,5 +1,6 @@
 """The loop that moves one stream's items into a store, committing as it goes."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -19,6 +20,10 @@ from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream
 
 _SECONDS_BETWEEN_UPDATES = 0.1
+# A save that fails sooner than this leaves nothing behind to stand in the way of a mended one.
+_SECONDS_WORTH_KEEPING = 1.0
+# Noting the stream's place may take one part in so many of the time.
+_WORK_PER_MARK = 100
 
 
 class Committer:
@@ -29,7 +34,12 @@ class Committer:
     ) -> None:
         self.writer, self.state = writer, state
         self._staging, self._interval = staging, interval
-        self.due = monotonic() + interval
+        self._started = monotonic()
+        self.due = self._started + interval
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        return self._staging.has_commit or monotonic() - self._started >= _SECONDS_WORTH_KEEPING
 
     def commit(self) -> None:
         self._staging.commit(self.writer.commit(self.state))
@@ -60,37 +70,53 @@ def drive(job: Job, stream: AbstractDataStream, split: SplitWriter, committer: C
 
 
 def _go_back_to(iterator: DataIterator, at: dict[str, Any], split: SplitWriter) -> None:
-    """Make the last committed item again: if it differs, later ones may not fit earlier ones."""
+    """Make the last marked item again: if it differs, later ones may not fit earlier ones."""
     checkpoint.seek(iterator, at["cursor"])
     item = next(iterator, None)
     if item is None or _digest(item) != at["digest"]:
         warnings.warn(
-            f"Item {split.info.items - 1} of split {split.name!r} differs from the one that was "
+            f"Item {at['item']} of split {split.name!r} differs from the one that was "
             "committed, so the pipeline is random or its input has changed. The save goes on, "
-            "but may not equal a clean run: seed the pipeline, or use if_exists='overwrite'.",
+            "but may not equal a clean run. To start again, stop it and remove the .partial "
+            "folder.",
             stacklevel=7,
         )
+    for _ in range(at["item"] + 1, split.info.items):
+        next(iterator, None)
 
 
 def _write_items(
     iterator: DataIterator, split: SplitWriter, committer: Committer, first: int
 ) -> Iterator[int]:
     """Write all items, yielding now and then how many have been written since the last time."""
-    now = shown_at = monotonic()
+    now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
     while True:
-        # A commit needs the place before its last item, so that is noted when one looks near.
-        cursor = checkpoint.tell(iterator) if now + 2 * took >= committer.due else None
+        # A commit needs a mark: the place before an item, and that item's digest. One is made
+        # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
+        started, cursor = now, None
+        if now >= mark_due or now + 2 * took >= committer.due:
+            cursor = checkpoint.tell(iterator)
+            cost = monotonic() - now
         try:
             item = next(iterator)
         except StopIteration:
             break
+        except BaseException:
+            # Every item so far has been written whole, so none of them need be lost.
+            if committer.is_worth_keeping:
+                with contextlib.suppress(OSError):
+                    committer.commit()
+            raise
         split.add(item)
-        before, now = now, monotonic()
-        took = now - before
-        if cursor is not None and now >= committer.due:
-            committer.state["at"] = {"first": first, "cursor": cursor, "digest": _digest(item)}
-            committer.commit()
+        now = monotonic()
+        took = now - started
+        if cursor is not None:
+            mark = {"cursor": cursor, "item": split.info.items - 1, "digest": _digest(item)}
+            committer.state["at"] = {"first": first, **mark}
+            mark_due = now + _WORK_PER_MARK * (cost + monotonic() - now)
+            if now >= committer.due:
+                committer.commit()
             now = monotonic()
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield split.info.items - shown

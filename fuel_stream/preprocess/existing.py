@@ -6,7 +6,7 @@ from dataclasses import replace
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
 from fuel_stream.preprocess.job import Job, Pipeline, changes
 from fuel_stream.spec import SourceSpec, common_spec, fits, same_dtype
-from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.manifest import RESERVED, Manifest
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.site import Site
 
@@ -38,13 +38,10 @@ def check_replaceable(site: Site, store: Store | None) -> None:
     """Refuse to replace a folder that someone has put other things in."""
     entries = [name for name in site.entries() if name != ".DS_Store"]
     if store is None:
-        extra = [
-            name for name in entries if name != "zarr.json" and not site.has(f"{name}/zarr.json")
-        ]
+        own = {"zarr.json", RESERVED, *(n for n in entries if site.has(f"{n}/zarr.json"))}
     else:
         own = {name.split("/")[0] for name in store.manifest.files}
-        extra = [name for name in entries if name not in own]
-    if extra:
+    if extra := [name for name in entries if name not in own]:
         raise PathTakenError(
             f"{site.location} also holds {sorted(extra)}, which replacing the store would delete. "
             "Move that away first."

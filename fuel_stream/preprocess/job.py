@@ -75,7 +75,8 @@ def changes(old: Pipeline, new: Pipeline) -> list[str]:
         for before, now in zip(theirs, ours, strict=True):
             lines = differences(before["facts"], now["facts"])
             lines += [
-                f"{line}, which cannot be compared; pass fingerprint='v1' to vouch for it"
+                f"{line}, which cannot be compared; rebuild with fingerprint='v1', and later "
+                "calls that pass the same string will reuse or resume it"
                 for line in now["unknown"] or before["unknown"]
             ]
             found.extend(f"{where}{now['stage']}: {line}" for line in lines)

@@ -1,6 +1,7 @@
 """Decides whether to reuse, resume, rebuild or append, and sees the save through."""
 
 import contextlib
+import errno
 import logging
 import uuid
 from typing import Any
@@ -27,6 +28,7 @@ from fuel_stream.preprocess.job import (
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.opening import site_at
 from fuel_stream.storage.reading.store import Store
+from fuel_stream.storage.site import Site
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.appending import continue_store
 from fuel_stream.storage.writing.journal import Journal
@@ -44,7 +46,9 @@ def save(job: Job) -> list[str]:
     # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
     store = existing_store(job, site)
     if _is_reusable(job, store, pipeline):
+        assert store is not None
         logger.info("Reusing %s.", site.location)
+        site.tidy(store.manifest.id)
         return list(job.streams)
     with site.staging() as staging:
         store = existing_store(job, site)
@@ -52,9 +56,25 @@ def save(job: Job) -> list[str]:
             return list(job.streams)
         check_replaceable(site, store)
         base = store if job.if_exists == "append" else None
+        journal = _last_commit(staging)
+        if journal is not None and store is not None and journal.manifest.id == store.manifest.id:
+            # That save was stopped after its store had been moved into place.
+            staging.clear()
+            if base is not None and _was_this_append(journal, pipeline, site):
+                return list(journal.job["done"])
+            journal = None
         job = job if base is None else fit_to_append(job, base.manifest)
-        _build(job, pipeline, staging, store, base)
+        _build(job, pipeline, site, staging, journal, base)
     return list(job.streams)
+
+
+def _was_this_append(journal: Journal, pipeline: Pipeline, site: Site) -> bool:
+    if journal.job["if_exists"] != "append":
+        return False
+    if changes(journal.manifest.pipelines[-1], pipeline):
+        logger.warning("The last append to %s did finish; this one adds to it.", site.location)
+        return False
+    return True
 
 
 def _is_reusable(job: Job, store: Store | None, pipeline: Pipeline) -> bool:
@@ -67,17 +87,14 @@ def _is_reusable(job: Job, store: Store | None, pipeline: Pipeline) -> bool:
 
 
 def _build(
-    job: Job, pipeline: Pipeline, staging: BaseStaging, store: Store | None, base: Store | None
+    job: Job,
+    pipeline: Pipeline,
+    site: Site,
+    staging: BaseStaging,
+    journal: Journal | None,
+    base: Store | None,
 ) -> None:
     base_id = None if base is None else base.manifest.id
-    journal = _last_commit(staging)
-    if journal is not None and store is not None and journal.manifest.id == store.manifest.id:
-        # That save was stopped after its store had been moved into place.
-        was_this_job = not changes(journal.manifest.pipelines[-1], pipeline)
-        staging.clear()
-        if was_this_job and base is not None:
-            return
-        journal = None
     writer = None if journal is None else _resume(job, pipeline, staging, journal, base_id)
     state: dict[str, Any] = {"base": base_id, "expected": {}, "done": [], "at": None}
     if writer is None or journal is None:
@@ -87,13 +104,18 @@ def _build(
         writer = _start(job, pipeline, staging, base)
     else:
         state = journal.job
+    state["if_exists"] = job.if_exists
     committer = Committer(writer, staging, state, job.commit_interval)
     if not writer.manifest.complete:
         _write_splits(job, committer, base)
         writer.seal()
-        if staging.commits_sealed:
+        # An append that fails at its very end needs this, or repeating it would double its rows.
+        if staging.commits_sealed or committer.is_worth_keeping or job.if_exists == "append":
             committer.commit()
-    staging.publish(writer.assemble())
+    store = writer.assemble()
+    # The save may have taken days, and the path may no longer hold what it did.
+    check_replaceable(site, existing_store(job, site))
+    staging.publish(store)
 
 
 def _last_commit(staging: BaseStaging) -> Journal | None:
@@ -108,6 +130,9 @@ def _resume(
     job: Job, pipeline: Pipeline, staging: BaseStaging, journal: Journal, base_id: str | None
 ) -> StoreWriter | None:
     """Give the writer of the unfinished save, or None if it is to be started again."""
+    if job.if_exists == "overwrite" and journal.job["if_exists"] != "overwrite":
+        # The reason for overwriting may be a change that no description shows.
+        return None
     started = journal.manifest.pipelines[-1]
     found = changes(started, pipeline)
     if not found:
@@ -129,6 +154,9 @@ def _resume(
             staging.work, journal, staging.container(journal.manifest.format)
         )
     except OSError as problem:
+        # A full disk or a lost connection says nothing against the work that has been done.
+        if problem.errno not in (None, errno.ENOENT):
+            raise
         logger.warning(
             "Starting %s again, as its staged files are damaged: %s", staging.path, problem
         )
@@ -162,10 +190,13 @@ def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
                 continue
             checkpoint.check_unspent(stream)
             spec, batched = dict(stream.spec), stream._is_batched
+            settled = []
             if base is not None:
                 spec = spec_to_append(base.manifest, name, spec, batched)
+                settled = [n for n, old in base.manifest.sources.items() if old.kind != "object"]
             try:
-                drive(job, stream, committer.writer.open_split(name, spec, batched), committer)
+                split = committer.writer.open_split(name, spec, batched, settled)
+                drive(job, stream, split, committer)
             finally:
                 # The caller's stream is left as a reuse would leave it.
                 checkpoint.rewind(stream)

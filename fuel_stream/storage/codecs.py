@@ -1,6 +1,7 @@
 """Compression of single blocks, and their checksums."""
 
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -16,6 +17,7 @@ COMPRESSIONS = ("lz4", "zstd", "gzip")
 CODECS = (*COMPRESSIONS, "zlib")
 LEVELS = {"lz4": 5, "zstd": 3, "gzip": 4, "zlib": 4}
 
+_WINDOW_BITS = {"zlib": 15, "gzip": 31}
 _BLOCKS_FOR_A_THREAD = 8
 _MOST_THREADS = 4
 
@@ -52,12 +54,30 @@ def encode(codec: str, block: Any, itemsize: int) -> bytes:
     return bytes(_codec(codec).encode(np.frombuffer(block, f"u{width}")))
 
 
+def _declared_size(codec: str, data: Any) -> int | None:
+    """Read what a Blosc or zstd frame says it holds; None if it does not say, or is cut."""
+    head = bytes(data[:16])
+    if codec == "lz4":
+        is_whole = len(head) == 16 and int.from_bytes(head[12:], "little") == len(data)
+        return int.from_bytes(head[4:8], "little") if is_whole else None
+    is_one_segment = head[4] >> 5 & 1
+    start, width = 6 - is_one_segment, (is_one_segment, 2, 4, 8)[head[4] >> 6]
+    if not width or head[4] & 3:
+        return None
+    return int.from_bytes(head[start : start + width], "little") + 256 * (width == 2)
+
+
 def decode(codec: str, data: Any, out: Array) -> None:
     """Fill `out`, which has the block's exact size, or raise ValueError."""
+    # numcodecs would leave the end of a buffer that is too large as it found it.
     try:
-        if codec == "lz4" and int.from_bytes(data[4:8], "little") != out.nbytes:
+        if codec in _WINDOW_BITS:
+            plain = zlib.decompressobj(_WINDOW_BITS[codec]).decompress(data, out.nbytes + 1)
+            out.data[:] = plain
+        elif _declared_size(codec, data) == out.nbytes:
+            _codec(codec).decode(data, out)
+        else:
             raise ValueError("it has the wrong size")
-        _codec(codec).decode(data, out)
     except Exception as error:
         raise ValueError(f"a block cannot be decompressed ({error})") from error
 

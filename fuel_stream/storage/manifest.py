@@ -19,6 +19,9 @@ BODY = "body"
 
 MAX_MANIFEST_BYTES = 64 << 20
 MAX_NESTING = 64
+MAX_COMPRESSED_BLOCK_BYTES = 2**31 - 1024
+# Twice what zstd, the best of the codecs, makes of zeros.
+MAX_COMPRESSION_RATIO = 2**16
 
 Kind = Literal["dense", "ragged", "text", "bytes", "sparse", "object"]
 
@@ -57,6 +60,10 @@ class ArrayInfo:
     @property
     def blocks(self) -> int:
         return -(-self.rows // self.block_rows)
+
+    def least_stored(self, nbytes: int) -> int:
+        """Give the fewest bytes that a file needs to hold so many of this array's."""
+        return nbytes if self.codec is None else -(-nbytes // MAX_COMPRESSION_RATIO)
 
     def file_of(self, shard: int) -> str:
         """Name the file of a shard, within the store; a single-file store's is ''."""

@@ -38,6 +38,9 @@ class Site(ABC):
     def staging(self) -> BaseStaging:
         """Give the place where a store for this site is built."""
 
+    def tidy(self, store_id: str) -> None:  # noqa: B027
+        """Remove what the save of this very store left behind, if that is cheap to see."""
+
 
 class LocalSite(Site):
     def __init__(self, location: str) -> None:
@@ -64,3 +67,6 @@ class LocalSite(Site):
 
     def staging(self) -> Staging:
         return Staging(self.path)
+
+    def tidy(self, store_id: str) -> None:
+        Staging(self.path).tidy(store_id)

@@ -1,7 +1,6 @@
 """The folder ``PATH.partial``, where a store is built until it is whole."""
 
 import contextlib
-import logging
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -12,8 +11,6 @@ from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError, StoreEr
 from fuel_stream.storage import disk
 from fuel_stream.storage.containers import Container, container_for
 from fuel_stream.storage.writing.journal import Journal
-
-logger = logging.getLogger(__name__)
 
 SUFFIX = ".partial"
 _LOCK = "fuel_stream.lock"
@@ -88,7 +85,8 @@ class Staging(BaseStaging):
         self.path = path
         self.folder = path.with_name(path.name + SUFFIX)
         # The staged arrays, and the store that is assembled from them.
-        self.work = self.folder / "work"
+        # Its name marks the folder as ours, so it is not one that a user would choose.
+        self.work = self.folder / "work.fuel_stream"
         self._journal = self.folder / "journal"
         self._replaced = self.folder / "replaced"
         self._lock: Any = None
@@ -107,6 +105,12 @@ class Staging(BaseStaging):
             return Journal.from_bytes(self._journal.read_bytes())
         except FileNotFoundError:
             return None
+
+    def incomplete_error(self) -> IncompleteStoreError:
+        error = super().incomplete_error()
+        if self._replaced.exists():
+            error.add_note(f"The store that it replaces is whole, at {self._replaced}.")
+        return error
 
     def __enter__(self) -> Self:
         import filelock
@@ -167,6 +171,8 @@ class Staging(BaseStaging):
 
     def commit(self, journal: Journal) -> None:
         """Replace the last commit, atomically. What it vouches for must be durable already."""
+        if not self.has_commit:
+            disk.sync(self.path.parent)
         new = self.folder / "journal.new"
         disk.write_file(new, journal.to_bytes())
         disk.sync(new)
@@ -184,4 +190,18 @@ class Staging(BaseStaging):
         finally:
             self._put_back()
         disk.sync(self.path.parent)
+        if self._replaced.exists():
+            # Half of a store must never be put back.
+            disk.rename(self._replaced, self.work / "discarded")
+        # The journal outlasts this slow step: it tells a repeated append that it is done.
+        _remove(self.work)
         self._journal.unlink(missing_ok=True)
+
+    def tidy(self, store_id: str) -> None:
+        """Remove what a dead writer left, unless it has commits that are yet to be published."""
+        if not self.exists:
+            return
+        with contextlib.suppress(StoreError, OSError, ValueError), self:
+            journal = self.read_journal()
+            if journal is not None and journal.manifest.id == store_id:
+                self.clear()

@@ -102,10 +102,12 @@ class MappedColumn(Column):
         if not self._is_contiguous or not 0 < size <= min(_MOST_ITEM_BYTES, self.nbytes):
             return super().gather(starts, size)
         try:
+            # The contiguous view holds nothing but this array, so no index can leave it.
             items = self._items_of(size)[starts]
         except IndexError:
             raise self._out_of_range() from None
         if not self._is_trusted:
+            self._check_ranges(starts, starts + size)
             if size <= self.block_bytes:
                 self._check(np.concatenate((starts, starts + (size - 1))) // self.block_bytes)
             else:

@@ -1,5 +1,6 @@
 """An open store: its manifest, and a reader for each of its arrays."""
 
+import copy
 import errno
 import os
 from collections.abc import Callable
@@ -22,7 +23,9 @@ from fuel_stream.storage.reading.validation import MAX_BYTES, NewerVersion, pars
 from fuel_stream.storage.staging import SUFFIX, Staging
 from fuel_stream.values import Array
 
-_REMEDY = "Restore it from a copy, or save it again with if_exists='overwrite'."
+REMEDY = "Restore it from a copy, or save it again with if_exists='overwrite'."
+# A block larger than this is believed only once its file is seen to have room for it.
+_LARGE_BLOCK_BYTES = 16 << 20
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:
@@ -66,7 +69,7 @@ class Store:
         name = MANIFEST_FILE if is_folder else ""
         try:
             text = self._folder_manifest() if is_folder else self._file_manifest()
-            self.manifest = self._parse(text, is_folder)
+            self.manifest, self.manifest_bytes = self._parse(text, is_folder), len(text)
         except NewerVersion as version:
             raise StoreError(
                 f"{files.location} has format version {version}, and this fuel_stream reads up to "
@@ -78,7 +81,7 @@ class Store:
             raise self.damage(name, str(problem)) from None
 
     def damage(self, name: str, problem: str) -> CorruptStoreError:
-        return CorruptStoreError(f"{self.files.path_of(name)} is damaged: {problem}. {_REMEDY}")
+        return CorruptStoreError(f"{self.files.path_of(name)} is damaged: {problem}. {REMEDY}")
 
     def _read(self, name: str, offset: int, size: int) -> bytes:
         return self.files.read(name, [(offset, size)])[0].tobytes()
@@ -112,13 +115,31 @@ class Store:
             raise ValueError(f"the manifest is refused, as {problem}") from None
         if is_folder != (manifest.format == "zarr"):
             raise ValueError("the manifest belongs to another format")
-        blocks = max((a.first_block + a.blocks for a in manifest.arrays.values()), default=0)
-        try:
-            if manifest.table_offset + 24 * blocks > self.files.size(self.table_file):
-                raise self.damage(self.table_file, "the block table is shorter than is claimed")
-        except FileNotFoundError:
-            raise self.damage(self.table_file, "it is missing") from None
+        self._check_claims(manifest)
         return manifest
+
+    def _check_claims(self, manifest: Manifest) -> None:
+        """Hold the manifest's sizes against the files', so that none can exhaust the memory."""
+        arrays = manifest.arrays.values()
+        blocks = max((array.first_block + array.blocks for array in arrays), default=0)
+        needs = {self.table_file: manifest.table_offset + 24 * blocks}
+        for array in arrays:
+            if array.shard_blocks is None:
+                needs[""] = max(needs[""], array.least_stored(array.rows * array.row_bytes))
+            elif array.rows and array.block_bytes > _LARGE_BLOCK_BYTES:
+                needs[array.file_of(0)] = array.least_stored(array.block_bytes)
+        for name, size in needs.items():
+            try:
+                if self.files.size(name) < size:
+                    raise self.damage(name, "it is shorter than the manifest claims")
+            except FileNotFoundError:
+                raise self.damage(name, "it is missing") from None
+
+    def reopened(self) -> "Store":
+        """Give a store that trusts this one's manifest, and reads all else from the files anew."""
+        store = copy.copy(self)
+        store.files, store.verify, store._columns = self.files.reopened(), True, {}
+        return store
 
     def table(self, key: str) -> Array:
         """Read an array's block table: an offset, a length and a checksum for each block."""
@@ -131,20 +152,20 @@ class Store:
         if len(data) != 24 * info.blocks or crc32c(data) != info.table_crc:
             raise self.damage(self.table_file, "the block table fails its checksum")
         table = np.frombuffer(data, "<i8").reshape(-1, 3)
-        least = np.ones(info.blocks, np.int64)
+        least = np.full(info.blocks, info.least_stored(info.block_bytes), np.int64)
         if info.codec is None and info.blocks:
-            least *= info.block_bytes
             least[-1] = (info.rows * info.row_bytes - 1) % info.block_bytes + 1
         if (table < 0).any() or (table >= MAX_BYTES).any() or (table[:, 1] < least).any():
             raise self.damage(self.table_file, "the block table claims an absurd size")
         return table
 
-    def blocks(self, key: str) -> Blocks:
+    def blocks(self, key: str, table: Array | None = None) -> Blocks:
         # The namer opens the store afresh, so that a reader and its store form no cycle and
         # their maps are released as soon as they are dropped.
         reopen = partial(Store, self.files, self.header is None)
         namer: Callable[[int, int], str] = partial(name_rows, reopen, self.manifest, key)
-        return Blocks(self.files, self.manifest.arrays[key], self.table(key), self.verify, namer)
+        table = self.table(key) if table is None else table
+        return Blocks(self.files, self.manifest.arrays[key], table, self.verify, namer)
 
     def column(self, key: str) -> Column:
         if key not in self._columns:

@@ -4,10 +4,12 @@ import json
 import math
 from typing import Any, get_args
 
-from fuel_stream.storage.codecs import CODECS
+from fuel_stream.storage.codecs import CODECS, COMPRESSIONS
+from fuel_stream.storage.dtypes import dtype_from_json
 from fuel_stream.storage.manifest import (
     BODY,
     FORMATS,
+    MAX_COMPRESSED_BLOCK_BYTES,
     MAX_NESTING,
     VERSION,
     ArrayInfo,
@@ -20,8 +22,7 @@ from fuel_stream.storage.manifest import (
 from fuel_stream.storage.writing.pieces import index_dtype
 
 MAX_BYTES = 2**56
-MAX_COMPRESSED_BLOCK_BYTES = 2**31
-MAX_SHARD_BLOCKS = 2**24
+MAX_SHARD_BLOCKS = 2**20
 MAX_AXES = 64
 
 
@@ -54,7 +55,7 @@ def parse_manifest(text: bytes) -> Manifest:
         _check(manifest)
     except RecursionError:
         raise ValueError(f"it nests deeper than {MAX_NESTING} levels") from None
-    except (TypeError, LookupError, AttributeError, OverflowError) as error:
+    except (TypeError, LookupError, AttributeError, OverflowError, SyntaxError) as error:
         raise ValueError(f"it is malformed ({type(error).__name__}: {error})") from None
     return manifest
 
@@ -62,9 +63,14 @@ def parse_manifest(text: bytes) -> Manifest:
 def _check(manifest: Manifest) -> None:
     _require(manifest.complete is True and manifest.format in FORMATS, "it is not of a whole store")
     _require(_are_counts(manifest.table_offset) and manifest.splits, "it is malformed")
+    _require(type(manifest.id) is str and manifest.version == VERSION, "it is malformed")
+    _require(manifest.compression in (None, *COMPRESSIONS), "it has an unknown compression")
+    _require(manifest.pipelines and type(manifest.pipelines) is list, "it names no pipeline")
+    _require(_are_counts(*manifest.files.values()), "its list of files is malformed")
     _require(all(map(_is_inside, manifest.files)), "it names a file outside the store")
     _require(isinstance(manifest.attrs, dict), "its attrs are malformed")
     for key, array in manifest.arrays.items():
+        _require(key != BODY or manifest.format == "records", "it has records in another format")
         _check_array(key, array, manifest.format == "zarr")
     for name, source in manifest.sources.items():
         _check_source(manifest, name, source)
@@ -78,7 +84,8 @@ def _check_array(key: str, array: ArrayInfo, is_sharded: bool) -> None:
     _require(
         _are_counts(*sizes) and max(len(array.row_shape), array.stored_rank) < MAX_AXES, absurd
     )
-    _require(array.block_bytes > 0 and array.blocks * array.block_bytes < MAX_BYTES, absurd)
+    _require(array.block_bytes > 0, absurd)
+    _require(max(array.blocks, 1) * array.block_bytes < MAX_BYTES, absurd)
     _require(array.codec is None or array.block_bytes <= MAX_COMPRESSED_BLOCK_BYTES, absurd)
     _require(array.codec in (None, *CODECS), f"array {key} has an unknown codec")
     _require(not array.numpy_dtype.shape, f"array {key} has a malformed dtype")
@@ -109,6 +116,9 @@ def _check_source(manifest: Manifest, name: str, source: SourceInfo) -> None:
     if kind is None or kind == "object":
         return
     _require(source.dtype is not None or kind not in ("dense", "sparse"), f"{name!r} has no dtype")
+    if source.dtype is not None:
+        dtype = dtype_from_json(source.dtype)
+        _require(dtype.itemsize and not dtype.shape, f"source {name!r} has a malformed dtype")
     if kind != "dense":
         _expect(manifest, source.key("offsets"), "<i8", rows + 1)
     if kind == "ragged":
@@ -119,13 +129,13 @@ def _check_source(manifest: Manifest, name: str, source: SourceInfo) -> None:
     values = {"values": "|u1" if kind in ("text", "bytes") else source.dtype}
     if kind == "sparse":
         values["indices"] = index_dtype(shape[0]).str
-    for role, dtype in values.items():
+    for role, stored in values.items():
         if has_body:
             _expect(manifest, source.key(f"{role}_at"), "<i8", rows)
         elif kind == "dense":
-            _expect(manifest, source.key(role), dtype, rows, shape)
-        elif dtype is not None:
-            _expect(manifest, source.key(role), dtype, source.size)
+            _expect(manifest, source.key(role), stored, rows, shape)
+        elif stored is not None:
+            _expect(manifest, source.key(role), stored, source.size)
     if has_body and kind == "dense":
         row_bytes = math.prod(shape) * source.spec_dtype.itemsize
         _require(row_bytes > 0 and rows * row_bytes <= manifest.arrays[BODY].rows, absurd)
@@ -139,6 +149,8 @@ def _check_split(manifest: Manifest, name: str, split: SplitInfo) -> None:
     for source, part in split.parts.items():
         _require(_are_counts(part.start), absurd)
         _require(part.start + examples <= manifest.sources[source].rows, absurd)
+        is_whole = manifest.sources[source].kind == "object"
+        _require(split.examples is not None or is_whole, f"split {name!r} has no examples")
         manifest.spec(name, source)
     if split.batched:
         _expect(manifest, split.key("batches"), "<i8", split.items, [1 + len(split.parts)])

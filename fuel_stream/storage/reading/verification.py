@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fuel_stream.exceptions import CorruptStoreError, StoreError
-from fuel_stream.storage.codecs import crc32c, with_crc
+from fuel_stream.storage.codecs import crc32c, has_crc, with_crc
 from fuel_stream.storage.containers.base import MANIFEST_PATH
 from fuel_stream.storage.containers.single_file import crc_of, rest_spans
-from fuel_stream.storage.containers.zarr import MANIFEST_FILE, manifest_metadata
+from fuel_stream.storage.containers.zarr import manifest_metadata
+from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.reading.blocks import Blocks
-from fuel_stream.storage.reading.store import Store
+from fuel_stream.storage.reading.files import Files
+from fuel_stream.storage.reading.store import REMEDY, Store
 from fuel_stream.storage.writing.spool import shard_index
 from fuel_stream.values import Array
 
@@ -19,19 +21,24 @@ _BYTES_AT_ONCE = 32 << 20
 
 def verify_store(opened: Store, on_progress: Callable[[int, int], None] | None = None) -> None:
     """Raise a `CorruptStoreError` that lists all damage. Progress is in blocks done, of all."""
-    store = Store(opened.files.reopened(), is_folder=opened.header is None)
-    if store.manifest.id != opened.manifest.id:
-        raise StoreError(f"{store.files.location} was replaced after it was opened. Open it again.")
+    store = opened.reopened()
+    problems = list(_check_manifest(store))
     total, done = sum(array.blocks for array in store.manifest.arrays.values()), 0
-    problems: list[str] = []
     tables = [np.empty((0, 3), np.int64)]
     for key in store.manifest.arrays:
         try:
             blocks = store.blocks(key)
+            tables.append(blocks.table)
         except CorruptStoreError:
-            problems.append(f"The block table of array {key} in {_table_path(store)} is damaged.")
-            continue
-        tables.append(blocks.table)
+            info = store.manifest.arrays[key]
+            problem = (
+                f"The block table of array {info.path or key} in {_table_path(store)} is damaged"
+            )
+            if info.shard_blocks is None:
+                problems.append(f"{problem}, so its data cannot be checked.")
+                continue
+            problems.append(f"{problem}.")
+            blocks = store.blocks(key, _table_from_shards(store.files, info))
         for shard in range(-(-len(blocks.table) // blocks.shard_blocks)):
             for count in _check_shard(blocks, shard, problems):
                 done += count
@@ -45,8 +52,37 @@ def verify_store(opened: Store, on_progress: Callable[[int, int], None] | None =
     if problems:
         raise CorruptStoreError(
             "\n".join([f"{store.files.location} is damaged:", *(f"- {p}" for p in problems)])
-            + "\nRestore it from a copy, or save it again with if_exists='overwrite'."
+            + f"\n{REMEDY}"
         )
+
+
+def _check_manifest(store: Store) -> Iterator[str]:
+    """Open the store again. If that fails, the manifest in memory serves to check the rest."""
+    try:
+        current = Store(store.files, is_folder=store.header is None)
+    except CorruptStoreError as error:
+        yield str(error).removesuffix(REMEDY).strip()
+        return
+    if current.manifest.id != store.manifest.id:
+        raise StoreError(f"{store.files.location} was replaced after it was opened. Open it again.")
+
+
+def _table_from_shards(files: Files, info: ArrayInfo) -> Array:
+    """Rebuild a block table from zarr's own indexes. What they cannot vouch for fails to check."""
+    table, count = np.full((info.blocks, 3), (0, 0, 1), np.int64), info.shard_blocks or 1
+    for shard, first in enumerate(range(0, info.blocks, count)):
+        name, entries = info.file_of(shard), table[first : first + count]
+        try:
+            start = max(files.size(name) - 16 * count - 4, 0)
+        except FileNotFoundError:
+            continue
+        index = files.read(name, [(start, 16 * count + 4)])[0].tobytes()
+        if len(index) == 16 * count + 4 and has_crc(index):
+            spans = np.frombuffer(index, "<i8", 2 * len(entries)).reshape(-1, 2) - [0, 4]
+            entries[:, :2] = spans.clip(0, start)
+            crcs = files.read(name, [(end, 4) for end in entries[:, :2].sum(axis=1).tolist()])
+            entries[:, 2] = [int.from_bytes(crc.tobytes(), "little") for crc in crcs]
+    return table
 
 
 def _table_path(store: Store) -> str:
@@ -103,8 +139,7 @@ def _check_folder(store: Store, table: Array | None) -> Iterator[str]:
     if table is not None:
         data = table.astype("<u8").tobytes()
         expected[store.table_file] = crc32c(with_crc(data))
-    own = f"{MANIFEST_PATH}/zarr.json"
-    expected[own] = crc32c(manifest_metadata(files.size(MANIFEST_FILE) - 4))
+    expected[f"{MANIFEST_PATH}/zarr.json"] = crc32c(manifest_metadata(store.manifest_bytes))
     for name, crc in expected.items():
         try:
             if crc32c(files.read(name, [(0, files.size(name))])[0]) != crc:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.exceptions import SpecError
 from fuel_stream.storage import codecs, disk
 from fuel_stream.storage.codecs import crc32c, with_crc
 from fuel_stream.storage.dtypes import dtype_to_json
-from fuel_stream.storage.manifest import ArrayInfo
+from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, ArrayInfo
 from fuel_stream.values import Array
 
 BLOCK_BYTES = 128 << 10
@@ -42,6 +43,11 @@ def new_array(
 ) -> ArrayInfo:
     """Plan an array. A block's rows are a power of two, so that they line up with batches."""
     row_bytes = dtype.itemsize * math.prod(row_shape)
+    if codec is not None and row_bytes > MAX_COMPRESSED_BLOCK_BYTES:
+        raise SpecError(
+            f"An example of shape {row_shape} takes 2 GiB or more, which is too much to compress."
+            "\nCut it into smaller examples, or leave out compression."
+        )
     block_rows = 1 << max((BLOCK_BYTES // row_bytes).bit_length() - 1, 0)
     shard_bytes = min(SHARD_BYTES, layout.most_shard_bytes or SHARD_BYTES)
     shard_blocks = max(shard_bytes // (block_rows * row_bytes), 1) if layout.sharded else None

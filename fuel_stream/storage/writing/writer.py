@@ -1,7 +1,7 @@
 """Writes items into a staged store, split by split."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,14 @@ class SplitWriter:
     """Adds items to the last split of a store."""
 
     def __init__(
-        self, name: str, manifest: Manifest, spec: Mapping[str, SourceSpec], spools: Spools
+        self,
+        name: str,
+        manifest: Manifest,
+        spec: Mapping[str, SourceSpec],
+        spools: Spools,
+        settled: Collection[str] = (),
     ) -> None:
+        self._settled = settled
         self.name, self.info = name, manifest.splits[name]
         self.sources = [
             SourceWriter(source, manifest.sources[source], part, spec[source], spools)
@@ -69,18 +75,19 @@ class SplitWriter:
         sizes = [batch_size(value) for value in batch]
         if sizes[0] is not None and sizes.count(sizes[0]) == len(sizes):
             return sizes[0]
-        try:
-            for source in self.sources:
-                source.hold_objects("")
-        except Mismatch:
+        is_settled = any(source.name in self._settled for source in self.sources)
+        if is_settled or self._body is None:
             lengths = ", ".join(
                 f"{name!r} is a {type(value).__name__}" if size is None else f"{name!r} has {size}"
                 for name, value, size in zip(self.info.parts, batch, sizes, strict=True)
             )
             raise SpecError(
                 f"item {self.info.items}{self._where}: the sources of a batch must hold equally "
-                f"many examples, but {lengths}.\nSave to a .records file, which replays any batch."
-            ) from None
+                f"many examples, but {lengths}.\nSave to a {'new ' * is_settled}.records file, "
+                "which replays any batch."
+            )
+        for source in self.sources:
+            source.hold_objects("")
         self.info.examples = None
         return 0
 
@@ -118,8 +125,14 @@ class StoreWriter:
             writer._container.check_sealed(writer.spools)
         return writer
 
-    def open_split(self, name: str, spec: Mapping[str, SourceSpec], batched: bool) -> SplitWriter:
-        """Start a split, or go on with the last one."""
+    def open_split(
+        self,
+        name: str,
+        spec: Mapping[str, SourceSpec],
+        batched: bool,
+        settled: Collection[str] = (),
+    ) -> SplitWriter:
+        """Start a split, or go on with the last one. `settled` sources may not turn to objects."""
         manifest = self.manifest
         if name not in manifest.splits:
             parts = {}
@@ -133,7 +146,7 @@ class StoreWriter:
             if (body := self.spools.body) is not None:
                 records = self.spools.create(split.key("records"), _INT64)
                 records.append(np.array([body.nbytes], _INT64))
-        return SplitWriter(name, manifest, spec, self.spools)
+        return SplitWriter(name, manifest, spec, self.spools, settled)
 
     def commit(self, job: dict[str, Any]) -> Journal:
         """Make all that has been added durable, and give the journal that will say so."""
