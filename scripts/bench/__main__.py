@@ -1,0 +1,52 @@
+"""Run the benchmark: ``python -m scripts.bench [JOB ...]``."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from scripts.bench import growth, replay, report, saving, transforms
+
+ROOT = Path(__file__).parents[2]
+JOBS = {
+    job.__name__: job
+    for job in (
+        replay.dense,
+        replay.chunks,
+        replay.tokens,
+        replay.sparse,
+        saving.save_batches,
+        saving.save_examples,
+        transforms.transforms,
+        replay.other_sizes,
+        replay.cold,
+        growth.tenfold,
+        growth.opening,
+        growth.importing,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure fuel_stream beside its peers.")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)}")
+    parser.add_argument("--scale", type=float, default=1.0, help="a share of the usual data")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build", help="where to put the data")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.jobs) - set(JOBS):
+        parser.error(f"unknown jobs {sorted(unknown)}; choose from {', '.join(JOBS)}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    print(report.machine(), end="\n\n")
+    results = []
+    for name in arguments.jobs or JOBS:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            for result in JOBS[name](Path(folder).resolve(), arguments.scale):
+                print(report.text(result), flush=True)
+                results.append(result)
+    # Figures that are set side by side must come from one whole run.
+    if not arguments.jobs and arguments.scale == 1:
+        report.write_page(results, ROOT / "docs" / "performance.md")
+        print("Wrote docs/performance.md and its chart.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""How cost grows with the data, and what it costs to start."""
+
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.transformers import Mapping
+from scripts.bench import data
+from scripts.bench.harness import BATCH, FORMATS, Goal, Result, best_of, remove
+from scripts.bench.replay import fresh_epoch
+
+
+def best_seconds(actions: dict[object, Callable[[], object]], rounds: int) -> dict[object, float]:
+    def speed(action):
+        start = time.perf_counter()
+        action()
+        return 1 / (time.perf_counter() - start)
+
+    speeds = best_of({key: partial(speed, action) for key, action in actions.items()}, rounds)
+    return {key: 1 / best for key, best in speeds.items()}
+
+
+def peak_megabytes(action: Callable[[], object]) -> float:
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def tenfold(folder: Path, scale: float) -> Iterator[Result]:
+    """Save and shuffle 0.3 GB and 3 GB."""
+    source = data.images(int(100_000 * scale))
+    counts = (len(source), 10 * len(source))
+
+    def save(count, path):
+        stream = IndexableDataset(np.arange(count)).stream(BATCH)
+        stream = stream.pipe(Mapping, lambda b: (source[b[0] % len(source)],), ("features",))
+        preprocess_dataset(stream, path, fingerprint="bench", progress=False)
+
+    def replay(path):
+        for _ in fresh_epoch(path):
+            pass
+
+    times, heaps = {}, {}
+    for name, suffix in FORMATS.items():
+        paths = {count: folder / f"{count}{suffix}" for count in counts}
+        saving = dict.fromkeys(counts, np.inf)
+        for count, path in paths.items():
+            heaps[f"{name}, saving {count:,}"] = peak_megabytes(partial(save, count, path))
+            heaps[f"{name}, shuffling {count:,}"] = peak_megabytes(partial(replay, path))
+        reading = best_seconds({c: partial(replay, path) for c, path in paths.items()}, rounds=5)
+        for count, path in [*paths.items()] * 3:
+            remove(path)
+            took = best_seconds({count: partial(save, count, path)}, rounds=1)[count]
+            saving[count] = min(saving[count], took)
+        for job, seconds in (("saving", saving), ("shuffling", reading)):
+            times[f"{name}, {job}"] = seconds[counts[1]] / seconds[counts[0]]
+        for path in paths.values():
+            remove(path)
+    growth = Goal("× the time", max(times.values()), 11, at_most=True)
+    yield Result("Ten times the data", times, "× the time", [growth])
+    most = max(heap for label, heap in heaps.items() if "saving" in label)
+    yield Result("Peak heap", heaps, "MB", [Goal("MB while saving", most, 300, at_most=True)])
+
+
+def opening(folder: Path, scale: float) -> Iterator[Result]:
+    counts, figures, ratios = (1000, int(10_000_000 * scale)), {}, []
+    for name, suffix in FORMATS.items():
+        actions = {}
+        for count in counts:
+            path = folder / f"{count}{suffix}"
+            dataset = data.labelled(np.zeros((count, 64), np.uint8))
+            preprocess_dataset(dataset.stream(BATCH), path, progress=False)
+            actions[count] = lambda path=path: PreprocessedDataset(path)[500]
+        seconds = best_seconds(actions, rounds=30)
+        figures.update({f"{name}, {count:,} rows": seconds[count] * 1000 for count in counts})
+        ratios.append(seconds[counts[1]] / seconds[counts[0]])
+    goal = Goal("× the time for a thousand rows", max(ratios), 20, at_most=True)
+    yield Result("Open a store and read one row", figures, "ms", [goal])
+
+
+def importing(folder: Path, scale: float) -> Iterator[Result]:
+    def speed(module):
+        script = (
+            f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+        )
+        return 1 / float(subprocess.check_output([sys.executable, "-c", script]))
+
+    speeds = best_of({name: partial(speed, name) for name in ("numpy", "fuel_stream")}, rounds=15)
+    goal = Goal("× the time for numpy", speeds["numpy"] / speeds["fuel_stream"], 2, at_most=True)
+    yield Result("Import", {name: 1000 / best for name, best in speeds.items()}, "ms", [goal])

@@ -1,0 +1,135 @@
+"""Timing contenders against each other, and what comes of it."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+BATCH = 256
+FORMATS = {"HDF5": ".h5", "zarr": ".zarr", "records": ".records"}
+LIMIT = "limit: "
+OURS = "fuel_stream"
+
+ROUNDS = 7
+# A slow reader is timed for this long, not for a whole epoch.
+SECONDS_A_TURN = 1.0
+
+Epoch = Callable[[], Iterable[tuple[Any, ...]]]
+
+
+@dataclass
+class Goal:
+    what: str
+    measured: float
+    target: float
+    at_most: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.measured <= self.target if self.at_most else self.measured >= self.target
+
+
+@dataclass
+class Result:
+    """One job: a figure for each contender, None for one that is not installed."""
+
+    title: str
+    figures: dict[str, float | None]
+    unit: str = "examples/s"
+    goals: list[Goal] = field(default_factory=list)
+
+    def _measured(self) -> dict[str, float]:
+        return {name: figure for name, figure in self.figures.items() if figure is not None}
+
+    @property
+    def ours(self) -> dict[str, float]:
+        return {name: rate for name, rate in self._measured().items() if name.startswith(OURS)}
+
+    @property
+    def peers(self) -> dict[str, float]:
+        rates = self._measured().items()
+        return {name: rate for name, rate in rates if not name.startswith((OURS, LIMIT))}
+
+    def versus(self, other: str, target: float) -> "Result":
+        """Set a goal for the slowest of our entries; `other` may be "limit" or "best peer"."""
+        if other == "best peer" and self.peers:
+            name = max(self.peers, key=self.peers.__getitem__)
+            other, rate = f"best peer ({name})", self.peers[name]
+        else:
+            rate = next((r for n, r in self._measured().items() if n.startswith(other)), None)
+        if rate is not None:
+            self.goals.append(Goal(f"× {other}", min(self.ours.values()) / rate, target))
+        return self
+
+
+def prepared(makers: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
+    """Set each contender up; one whose package is missing becomes None."""
+    contenders = dict.fromkeys(makers)
+    for name, make in makers.items():
+        with contextlib.suppress(ModuleNotFoundError):
+            contenders[name] = make()
+    return contenders
+
+
+def best_of(
+    turns: Mapping[str, Callable[[], float] | None], rounds: int = ROUNDS
+) -> dict[str, float | None]:
+    """Take turns, so that a slow spell of the machine hits all alike, and keep each one's best."""
+    best: dict[str, float | None] = dict.fromkeys(turns)
+    for _ in range(rounds):
+        for name, turn in turns.items():
+            if turn is not None:
+                best[name] = max(best[name] or 0.0, turn())
+    return best
+
+
+def for_a_turn(epoch: Epoch, seconds: float = SECONDS_A_TURN) -> Iterator[tuple[Any, ...]]:
+    end = time.perf_counter() + seconds
+    for batch in epoch():
+        yield batch
+        if time.perf_counter() > end:
+            return
+
+
+def read_rate(epoch: Epoch, seconds: float = SECONDS_A_TURN) -> float:
+    start = time.perf_counter()
+    count = sum(len(batch[-1]) for batch in for_a_turn(epoch, seconds))
+    return count / (time.perf_counter() - start)
+
+
+def race(
+    epochs: Mapping[str, Epoch | None], check: Callable[[Any, Any], bool], count: int
+) -> dict[str, float | None]:
+    """Check, then time, readers whose batches end with each example's row number."""
+    for name, epoch in epochs.items():
+        if epoch is None:
+            continue
+        seen: list[int] = []
+        for batch in epoch():
+            if not check(batch[0], batch[-1]):
+                raise AssertionError(f"{name} gives wrong values.")
+            seen.extend(batch[-1].tolist())
+        if sorted(seen) != list(range(count)):
+            raise AssertionError(f"{name} does not give each row once.")
+    return best_of({n: e and (lambda e=e: read_rate(e)) for n, e in epochs.items()})
+
+
+def files_of(path: Path) -> list[Path]:
+    return [file for file in (path, *path.rglob("*")) if file.is_file()]
+
+
+def sync(path: Path, evict: bool = False) -> None:
+    """Put a file or folder on disk, and if `evict`, out of the page cache."""
+    for file in files_of(path):
+        with open(file, "rb") as handle:
+            os.fsync(handle.fileno())
+            if evict:
+                os.posix_fadvise(handle.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

@@ -1,0 +1,187 @@
+"""Reading saved data: shuffled, in order, by chunks, ragged and sparse."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.samplers import ChunkSampler
+from fuel_stream.streams import DataStream
+from fuel_stream.transformers import Padding
+from scripts.bench import data, peers
+from scripts.bench.harness import (
+    BATCH,
+    FORMATS,
+    LIMIT,
+    OURS,
+    Result,
+    best_of,
+    prepared,
+    race,
+    read_rate,
+    sync,
+)
+
+RUN_ROWS, RUNS = 32, 256
+rng = np.random.default_rng(0)
+
+
+def save_each_format(dataset, stem: Path) -> dict[str, Path]:
+    paths = {f"{OURS} {name}": stem.with_suffix(suffix) for name, suffix in FORMATS.items()}
+    for path in paths.values():
+        preprocess_dataset(dataset.stream(BATCH), path, progress=False)
+    return paths
+
+
+def fresh_epoch(path: Path, shuffle: bool = True):
+    """Open the store anew, so that the epoch pays for the maps and the checksums."""
+    return PreprocessedDataset(path).stream(BATCH, shuffle=shuffle)
+
+
+def dense_readers(folder: Path, source, peer_names) -> tuple[dict, dict[str, Path]]:
+    """Give each contender's function from an order to batches, and the paths of our stores."""
+    makers = {f"{LIMIT}memory map": partial(peers.memory_map, folder / "limit.npy", source)}
+    for name in peer_names:
+        # TensorStore reads the arrays that zarr wrote.
+        place = folder / ("zarr with zarrs" if name == "TensorStore" else name)
+        makers[name] = partial(peers.READERS[name], place, source)
+    readers = prepared(makers)
+    paths = save_each_format(data.labelled(source), folder / "ours")
+    sync(folder)
+    return readers, paths
+
+
+def race_dense(readers, paths, source, shuffle: bool):
+    def order():
+        return rng.permutation(len(source)) if shuffle else None
+
+    epochs = {name: read and (lambda read=read: read(order())) for name, read in readers.items()}
+    for name, path in paths.items():
+        epochs[name] = PreprocessedDataset(path).stream(BATCH, shuffle=shuffle).__iter__
+    return race(epochs, lambda batch, rows: np.array_equal(batch, source[rows]), len(source))
+
+
+def dense(folder: Path, scale: float) -> Iterator[Result]:
+    source = data.images(int(100_000 * scale))
+    readers, paths = dense_readers(folder, source, peers.READERS)
+    shuffled = Result("True shuffle", race_dense(readers, paths, source, True))
+    yield shuffled.versus("limit", 0.5).versus("best peer", 8)
+
+    best = max(shuffled.peers, key=shuffled.peers.__getitem__)
+    epochs = {name: partial(fresh_epoch, path) for name, path in paths.items()}
+    epochs[best] = lambda: readers[best](rng.permutation(len(source)))
+    rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()})
+    yield Result("True shuffle, first epoch with its checksums", rates).versus("best peer", 4)
+
+    in_order = Result("In order", race_dense(readers, paths, source, False))
+    yield in_order.versus("limit", 0.5).versus("h5py", 1)
+
+
+def other_sizes(folder: Path, scale: float) -> Iterator[Result]:
+    small = rng.integers(0, 256, (int(2_000_000 * scale), 64), np.uint8)
+    for title, source in (("150 kB", data.images(int(4000 * scale), 224)), ("64-byte", small)):
+        (folder / title).mkdir()
+        readers, paths = dense_readers(folder / title, source, ["h5py"])
+        yield Result(f"True shuffle, {title} examples", race_dense(readers, paths, source, True))
+
+
+def cold(folder: Path, scale: float) -> Iterator[Result]:
+    import h5py
+
+    source = data.images(int(100_000 * scale))
+    paths = dense_readers(folder, source, ["h5py"])[1]
+    epochs = {name: partial(fresh_epoch, path) for name, path in paths.items()}
+
+    def opened(features):
+        return (
+            (features[rows], rows)
+            for rows in peers.requests(rng.permutation(len(source)), len(source))
+        )
+
+    epochs[f"{LIMIT}memory map"] = lambda: opened(np.load(folder / "limit.npy", mmap_mode="r"))
+    epochs["h5py"] = lambda: opened(h5py.File(folder / "h5py")["features"])
+
+    def turn(epoch):
+        sync(folder, evict=True)
+        return read_rate(epoch, seconds=30)
+
+    rates = best_of({name: partial(turn, epoch) for name, epoch in epochs.items()}, rounds=3)
+    yield Result("True shuffle, cold page cache", rates)
+
+
+def race_chunks(folder: Path, matrix, check):
+    count = matrix.shape[0]
+    epochs = prepared(
+        {"annbatch": partial(peers.annbatch_reader, folder / "annbatch", matrix, RUN_ROWS, RUNS)}
+    )
+    for name in ("HDF5", "zarr"):
+        path = folder / f"ours{FORMATS[name]}"
+        stream = data.labelled(matrix).stream(BATCH)
+        preprocess_dataset(stream, path, compression="lz4", progress=False)
+        sampler = ChunkSampler(count, BATCH, chunk_size=RUN_ROWS, preload_nchunks=RUNS)
+        # Opened anew each time, or the epoch would find the last one's blocks in the cache.
+        epochs[f"{OURS} {name}"] = lambda p=path, s=sampler: DataStream(PreprocessedDataset(p), s)
+    sync(folder)
+    return race(epochs, check, count)
+
+
+def chunks(folder: Path, scale: float) -> Iterator[Result]:
+    source = data.images(int(100_000 * scale)).reshape(-1, 3072)
+    rates = race_chunks(folder, source, lambda batch, rows: np.array_equal(batch, source[rows]))
+    yield Result("Chunk shuffle, lz4", rates).versus("annbatch", 2)
+
+
+def sparse(folder: Path, scale: float) -> Iterator[Result]:
+    matrix = data.cells(int(100_000 * scale))
+    rates = race_chunks(folder, matrix, lambda batch, rows: not (batch != matrix[rows]).nnz)
+    yield Result("Sparse CSR rows, chunk shuffle, lz4", rates).versus("annbatch", 1)
+
+
+def tokens(folder: Path, scale: float) -> Iterator[Result]:
+    count = int(200_000 * scale)
+    values, offsets = data.tokens(count)
+    np.save(folder / "values.npy", values)
+    mapped = np.asarray(np.load(folder / "values.npy", mmap_mode="r"))
+
+    def mask_for(lengths):
+        return np.arange(lengths.max()) < lengths[:, None]
+
+    def slice_and_pad(rows):
+        starts, stops = offsets[rows], offsets[rows + 1]
+        mask = mask_for(stops - starts)
+        padded = np.zeros(mask.shape, np.int32)
+        for row, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True)):
+            padded[row, : stop - start] = mapped[start:stop]
+        return padded, mask.astype(np.float32), rows
+
+    def datasets_reader():
+        dataset = peers.arrow_dataset(
+            folder / "datasets", lambda arrow: arrow.ListArray.from_arrays(offsets, values), count
+        )
+
+        def read(rows):
+            table = dataset[rows]
+            lists = table["features"].combine_chunks()
+            mask = mask_for(lists.value_lengths().to_numpy())
+            padded = np.zeros(mask.shape, np.int32)
+            padded[mask] = lists.flatten().to_numpy()
+            return padded, mask.astype(np.float32), table["labels"].to_numpy()
+
+        return read
+
+    readers = {f"{LIMIT}slicing loop": slice_and_pad, **prepared({"datasets": datasets_reader})}
+    epochs = {
+        name: read and (lambda read=read: map(read, peers.requests(rng.permutation(count), count)))
+        for name, read in readers.items()
+    }
+    dataset = IndexableDataset(
+        {"tokens": np.split(values, offsets[1:-1]), "rows": np.arange(count)}
+    )
+    for name, path in save_each_format(dataset, folder / "ours").items():
+        epochs[name] = fresh_epoch(path).pipe(Padding, "tokens").__iter__
+    sync(folder)
+    rates = race(epochs, lambda batch, rows: np.array_equal(batch, slice_and_pad(rows)[0]), count)
+    yield Result("Tokens, shuffled and padded", rates).versus("limit", 0.6).versus("datasets", 8)
