@@ -1,11 +1,33 @@
 """Compose a data stream, save it to a standard file once, replay it at memory-map speed."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from fuel_stream import _compat as _compat
 from fuel_stream.config_parser import config
-from fuel_stream.datasets.preprocessed import PreprocessedDataset
-from fuel_stream.preprocess import preprocess_dataset, preshuffle
 from fuel_stream.spec import SourceSpec
+
+if TYPE_CHECKING:
+    from fuel_stream.datasets import PreprocessedDataset
+    from fuel_stream.preprocess import preprocess_dataset, preshuffle
 
 __version__ = "0.1.0"
 
 __all__ = ["PreprocessedDataset", "SourceSpec", "config", "preprocess_dataset", "preshuffle"]
+
+# Loaded on first use: a worker process, for one, never needs the code that saves.
+_HOMES = {
+    "PreprocessedDataset": "datasets",
+    "preprocess_dataset": "preprocess",
+    "preshuffle": "preprocess",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

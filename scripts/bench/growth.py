@@ -1,5 +1,6 @@
 """How cost grows with the data, and what it costs to start."""
 
+import os
 import subprocess
 import sys
 import time
@@ -90,12 +91,16 @@ def opening(folder: Path, scale: float) -> Iterator[Result]:
 
 
 def importing(folder: Path, scale: float) -> Iterator[Result]:
-    def speed(module):
-        script = (
-            f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-        )
-        return 1 / float(subprocess.check_output([sys.executable, "-c", script]))
+    statements = ["import numpy", "import fuel_stream", "from fuel_stream import *"]
+    # An installed package has its bytecode cached, which a clone may not.
+    environment = {**os.environ, "PYTHONPYCACHEPREFIX": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
 
-    speeds = best_of({name: partial(speed, name) for name in ("numpy", "fuel_stream")}, rounds=15)
-    goal = Goal("× the time for numpy", speeds["numpy"] / speeds["fuel_stream"], 2, at_most=True)
-    yield Result("Import", {name: 1000 / best for name, best in speeds.items()}, "ms", [goal])
+    def speed(statement):
+        script = f"from time import perf_counter as now; t = now(); {statement}; print(now() - t)"
+        return 1 / float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+
+    speeds = best_of({statement: partial(speed, statement) for statement in statements}, rounds=15)
+    times = {f"`{statement}`": 1000 / best for statement, best in speeds.items()}
+    of_numpy, ours, _ = times.values()
+    goal = Goal("× NumPy's time, for `import fuel_stream`", ours / of_numpy, 2, at_most=True)
+    yield Result("Import", times, "ms", [goal])

@@ -180,7 +180,7 @@ def test_bar_shows_on_a_terminal(tmp_path):
     import termios
 
     script = (
-        "import sys, fuel_stream as f\n"
+        "import sys, fuel_stream.datasets, fuel_stream as f\n"
         "f.preprocess_dataset(f.datasets.IterableDataset(range(7)), sys.argv[1])"
     )
     screen, terminal = pty.openpty()
