@@ -77,6 +77,16 @@ class SourceWriter:
         self._add(piece, value)
         return piece.stacked is not None
 
+    def foresee(self, value: Any, is_batch: bool) -> None:
+        """Settle the layout as adding `value` would, but write nothing."""
+        if is_batch:
+            piece = batch_piece(value, self.declared, False)
+        else:
+            piece = example_piece(value, self.declared)
+        if self.info.kind is None and piece.kind == "array":
+            self._check(piece)
+            self._admit(piece)
+
     def hold_objects(self, problem: str) -> None:
         """Give up on flat arrays: from here on the source is read record by record."""
         if self._body is None:

@@ -198,6 +198,12 @@ class Spool:
         self._written_bytes += len(table) * self.info.block_bytes
         self._unsynced.update(self.file(shard) for shard in range(first, self.shards))
 
+    def move_in(self, shard: Path, table: Array) -> None:
+        """Make a whole shard from elsewhere the next file. The rows so far must fill theirs."""
+        self._flush()
+        disk.rename(shard, self.file(self.shards))
+        self.adopt(table)
+
     def seal(self) -> None:
         """Write the last block, and settle the array's size."""
         info = self.info

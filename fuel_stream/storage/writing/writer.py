@@ -15,6 +15,7 @@ from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.storage.writing.source import Mismatch, SourceWriter
 from fuel_stream.storage.writing.spools import Spools
+from fuel_stream.values import Array
 
 _INT64 = np.dtype("<i8")
 
@@ -36,7 +37,7 @@ class SplitWriter:
             SourceWriter(source, manifest.sources[source], part, spec[source], spools)
             for source, part in self.info.parts.items()
         ]
-        self._body = spools.body
+        self._spools, self._body = spools, spools.body
         self._records = spools.get(self.info.key("records"))
         self._batches = spools.get(self.info.key("batches"))
         self._where = f" of split {name!r}" if name != "train" else ""
@@ -70,6 +71,28 @@ class SplitWriter:
         if self._batches is not None:
             row = struct.pack(f"<{1 + len(stacked)}q", info.examples or 0, *stacked)
             self._batches.append_bytes(row)
+
+    def foresee(self, item: Sequence[Any]) -> bool:
+        """Settle the layout of the arrays in the next item; False if `add` would refuse it."""
+        try:
+            for source, value in zip(self.sources, item, strict=True):
+                source.foresee(value, self.info.batched)
+        except (Mismatch, TypeError, ValueError):
+            return False
+        return True
+
+    def adopt(self, shards: Mapping[str, tuple[Path, Array]], items: int, item_rows: int) -> None:
+        """Add equal, dense items that are written already: a shard's file and table by key."""
+        for source in self.sources:
+            key = source.info.key("values")
+            self._spools[key].move_in(*shards[key])
+            source.info.rows += items * item_rows
+        start = self.info.examples or 0
+        self.info.items, self.info.examples = self.info.items + items, start + items * item_rows
+        if self._batches is not None:
+            rows = np.ones((items, 1 + len(self.sources)), _INT64)
+            rows[:, 0] = start + item_rows * np.arange(1, items + 1)
+            self._batches.append(rows)
 
     def _size_of(self, batch: Sequence[Any]) -> int:
         sizes = [batch_size(value) for value in batch]
