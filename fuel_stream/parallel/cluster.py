@@ -1,6 +1,7 @@
 """A Dask client as the executor. Dask schedules the tasks, and redoes those of a lost worker."""
 
 import contextlib
+import inspect
 import threading
 import time
 import uuid
@@ -66,4 +67,7 @@ class Cluster(Backend):
         if self._client.status == "running":
             # A cluster that has gone away has nothing left to free.
             with contextlib.suppress(OSError):
-                self._client.unregister_worker_plugin(self._token)
+                pending = self._client.unregister_worker_plugin(self._token)
+                # The garbage collector may call this in Dask's own loop, which cannot block.
+                if inspect.isawaitable(pending):
+                    self._client.loop.add_callback(lambda: pending)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -56,7 +57,12 @@ class _Worker:
 
     @classmethod
     def serve(cls, parcel: Parcel) -> Parcel:
-        return serve(cls.load, parcel, cls.folders)
+        result = serve(cls.load, parcel, cls.folders)
+        # Workers end by being killed, which would lose what a function has printed.
+        for output in filter(None, (sys.stdout, sys.stderr)):
+            with contextlib.suppress(OSError, ValueError):
+                output.flush()
+        return result
 
 
 def _settings() -> dict[str, Any]:

@@ -152,6 +152,7 @@ class Prefetcher(ReadAhead):
 
 def halt(stream: Any) -> None:
     """End the threads and workers of every stage of a chain. They start again if it is read."""
-    for stage in reversed(checkpoint.stages(stream)):
-        if hasattr(type(stage), "_halt"):
-            stage._halt()  # type: ignore[attr-defined]
+    owners: list[Any] = [s for s in checkpoint.stages(stream) if hasattr(type(s), "_halt")]
+    # There and back, as a thread upstream may start a later stage's workers again until it ends.
+    for stage in [*reversed(owners), *owners[1:]]:
+        stage._halt()

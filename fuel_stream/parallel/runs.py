@@ -80,7 +80,7 @@ class Run(ReadAhead):
         self._iterators = [source]
         for stage in reversed(self.members[1:]):
             self._iterators.insert(0, stage.child_epoch_iterator)  # type: ignore[attr-defined]
-        return DataIterator(_Delivery(self, source.data_stream), None, source.as_dict)
+        return _DeliveryIterator(_Delivery(self, source.data_stream), None, source.as_dict)
 
     def drop(self) -> None:
         self._ready.clear()
@@ -194,6 +194,10 @@ class Run(ReadAhead):
                 _TASK_ITEMS - 1,
             )
         return list(outcomes)
+
+
+class _DeliveryIterator(DataIterator):
+    """A type of its own tells `Batch` not to reach past it and read the dataset by itself."""
 
 
 class _Delivery(AbstractDataStream):

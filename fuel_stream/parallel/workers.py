@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -96,6 +96,8 @@ class Workers:
         self.job, self.staff = job, staff
         self._backend: Backend | None = None
         self._owner, self._lock = os.getpid(), threading.RLock()
+        # Set when their owner is gone, and a thread that outlives it must not start them again.
+        self.are_retired = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self.job, self.staff)
@@ -107,6 +109,8 @@ class Workers:
     def _started(self) -> Backend:
         self._forget_if_forked()
         with self._lock:
+            if self.are_retired:
+                raise Interrupted("The stream has been dropped.")
             if self._backend is None:
                 self._backend = self.staff.start(self.job)
             return self._backend
@@ -143,11 +147,13 @@ class Workers:
                 future.throw()
             result = backend.result(future, ticket.argument)
         except Exception as error:
-            if self._backend is not backend:
-                raise Interrupted from None
+            are_current = self._backend is backend
             if not isinstance(error, backend.deaths):
-                raise
-            self.close()
+                if are_current:
+                    raise
+                raise Interrupted("Another thread has closed the stream.") from None
+            if are_current:
+                self.close()
             raise WorkerError(
                 f"A worker died: {' '.join(str(error).split())} Try fewer workers if memory is "
                 "short, or workers=0 to meet the fault in this process."
@@ -170,7 +176,7 @@ class Workers:
         if backend is not None:
             backend.close()
 
-    def map(self, arguments: Iterable[Any]) -> Iterator[Any]:
+    def map(self, arguments: Iterable[Any]) -> Generator[Any, None, None]:
         """Yield the job's result for each argument, in order, with bounded work in flight."""
         tickets: deque[Ticket] = deque()
         try:

@@ -5,13 +5,14 @@ import hashlib
 import json
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
 from fuel_stream import checkpoint
 from fuel_stream.fingerprint import describe
 from fuel_stream.iterator import DataIterator
+from fuel_stream.preprocess.direct import DirectSave
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.progress import progress_bar
@@ -63,6 +64,9 @@ def drive(job: Job, stream: AbstractDataStream, split: SplitWriter, committer: C
             _go_back_to(iterator, at, split)
         done = split.info.items - at["first"]
         with progress_bar(job, split, done, total) as update:
+            direct = DirectSave.for_split(job, stream, committer.writer, split, _digest)
+            if direct is not None:
+                iterator = _write_shards(direct, iterator, split, committer, at["first"], update)
             for count in _write_items(iterator, split, committer, at["first"]):
                 update(count)
     state["done"].append(split.name)
@@ -85,13 +89,43 @@ def _go_back_to(iterator: DataIterator, at: dict[str, Any], split: SplitWriter) 
         next(iterator, None)
 
 
+def _write_shards(
+    direct: DirectSave,
+    iterator: DataIterator,
+    split: SplitWriter,
+    committer: Committer,
+    first: int,
+    update: Callable[[int], object],
+) -> DataIterator:
+    """Have workers write as many whole shards as they can, and give an iterator over the rest."""
+    with contextlib.closing(direct):
+        lead_in = direct.prepare(iterator)
+        iterator = direct.rest(iterator)
+        if lead_in is None:
+            return iterator
+        for count in _write_items(iterator, split, committer, first, split.info.items + lead_in):
+            update(count)
+        with contextlib.closing(direct.write(iterator)) as steps:
+            for items, cursor, digest in steps:
+                mark = {"cursor": cursor, "item": split.info.items - 1, "digest": digest}
+                committer.state["at"] = {"first": first, **mark}
+                if monotonic() >= committer.due:
+                    committer.commit()
+                update(items)
+        return direct.rest(iterator)
+
+
 def _write_items(
-    iterator: DataIterator, split: SplitWriter, committer: Committer, first: int
+    iterator: DataIterator,
+    split: SplitWriter,
+    committer: Committer,
+    first: int,
+    stop: float = math.inf,
 ) -> Iterator[int]:
-    """Write all items, yielding now and then how many have been written since the last time."""
+    """Write items, yielding now and then how many have been written since the last time."""
     now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
-    while True:
+    while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
         started, cursor = now, None

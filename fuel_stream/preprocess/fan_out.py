@@ -3,13 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fuel_stream.parallel.prefetching import halt
 from fuel_stream.preprocess.job import Job
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.parallel import Parallel
 
 
 @contextmanager
 def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStream]:
     """Give a stream with the same items and cursors, run on the job's workers."""
-    if job.workers or job.executor is not None:
-        raise ValueError("Saving on workers is not supported: leave out workers and executor.")
-    yield stream
+    if not job.workers and job.executor is None:
+        yield stream
+        return
+    parallel = Parallel(stream, job.workers, executor=job.executor)
+    try:
+        yield parallel
+    finally:
+        # Not close(), which would close the caller's stream as well.
+        halt(parallel)
+        parallel._settle()

@@ -56,7 +56,7 @@ class _Transparent(Transformer):
         super().next_epoch()
 
     def close(self) -> None:
-        self._halt()
+        halt(self)
         super().close()
 
     def __del__(self) -> None:
@@ -129,6 +129,11 @@ class Parallel(_Transparent):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_stand_ins": None}
+
+    def __del__(self) -> None:
+        if "_workers" in vars(self):
+            self._workers.are_retired = True
+        super().__del__()
 
     def _plan(self) -> placement.Plan:
         if not self._staff:

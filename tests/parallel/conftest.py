@@ -6,7 +6,7 @@ import pytest
 from tests.parallel.pipelines import local_cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def processes():
     """An executor that is not ours, shared so that few tests pay for starting processes."""
     with loky.ProcessPoolExecutor(2) as executor:

@@ -29,6 +29,8 @@ from fuel_stream.transformers import (
 )
 
 ROOT = Path(__file__).parents[2]
+# Ours, and loky's.
+THREAD_NAMES = ("fuel_stream", "ExecutorManagerThread", "QueueFeederThread")
 
 
 def rows(count=23, batch_size=None, **options):
@@ -104,7 +106,7 @@ def leftovers(pid=None):
     places = ("/dev/shm", tempfile.gettempdir())
     found = {path for place in places for path in glob.glob(f"{place}/fuel_stream-{pid}-*")}
     if pid == os.getpid():
-        found.update(threading.enumerate())
+        found.update(t for t in threading.enumerate() if t.name.startswith(THREAD_NAMES))
         for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 if "popen_loky" in " ".join(child.cmdline()):
@@ -154,11 +156,9 @@ def local_cluster(folder):
             n_workers=2,
             threads_per_worker=1,
             host="127.0.0.1",
-            # With None, the scheduler would still serve its health pages on every interface.
+            # No dashboard, and a free loopback port for the health pages that are still served.
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            worker_dashboard_address="127.0.0.1:0",
-            dashboard=False,
             local_directory=str(folder),
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

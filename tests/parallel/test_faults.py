@@ -99,7 +99,7 @@ def test_a_killed_worker_is_an_error_and_reading_on_loses_nothing(tmp_path):
     "make",
     [
         lambda stream: Prefetch(Parallel(stream, 1)),
-        lambda stream: Parallel(stream, backend="thread"),
+        lambda stream: Parallel(Prefetch(stream), backend="thread"),
     ],
     ids=["processes", "threads"],
 )

@@ -236,11 +236,12 @@ class Box:
     def __init__(self, value): self.value = value
 factor = 3
 stream = IndexableDataset([1, 2]).stream().pipe(Mapping, lambda item: (Box(item[0] * factor),))
+stream = Mapping(stream, lambda item: print("seen") or item)
 stream = Parallel(stream, 1)
 print([box.value for (box,) in stream if isinstance(box, Box)])
 """
     with script(tmp_path, source) as process:
-        assert process.communicate() == ("[3, 6]\n", "")
+        assert process.communicate() == ("seen\nseen\n[3, 6]\n", "")
 
 
 @pytest.mark.parametrize(

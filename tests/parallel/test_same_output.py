@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -105,6 +106,10 @@ def test_103_rows_give_ten_full_batches_and_one_of_3(workers):
     assert [len(batch) for batch in batches] == [10] * 10 + [3]
     assert np.concatenate(batches).tolist() == list(range(103))
     assert (stream.num_examples, stream.num_batches) == (103, 11)
+
+
+def test_a_batch_straight_after_the_read_takes_its_examples_from_the_workers():
+    assert_same(threads(2)(rows().pipe(Batch, ConstantScheme(4))), rows(batch_size=4))
 
 
 def test_seeded_noise_differs_between_rows_and_epochs():
@@ -210,8 +215,6 @@ def test_a_stage_that_starts_its_upstream_by_itself_still_gets_workers():
             return ((item["name"],) for item in self.data_stream.get_epoch_iterator(as_dict=True))
 
     def thread_name(item):
-        import threading
-
         return (threading.current_thread().name,)
 
     named = rows().pipe(Mapping, thread_name, add_sources="name")

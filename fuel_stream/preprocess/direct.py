@@ -1,0 +1,232 @@
+"""A save in which a cluster's workers write the zarr shards, and only block tables come back.
+
+It covers whole shards of regular items. Whatever comes before the first or after the last, and
+all that follows an irregular item, is left to the ordinary loop.
+"""
+
+import contextlib
+import logging
+import math
+import shutil
+import uuid
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fuel_stream import checkpoint
+from fuel_stream.checkpoint import Cursor
+from fuel_stream.iterator import DataIterator
+from fuel_stream.parallel.segments import Segment
+from fuel_stream.parallel.workers import TASKS_PER_SLOT, Staff, Ticket, Workers
+from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.shard_tasks import Sample, ShardJob, Target, Written, is_stacked
+from fuel_stream.preprocess.stretches import Line
+from fuel_stream.storage import disk
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.values import Item, batch_length
+
+logger = logging.getLogger(__name__)
+
+# A shard is one task: enough of them to keep the workers even, and none that is dear to redo.
+_SHARDS_PER_SLOT = 8
+_FEWEST_SLOTS = 4
+_SHARD_BYTES = 256 << 20
+_SHARD_SECONDS = 60.0
+_MOST_SHARDS_FOR_TIME = 1 << 16
+
+
+class Step(NamedTuple):
+    """One shard has been added. A commit needs the cursor before its last item, and its digest."""
+
+    items: int
+    cursor: Cursor
+    digest: str
+
+
+class DirectSave:
+    """The direct part of one split's save."""
+
+    def __init__(
+        self, job: Job, line: Line, workers: Workers, writer: StoreWriter, split: SplitWriter
+    ) -> None:
+        self._job, self._line, self._workers = job, line, workers
+        self._writer, self._split = writer, split
+        self._item_rows = 1
+        # The place after the last item that has been saved.
+        self._end: Cursor = {}
+
+    @classmethod
+    def for_split(
+        cls,
+        job: Job,
+        stream: AbstractDataStream,
+        writer: StoreWriter,
+        split: SplitWriter,
+        digest: Callable[[Item], str],
+    ) -> "DirectSave | None":
+        """Give None unless the format, the executor and the chain all allow a direct save."""
+        staff = Staff(job.workers, executor=job.executor)
+        if job.executor is None or staff.shares_memory or writer.manifest.format != "zarr":
+            return None
+        line = Line.of(stream) if writer.spools.container.is_local else "its store is at a URL"
+        if isinstance(line, str):
+            _say_why_not(split, line)
+            return None
+        after = Segment(line.after) if line.after else None
+        shard_job = ShardJob(Segment(line.before), line.batch_size, after, digest)
+        return cls(job, line, Workers(shard_job, staff), writer, split)
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _take_over(self, iterator: DataIterator) -> None:
+        self._end = checkpoint.tell(iterator)
+        # Whatever reads the chain ahead must stop before the line starts it again.
+        iterator.data_stream.reset()
+        self._line.seek(self._end)
+
+    def rest(self, iterator: DataIterator) -> DataIterator:
+        """Replace an iterator given to `prepare` or `write` by one at the next item to be saved."""
+        iterator = iter(iterator.data_stream)
+        checkpoint.seek(iterator, self._end)
+        return iterator
+
+    def prepare(self, iterator: DataIterator) -> int | None:
+        """Lay out the shards; count the items up to the next one's start, or give None."""
+        self._take_over(iterator)
+        stretch = self._line.take(2)
+        sample = (
+            "few items are left"
+            if stretch is None
+            else self._workers.result(Ticket((stretch, None)))
+        )
+        if problem := (self._lay_out(sample) if isinstance(sample, Sample) else sample):
+            _say_why_not(self._split, problem)
+            return None
+        return -self._split.sources[0].info.rows % self._shard_rows // self._item_rows
+
+    @property
+    def _spools(self) -> dict[str, Spool]:
+        keys = [source.info.key("values") for source in self._split.sources]
+        return {key: self._writer.spools[key] for key in keys}
+
+    @property
+    def _is_dense(self) -> bool:
+        return all(source.info.kind == "dense" for source in self._split.sources)
+
+    @property
+    def _shard_rows(self) -> int:
+        return _rows_in_shard(next(iter(self._spools.values())))
+
+    def _lay_out(self, sample: Sample) -> str | None:
+        split = self._split
+        spec = {source.name: source.declared for source in split.sources}
+        if not split.foresee(sample.item) or not self._is_dense:
+            return "its sources are not all dense"
+        if split.info.batched:
+            self._item_rows = batch_length(sample.item[0])
+            if not self._item_rows or not is_stacked(sample.item, spec):
+                return "its batches are not arrays of one size"
+        spools = self._spools.values()
+        if not any(spool.blocks for spool in spools):
+            rows = self._choose_shard_rows(sample)
+            for spool in spools:
+                block_rows = next(n for n in range(spool.info.block_rows, 0, -1) if rows % n == 0)
+                spool.info.block_rows, spool.info.shard_blocks = block_rows, rows // block_rows
+        sizes = zip(map(_rows_in_shard, spools), split.sources, strict=True)
+        places = {(size, source.info.rows % size) for size, source in sizes}
+        if len(places) > 1 or math.gcd(*places.pop()) % self._item_rows:
+            return "its items do not line up with the shards that the store already has"
+        return None
+
+    def _choose_shard_rows(self, sample: Sample) -> int:
+        """Choose a whole number of items, a power of two so that blocks can divide it."""
+        total = sum(
+            stream.num_examples or (stream.num_batches or 0) * self._item_rows
+            for stream in self._job.streams.values()
+        )
+        slots = max(self._workers.capacity // TASKS_PER_SLOT, _FEWEST_SLOTS)
+        rows_in_time = self._item_rows * _SHARD_SECONDS / max(sample.seconds, 1e-9)
+        rows = min(
+            total / (_SHARDS_PER_SLOT * slots) if total else math.inf,
+            _SHARD_BYTES / sum(spool.info.row_bytes for spool in self._spools.values()),
+            max(rows_in_time, total / _MOST_SHARDS_FOR_TIME),
+        )
+        return self._item_rows << max(int(rows // self._item_rows).bit_length() - 1, 0)
+
+    def write(self, iterator: DataIterator) -> Generator[Step, None, None]:
+        """Add whole shards, from where `iterator` stands, for as long as that works."""
+        self._take_over(iterator)
+        if not self._is_dense or self._split.sources[0].info.rows % self._shard_rows:
+            return
+        items, places = self._shard_rows // self._item_rows, deque[tuple[Cursor, Cursor]]()
+
+        def tasks(target: Target) -> Iterator[Any]:
+            while stretch := self._line.take(items - 1):
+                before_last = self._line.tell()
+                if (last := self._line.take(1)) is None:
+                    return
+                places.append((before_last, self._line.tell()))
+                stretch.requests += last.requests
+                yield stretch, target
+
+        with (
+            _scratch_folder(self._writer.spools.folder) as folder,
+            contextlib.closing(self._workers.map(tasks(self._target(folder)))) as results,
+        ):
+            for result in results:
+                if not isinstance(result, Written):
+                    _say_why_not(self._split, f"a worker gave up with {result}", logging.WARNING)
+                    return
+                self._split.adopt(result.shards, items, self._item_rows)
+                shutil.rmtree(next(iter(result.shards.values()))[0].parent, ignore_errors=True)
+                before_last, self._end = places.popleft()
+                yield Step(items, before_last, result.digest)
+
+    def _target(self, folder: Path) -> Target:
+        whole, split = self._writer.manifest, self._split
+        manifest = Manifest(
+            whole.id,
+            whole.format,
+            whole.compression,
+            sources={source.name: replace(source.info, rows=0) for source in split.sources},
+            splits={split.name: replace(split.info, items=0, examples=0)},
+            arrays={key: replace(spool.info) for key, spool in self._spools.items()},
+        )
+        spec = {source.name: source.declared for source in split.sources}
+        return Target(folder, manifest, spec, self._item_rows)
+
+
+def _rows_in_shard(spool: Spool) -> int:
+    return spool.info.block_rows * (spool.info.shard_blocks or 0)
+
+
+def _say_why_not(split: SplitWriter, reason: str, level: int = logging.INFO) -> None:
+    message = "From item %d, split %r is saved through the coordinator, because %s."
+    logger.log(level, message, split.info.items, split.name, reason)
+
+
+@contextlib.contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    """Give a folder of this run's own: the tasks of a killed coordinator may still be writing."""
+    _clear_scratch(parent)
+    folder = parent / f"shards-{uuid.uuid4().hex}"
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        _clear_scratch(parent)
+
+
+def _clear_scratch(parent: Path) -> None:
+    for folder in list(parent.glob("shards-*")):
+        # Once it has another name, no task that is still running can add a file to it.
+        moved = parent / f"shards-{uuid.uuid4().hex}"
+        with contextlib.suppress(OSError):
+            disk.rename(folder, moved)
+        shutil.rmtree(moved, ignore_errors=True)

@@ -1,0 +1,131 @@
+"""A worker's part in a direct save: compute the items of one shard, and write its files."""
+
+import copy
+import itertools
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fuel_stream.parallel.failures import Failure
+from fuel_stream.parallel.segments import NoItem, Segment
+from fuel_stream.spec import SourceSpec
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.writing.pieces import batch_piece
+from fuel_stream.storage.writing.writer import StoreWriter
+from fuel_stream.values import Array, Item, stack
+
+
+@dataclass
+class Stretch:
+    """Consecutive items of an epoch, given by the requests that they come from."""
+
+    first_item: int
+    requests: list[Any]
+    # The epoch of each stage before the Batch, if any, and of each after it.
+    epochs: tuple[list[int], list[int]]
+
+
+@dataclass
+class Target:
+    """What a worker needs to know of the store."""
+
+    folder: Path
+    # The store as if it held this split alone, and no rows yet.
+    manifest: Manifest
+    spec: Mapping[str, SourceSpec]
+    item_rows: int
+
+
+@dataclass
+class Sample:
+    item: Item
+    seconds: float
+
+
+@dataclass
+class Written:
+    """The file and the block table of each array's shard, and the digest of the last item."""
+
+    shards: dict[str, tuple[Path, Array]]
+    digest: str
+
+
+class ShardJob:
+    """Gives a `Sample` when there is no target, else `Written`, or a string that says why not."""
+
+    def __init__(
+        self,
+        before: Segment,
+        batch_size: int | None,
+        after: Segment | None,
+        digest: Callable[[Item], str],
+    ) -> None:
+        self._before, self._batch_size, self._after = before, batch_size, after
+        self._digest = digest
+
+    def __call__(self, task: tuple[Stretch, Target | None]) -> Sample | Written | str:
+        stretch, target = task
+        try:
+            return self._sample(stretch) if target is None else self._write(stretch, target)
+        except Exception as error:
+            # The coordinator takes over from here, and meets any true error in its proper turn.
+            return f"{type(error).__name__}: {error}"
+
+    def close(self) -> None:
+        self._before.close()
+
+    def _items(self, stretch: Stretch) -> Iterator[Item]:
+        size, (before, after) = self._batch_size or 1, stretch.epochs
+        starts = range(0, len(stretch.requests), size)
+        for position, start in enumerate(starts, stretch.first_item):
+            requests = stretch.requests[start : start + size]
+            items = _checked(self._before.outcomes(before, position * size, requests))
+            if self._batch_size is not None:
+                items = [tuple([stack(values) for values in zip(*items, strict=True)])]
+            if self._after is not None:
+                items = _checked(self._after.outcomes(after, position, items))
+            yield from items
+
+    def _sample(self, stretch: Stretch) -> Sample:
+        # The first item also pays for imports and for opening files, so the second is timed.
+        items = self._items(stretch)
+        first, began = next(items), time.perf_counter()
+        next(items)
+        return Sample(first, time.perf_counter() - began)
+
+    def _write(self, stretch: Stretch, target: Target) -> Written:
+        # A folder for each attempt, so that one that is repeated or abandoned harms no other.
+        folder = target.folder / uuid.uuid4().hex
+        folder.mkdir()
+        writer = StoreWriter(folder, copy.deepcopy(target.manifest))
+        ((name, info),) = writer.manifest.splits.items()
+        split = writer.open_split(name, target.spec, info.batched)
+        for count, item in zip(itertools.count(1), self._items(stretch)):
+            split.add(item)
+            is_regular = info.examples == count * target.item_rows and all(
+                source.info.kind == "dense" for source in split.sources
+            )
+            if not is_regular or (info.batched and not is_stacked(item, target.spec)):
+                raise ValueError(f"item {stretch.first_item + count - 1} differs in shape")
+        for spool in writer.spools.values():
+            spool.commit()
+        shards = {key: (spool.file(), spool.table) for key, spool in writer.spools.items()}
+        return Written(shards, self._digest(item))
+
+
+def is_stacked(batch: Item, spec: Mapping[str, SourceSpec]) -> bool:
+    """Tell a batch whose every source replays as one array."""
+    pairs = zip(batch, spec.values(), strict=True)
+    return all(batch_piece(value, own, False).stacked is not None for value, own in pairs)
+
+
+def _checked(outcomes: Sequence[Any]) -> list[Item]:
+    for outcome in outcomes:
+        if isinstance(outcome, Failure):
+            outcome.throw()
+        if isinstance(outcome, NoItem):
+            raise ValueError(outcome.value)
+    return list(outcomes)

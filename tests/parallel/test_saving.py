@@ -1,0 +1,243 @@
+"""Saves on workers: through the coordinator, and with shards that the workers write."""
+
+import logging
+import os
+import signal
+
+import numpy as np
+import pytest
+import zarr
+
+from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.exceptions import IncompleteStoreError, SpecError
+from fuel_stream.preprocess import direct
+from fuel_stream.schemes import ConstantScheme
+from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.transformers import Batch, Filter, Mapping, Parallel, Prefetch, RandomMapping
+from tests.parallel.pipelines import (
+    assert_same,
+    eventually,
+    filtered,
+    is_alive,
+    leftovers,
+    noisy,
+    rows,
+    script,
+)
+from tests.parallel.test_faults import PickyError, fail_at_17
+
+
+def jitter(item, rng):
+    return (item[0] + rng.random(item[0].shape, np.float32), item[1])
+
+
+def pictures(count=203, batch_size=None, **options):
+    features = np.arange(count * 6, dtype=np.float32).reshape(count, 2, 3)
+    dataset = IndexableDataset({"features": features, "targets": np.arange(count)})
+    return dataset.stream(batch_size, **options).pipe(RandomMapping, jitter)
+
+
+REGULAR = {
+    "examples": pictures,
+    "shuffled batches": lambda: pictures(batch_size=3, shuffle=True),
+    "chunk sampler": lambda: pictures(batch_size=3, shuffle="chunks"),
+    "final Batch": lambda: pictures().pipe(Batch, ConstantScheme(3)).pipe(Prefetch),
+    "inner Batch": lambda: pictures().pipe(Batch, ConstantScheme(5), 1).pipe(RandomMapping, jitter),
+}
+
+
+@pytest.fixture
+def added(monkeypatch):
+    """The items that pass through this process's writer."""
+    items, add = [], SplitWriter.add
+    monkeypatch.setattr(
+        SplitWriter, "add", lambda self, item: items.append(item) or add(self, item)
+    )
+    return items
+
+
+def assert_saved(saved, stream):
+    saved.verify()
+    assert_same(map(as_arrays, saved.stream()), map(as_arrays, stream))
+
+
+def as_arrays(item):
+    return tuple(map(np.asarray, item))
+
+
+@pytest.mark.parametrize("suffix", ["h5", "zarr", "records"])
+def test_a_save_on_workers_equals_the_stream(suffix, processes, tmp_path):
+    saved = preprocess_dataset(filtered(), tmp_path / f"a.{suffix}", executor=processes)
+    assert_saved(saved, filtered())
+    shuffled = saved.stream(3, shuffle="chunks")
+    assert_same(Parallel(shuffled, executor=processes), saved.stream(3, shuffle="chunks"))
+
+
+def test_our_own_workers_do_the_work_and_are_gone_afterwards(tmp_path):
+    before, stream = leftovers(), rows().pipe(Mapping, lambda item: (os.getpid(),))
+    saved = preprocess_dataset(stream, tmp_path / "a.h5", workers=2)
+    assert len(saved) == 23
+    assert os.getpid() not in saved[:][0]
+    assert leftovers() <= before
+
+
+def test_a_store_saved_with_no_workers_is_reused_with_two(tmp_path):
+    def logged(item):
+        with open(tmp_path / "calls", "a") as file:
+            file.write("x")
+        return item
+
+    preprocess_dataset(rows().pipe(Mapping, logged), tmp_path / "a.zarr")
+    preprocess_dataset(rows().pipe(Mapping, logged), tmp_path / "a.zarr", workers=2)
+    assert (tmp_path / "calls").read_text() == "x" * 23
+
+
+def test_an_executor_of_the_wrong_kind_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="Executor or a dask"):
+        preprocess_dataset(rows(), tmp_path / "a.zarr", executor="dask")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("build", REGULAR.values(), ids=REGULAR)
+def test_workers_write_the_shards_of_a_regular_stream(build, client, added, tmp_path):
+    saved = preprocess_dataset(build(), tmp_path / "a.zarr", executor=client)
+    assert len(added) <= 3
+    assert_saved(saved, build())
+    np.testing.assert_array_equal(zarr.open_group(tmp_path / "a.zarr")["features"], saved[:][0])
+    assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
+
+
+@pytest.mark.parametrize("compression", ["lz4", "zstd", "gzip"])
+def test_workers_compress_shards_of_many_blocks(compression, processes, added, tmp_path):
+    def build():
+        return IndexableDataset(np.arange(130.0).repeat(10**4).reshape(130, -1)).stream()
+
+    path = tmp_path / "a.zarr"
+    saved = preprocess_dataset(build(), path, executor=processes, compression=compression)
+    assert len(added) == 2
+    assert_saved(saved, build())
+    array = zarr.open_group(path)["data"]
+    assert array.shards[0] > array.chunks[0]
+    np.testing.assert_array_equal(array, saved[:][0])
+
+
+def test_later_splits_and_appends_fill_the_open_shard_first(processes, added, tmp_path):
+    path, counts = tmp_path / "a.zarr", {"train": 203, "test": 90}
+    splits = {name: pictures(count) for name, count in counts.items()}
+    saved = preprocess_dataset(splits, path, executor=processes)
+    for name, count in counts.items():
+        assert_saved(saved[name], pictures(count))
+    appended = preprocess_dataset(pictures(60), path, executor=processes, if_exists="append")
+    assert_saved(appended, [*pictures(90), *pictures(60)])
+    assert len(added) < 40
+
+
+def test_batches_that_do_not_line_up_go_through_the_coordinator(processes, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    splits = {"train": pictures(batch_size=5), "test": pictures(batch_size=5)}
+    saved = preprocess_dataset(splits, tmp_path / "a.zarr", executor=processes)
+    assert "split 'test' is saved through the coordinator, because its items do not" in caplog.text
+    assert_saved(saved["test"], pictures(batch_size=5))
+
+
+def test_a_shape_that_changes_late_becomes_ragged(processes, added, tmp_path):
+    def build():
+        return rows(200).pipe(Mapping, lambda item: (np.full(2 + (item[0] == 150), item[0]),))
+
+    saved = preprocess_dataset(build(), tmp_path / "a.zarr", executor=processes)
+    assert 50 <= len(added) < 60
+    assert_saved(saved, build())
+
+
+def test_a_dtype_that_changes_late_is_refused_as_in_a_serial_save(processes, tmp_path):
+    stream = rows(200).pipe(Mapping, lambda item: (item[0] / 2 if item[0] == 150 else item[0],))
+    with pytest.raises(SpecError, match="source 'x', item 150: expected int64, got float64"):
+        preprocess_dataset(stream, tmp_path / "a.zarr", executor=processes)
+
+
+def test_an_error_in_a_shard_reaches_the_caller(processes, tmp_path):
+    with pytest.raises(PickyError, match=r"Mapping\(fail_at_17\), at item 17"):
+        preprocess_dataset(
+            rows(200).pipe(Mapping, fail_at_17), tmp_path / "a.zarr", executor=processes
+        )
+
+
+def test_workers_that_cannot_see_the_folder_send_items_back(
+    processes, tmp_path, monkeypatch, caplog
+):
+    target = direct.DirectSave._target
+    monkeypatch.setattr(direct.DirectSave, "_target", lambda self, f: target(self, f / "unseen"))
+    saved = preprocess_dataset(pictures(), tmp_path / "a.zarr", executor=processes)
+    assert "through the coordinator, because a worker gave up with FileNotFound" in caplog.text
+    assert_saved(saved, pictures())
+
+
+def test_a_dask_worker_killed_halfway_through_a_shard_loses_nothing(client, added, tmp_path):
+    def die_once(item):
+        if item[1] == 101 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return item
+
+    stream = pictures().pipe(Mapping, die_once)
+    saved = preprocess_dataset(stream, tmp_path / "a.zarr", executor=client)
+    assert (tmp_path / "died").exists()
+    assert len(added) <= 3
+    assert_saved(saved, pictures())
+    client.wait_for_workers(2)
+
+
+def logged_rows(log, keeps_all):
+    """Rows that take no time up to 57, and then wait for as long as the file "hold" exists."""
+
+    def slow(item):
+        with open(log, "a") as file:
+            print(item[0], os.getpid(), file=file)
+        eventually(lambda: item[0] < 57 or not os.path.exists(f"{log}.hold"))
+        return item
+
+    stream = rows(100).pipe(Mapping, slow).pipe(RandomMapping, noisy)
+    return stream if keeps_all else stream.pipe(Filter, lambda item: int(item[0]) % 3)
+
+
+COORDINATOR = """
+import sys
+from fuel_stream import preprocess_dataset
+from tests.parallel.test_saving import logged_rows
+
+options = {"workers": 1}
+if len(sys.argv) > 1:
+    from distributed import Client
+    options = {"executor": Client(sys.argv[1])}
+stream = logged_rows(LOG, keeps_all=len(sys.argv) > 1)
+preprocess_dataset(stream, "a.zarr", commit_interval=0, fingerprint="v1", **options)
+"""
+
+
+def committed(path):
+    try:
+        PreprocessedDataset(path)
+    except (IncompleteStoreError, FileNotFoundError) as error:
+        return int(str(error).partition("committed ")[2].partition(" ")[0] or 0)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_killed_coordinator_resumes(on_cluster, request, processes, tmp_path):
+    path, log, hold = tmp_path / "a.zarr", tmp_path / "log", tmp_path / "log.hold"
+    executor = request.getfixturevalue("client") if on_cluster else processes
+    args = [executor.scheduler.address] if on_cluster else []
+    hold.touch()
+    with script(tmp_path, f"LOG = {str(log)!r}{COORDINATOR}", *args) as process:
+        eventually(lambda: process.poll() is not None or committed(path) >= 12)
+        assert process.poll() is None, process.stderr.read()
+    done = committed(path)
+    if not on_cluster:
+        eventually(lambda: not is_alive(int(log.read_text().split()[1])))
+    hold.unlink()
+
+    new_log = tmp_path / "new_log"
+    stream = logged_rows(new_log, on_cluster)
+    saved = preprocess_dataset(stream, path, executor=executor, fingerprint="v1")
+    assert min(map(int, new_log.read_text().split()[::2])) >= done - 1
+    assert_saved(saved, logged_rows(log, on_cluster))
