@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from fuel_stream import SourceSpec
+from fuel_stream import SourceSpec, preshuffle
 from fuel_stream.datasets import AnnDataDataset, ConcatenatedDataset
 from fuel_stream.exceptions import CorruptStoreError, SpecError
 from fuel_stream.fingerprint import describe
@@ -80,6 +80,15 @@ def test_the_dataset_describes_itself(path):
     matrix, kind, _, barcode, _ = dataset[-3]
     assert np.array_equal(matrix.toarray(), DENSE[[-3]])
     assert (kind, barcode) == (0, "zelle-ä57")
+
+
+def test_rows_are_preshuffled_into_a_store_and_stay_sparse(path, tmp_path):
+    dataset = AnnDataDataset(path, obs=COLUMNS)
+    saved = preshuffle(dataset, tmp_path / "mixed.zarr", memory=40_000)
+    matrix, *_, age = saved[:]
+    assert saved.spec == dataset.spec
+    assert sorted(age) == list(range(ROWS))
+    assert np.array_equal(matrix.toarray(), DENSE[age])
 
 
 def test_a_dense_layer_stands_in_for_x(path):

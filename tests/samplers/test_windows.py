@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import Dataset, IndexableDataset
 from fuel_stream.samplers import ChunkSampler, WeightedSampler
 from fuel_stream.streams import DataStream
@@ -48,6 +49,18 @@ def test_a_request_means_the_same_to_a_dataset_that_is_asked_directly(batch_size
     dataset = IndexableDataset(np.arange(20))
     direct = [dataset[request] for request in chunks(20, batch_size).get_request_iterator()]
     assert batches(direct) == epoch(chunks(20, batch_size))
+
+
+@pytest.mark.parametrize("name", ["rows.h5", "rows.zarr", "rows.records"])
+def test_a_store_of_sparse_rows_is_chunk_shuffled_on_ranks(tmp_path, name):
+    matrix = scipy.sparse.random_array((301, 40), density=0.1, format="csr", rng=0)
+    dataset = IndexableDataset({"row": np.arange(301), "counts": matrix})
+    saved, seen = preprocess_dataset(dataset.stream(64), tmp_path / name), []
+    for rank in range(2):
+        for rows, counts in saved.stream(32, shuffle="chunks", rank=rank, world_size=2):
+            assert (counts != matrix[rows]).nnz == 0
+            seen += rows.tolist()
+    assert seen != sorted(seen) == list(range(301))
 
 
 def test_each_window_is_one_read_in_ascending_order():
