@@ -55,11 +55,7 @@ class ImagesFromBytes(SourcewiseTransformer):
                 f"{type(source_example).__name__}. Choose the sources with which_sources, or put "
                 "ToBytes before it."
             )
-        picture = _upright_picture(source_example, source_name)
-        if self.color_mode not in (None, picture.mode):
-            picture = _converted(picture, self.color_mode, source_name)
-        pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
-        return pixels.astype(pixels.dtype.newbyteorder("="), order="C")
+        return decode_picture(source_example, self.color_mode, source_name)
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> list[Array]:
         images: list[Array] = []
@@ -77,6 +73,14 @@ class ImagesFromBytes(SourcewiseTransformer):
         mode = pillow("ImageMode").getmode(self.color_mode)
         dtype = np.dtype(mode.typestr).newbyteorder("=")
         return SourceSpec(dtype, (len(mode.bands), None, None), IMAGE_AXES)
+
+
+def decode_picture(encoded: bytes, color_mode: str | None, source_name: str) -> Array:
+    picture = _upright_picture(encoded, source_name)
+    if color_mode is not None and color_mode != picture.mode:
+        picture = _converted(picture, color_mode, source_name)
+    pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+    return pixels.astype(pixels.dtype.newbyteorder("="), order="C")
 
 
 def _upright_picture(encoded: bytes, name: str) -> Any:
