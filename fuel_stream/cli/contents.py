@@ -1,0 +1,166 @@
+"""Tells what is at a path, and opens each of its splits as a dataset."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, PreprocessedDataset
+from fuel_stream.exceptions import StoreError
+from fuel_stream.storage import is_store, open_store
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.reading.opening import absolute_location
+from fuel_stream.storage.reading.store import check_exists
+
+logger = logging.getLogger(__name__)
+
+_SPLIT_FOLDERS = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+_ROWS_AT_ONCE = 32
+_MOST_ROWS_AT_ONCE = 4096
+
+
+@dataclass
+class Contents:
+    location: str
+    # A store's format, or "fuel-hdf5", "image-folder" or "bare-records".
+    format: str
+    splits: Mapping[str, Dataset]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    # Only what `preprocess_dataset` wrote has one, and with it checksums.
+    manifest: Manifest | None = None
+    # What the file also holds, which no store can.
+    extras: list[str] = field(default_factory=list)
+
+    def batches_in(self, split: str) -> int | None:
+        """Count a split's saved batches; None if examples were saved."""
+        info = None if self.manifest is None else self.manifest.splits[split]
+        return info.items if info is not None and info.batched else None
+
+    def split(self, name: str) -> Dataset:
+        if name not in self.splits:
+            raise ValueError(f"{self.location} has no split {name!r}, only {tuple(self.splits)}.")
+        return self.splits[name]
+
+
+def rows_at_once(dataset: Dataset) -> int:
+    """Choose how many examples to read together on a pass over a whole dataset."""
+    return min(dataset._block_rows or _ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE)
+
+
+def open_contents(path: str, allow_pickle: bool = False) -> Contents:
+    location = absolute_location(path)
+    check_exists(Path(os.path.realpath(location)))
+    if is_store(location):
+        manifest = open_store(location).manifest
+        splits = {
+            name: PreprocessedDataset(location, name, allow_pickle=allow_pickle)
+            for name in manifest.splits
+        }
+        return Contents(location, manifest.format, splits, manifest.attrs, manifest)
+    if os.path.isdir(location):
+        if not any(Path(location, mark).exists() for mark in _ZARR_MARKS):
+            return _image_folder(location)
+    elif not os.path.isfile(location):
+        raise StoreError(f"{location} is neither a regular file nor a folder.")
+    elif _is_hdf5(location):
+        return _fuel_file(location)
+    dataset = PreprocessedDataset(location, allow_pickle=allow_pickle)
+    return Contents(location, "bare-records", {"train": dataset})
+
+
+def _is_hdf5(path: str) -> bool:
+    import h5py
+
+    return bool(h5py.is_hdf5(path))
+
+
+def _fuel_file(path: str) -> Contents:
+    import h5py
+
+    try:
+        file = h5py.File(path, "r")
+    except OSError as error:
+        raise StoreError(f"{path} cannot be opened as HDF5: {error}") from error
+    with file:
+        if "split" not in file.attrs:
+            raise StoreError(
+                f"{path} is HDF5, but has no 'split' attribute, so it is neither a store nor in "
+                "Fuel's layout. In Python, read it with IndexableDataset(h5py.File(path))."
+            )
+        splits = {
+            name: H5PYDataset(path, (name,))
+            for name in H5PYDataset.get_all_splits(file)
+            if H5PYDataset.get_provided_sources(file, name)
+        }
+        contents = Contents(path, "fuel-hdf5", splits, extras=_unlisted(file))
+        for name in sorted(set(file.attrs) - {"split"}):
+            try:
+                text = json.dumps(file.attrs[name], default=_plain, allow_nan=False)
+                contents.attrs[name] = json.loads(text)
+            except (TypeError, ValueError):
+                contents.extras.append(f"the attribute {name!r}")
+    return contents
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.char not in "gGV":
+        return value.tolist()
+    raise TypeError
+
+
+def _unlisted(file: Any) -> list[str]:
+    """Name what a file in Fuel's layout holds besides its sources and their bookkeeping."""
+    table, sources = file.attrs["split"], H5PYDataset.get_all_sources(file)
+    fields = table.dtype.names
+    references = table["indices"].flat if "indices" in fields else ()
+    known = {file[reference].name for reference in references if reference}
+    found = []
+    for name in filter(file.__contains__, sources):
+        scales = dict(file[name].dims[0].items())
+        known |= {
+            file[name].name,
+            *(scales[s].name for s in {"shapes", "shape_labels"} & {*scales}),
+        }
+        own = [key for key in file[name].attrs if not key.startswith("DIMENSION_")]
+        found += [f"the attribute {key!r} of {name!r}" for key in own]
+    if "comment" in fields and set(table["comment"].flat) - {b"", b"."}:
+        found.append("the comments on its splits")
+
+    def note(name: str, node: Any) -> None:
+        if hasattr(node, "dims") and node.name not in known:
+            found.append(f"the array {name!r}")
+
+    file.visititems(note)
+    return found
+
+
+def _image_folder(root: str) -> Contents:
+    folders = sorted(p.name for p in Path(root).iterdir() if p.is_dir() and p.name[0] not in "._")
+    if not folders or not all(name.lower() in _SPLIT_FOLDERS for name in folders):
+        splits = {"train": ImageFolder(root)}
+    else:
+        # Read as one ImageFolder, these would silently become the classes "test" and "train".
+        folders.sort(key=lambda name: _SPLIT_FOLDERS.index(name.lower()))
+        splits = {name: ImageFolder(Path(root, name)) for name in folders}
+        if loose := sorted(p.name for p in Path(root).glob("[!.]*") if p.is_file()):
+            logger.warning(
+                "Skipped %d files that are in no split, such as %s.", len(loose), loose[0]
+            )
+    classes = {name: folder.classes for name, folder in splits.items() if folder.classes}
+    every_class = {name for names in classes.values() for name in names}
+    for split, names in classes.items():
+        if missing := sorted(every_class - set(names)):
+            raise ValueError(
+                f"{Path(root, split)} lacks the class folders {missing}, so its targets would be "
+                "numbered unlike those of the other splits. Add them; they may be empty."
+            )
+    attrs = {"classes": next(iter(classes.values()))} if classes else {}
+    return Contents(root, "image-folder", splits, attrs)

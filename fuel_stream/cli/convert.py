@@ -1,0 +1,60 @@
+"""``fuel-stream convert``: an ordinary save, whose streams replay what is at another path."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from fuel_stream.cli.contents import Contents, open_contents, rows_at_once
+from fuel_stream.cli.info import size_of
+from fuel_stream.cli.terminal import complain, say, size_in_words
+from fuel_stream.exceptions import StaleStoreError
+from fuel_stream.preprocess import preprocess_dataset
+from fuel_stream.storage.reading.opening import absolute_location
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.tables import counted
+from fuel_stream.transformers import Unpack
+
+
+def convert(options: Namespace) -> int:
+    contents = open_contents(options.path, options.allow_pickle)
+    destination = absolute_location(options.destination)
+    _check_apart(contents.location, destination)
+    if contents.extras:
+        complain(f"A store has no place for {', '.join(contents.extras)}.", "warning")
+    try:
+        preprocess_dataset(
+            {name: _replay(contents, name) for name in contents.splits},
+            destination,
+            format=options.format,
+            compression=options.compression,
+            if_exists="overwrite" if options.overwrite else "reuse",
+            attrs=contents.attrs,
+            progress=options.progress,
+        )
+    except StaleStoreError as error:
+        raise StaleStoreError(
+            f"{destination} holds a store or an unfinished save that this conversion did not "
+            "make. Pass --overwrite to replace it."
+        ) from error
+    saved = open_contents(destination)
+    splits = ", ".join(
+        f"{name} ({counted(saved.batches_in(name) or 0, 'batch', 'batches')})"
+        if dataset._length is None
+        else f"{name} ({counted(len(dataset), 'example')})"
+        for name, dataset in saved.splits.items()
+    )
+    say(f"{destination}: {saved.format}, {size_in_words(size_of(destination))}, with {splits}")
+    return 0
+
+
+def _check_apart(source: str, destination: str) -> None:
+    first, second = (Path(os.path.realpath(path)) for path in (source, destination))
+    if first.is_relative_to(second) or second.is_relative_to(first):
+        raise ValueError(f"{destination} overlaps {source}, which is being read. Save elsewhere.")
+
+
+def _replay(contents: Contents, split: str) -> AbstractDataStream:
+    dataset = contents.splits[split]
+    if contents.batches_in(split) is not None:
+        return dataset.stream()
+    return Unpack(dataset.stream(rows_at_once(dataset)))

@@ -1,0 +1,151 @@
+"""``fuel-stream info``: gathers the facts once, and prints them as JSON or for people."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from fuel_stream.cli.contents import Contents, open_contents
+from fuel_stream.cli.terminal import say, say_table, size_in_words
+from fuel_stream.exceptions import IncompleteStoreError
+from fuel_stream.spec import SourceSpec, Spec, dtype_name
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.reading.opening import absolute_location
+from fuel_stream.storage.staging import SUFFIX, Staging
+from fuel_stream.tables import counted
+
+Facts: TypeAlias = dict[str, Any]
+
+_MOST_ATTR_CHARACTERS = 200
+
+
+def info(options: Namespace) -> int:
+    location = absolute_location(options.path)
+    try:
+        contents = open_contents(location, options.allow_pickle)
+    except IncompleteStoreError:
+        contents, location = None, location.removesuffix(SUFFIX)
+    facts: Facts = {"path": location, "complete": contents is not None}
+    if contents is not None:
+        facts.update(_finished(contents))
+    facts["unfinished"] = _unfinished(Staging(Path(os.path.realpath(location))))
+    if options.json:
+        print(json.dumps(facts, indent=2, default=_spec_facts))
+    else:
+        _print(facts)
+    return 0
+
+
+def size_of(path: str | Path) -> int:
+    """Add up the bytes of a file, or of all the files under a folder."""
+    files = [Path(top, name) for top, _, names in os.walk(path) for name in names] or [Path(path)]
+    return sum(_file_size(file) for file in files)
+
+
+def _file_size(file: Path) -> int:
+    try:
+        return file.stat().st_size if file.is_file() else 0
+    except FileNotFoundError:  # A running save has just moved it.
+        return 0
+
+
+def _spec_facts(spec: SourceSpec) -> Facts:
+    dtype = None if spec.dtype is None else dtype_name(spec.dtype)
+    return {**vars(spec), "dtype": dtype}
+
+
+def _finished(contents: Contents) -> Facts:
+    manifest = contents.manifest
+    return {
+        "format": contents.format,
+        "compression": manifest.compression if manifest else None,
+        "bytes": size_of(contents.location),
+        "splits": {
+            name: {
+                "examples": dataset._length,
+                "batches": contents.batches_in(name),
+                "sources": dataset.spec,
+            }
+            for name, dataset in contents.splits.items()
+        },
+        "attrs": contents.attrs,
+        "pipelines": _pipelines(manifest) if manifest else [],
+    }
+
+
+def _pipelines(manifest: Manifest) -> list[Facts]:
+    return [
+        {
+            "fingerprint": pipeline["fingerprint"],
+            "stages": {
+                name: [entry["stage"] for entry in chain]
+                for name, chain in pipeline["splits"].items()
+            },
+        }
+        for pipeline in manifest.pipelines
+    ]
+
+
+def _unfinished(staging: Staging) -> Facts | None:
+    if not staging.exists:
+        return None
+    facts = {"folder": str(staging.folder), "bytes": size_of(staging.folder), "splits": {}}
+    try:
+        journal = staging.read_journal()
+    except ValueError as problem:
+        return {**facts, "progress": f"nothing that can be used, as {problem}", "pipelines": []}
+    if journal is None:
+        return {**facts, "progress": "nothing yet", "pipelines": []}
+    manifest = journal.manifest
+    splits = {
+        name: {
+            "examples": split.examples,
+            "batches": split.items if split.batched else None,
+            "expected_items": journal.job.get("expected", {}).get(name),
+            "sources": Spec({source: manifest.spec(name, source) for source in split.parts}),
+        }
+        for name, split in manifest.splits.items()
+    }
+    pipelines = _pipelines(manifest)
+    return {**facts, "splits": splits, "progress": journal.progress, "pipelines": pipelines}
+
+
+def _print(facts: Facts) -> None:
+    say(facts["path"])
+    if facts["complete"]:
+        compression = f" with {facts['compression']}" if facts["compression"] else ""
+        say(f"{facts['format']}{compression}, {size_in_words(facts['bytes'])}")
+        _print_splits(facts)
+        if facts["attrs"]:
+            say()
+            say("attrs")
+            say_table([(key, _shortened(value)) for key, value in facts["attrs"].items()], "  ")
+    if unfinished := facts["unfinished"]:
+        say()
+        say(f"An unfinished save has committed {unfinished['progress']}.")
+        say(f"It holds {size_in_words(unfinished['bytes'])} in {unfinished['folder']}.")
+        say("If it is not still running, the same call or command resumes it.")
+        _print_splits(unfinished)
+
+
+def _print_splits(facts: Facts) -> None:
+    for name, split in facts["splits"].items():
+        counts = [counted(split["examples"], "example")] if split["examples"] is not None else []
+        if split["batches"] is not None:
+            counts.append(counted(split["batches"], "batch", "batches"))
+        say()
+        say(f"{name}: {' in '.join(counts)}")
+        say_table(split["sources"].rows(), "  ")
+        makers = [pipeline for pipeline in facts["pipelines"] if name in pipeline["stages"]]
+        for number, pipeline in enumerate(makers):
+            chain, mark = " > ".join(pipeline["stages"][name]), pipeline["fingerprint"]
+            vouched = "" if mark is None else f", with fingerprint {mark!r}"
+            say(f"  {'added to' if number else 'made'} by {chain}{vouched}")
+
+
+def _shortened(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) <= _MOST_ATTR_CHARACTERS:
+        return text
+    return f"{text[:_MOST_ATTR_CHARACTERS]}... (--json gives it whole)"
