@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from fuel_stream.preprocess.job import Job
 from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.tables import printable
 
 
 def someone_is_watching() -> bool:
@@ -28,5 +29,7 @@ def progress_bar(
 
     name = os.path.basename(job.location) + (f" {split.name}" if job.names_splits else "")
     unit = " batches" if split.info.batched else " examples"
-    with tqdm(desc=name, total=total, initial=done, unit=unit, dynamic_ncols=True) as bar:
+    with tqdm(
+        desc=printable(name), total=total, initial=done, unit=unit, dynamic_ncols=True
+    ) as bar:
         yield bar.update
