@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.batch_dataset import is_dataset
 from fuel_stream.grids.padding import folded
@@ -40,10 +42,11 @@ class Loader:
         self._data, cache = data, BlockCache(_CACHE_BYTES)
         self._readers: dict[Hashable, tuple[list[Hashable], PatchReader]] = {}
         for name, array in (data if is_dataset(data) else {None: data}).items():
-            if not (array.chunks or array.encoding.get("preferred_chunks")):
+            dims = [dim for dim in typical if dim in array.dims]
+            is_chunked = array.chunks or array.encoding.get("preferred_chunks")
+            if not (dims and is_chunked and isinstance(array.dtype, np.dtype)):
                 continue
             source = GridArray(array, f"Variable {name!r}")
-            dims = [dim for dim in typical if dim in array.dims]
             axes, extents = array.get_axis_num(dims), [typical[d][1] - typical[d][0] for d in dims]
             reader = PatchReader(source, axes, extents, "reflect", cache, name)
             # A selection that spans several chunks is better read by xarray, in one call.

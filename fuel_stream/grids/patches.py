@@ -24,6 +24,7 @@ from fuel_stream.values import Array, Item, object_array, row_number, row_number
 
 _CACHE_BYTES = 512 << 20
 _RUN_BYTES = 32 << 20
+_RUNS_AHEAD = 3
 
 
 class PatchDataset(Dataset):
@@ -58,7 +59,8 @@ class PatchDataset(Dataset):
     min_coverage
         The share of a patch, without its halo, in which the mask must be true.
     cache_bytes
-        The most memory to keep decoded chunks in, for all the arrays together.
+        The most memory to keep decoded chunks in, for all the arrays together. Chunks that are
+        being read ahead take up to a quarter as much again, for each array.
     sources
         As for `Dataset`.
     """
@@ -166,7 +168,19 @@ class PatchDataset(Dataset):
             box = boxes.box(row) if isinstance(boxes, Grid) else boxes[row].tolist()
             return tuple([self._example(name, box) for name in self.sources])
         boxes = self._boxes[row_numbers(request, self.num_examples)]
-        return tuple([self._batch(name, boxes) for name in self.sources])
+        batch = tuple([self._batch(name, boxes) for name in self.sources])
+        if isinstance(request, range) and request.step == 1 and request.start > 0:
+            self._read_ahead(request)
+        return batch
+
+    def _read_ahead(self, rows: range) -> None:
+        """Each time a stream in order reaches another chunk, start to decode the next ones."""
+        run = self._block_rows
+        if run and rows.start // run != rows.stop // run:
+            stop = min(rows.stop + _RUNS_AHEAD * run, self.num_examples)
+            starts = self._boxes[np.arange(rows.stop, stop)][..., 0] - self._halo
+            for name in self._readers.keys() & set(self.sources):
+                self._readers[name].read_ahead(starts)
 
     def _example(self, source: str, box: Sequence[Sequence[int]]) -> Array:
         if source == POSITION:

@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.grids.arrays import GridArray
+from fuel_stream.grids.cells import Cells, Coords
 from fuel_stream.grids.grid import ceil_div
 from fuel_stream.grids.padding import PadMode, folded, runs_of
-from fuel_stream.grids.threads import READERS, ordered_map
 from fuel_stream.storage.cache import BlockCache
 from fuel_stream.values import Array
 
@@ -41,7 +42,7 @@ class PatchReader:
         For cells; several readers may share one, under different `key`s.
     """
 
-    _transient = ("cache", "cell", "is_cached")
+    _transient = ("_cells", "cell", "is_cached")
 
     def __init__(
         self,
@@ -53,14 +54,15 @@ class PatchReader:
         key: Hashable,
     ) -> None:
         self.array, self.axes, self.extents = array, tuple(axes), tuple(extents)
-        self.pad_mode, self.cache, self.key = pad_mode, cache, key
+        self.pad_mode = pad_mode
         self.lengths = tuple(array.shape[axis] for axis in axes)
         self.shape = self.placed(extents, array.shape)
         self.patch_bytes: int = math.prod(self.shape) * array.dtype.itemsize
         # Without chunks, cells only keep the padded copies at the edges small.
         chunks = [array.chunks[axis] for axis in axes] if array.chunks else [8 * n for n in extents]
         self.cell = tuple(ceil_div(n, size) * size for n, size in zip(extents, chunks, strict=True))
-        self.is_cached = array.chunks is not None and self._cell_bytes <= cache.max_bytes
+        self._cells = Cells(array, axes, self.cell, cache, key)
+        self.is_cached = array.chunks is not None and self._cells.fit
 
     def placed(self, values: Sequence[Any], others: Sequence[Any] | None = None) -> tuple[Any, ...]:
         """Put a value on each axis that is cut; the rest get `others`, or a whole slice."""
@@ -68,11 +70,6 @@ class PatchReader:
         for axis, value in zip(self.axes, values, strict=True):
             result[axis] = value
         return tuple(result)
-
-    @property
-    def _cell_bytes(self) -> int:
-        shape = self.placed(list(map(min, self.cell, self.lengths)), self.array.shape)
-        return math.prod(shape) * self.array.dtype.itemsize
 
     def read_one(self, spans: Spans) -> Array:
         """Read a patch of any size, given its start and stop on the axes that are cut."""
@@ -84,9 +81,9 @@ class PatchReader:
         if not batch.size:
             return batch
         groups = list(self._groups(starts))
-        if self.is_cached:
-            self._fetch_together([spans for _, spans in groups])
+        queue = self._cells.expect(self._touched(groups)) if self.is_cached else deque()
         for members, spans in groups:
+            self._cells.start(queue)
             windows = self._windows(self._padded(spans))
             offsets = starts[members] - [start for start, _ in spans]
             if self.patch_bytes < _COPY_SINGLY_BYTES:
@@ -95,6 +92,17 @@ class PatchReader:
                 for member, offset in zip(members.tolist(), offsets.tolist(), strict=True):
                     batch[member] = windows[tuple(offset)]
         return batch
+
+    def read_ahead(self, starts: Array) -> None:
+        """Start to decode, in the background, the first cells that these patches will need."""
+        if self.is_cached and len(starts):
+            self._cells.start(self._cells.expect(self._touched(self._groups(starts))))
+
+    def _touched(self, groups: Iterable[tuple[Array, Spans]]) -> Iterator[Coords]:
+        for _, spans in groups:
+            sides = zip(spans, self.cell, self.lengths, strict=True)
+            ranges = [range(max(a, 0) // n, ceil_div(min(b, end), n)) for (a, b), n, end in sides]
+            yield from itertools.product(*ranges)
 
     def _groups(self, starts: Array) -> Iterator[tuple[Array, Spans]]:
         """Group the patches that touch the same cells, and give the spans that hold each group."""
@@ -147,35 +155,13 @@ class PatchReader:
         cuts = [_cuts(a, b, size) for (a, b), size in zip(spans, self.cell, strict=True)]
         pieces = [tuple(zip(*piece, strict=True)) for piece in itertools.product(*cuts)]
         if len(pieces) == 1:
-            view: Array = self._cell(pieces[0][0])[self.placed(pieces[0][1])]
+            view: Array = self._cells[pieces[0][0]][self.placed(pieces[0][1])]
             return view
         shape = self.placed([stop - start for start, stop in spans], self.array.shape)
         block = np.empty(shape, self.array.dtype)
         for coords, in_cell, in_block in pieces:
-            block[self.placed(in_block)] = self._cell(coords)[self.placed(in_cell)]
+            block[self.placed(in_block)] = self._cells[coords][self.placed(in_cell)]
         return block
-
-    def _cell(self, coords: tuple[int, ...]) -> Array:
-        cell = self.cache.get((self.key, coords))
-        if cell is None:
-            sides = zip(coords, self.cell, strict=True)
-            cell = self.array.read(self.placed([slice(i * n, (i + 1) * n) for i, n in sides]))
-            self.cache.put((self.key, coords), cell)
-        return cell
-
-    def _fetch_together(self, regions: Sequence[Spans]) -> None:
-        """Read the missing cells of these regions on threads, if the cache has room for all."""
-        needed: set[tuple[int, ...]] = set()
-        for spans in regions:
-            sides = zip(spans, self.cell, self.lengths, strict=True)
-            ranges = [range(max(a, 0) // n, ceil_div(min(b, end), n)) for (a, b), n, end in sides]
-            needed.update(itertools.product(*ranges))
-        missing = [
-            coords for coords in sorted(needed) if self.cache.get((self.key, coords)) is None
-        ]
-        if len(missing) > 1 and len(needed) * self._cell_bytes <= self.cache.max_bytes:
-            for _ in ordered_map(self._cell, missing, READERS):
-                pass
 
 
 def _cuts(start: int, stop: int, size: int) -> list[tuple[int, slice, slice]]:

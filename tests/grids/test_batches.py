@@ -137,6 +137,16 @@ def test_windows_that_share_a_chunk_compute_it_once(edge):
     assert_same_batches([generator[-1]["heat"]], [BatchGenerator(data["heat"], **options)[-1]])
 
 
+@pytest.mark.parametrize("chunks", [None, {}], ids=["lazy", "dask"])
+def test_a_file_gives_the_same_batches_as_its_loaded_data(tmp_path, chunks):
+    data = climate().assign(rain=("time", np.arange(4)), scale=2.5)
+    data.chunk(x=4, time=2).to_zarr(tmp_path, consolidated=False)
+    lazy = xr.open_zarr(tmp_path, chunks=chunks, consolidated=False)
+    for arguments in (ARGUMENTS[0], ARGUMENTS[3], ARGUMENTS[6]):
+        expected = BatchGenerator(lazy.copy(deep=True).load(), **arguments)
+        assert_same_batches(BatchGenerator(lazy, **arguments), expected)
+
+
 def test_as_dataset_feeds_ordinary_streams():
     data = climate()
     generator = BatchGenerator(data, {"y": 2, "x": 4})

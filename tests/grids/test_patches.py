@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -194,6 +195,27 @@ def test_reading_in_order_decodes_each_chunk_once():
     patches, reads = scene(cache_share=0.25)
     assert sum(len(batch) for batch, _ in patches.stream(64)) == 127**2
     assert list(reads.values()) == [1] * 64
+
+
+def test_a_stream_in_order_decodes_ahead_and_reports_an_error_only_where_it_lies(monkeypatch):
+    array = zarr.create_array({}, data=np.arange(40), chunks=(4,))
+    read, was_asked = zarr.Array.__getitem__, threading.Event()
+
+    def failing(self, key):
+        if key[0].start == 16:
+            was_asked.set()
+            raise OSError("This chunk is lost.")
+        return read(self, key)
+
+    monkeypatch.setattr(zarr.Array, "__getitem__", failing)
+    batches = iter(line(array, 2).stream(2))
+    assert [next(batches)[0][0, 0] for _ in range(2)] == [0, 4]
+    assert was_asked.wait(30)
+    copy = pickle.loads(pickle.dumps(batches))
+    for iterator in (batches, copy):
+        assert [next(iterator)[0][0, 0] for _ in range(2)] == [8, 12]
+        with pytest.raises(OSError, match="chunk is lost"):
+            next(iterator)
 
 
 def test_the_cache_stays_within_its_bound():
