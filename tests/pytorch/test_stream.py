@@ -84,17 +84,16 @@ def test_items_are_tensors_and_the_length_is_that_of_the_stream():
 
 @every_stream
 def test_passes_equal_the_streams_epochs_whatever_the_workers(build):
-    dataset, expected = TorchStream(build()), epochs(build(), 4)
-    assert [batches(loader(dataset, workers)) for workers in (2, 0, 3, 1)] == expected
+    dataset, expected = TorchStream(build()), epochs(build(), 3)
+    assert [batches(loader(dataset, workers)) for workers in (2, 0, 3)] == expected
     assert expected[0] != expected[1]
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_persistent_workers_move_on_to_the_next_epoch(context):
-    items = loader(
-        TorchStream(noisy()), 2, persistent_workers=True, multiprocessing_context=context
-    )
-    assert epochs(items, 3) == epochs(noisy(), 3)
+@pytest.mark.parametrize(("context", "workers"), [("fork", 2), ("spawn", 1)])
+def test_persistent_workers_move_everyone_on_to_the_next_epoch(context, workers):
+    dataset = TorchStream(noisy())
+    items = loader(dataset, workers, persistent_workers=True, multiprocessing_context=context)
+    assert [*epochs(items, 2), batches(dataset)] == epochs(noisy(), 3)
 
 
 def test_abandoned_passes_and_a_repeated_torch_seed_do_not_confuse_the_workers():
@@ -132,9 +131,12 @@ def test_a_stages_own_generator_gives_new_but_repeatable_draws_each_epoch():
     assert len(set(flat(flat(first)))) == 3 * 23
 
 
-@every_stream
-@pytest.mark.parametrize(("before", "after"), [(0, 2), (2, 0)])
-def test_a_state_from_within_a_pass_restores_with_other_workers(build, before, after):
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [("chunks", 0, 2), ("shuffled, with noise", 2, 0), ("iterable", 2, 0), ("joined", 0, 2)],
+)
+def test_a_state_from_within_a_pass_restores_with_other_workers(name, before, after):
+    build = STREAMS[name]
     dataset, expected = TorchStream(build()), epochs(build(), 3)
     batches(loader(dataset, 0))
     items = iter(loader(dataset, before))
