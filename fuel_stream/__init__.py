@@ -9,7 +9,8 @@ from fuel_stream.spec import SourceSpec
 
 if TYPE_CHECKING:
     from fuel_stream.datasets import PreprocessedDataset
-    from fuel_stream.preprocess import preprocess_dataset, preshuffle
+    from fuel_stream.preprocess import preprocess_dataset
+    from fuel_stream.preprocess.preshuffle import preshuffle
 
 __version__ = "0.1.0"
 
