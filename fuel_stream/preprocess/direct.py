@@ -21,7 +21,7 @@ from fuel_stream.iterator import DataIterator
 from fuel_stream.parallel.segments import Segment
 from fuel_stream.parallel.workers import TASKS_PER_SLOT, Staff, Ticket, Workers
 from fuel_stream.preprocess.job import Job
-from fuel_stream.preprocess.shard_tasks import Sample, ShardJob, Target, Written, is_stacked
+from fuel_stream.preprocess.shard_tasks import UNSEEN, Sample, ShardJob, Target, Written, is_stacked
 from fuel_stream.preprocess.stretches import Line
 from fuel_stream.storage import disk
 from fuel_stream.storage.manifest import Manifest
@@ -181,7 +181,9 @@ class DirectSave:
         ):
             for result in results:
                 if not isinstance(result, Written):
-                    _say_why_not(self._split, f"a worker gave up with {result}", logging.WARNING)
+                    # A short last batch ends up here too, and is no cause for a warning.
+                    level = logging.WARNING if result == UNSEEN else logging.INFO
+                    _say_why_not(self._split, result, level)
                     return
                 self._split.adopt(result.shards, items, self._item_rows)
                 shutil.rmtree(next(iter(result.shards.values()))[0].parent, ignore_errors=True)

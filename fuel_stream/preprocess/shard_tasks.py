@@ -1,7 +1,6 @@
 """A worker's part in a direct save: compute the items of one shard, and write its files."""
 
 import copy
-import itertools
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +15,8 @@ from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.pieces import batch_piece
 from fuel_stream.storage.writing.writer import StoreWriter
 from fuel_stream.values import Array, Item, stack
+
+UNSEEN = "a worker cannot see the store's folder"
 
 
 @dataclass
@@ -68,11 +69,13 @@ class ShardJob:
 
     def __call__(self, task: tuple[Stretch, Target | None]) -> Sample | Written | str:
         stretch, target = task
+        if target is not None and not target.folder.is_dir():
+            return UNSEEN
         try:
             return self._sample(stretch) if target is None else self._write(stretch, target)
         except Exception as error:
             # The coordinator takes over from here, and meets any true error in its proper turn.
-            return f"{type(error).__name__}: {error}"
+            return f"a worker gave up with {type(error).__name__}: {error}"
 
     def close(self) -> None:
         self._before.close()
@@ -103,7 +106,7 @@ class ShardJob:
         writer = StoreWriter(folder, copy.deepcopy(target.manifest))
         ((name, info),) = writer.manifest.splits.items()
         split = writer.open_split(name, target.spec, info.batched)
-        for count, item in zip(itertools.count(1), self._items(stretch)):
+        for count, item in enumerate(self._items(stretch), 1):
             split.add(item)
             is_regular = info.examples == count * target.item_rows and all(
                 source.info.kind == "dense" for source in split.sources

@@ -141,6 +141,12 @@ def test_batches_that_do_not_line_up_go_through_the_coordinator(processes, tmp_p
     assert_saved(saved["test"], pictures(batch_size=5))
 
 
+def test_a_short_last_batch_in_a_shard_is_saved_with_no_warning(processes, tmp_path, caplog):
+    saved = preprocess_dataset(pictures(5, 3), tmp_path / "a.zarr", executor=processes)
+    assert_saved(saved, pictures(5, 3))
+    assert not [record for record in caplog.records if record.name.startswith("fuel_stream")]
+
+
 def test_a_shape_that_changes_late_becomes_ragged(processes, added, tmp_path):
     def build():
         return rows(200).pipe(Mapping, lambda item: (np.full(2 + (item[0] == 150), item[0]),))
@@ -169,7 +175,7 @@ def test_workers_that_cannot_see_the_folder_send_items_back(
     target = direct.DirectSave._target
     monkeypatch.setattr(direct.DirectSave, "_target", lambda self, f: target(self, f / "unseen"))
     saved = preprocess_dataset(pictures(), tmp_path / "a.zarr", executor=processes)
-    assert "through the coordinator, because a worker gave up with FileNotFound" in caplog.text
+    assert "through the coordinator, because a worker cannot see the store" in caplog.text
     assert_saved(saved, pictures())
 
 
