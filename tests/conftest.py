@@ -1,3 +1,7 @@
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -23,3 +27,11 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(spool, "_FLUSH_BYTES", 512)
     monkeypatch.setattr(spool, "_COMPRESSED_FLUSH_BYTES", 4096)
     monkeypatch.setattr(files, "_READ_WHOLE_BYTES", 0)
+
+
+@pytest.fixture
+def quick_path():
+    """A temporary folder, in memory where there is such a place, for tests that save often."""
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=memory) as folder:
+        yield Path(folder).resolve()
