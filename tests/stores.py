@@ -1,5 +1,7 @@
 """What the tests of saving and replaying share."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,8 @@ from fuel_stream.streams import AbstractDataStream
 from fuel_stream.values import is_sparse
 
 SUFFIXES = (".h5", ".zarr", ".records")
+# Set this to try every step of a save, and many more mutations. It takes some minutes.
+THOROUGH = bool(os.environ.get("FUEL_STREAM_THOROUGH"))
 every_format = pytest.mark.parametrize("suffix", SUFFIXES)
 array_formats = pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 

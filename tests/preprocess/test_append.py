@@ -60,7 +60,7 @@ def test_rows_go_to_the_last_split_or_a_new_one(path):
     assert added["test"].attrs == {"a": 1, "b": 2}
     rows = {name: items for name, (_, items) in contents(path).items()}
     assert rows == {"train": [[1]], "valid": [[2], [3], [4]], "test": [["t"]]}
-    with pytest.raises(ValueError, match="only to the last split .* 'test'"):
+    with pytest.raises(ValueError, match=r"only to the last split .* 'test'"):
         append({"train": examples([5])}, path)
 
 
@@ -163,10 +163,10 @@ def test_open_readers_get_the_old_rows_or_a_clear_error(if_exists, can_map, path
         if can_map and (reader is read or not path.is_dir()):
             assert_same(reader[:], (VECTORS,))
         else:
-            with pytest.raises(StoreError, match="replaced .* Open it again"):
+            with pytest.raises(StoreError, match=r"replaced .* Open it again"):
                 reader[:]
     for action in (read.verify, lambda: pickle.loads(pickled)):
-        with pytest.raises(StoreError, match="replaced .* Open it again"):
+        with pytest.raises(StoreError, match=r"replaced .* Open it again"):
             action()
 
 

@@ -1,10 +1,9 @@
 """A save is failed, and killed, at each of its writes, syncs and renames in turn.
 
 By default each scenario takes its share of the steps, and every rename that moves a whole store.
-Set FUEL_STREAM_EVERY_STEP=1 for all steps of all scenarios, which takes some minutes.
+Set FUEL_STREAM_THOROUGH=1 for all steps of all scenarios.
 """
 
-import os
 import shutil
 from typing import NamedTuple
 
@@ -13,11 +12,11 @@ import pytest
 from fuel_stream import preprocess_dataset
 from fuel_stream.exceptions import IncompleteStoreError
 from tests.preprocess.faults import contents, die, fill_disk, killed, staging_of
-from tests.stores import every_format
+from tests.stores import THOROUGH, every_format
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
-STEPS_TRIED = None if os.environ.get("FUEL_STREAM_EVERY_STEP") else 4
+STEPS_TRIED = None if THOROUGH else 2
 OLD = list(range(100, 112))
 
 

@@ -55,7 +55,9 @@ def test_a_save_killed_near_row_57_recomputes_little(chain, path, work):
         preprocess_dataset(CHAINS[chain](work.stream(range(100))), path)
 
     kill_at(57, work, save)
-    with pytest.raises(IncompleteStoreError, match=r"committed \d\d( of \d+)? \w+ of split 'train'"):
+    with pytest.raises(
+        IncompleteStoreError, match=r"committed \d\d( of \d+)? \w+ of split 'train'"
+    ):
         PreprocessedDataset(path)
     save()
     # The commit interval, the item that is checked, and what a buffer had held.
@@ -78,7 +80,7 @@ def test_commits_follow_the_real_clock_however_small_the_output(path):
         return preprocess_dataset(stream, path, commit_interval=0.004, fingerprint="v1")
 
     killed(save)
-    with pytest.raises(IncompleteStoreError, match="committed 5[4-7] of 60 examples"):
+    with pytest.raises(IncompleteStoreError, match=r"committed 5[4-7] of 60 examples"):
         PreprocessedDataset(path)
     staging_of(path).with_suffix(".done").touch()
     assert save()[:][0].tolist() == list(range(60))
@@ -141,8 +143,14 @@ def test_a_save_that_fails_at_once_leaves_nothing(path, work):
 
 @in_records
 def test_a_full_disk_does_not_hide_the_error_that_stopped_the_stream(path, work, disk):
-    disk.arm(0, fill_disk)
-    stop_at(2, work, lambda: preprocess_dataset(work.stream(range(5)), path))
+    def fail_twice():
+        disk.arm(0, fill_disk)
+        raise ZeroDivisionError
+
+    work.trouble[2] = fail_twice
+    with pytest.raises(ZeroDivisionError):
+        preprocess_dataset(work.stream(range(5)), path)
+    assert len(disk.steps) == 1
 
 
 @every_format
@@ -197,7 +205,7 @@ def test_a_generator_resumes_by_replay_when_a_fingerprint_vouches_for_it(path, w
         return preprocess_dataset(Mapping(stream, work, add_sources=SOURCES[1:]), path, **options)
 
     stop_at(5, work, save)
-    with pytest.raises(StaleStoreError, match="one-shot.*fingerprint="):
+    with pytest.raises(StaleStoreError, match=r"one-shot.*fingerprint="):
         save()
     stop_at(5, work, lambda: save(fingerprint="v1", if_exists="refresh"))
     assert save(fingerprint="v1")[:][0].tolist() == list(range(9))
@@ -207,7 +215,7 @@ def test_a_generator_resumes_by_replay_when_a_fingerprint_vouches_for_it(path, w
 @every_format
 def test_another_pipeline_leaves_an_unfinished_save_alone_unless_told(path, work):
     stop_at(5, work, lambda: preprocess_dataset(work.stream(range(9)), path))
-    with pytest.raises(StaleStoreError, match="unfinished save .* 5 of 9 examples"):
+    with pytest.raises(StaleStoreError, match=r"unfinished save .* 5 of 9 examples"):
         preprocess_dataset(work.stream(range(8)), path)
     with pytest.raises(IncompleteStoreError, match="5 of 9"):
         PreprocessedDataset(staging_of(path))

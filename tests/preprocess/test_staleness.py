@@ -56,7 +56,9 @@ def test_new_processes_reuse_a_store_until_its_code_or_input_is_edited(quick_pat
         root = str(Path(fuel_stream.__file__).parents[1])
         environment = {**os.environ, "PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": root}
         command = [sys.executable, "-c", "import sys; sys.dont_write_bytecode = True" + MAIN]
-        *calls, results = subprocess.check_output(command, env=environment, cwd=quick_path).splitlines()
+        *calls, results = subprocess.check_output(
+            command, env=environment, cwd=quick_path
+        ).splitlines()
         return len(calls), json.loads(results)
 
     np.save(quick_path / "input.npy", [10, 20])
@@ -88,8 +90,8 @@ def pipeline(data=(1, 2, 3), seed=0, size=2, dtype="float32", factor=2):
 
 
 EDITS = {
-    "DataStream: dataset changed": ({"data": (1, 2, 4)}, {}),
-    "DataStream: iteration_scheme changed": ({"seed": 1}, {}),
+    r"DataStream\S*: dataset changed": ({"data": (1, 2, 4)}, {}),
+    r"DataStream\S*: iteration_scheme changed": ({"seed": 1}, {}),
     "iteration_scheme changed": ({"size": 3}, {}),
     "Cast: .*dtype changed from .*float32.* to .*float64": ({"dtype": "float64"}, {}),
     r"factor changed from 2 to 3": ({"factor": 3}, {}),

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,7 +86,7 @@ def test_racing_appends_lose_no_rows(path, work):
                     preprocess_dataset(stream, path, if_exists="append", fingerprint=str(row))
                     break
                 except StoreBusyError:
-                    os.sched_yield()
+                    time.sleep(0.001)
 
     children = [fork(lambda start=start: append(start)) for start in (0, 5, 10)]
     assert [exit_code(child) for child in children] == [0, 0, 0]

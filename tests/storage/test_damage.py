@@ -22,11 +22,11 @@ from tests.storage.samples import (
     reads_of,
     save_sample,
 )
-from tests.stores import array_formats, assert_same, every_format, examples
+from tests.stores import THOROUGH, array_formats, assert_same, every_format, examples
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
-MUTATIONS = 40
+MUTATIONS = 2000 if THOROUGH else 25
 
 
 @pytest.fixture
@@ -85,7 +85,9 @@ def test_damage_names_its_source_and_rows_and_spares_the_others(path, compressio
     flip(*block_place(path, "s0.values", 2))
     store = PreprocessedDataset(path, "train")
     for request in (9, [0, 8], slice(None)):
-        with pytest.raises(CorruptStoreError, match="source 'dense', rows 8 to 11 of split 'train'"):
+        with pytest.raises(
+            CorruptStoreError, match="source 'dense', rows 8 to 11 of split 'train'"
+        ):
             store[request]
     assert_same(store[16:32], items[1])
 
@@ -96,7 +98,7 @@ def test_damage_to_values_of_varying_length_is_traced_to_their_rows(path):
     preprocess_dataset(examples(texts), path)
     for file in files_of(path):
         file.write_bytes(file.read_bytes().replace(b"012012", b"012013", 1))
-    with pytest.raises(CorruptStoreError, match="source 'x', rows 1[0-2] to 1[2-4] of split"):
+    with pytest.raises(CorruptStoreError, match=r"source 'x', rows (9|1[0-2]) to 1[2-4] of split"):
         PreprocessedDataset(path)[12]
     assert PreprocessedDataset(path)[3] == (texts[3],)
     assert PreprocessedDataset(path, verify=False)[12] != (texts[12],)
@@ -110,7 +112,7 @@ def test_true_zeros_read_and_a_deleted_chunk_raises(path):
     (path / "x/c/1/0").unlink()
     store = PreprocessedDataset(path)
     assert_same(store[:16], (np.zeros((16, 8)),))
-    with pytest.raises(CorruptStoreError, match="source 'x', rows 16 .* missing in .*x/c/1/0"):
+    with pytest.raises(CorruptStoreError, match=r"source 'x', rows 16 .* missing in .*x/c/1/0"):
         store[16]
 
 

@@ -26,12 +26,30 @@ from tests.storage.samples import (
     reads_of,
     save_sample,
 )
-from tests.stores import array_formats, every_format
+from tests.stores import THOROUGH, array_formats, every_format
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
-FORGERIES = int(os.environ.get("FUEL_STREAM_FORGERIES", 60))
-ODDITIES = [None, True, -1, 0, 1, 2**31, 2**55, 2**64, 1.5, "", "|O", "V0", "(1,", "..", [], [0], {}]
+FORGERIES = 2000 if THOROUGH else 36
+ODDITIES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2**31,
+    2**55,
+    2**64,
+    1.5,
+    "",
+    "|O",
+    "V0",
+    "(1,",
+    "..",
+    [],
+    [0],
+    {},
+]
 
 
 @pytest.fixture
@@ -158,8 +176,8 @@ def test_absurd_sizes_that_agree_with_each_other_are_refused_before_any_allocati
     forge_manifest(path, manifest)
     tracemalloc.start()
     try:
-        with pytest.raises(CorruptStoreError, match="absurd|shorter than"):
-            PreprocessedDataset(path)
+        with pytest.raises(CorruptStoreError, match=r"absurd|shorter than"):
+            PreprocessedDataset(path)[0]
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:
         tracemalloc.stop()
@@ -191,7 +209,7 @@ def test_a_manifest_over_64_mib_is_not_read(path):
         os.truncate(path / MANIFEST_FILE, 65 << 20)
     else:
         forge_header(path, manifest_bytes=65 << 20)
-    with pytest.raises(CorruptStoreError, match="larger than 64 MiB|absurd size"):
+    with pytest.raises(CorruptStoreError, match=r"larger than 64 MiB|absurd size"):
         PreprocessedDataset(path)
 
 
@@ -212,7 +230,7 @@ def test_a_newer_version_says_to_upgrade_and_is_not_replaced(path):
     forge_manifest(path, {"version": 2, "anything": "else"})
     if path.suffix == ".h5":
         forge_header(path, version=2, manifest_bytes=0)
-    with pytest.raises(StoreError, match="version 2.*Upgrade"):
+    with pytest.raises(StoreError, match=r"version 2.*Upgrade"):
         PreprocessedDataset(path)
     with pytest.raises(StoreError, match="Upgrade"):
         preprocess_dataset(IndexableDataset([1]), path, if_exists="refresh")

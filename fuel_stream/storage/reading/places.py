@@ -1,7 +1,7 @@
 """Says which of the user's rows a damaged block holds."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from fuel_stream.exceptions import StoreError
@@ -30,12 +30,12 @@ def _name_records(store: "Store", start: int, stop: int) -> str:
             continue
         sources = list(split.parts)
         touched = {sources[record % len(sources)] for record in range(first, last)[: len(sources)]}
-        first, last, unit = first // len(sources), (last - 1) // len(sources), "rows"
-        if split.batched and split.examples is None:
-            unit = "batches"
-        elif split.batched:
-            ends = store.column(split.key("batches")).between(max(first - 1, 0), last + 1)[:, 0]
-            first, last = int(ends[0]) if first else 0, int(ends[-1]) - 1
+        first, last = first // len(sources), (last - 1) // len(sources)
+        unit = "batches" if split.batched else "rows"
+        if split.batched and split.examples is not None:
+            with suppress(StoreError):
+                ends = store.column(split.key("batches")).between(max(first - 1, 0), last + 1)[:, 0]
+                first, last, unit = int(ends[0]) if first else 0, int(ends[-1]) - 1, "rows"
         names = ", ".join(repr(source) for source in sources if source in touched)
         places.append(f"source {names}, {unit} {first} to {last} of split {name!r}")
     return "; ".join(places)
@@ -51,10 +51,9 @@ def _name_source_rows(manifest: Manifest, source: str, start: int, stop: int) ->
     return ", ".join([f"source {source!r}", *places])
 
 
-def name_rows(
-    reopen: Callable[[], "Store"], manifest: Manifest, key: str, start: int, stop: int
-) -> str:
+def name_rows(store: "Store", key: str, start: int, stop: int) -> str:
     """Name the source and rows that depend on some rows of an array, as closely as possible."""
+    manifest = store.manifest
     owner, _, role = key.partition(".")
     for name, split in manifest.splits.items():
         if owner == f"p{split.number}":
@@ -62,12 +61,12 @@ def name_rows(
     source = next((n for n, s in manifest.sources.items() if owner == f"s{s.number}"), None)
     try:
         if key == BODY or source is None:
-            return _name_records(reopen(), start, stop)
+            return _name_records(store, start, stop)
         info = manifest.sources[source]
         if role in ("values", "indices") and info.kind != "dense":
-            start, stop = _entries_over(reopen(), info.key("offsets"), start, stop)
+            start, stop = _entries_over(store, info.key("offsets"), start, stop)
         elif role == "shapes" and info.rank is None:
-            start, stop = _entries_over(reopen(), info.key("shape_offsets"), start, stop)
+            start, stop = _entries_over(store, info.key("shape_offsets"), start, stop)
         elif role == "shapes" and info.rank:
             start, stop = start // info.rank, -(-stop // info.rank)
         elif role.endswith("offsets"):

@@ -117,7 +117,10 @@ class StringReader(SourceReader):
         data = self._values(rows, starts, stops, np.dtype(np.uint8), "values").tobytes()
         examples = _cut(data, stops - starts)
         if self.dtype is str:
-            examples = [example.decode("utf-8", "surrogatepass") for example in examples]
+            try:
+                examples = [example.decode("utf-8", "surrogatepass") for example in examples]
+            except UnicodeDecodeError as error:
+                raise self.store.damage("", f"source {self.name!r} is not UTF-8") from error
         return object_array(examples)
 
 

@@ -3,7 +3,6 @@
 import copy
 import errno
 import os
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -135,10 +134,10 @@ class Store:
             except FileNotFoundError:
                 raise self.damage(name, "it is missing") from None
 
-    def reopened(self) -> "Store":
-        """Give a store that trusts this one's manifest, and reads all else from the files anew."""
+    def afresh(self, files: Files) -> "Store":
+        """Give a store that trusts this one's manifest, and checks all else in `files` anew."""
         store = copy.copy(self)
-        store.files, store.verify, store._columns = self.files.reopened(), True, {}
+        store.files, store.verify, store._columns = files, True, {}
         return store
 
     def table(self, key: str) -> Array:
@@ -160,10 +159,9 @@ class Store:
         return table
 
     def blocks(self, key: str, table: Array | None = None) -> Blocks:
-        # The namer opens the store afresh, so that a reader and its store form no cycle and
+        # The namer has a store of its own, so that a reader and its store form no cycle and
         # their maps are released as soon as they are dropped.
-        reopen = partial(Store, self.files, self.header is None)
-        namer: Callable[[int, int], str] = partial(name_rows, reopen, self.manifest, key)
+        namer = partial(name_rows, self.afresh(self.files), key)
         table = self.table(key) if table is None else table
         return Blocks(self.files, self.manifest.arrays[key], table, self.verify, namer)
 

@@ -44,6 +44,11 @@ def _is_inside(name: Any) -> bool:
     return ":" not in name and "\0" not in name and not {"", ".", ".."} & set(parts)
 
 
+def _is_pipeline(pipeline: Any) -> bool:
+    is_outlined = {"settings", "fingerprint", "splits"} <= pipeline.keys()
+    return is_outlined and type(pipeline["settings"]) is type(pipeline["splits"]) is dict
+
+
 def parse_manifest(text: bytes) -> Manifest:
     """Raise ValueError, saying what is wrong, unless this is the manifest of a whole store."""
     try:
@@ -65,7 +70,9 @@ def _check(manifest: Manifest) -> None:
     _require(_are_counts(manifest.table_offset) and manifest.splits, "it is malformed")
     _require(type(manifest.id) is str and manifest.version == VERSION, "it is malformed")
     _require(manifest.compression in (None, *COMPRESSIONS), "it has an unknown compression")
-    _require(manifest.pipelines and type(manifest.pipelines) is list, "it names no pipeline")
+    _require(
+        manifest.pipelines and all(map(_is_pipeline, manifest.pipelines)), "it has no pipeline"
+    )
     _require(_are_counts(*manifest.files.values()), "its list of files is malformed")
     _require(all(map(_is_inside, manifest.files)), "it names a file outside the store")
     _require(isinstance(manifest.attrs, dict), "its attrs are malformed")

@@ -287,3 +287,19 @@ class Spool:
         for crc, block in zip(self._table[2::3], self.stored_blocks(), strict=True):
             if crc32c(block) != crc:
                 raise OSError(f"A block of {self.stem} fails its checksum.")
+        if limit := self.info.shard_blocks:
+            table = self.table
+            for shard in range(self.shards):
+                self._check_framing(self.file(shard), table[shard * limit :][:limit], limit)
+
+    def _check_framing(self, path: Path, table: Array, limit: int) -> None:
+        """Check what only zarr reads of a shard: each block's trailer, and the index."""
+        wanted = [(start + size, crc.to_bytes(4, "little")) for start, size, crc in table.tolist()]
+        # A shard has its index once it is full, or once sealing has counted the rows.
+        if len(table) == limit or self.info.rows:
+            wanted.append((wanted[-1][0] + 4, shard_index(table, limit)))
+        with open(path, "rb") as file:
+            for offset, data in wanted:
+                file.seek(offset)
+                if file.read(len(data)) != data:
+                    raise OSError(f"{path} is damaged.")
