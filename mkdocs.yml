@@ -1,0 +1,74 @@
+site_name: fuel_stream
+site_description: Compose a data stream, save it to a standard file once, replay it at memory-map speed.
+# So that the built site can be read straight from the disk.
+use_directory_urls: false
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy]
+
+nav:
+  - Start:
+      - index.md
+      - concepts.md
+      - migration.md
+  - Pipelines:
+      - datasets.md
+      - transformers.md
+      - samplers.md
+      - checkpoints.md
+      - grids.md
+      - parallel.md
+      - frameworks.md
+      - extending.md
+  - Stores:
+      - saving.md
+      - trust.md
+      - cloud.md
+      - cli.md
+      - format.md
+      - performance.md
+  - Reference:
+      - api/saving.md
+      - api/datasets.md
+      - api/streams.md
+      - api/schemes.md
+      - api/transformers.md
+      - api/grids.md
+      - api/pytorch.md
+      - api/utilities.md
+  - Development:
+      - architecture.md
+      - contributing.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            # Types come from the signatures, and one entry may cover several parameters.
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            merge_init_into_class: true
+            members_order: source
+            separate_signature: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
