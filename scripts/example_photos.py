@@ -32,15 +32,16 @@ def write_sample_photos(folder: Path, per_class: int) -> None:
     """Cut pieces of many sizes out of the two photographs that come with scikit-learn."""
     from sklearn.datasets import load_sample_image
 
-    rng = np.random.default_rng(0)
+    rng, unfinished = np.random.default_rng(0), folder.with_suffix(".new")
     for name in ("china", "flower"):
         photo = load_sample_image(f"{name}.jpg")
-        (folder / name).mkdir(parents=True, exist_ok=True)
+        (unfinished / name).mkdir(parents=True, exist_ok=True)
         for number in range(per_class):
             height, width = size = rng.integers(60, 300, 2)
             top, left = rng.integers(photo.shape[:2] - size)
-            if not (file := folder / name / f"{number}.jpg").exists():
-                Image.fromarray(photo[top : top + height, left : left + width]).save(file)
+            piece = Image.fromarray(photo[top : top + height, left : left + width])
+            piece.save(unfinished / name / f"{number}.jpg")
+    unfinished.rename(folder)
 
 
 def preprocess(folder: Path, path: Path) -> PreprocessedDataset:
@@ -110,7 +111,7 @@ def main() -> None:
     options = parser.parse_args()
 
     folder = options.folder or options.out / "samples"
-    if options.folder is None:
+    if options.folder is None and not folder.exists():
         write_sample_photos(folder, options.samples)
     saved = preprocess(folder, options.out / "photos.h5")
     print(saved.spec)

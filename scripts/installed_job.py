@@ -13,18 +13,19 @@ from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Cast
 
+EXTRAS = ("PIL", "dask", "distributed", "obstore", "scipy", "tables", "torch", "xarray", "zmq")
+
 
 def check_package() -> None:
     home = Path(fuel_stream.__file__).parent
     assert home.is_relative_to(sys.prefix), f"{home} is not the installed copy"
     assert (home / "py.typed").exists()
-    assert not any(map(importlib.util.find_spec, ["PIL", "scipy", "torch"])), "There are extras"
+    assert not any(map(importlib.util.find_spec, EXTRAS)), "There are extras"
     for module in pkgutil.walk_packages(fuel_stream.__path__, "fuel_stream."):
         try:
             importlib.import_module(module.name)
         except ImportError as error:
-            # A module may need an extra, if it says which.
-            if 'pip install ".[' not in str(error):
+            if (error.name or getattr(error.__cause__, "name", None)) not in EXTRAS:
                 raise
 
 
