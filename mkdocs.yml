@@ -64,8 +64,9 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            # Types come from the signatures, and one entry may cover several parameters.
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_options: {warn_missing_types: false}
+            extensions: [scripts/docs_extension.py]
+            filters: public
             merge_init_into_class: true
             members_order: source
             separate_signature: true
