@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from fuel_stream import checkpoint
+from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import describe
 from fuel_stream.iterator import DataIterator
 from fuel_stream.preprocess.direct import DirectSave
@@ -139,7 +140,7 @@ def _write_items(
         except BaseException:
             # Every item so far has been written whole, so none of them need be lost.
             if committer.is_worth_keeping:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, StoreError):
                     committer.commit()
             raise
         split.add(item)

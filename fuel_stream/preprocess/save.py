@@ -40,6 +40,7 @@ logger = logging.getLogger(__name__)
 def save(job: Job) -> list[str]:
     """Make the store at the job's location current, and give the names of the job's splits."""
     site = site_at(job.location, job.storage_options)
+    site.check_can_save(job.format or job.default_format)
     for stream in job.streams.values():
         checkpoint.rewind(stream)
     pipeline = describe_job(job)

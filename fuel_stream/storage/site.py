@@ -14,6 +14,9 @@ class Site(ABC):
     # The path or URL, for messages.
     location: str
 
+    def check_can_save(self, format: str) -> None:  # noqa: B027
+        """Raise ValueError if no store of this format can be saved here."""
+
     @abstractmethod
     def is_store(self) -> bool:
         """Tell whether `preprocess_dataset` wrote what is here, damaged or not."""

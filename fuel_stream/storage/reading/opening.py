@@ -7,6 +7,8 @@ from typing import Any
 from fuel_stream.storage.reading.handmade import HandmadeSelection
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
 from fuel_stream.storage.reading.store import check_exists
+from fuel_stream.storage.remote.site import RemoteSite
+from fuel_stream.storage.remote.urls import check_not_mangled, checked_url, is_url
 from fuel_stream.storage.site import LocalSite, Site
 
 
@@ -15,12 +17,17 @@ def absolute_location(path: str | os.PathLike[str]) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"Expected the path of a store, not {path!r:.80}.")
     text = os.fsdecode(path)
-    if not text or "://" in text:
-        raise ValueError(f"Expected a path on this machine, not {text!r}.")
+    if not text:
+        raise ValueError("Expected the path of a store, not ''.")
+    if is_url(text):
+        return checked_url(text)
+    check_not_mangled(text)
     return os.path.abspath(os.path.expanduser(text))
 
 
 def site_at(location: str, storage_options: Mapping[str, Any] | None) -> Site:
+    if is_url(location):
+        return RemoteSite(location, storage_options)
     if storage_options:
         raise ValueError(f"storage_options is for URLs, and {location} is a local path.")
     return LocalSite(location)

@@ -1,0 +1,1 @@
+"""Zarr stores in object storage, and on web servers."""

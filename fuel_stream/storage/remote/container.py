@@ -1,0 +1,136 @@
+"""Puts the staged shards of a zarr store in place, in a bucket.
+
+A bucket has no rename, so the old store is withdrawn, the service copies each shard to its name,
+and the manifest comes last. Wherever that is cut short, it can be run again.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import cast
+
+from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.storage.containers import Container
+from fuel_stream.storage.containers.zarr import MANIFEST_FILE, loose_files
+from fuel_stream.storage.manifest import ArrayInfo, Manifest
+from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.lease import Lease
+from fuel_stream.storage.remote.names import CLAIM, STAGING
+from fuel_stream.storage.remote.shelf import Shelf
+from fuel_stream.storage.remote.spool import RemoteSpool, Shard
+from fuel_stream.storage.writing.spool import Layout
+from fuel_stream.storage.writing.spools import Spools
+
+# A shard waits on the local disk until it is full, and then goes up in one request.
+_SHARD_BYTES = 32 << 20
+_STEPS_PER_LEASE_CHECK = 128
+
+
+@dataclass
+class Claim:
+    """Says whose the objects at a URL are while no manifest does."""
+
+    # The top-level names of the withdrawn store and of the new one.
+    entries: list[str] = field(default_factory=list)
+    # The id of the new store, once the old one is gone: only then is a shard in place its own.
+    cleared_for: str | None = None
+
+    @classmethod
+    def read(cls, bucket: Bucket) -> "Claim | None":
+        found = bucket.get(CLAIM)
+        try:
+            return None if found is None else cls(**json.loads(found.data))
+        except (TypeError, ValueError):
+            return cls()
+
+    def write(self, bucket: Bucket) -> None:
+        bucket.put({CLAIM: json.dumps(asdict(self)).encode()})
+
+
+def _top(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def _by_trust(names: Collection[str]) -> list[set[str]]:
+    """Group files so that each group vouches for the next: to zarr, a missing shard is zeros."""
+    rest = set(names) - {MANIFEST_FILE, "zarr.json"}
+    arrays = {name for name in rest if name.endswith("/zarr.json")}
+    return [{MANIFEST_FILE} & set(names), {"zarr.json"} & set(names), arrays, rest - arrays]
+
+
+class RemoteContainer(Container):
+    layout = Layout(sharded=True, most_shard_bytes=_SHARD_BYTES)
+    is_local = False
+
+    def __init__(self, shelf: Shelf, lease: Lease) -> None:
+        self._shelf, self._bucket, self._lease = shelf, shelf.bucket, lease
+        # The assembled store: its id, its small files, and its shards by their names in it.
+        self._id = ""
+        self._files: dict[str, bytes] = {}
+        self._shards: dict[str, Shard] = {}
+
+    def spool(self, stem: Path, info: ArrayInfo) -> RemoteSpool:
+        return RemoteSpool(stem, info, self.layout, self._shelf)
+
+    def check_sealed(self, spools: Spools) -> None:
+        self.assemble(spools.manifest, spools)
+        self._moves(self._shelf.found, Claim.read(self._bucket))
+
+    def assemble(self, manifest: Manifest, spools: Spools) -> Path:
+        """Only plan the store, since nothing can be built aside. `publish` carries the plan out."""
+        self._id = manifest.id
+        self._files = loose_files(manifest, {key: spool.table for key, spool in spools.items()})
+        self._shards = {
+            spool.info.file_of(number): shard
+            for spool in spools.values()
+            for number, shard in enumerate(cast(RemoteSpool, spool).sent_shards())
+        }
+        return spools.folder
+
+    def _moves(self, found: dict[str, int], claim: Claim | None) -> dict[str, str]:
+        """Give the present name of each shard that is out of place; OSError if one is lost."""
+        is_cleared = claim is not None and claim.cleared_for == self._id
+        moves = {}
+        for target, (name, size) in self._shards.items():
+            if found.get(name) != size and not (is_cleared and found.get(target) == size):
+                raise OSError(f"{self._bucket.url}/{name} is missing or damaged.")
+            if found.get(name) == size and name != target:
+                moves[target] = name
+        return moves
+
+    def publish(self) -> None:
+        found, claim = self._bucket.sizes(), Claim.read(self._bucket)
+        try:
+            moves = self._moves(found, claim)
+        except OSError as problem:
+            raise CorruptStoreError(
+                f"The save cannot be finished: {problem} Save again with if_exists='overwrite'."
+            ) from None
+        if claim is None or claim.cleared_for != self._id:
+            self._withdraw(found, map(_top, found) if claim is None else claim.entries)
+        for wave in self._waves(moves):
+            self._bucket.copy((moves[target], target) for target in wave)
+            self._bucket.delete(moves[target] for target in wave)
+        for names in reversed(_by_trust(self._files)):
+            for wave in self._waves(names):
+                self._bucket.put({name: self._files[name] for name in wave})
+        self._bucket.delete([CLAIM])
+
+    def _withdraw(self, found: Iterable[str], old_entries: Iterable[str]) -> None:
+        """Delete the old store, but for the shards that the new one shares with it."""
+        entries = sorted({*old_entries, *map(_top, self._files)})
+        old = {n for n in found if _top(n) in entries and not n.startswith(f"{STAGING}/")}
+        self._lease.check()
+        Claim(entries).write(self._bucket)
+        for names in _by_trust(old - {shard.name for shard in self._shards.values()}):
+            for wave in self._waves(names):
+                self._bucket.delete(wave)
+        Claim(entries, self._id).write(self._bucket)
+
+    def _waves(self, names: Iterable[str]) -> Iterator[list[str]]:
+        """Cut a long task up, so that it soon stops if the lease is lost."""
+        ordered = sorted(names)
+        for start in range(0, len(ordered), _STEPS_PER_LEASE_CHECK):
+            self._lease.check()
+            yield ordered[start : start + _STEPS_PER_LEASE_CHECK]

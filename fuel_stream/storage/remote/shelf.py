@@ -1,0 +1,62 @@
+"""The staged data of an unfinished save, in the bucket."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+
+from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.names import WORK
+
+_UPLOADS_AT_ONCE = 4
+
+
+class Shelf:
+    """Uploads in the background, but holds a writer back that gets too far ahead."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self.bucket = bucket
+        self._pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
+        self._uploads: deque[Future[None]] = deque()
+        self._obsolete: list[str] = []
+
+    @cached_property
+    def found(self) -> dict[str, int]:
+        """The size of every object under the store's URL, when a save is resumed."""
+        return self.bucket.sizes()
+
+    def put(self, name: str, data: bytes | Path) -> None:
+        """Start an upload. A file is deleted once it is in the bucket."""
+        self._wait_for(_UPLOADS_AT_ONCE - 1)
+        self._uploads.append(self._pool.submit(self._upload, f"{WORK}/{name}", data))
+
+    def _upload(self, name: str, data: bytes | Path) -> None:
+        self.bucket.put({name: data})
+        if isinstance(data, Path):
+            data.unlink(missing_ok=True)
+
+    def _wait_for(self, most_running: int) -> None:
+        while len(self._uploads) > most_running:
+            # One that has failed stays, so that no later commit can count on it.
+            self._uploads[0].result()
+            self._uploads.popleft()
+
+    def wait(self) -> None:
+        self._wait_for(0)
+
+    def get(self, names: Sequence[str]) -> list[bytes | None]:
+        replies = self.bucket.get_many([(f"{WORK}/{name}", None) for name in names])
+        return [None if reply is None else reply.data for reply in replies]
+
+    def retire(self, names: Iterable[str]) -> None:
+        """Note objects that only the last commit needs."""
+        self._obsolete.extend(f"{WORK}/{name}" for name in names)
+
+    def sweep(self) -> None:
+        """Delete what has been retired, now that a later commit stands."""
+        self.bucket.delete(self._obsolete)
+        self._obsolete.clear()
+
+    def close(self, wait: bool) -> None:
+        self._pool.shutdown(wait, cancel_futures=True)

@@ -1,0 +1,112 @@
+"""Where a store for a URL is built: in the bucket, with a small workbench on this machine."""
+
+import contextlib
+import logging
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from fuel_stream.exceptions import StoreBusyError
+from fuel_stream.storage.containers.zarr import MANIFEST_FILE
+from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.client import ServiceError
+from fuel_stream.storage.remote.container import Claim, RemoteContainer
+from fuel_stream.storage.remote.lease import Lease
+from fuel_stream.storage.remote.names import CLAIM, JOURNAL, STAGING, WORK
+from fuel_stream.storage.remote.shelf import Shelf
+from fuel_stream.storage.staging import BaseStaging
+from fuel_stream.storage.writing.journal import Journal
+from fuel_stream.storage.writing.writer import StoreWriter
+
+logger = logging.getLogger(__name__)
+
+
+class RemoteStaging(BaseStaging):
+    """The staging of one URL. As a context manager, it holds the writer's lease."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self.path, self.folder = bucket.url, f"{bucket.url}/{STAGING}"
+        self._bucket, self._lease, self._shelf = bucket, Lease(bucket), Shelf(bucket)
+        self._container = RemoteContainer(self._shelf, self._lease)
+
+    @property
+    def has_commit(self) -> bool:
+        return self._bucket.size(JOURNAL) is not None
+
+    @property
+    def commits_sealed(self) -> bool:
+        # The old store is about to be withdrawn, so the new one must not depend on this process.
+        return True
+
+    def container(self, format: str) -> RemoteContainer:
+        return self._container
+
+    def read_journal(self) -> Journal | None:
+        found = self._bucket.get(JOURNAL)
+        return None if found is None else Journal.from_bytes(found.data)
+
+    def __enter__(self) -> Self:
+        self._lease.acquire()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._lease.abandon)
+            self.work = Path(tempfile.mkdtemp(prefix="fuel_stream-"))
+            on_failure.callback(shutil.rmtree, self.work, ignore_errors=True)
+            self._finish_append()
+            on_failure.pop_all()
+        return self
+
+    def _finish_append(self) -> None:
+        """Finish an append that has withdrawn its old store, whose rows are nowhere else.
+
+        Its journal stays, so that the same call made again can tell that it has nothing to add.
+        """
+        if Claim.read(self._bucket) is None:
+            return
+        if self._bucket.size(MANIFEST_FILE) is not None:
+            self._bucket.delete([CLAIM])
+            return
+        try:
+            journal = self.read_journal()
+            if journal is None or not journal.manifest.complete or journal.job["base"] is None:
+                return
+            StoreWriter.resume(self.work, journal, self._container).assemble()
+        except (OSError, ValueError) as problem:
+            if getattr(problem, "errno", None) is not None:
+                raise
+            logger.warning("The last save of %s cannot be finished: %s", self.path, problem)
+            return
+        self._container.publish()
+
+    def __exit__(self, *failure: object) -> None:
+        # Each further request would only wait out its retries, or meddle with another's save.
+        is_cut_off = isinstance(failure[1], ServiceError | StoreBusyError)
+        try:
+            self._shelf.close(wait=not is_cut_off)
+            if not is_cut_off:
+                if not self.has_commit and self._lease.is_held():
+                    self._bucket.delete(self._bucket.sizes(WORK))
+                self._lease.release()
+        except ServiceError as problem:
+            logger.warning("Could not tidy up %s: %s", self.folder, problem)
+        finally:
+            self._lease.abandon()
+            shutil.rmtree(self.work, ignore_errors=True)
+
+    def clear(self) -> None:
+        self._lease.check()
+        # The journal goes first, since it vouches for the rest.
+        self._bucket.delete([JOURNAL])
+        self._bucket.delete(self._bucket.sizes(WORK))
+        for file in self.work.iterdir():
+            file.unlink()
+
+    def commit(self, journal: Journal) -> None:
+        self._shelf.wait()
+        self._lease.check()
+        self._bucket.put({JOURNAL: journal.to_bytes()})
+        self._shelf.sweep()
+
+    def publish(self, store: Path) -> None:
+        self._container.publish()
+        self._bucket.delete([JOURNAL])
