@@ -58,7 +58,7 @@ _STATE_VERSION = 1
 
 def tell(iterator: "DataIterator") -> Cursor:
     """Give the cursor of the item that `iterator` will deliver next."""
-    stream, progress = iterator.data_stream, iterator._progress
+    stream, progress = iterator.data_stream, iterator._epoch_progress
     if stream._is_transparent:
         cursor: Cursor = stream._tell()
         return cursor
@@ -104,7 +104,7 @@ def seek(iterator: "DataIterator", cursor: Cursor) -> None:
 
 def _set_progress(iterator: "DataIterator", cursor: Cursor) -> None:
     iterator._unmet, iterator._failed_at = (), None
-    iterator._progress = iterator.data_stream._progress = Progress(
+    iterator._epoch_progress = iterator.data_stream._epoch_progress = Progress(
         cursor["epoch"],
         cursor["position"],
         cursor["ended"],
@@ -127,8 +127,8 @@ def _discard(items: Iterator[Any], count: int, ended: bool = False) -> None:
 
 
 def _has_run(iterator: "DataIterator") -> bool:
-    progress = iterator.data_stream._progress
-    return progress is not iterator._progress or bool(progress.epoch or progress.is_used)
+    progress = iterator.data_stream._epoch_progress
+    return progress is not iterator._epoch_progress or bool(progress.epoch or progress.is_used)
 
 
 def _seek_requests(iterator: "DataIterator", cursor: Cursor) -> Iterator[Any]:
@@ -136,12 +136,12 @@ def _seek_requests(iterator: "DataIterator", cursor: Cursor) -> Iterator[Any]:
     scheme: Any = stream.iteration_scheme
     requests: Any = iterator.request_iterator
     if "scheme" in cursor:
-        scheme._set_state(cursor["scheme"])
+        scheme._set_epoch_state(cursor["scheme"])
         requests = scheme.get_request_iterator()
     else:
         if _has_run(iterator):
             if (start := origin_of(stream).scheme_state) is not None:
-                scheme._set_state(start)
+                scheme._set_epoch_state(start)
             requests = scheme.get_request_iterator()
         for count, ended in _earlier_epochs(cursor):
             for _ in itertools.islice(requests, count + ended):
@@ -164,7 +164,9 @@ def _replay(iterator: "DataIterator", cursor: Cursor) -> None:
     earlier = [] if stream._epochs_are_alike else _earlier_epochs(cursor)
     if items := cursor["position"] + sum(count for count, _ in earlier):
         logger.warning(
-            "%s cannot seek: replaying and discarding %d items to restore it.", stream._name, items
+            "%s cannot seek: replaying and discarding %d items to restore it.",
+            stream._shown_name,
+            items,
         )
         stream._explain_state("seeking")
     current, (first_roots, roots) = iterator, cursor["roots"]
@@ -183,7 +185,7 @@ def _replay(iterator: "DataIterator", cursor: Cursor) -> None:
         logger.warning(
             "What %s reads had also been read from elsewhere when the state was taken. A replay "
             "cannot repeat that, so any shuffling or random draws now differ from that run's.",
-            stream._name,
+            stream._shown_name,
         )
 
 
@@ -199,24 +201,26 @@ def _signature(stream: "AbstractDataStream") -> list[list[str]]:
     for stage in stages(stream):
         if stage._is_transparent:
             continue
-        if stage._digest is None:
-            origin = stage._origin or present_origin(stage)
+        if stage._stage_digest is None:
+            origin = stage._epoch_origin or present_origin(stage)
             seeds = [origin.generator_states, origin.scheme_state]
             facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
-            stage._digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
-        signature.append([stage._name, stage._digest])
+            stage._stage_digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
+        signature.append([stage._shown_name, stage._stage_digest])
     return signature
 
 
 def state_of(iterator: "DataIterator") -> dict[str, Any]:
     stream = iterator.data_stream
     # Only a stream that reads by index can have several epochs under way.
-    if stream._progress is not iterator._progress and (stream._upstreams() or not stream._seeks):
+    if stream._epoch_progress is not iterator._epoch_progress and (
+        stream._upstreams() or not stream._seeks
+    ):
         raise ValueError(
-            f"{stream._name} has been started again since this iterator was made, so the "
+            f"{stream._shown_name} has been started again since this iterator was made, so the "
             "iterator's place is lost. Take the state first, or build a second stream."
         )
-    if iterator._failed_at == iterator._progress.position:
+    if iterator._failed_at == iterator._epoch_progress.position:
         logger.warning(
             "This state is taken after reading item %d failed or was interrupted, so restoring "
             "it may skip that item. Take states between items to lose none.",
@@ -279,15 +283,15 @@ def _check_resizable(stream: "AbstractDataStream", cursor: Cursor) -> None:
         seeks = stage._seeks and scheme_seeks(stage) and not is_chained
         if not (stage._is_transparent or (seeks and (in_step or is_between_epochs))):
             raise ValueError(
-                f"The state comes from another number of ranks, which {stage._name} rules out, as "
-                f"it {'holds or drops items' if seeks else 'cannot seek'}. Restore it on as many "
-                f"ranks as before{', or take it between epochs' if seeks else ''}."
+                f"The state comes from another number of ranks, which {stage._shown_name} rules "
+                f"out, as it {'holds or drops items' if seeks else 'cannot seek'}. Restore it on "
+                f"as many ranks as before{', or take it between epochs' if seeks else ''}."
             )
 
 
 def _warn_of_memory(stream: "AbstractDataStream") -> None:
     names = [
-        stage._name
+        stage._shown_name
         for stage in stages(stream)
         if not (stage._seeks or stage._is_transparent or stage._epochs_are_alike)
         or not scheme_seeks(stage)

@@ -1,9 +1,20 @@
 """Declarations hold for the data hooks that they were written beside, and for no others."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
+_Value = TypeVar("_Value")
+
+
+class assignable(Generic[_Value]):
+    """A property that gives way to an attribute of the same name, which a subclass may assign."""
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Value:
+        return self if instance is None else self._compute(instance)  # type: ignore[return-value]
 
 
 def open_hook(method: _Method) -> _Method:

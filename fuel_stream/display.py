@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fuel_stream.epochs import stages
-from fuel_stream.spec import UNKNOWN, Spec
+from fuel_stream.spec import UNKNOWN, Spec, declared_spec
 from fuel_stream.tables import counted, html_table, printable
 
 _Value = TypeVar("_Value")
@@ -33,7 +33,7 @@ def _line(title: str, size: str, owner: Any) -> str:
 
 def _spec_rows(owner: Any) -> list[tuple[str, str, str, str]]:
     unknown = Spec(dict.fromkeys(_sources(owner) or ["?"], UNKNOWN))
-    return _attempt(lambda: Spec(owner.spec).rows(), unknown.rows())
+    return _attempt(lambda: declared_spec(owner).rows(), unknown.rows())
 
 
 def _dataset_size(dataset: Any) -> str:
@@ -55,7 +55,7 @@ def dataset_table(dataset: Any) -> str:
 
 
 def _name(stream: Any) -> str:
-    return _attempt(lambda: str(stream._name), type(stream).__name__)
+    return _attempt(lambda: str(stream._shown_name), type(stream).__name__)
 
 
 def _upstreams(stream: Any) -> list[Any]:

@@ -53,10 +53,10 @@ class Origin:
 
 def begin_epoch(stream: "AbstractDataStream") -> Progress:
     """Note that an epoch starts, before its scheme draws anything."""
-    if stream._progress is None:
-        stream._origin = present_origin(stream)
-    stream._progress = following(stream._progress, _scheme_state(stream))
-    return stream._progress
+    if stream._epoch_progress is None:
+        stream._epoch_origin = present_origin(stream)
+    stream._epoch_progress = following(stream._epoch_progress, _scheme_state(stream))
+    return stream._epoch_progress
 
 
 def following(last: Progress | None, scheme_state: Any) -> Progress:
@@ -68,11 +68,11 @@ def following(last: Progress | None, scheme_state: Any) -> Progress:
 
 def _scheme_state(stream: "AbstractDataStream") -> Any:
     scheme: Any = stream.iteration_scheme
-    return scheme._get_state() if hasattr(scheme, "_get_state") else None
+    return scheme._get_epoch_state() if hasattr(scheme, "_get_epoch_state") else None
 
 
 def present_origin(stream: "AbstractDataStream") -> Origin:
-    generators = stream._generators()
+    generators = stream._held_generators()
     return Origin(
         next(_origin_order),
         generators,
@@ -84,14 +84,16 @@ def present_origin(stream: "AbstractDataStream") -> Origin:
 
 
 def progress_of(stream: "AbstractDataStream") -> Progress:
-    if stream._progress is None:
-        raise ValueError(f"{stream._name} has no epoch under way: call get_epoch_iterator() first.")
-    return stream._progress
+    if stream._epoch_progress is None:
+        raise ValueError(
+            f"{stream._shown_name} has no epoch under way: call get_epoch_iterator() first."
+        )
+    return stream._epoch_progress
 
 
 def origin_of(stream: "AbstractDataStream") -> Origin:
-    assert stream._origin is not None
-    return stream._origin
+    assert stream._epoch_origin is not None
+    return stream._epoch_origin
 
 
 def stages(stream: "AbstractDataStream") -> list["AbstractDataStream"]:
@@ -103,7 +105,7 @@ def stages(stream: "AbstractDataStream") -> list["AbstractDataStream"]:
 def root_epochs(stream: "AbstractDataStream") -> list[int | None]:
     """Give the epoch of each stream at the far end of the chain that `stream` reads."""
     roots = [stage for stage in stages(stream)[:-1] if not stage._upstreams()]
-    return [root._progress.epoch if root._progress else None for root in roots]
+    return [root._epoch_progress.epoch if root._epoch_progress else None for root in roots]
 
 
 def scheme_seeks(stream: "AbstractDataStream") -> bool:
@@ -122,7 +124,7 @@ def _scheme_parts(value: Any) -> set[int]:
 
 def _is_tangled(stream: "AbstractDataStream") -> bool:
     """Tell whether a stage and its branches share state, and so cannot be restored one by one."""
-    own = set(map(id, stream._generators()))
+    own = set(map(id, stream._held_generators()))
     branches = [stages(upstream) for upstream in stream._upstreams()]
     if not own and len(branches) < 2:
         return False
@@ -130,7 +132,7 @@ def _is_tangled(stream: "AbstractDataStream") -> bool:
     # What changes with every item. A scheme that seeks changes only when an epoch starts.
     moving: set[int] = set()
     for branch in branches:
-        drawn = {id(generator) for stage in branch for generator in stage._generators()}
+        drawn = {id(generator) for stage in branch for generator in stage._held_generators()}
         schemes = [_scheme_parts(stage.iteration_scheme) for stage in branch]
         parts.update(drawn.union(map(id, branch), *schemes))
         moving.update(drawn, (id(stage) for stage in branch if stage._upstreams()))
@@ -144,7 +146,7 @@ def _is_tangled(stream: "AbstractDataStream") -> bool:
 
 def rewind(stream: "AbstractDataStream") -> None:
     """Make the chain's next epoch its first, as far as its stages allow."""
-    begun = [stage for stage in stages(stream) if stage._progress is not None]
+    begun = [stage for stage in stages(stream) if stage._epoch_progress is not None]
     if not begun:
         return
     stream.reset()
@@ -153,8 +155,8 @@ def rewind(stream: "AbstractDataStream") -> None:
         origin = origin_of(stage)
         set_states(origin.generators, origin.generator_states)
         if stage.iteration_scheme is not None and origin.scheme_state is not None:
-            stage.iteration_scheme._set_state(origin.scheme_state)
-        stage._progress = None
+            stage.iteration_scheme._set_epoch_state(origin.scheme_state)
+        stage._epoch_progress = None
 
 
 def check_unspent(stream: "AbstractDataStream") -> None:
@@ -162,6 +164,6 @@ def check_unspent(stream: "AbstractDataStream") -> None:
     for stage in stages(stream):
         if stage._is_spent:
             raise ValueError(
-                f"{stage._name} reads a one-shot iterator that has already been read from, so its "
-                "first items are gone. Build the dataset again from a fresh iterator."
+                f"{stage._shown_name} reads a one-shot iterator that has already been read from, "
+                "so its first items are gone. Build the dataset again from a fresh iterator."
             )

@@ -39,11 +39,11 @@ class DataIterator(Iterator[Any]):
         self.data_stream = data_stream
         self.request_iterator = request_iterator
         self.as_dict = as_dict
-        progress = data_stream._progress
+        progress = data_stream._epoch_progress
         # A subclass may make its iterator by hand, without noting that an epoch has begun.
         if progress is None or progress.is_used:
             progress = epochs.begin_epoch(data_stream)
-        self._progress = progress
+        self._epoch_progress = progress
 
     def __next__(self) -> Any:
         request, self._unmet = self._unmet, ()
@@ -55,33 +55,33 @@ class DataIterator(Iterator[Any]):
                 data = self.data_stream.get_data(request[0])
         except StopIteration:
             self._unmet = request
-            self._progress.ended = True
+            self._epoch_progress.ended = True
             raise
         except BaseException as error:
             self._record_failure(error)
             raise
-        self._progress.position += 1
+        self._epoch_progress.position += 1
         return self._named(data) if self.as_dict else data
 
     def _named(self, data: Any) -> dict[str, Any]:
         sources, values = self.data_stream.sources, tuple(data)
         if len(values) != len(sources):
             raise ValueError(
-                f"{self.data_stream._name} gave {len(values)} values for the sources {sources}. "
-                "Set its sources to name them all."
+                f"{self.data_stream._shown_name} gave {len(values)} values for the sources "
+                "{sources}. Set its sources to name them all."
             )
         return dict(zip(sources, values, strict=True))
 
     def _record_failure(self, error: BaseException) -> None:
-        self._failed_at = self._progress.position
+        self._failed_at = self._epoch_progress.position
         if isinstance(error, Exception):
             self._add_note(error)
 
     def _add_note(self, error: Exception) -> None:
         # The innermost stage sees the error first, and it is the one to name.
         if not any(str(note).startswith(_NOTE_START) for note in getattr(error, "__notes__", ())):
-            position = self.data_stream._failing_position(self._progress.position)
-            error.add_note(f"{_NOTE_START}{self.data_stream._name}, at item {position}.")
+            position = self.data_stream._failing_position(self._epoch_progress.position)
+            error.add_note(f"{_NOTE_START}{self.data_stream._shown_name}, at item {position}.")
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small state, fit for JSON, from which the next item can be reached again."""
@@ -104,19 +104,19 @@ class _ForeignIterator(DataIterator):
     request_iterator: Iterator[Any]
 
     def __next__(self) -> Any:
-        current = self.data_stream._progress
+        current = self.data_stream._epoch_progress
         try:
             data = next(self.request_iterator)
         except StopIteration:
-            self._progress.ended = True
+            self._epoch_progress.ended = True
             raise
         except BaseException as error:
             self._record_failure(error)
             raise
         finally:
             # A generator calls the base class's get_epoch_iterator only now; it is the same epoch.
-            self.data_stream._progress = current
-        self._progress.position += 1
+            self.data_stream._epoch_progress = current
+        self._epoch_progress.position += 1
         return data
 
 
@@ -125,12 +125,12 @@ def start_epoch(stream: "AbstractDataStream") -> DataIterator:
     if (in_workers := placement.stand_in(stream)) is not None:
         in_workers.settle()
         return stream.get_epoch_iterator()
-    before = stream._progress
+    before = stream._epoch_progress
     iterator: Iterator[Any] = stream.get_epoch_iterator()
-    if stream._progress is before:
+    if stream._epoch_progress is before:
         epochs.begin_epoch(stream)
     elif isinstance(iterator, DataIterator) and iterator.data_stream is stream:
         return iterator
     # A wrapped iterator of ours counts by itself, so the wrapper needs a count of its own.
-    stream._progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
+    stream._epoch_progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
     return _ForeignIterator(stream, iter(iterator))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fuel_stream.checkpoint import stages
+from fuel_stream.spec import declared_spec
 
 if TYPE_CHECKING:
     from fuel_stream.streams import AbstractDataStream
@@ -56,7 +57,7 @@ def _why_kept(stage: "AbstractDataStream") -> str | None:
         return "it only reads ahead"
     if getattr(stage, "stateful", False) is True:
         return "it was given stateful=True"
-    if stage._generators() or _draws_globally(stage):
+    if stage._held_generators() or _draws_globally(stage):
         return "it draws from a random generator, whose order matters"
     if len(upstreams) > 1:
         return "it joins streams"
@@ -80,7 +81,7 @@ def _state_keys(chain: Iterator["AbstractDataStream"]) -> set[object]:
     """Name whatever changes as these stages are read, and could be shared with others."""
     keys: set[object] = set()
     for stage in chain:
-        keys.update(map(id, stage._generators()))
+        keys.update(map(id, stage._held_generators()))
         if _draws_globally(stage):
             keys.add("global")
         if stage._upstreams() or not stage.stateless:
@@ -123,15 +124,16 @@ def plan(
 
 
 def explanation(stream: "AbstractDataStream") -> str:
-    """Describe each stage of a chain: where it runs, why, and its spec."""
+    """Describe each stage of a chain: its spec and, given a Parallel, where it runs and why."""
     chain: list[Any] = stages(stream)
     places: dict[int, str] = {}
     for stage in filter(_is_placer, chain):
         places.update(stage._placements())
-    outside = "no Parallel follows it" if places else "the chain has no Parallel"
     lines = []
     for stage in chain:
-        reason = _why_kept(stage) or f"it is stateless, but {outside}"
-        place = places.get(id(stage), f"in this process: {reason}")
-        lines += [f"{stage._name} runs {place}", textwrap.indent(repr(stage.spec), "    ")]
+        title = stage._shown_name
+        if places:
+            reason = _why_kept(stage) or "it is stateless, but no Parallel follows it"
+            title += " runs " + places.get(id(stage), f"in this process: {reason}")
+        lines += [title, textwrap.indent(repr(declared_spec(stage)), "    ")]
     return "\n".join(lines)

@@ -41,15 +41,15 @@ class IterationScheme(Declaring, ABC):
     requests_examples: bool
 
     _data_hooks: tuple[str, ...] = ("get_request_iterator",)
-    _declarations: tuple[str, ...] = ("_seeks", "_counts")
-    # Whether `_get_state()`, taken before an epoch, settles all of that epoch's requests.
+    _declarations: tuple[str, ...] = ("_seeks", "_epoch_counts")
+    # Whether `_get_epoch_state()`, taken before an epoch, settles all of that epoch's requests.
     _seeks = False
 
     @abstractmethod
     def get_request_iterator(self) -> Iterator[Any]:
         """Start an epoch and return its requests."""
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         """Give the examples and the batches in an epoch, where known."""
         return None, None
 
@@ -58,10 +58,10 @@ class IterationScheme(Declaring, ABC):
         """Whether requests say how many examples to read next, rather than which."""
         return False
 
-    def _get_state(self) -> Any:
+    def _get_epoch_state(self) -> Any:
         return get_states(generators_in(self))
 
-    def _set_state(self, state: Any) -> None:
+    def _set_epoch_state(self, state: Any) -> None:
         set_states(generators_in(self), state)
 
 
@@ -185,7 +185,7 @@ class ConstantScheme(BatchSizeScheme):
             return chain(repeat(self.batch_size, full), [rest] if rest else [])
         return repeat(self.batch_size, self.times)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         if self.num_examples is not None:
             return batch_counts(self.num_examples, self.batch_size)
         return (None, None) if self.times is None else (self.times * self.batch_size, self.times)
@@ -199,7 +199,7 @@ class SequentialScheme(BatchScheme):
     def get_request_iterator(self) -> Iterator[list[int]]:
         return _Requests(self.indices, self.batch_size)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return batch_counts(len(self.indices), self.batch_size)
 
 
@@ -232,7 +232,7 @@ class ShuffledScheme(BatchScheme):
     def get_request_iterator(self) -> Iterator[list[int]]:
         return _Requests(_shuffled(self.indices, self.rng), self.batch_size, self.sorted_indices)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return batch_counts(len(self.indices), self.batch_size)
 
 
@@ -244,7 +244,7 @@ class SequentialExampleScheme(IndexScheme):
     def get_request_iterator(self) -> Iterator[int]:
         return _Requests(self.indices, None)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return len(self.indices), None
 
 
@@ -270,7 +270,7 @@ class ShuffledExampleScheme(IndexScheme):
     def get_request_iterator(self) -> Iterator[int]:
         return _Requests(_shuffled(self.indices, self.rng), None)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return len(self.indices), None
 
 
@@ -303,16 +303,16 @@ class ConcatenatedScheme(IterationScheme):
     def _requests_sizes(self) -> bool:
         return any(scheme._requests_sizes for scheme in self.schemes)
 
-    def _counts(self) -> Counts:
-        examples, batches = zip(*(scheme._counts() for scheme in self.schemes), strict=True)
+    def _epoch_counts(self) -> Counts:
+        examples, batches = zip(*(scheme._epoch_counts() for scheme in self.schemes), strict=True)
         return total(examples), total(batches)
 
-    def _get_state(self) -> Any:
-        return [scheme._get_state() for scheme in self.schemes]
+    def _get_epoch_state(self) -> Any:
+        return [scheme._get_epoch_state() for scheme in self.schemes]
 
-    def _set_state(self, state: Any) -> None:
+    def _set_epoch_state(self, state: Any) -> None:
         for scheme, own in zip(self.schemes, state, strict=True):
-            scheme._set_state(own)
+            scheme._set_epoch_state(own)
 
 
 def cross_validation(

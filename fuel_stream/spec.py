@@ -140,13 +140,28 @@ class Spec(dict[str, SourceSpec]):
         return html_table(self.rows())
 
 
+def _is_spec(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(s, SourceSpec) for s in value.values())
+
+
+def declared_spec(owner: Any) -> Spec:
+    """Give the spec of a dataset or stream, whose subclass may mean something else by ``spec``."""
+    given = owner.spec
+    if type(given) is Spec and tuple(given) == tuple(owner.sources):
+        return given
+    spec: Spec = owner._derived_spec()
+    if _is_spec(given):
+        spec.update({name: given[name] for name in spec if name in given})
+    return spec
+
+
 def checked_spec(
     spec: Mapping[str, SourceSpec] | None, sources: Sequence[str]
 ) -> dict[str, SourceSpec]:
     """Check a user's ``spec=`` argument."""
     if spec is None:
         return {}
-    if not isinstance(spec, Mapping) or not all(isinstance(s, SourceSpec) for s in spec.values()):
+    if not _is_spec(spec):
         raise TypeError(f"spec must be a dict from source name to SourceSpec, not {spec!r}.")
     if unknown := [name for name in spec if name not in sources]:
         raise SpecError(f"spec names {unknown}, but it can only describe {tuple(sources)}.")

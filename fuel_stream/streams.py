@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fuel_stream import checkpoint, display, placement
-from fuel_stream.declarations import Declaring, open_hook
+from fuel_stream.declarations import Declaring, assignable, open_hook
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels, LabelView, labels_of, rebatch, with_labels
 from fuel_stream.randomness import generators_in
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.windows import WindowReader, WindowRequest, check_reach
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.spec import UNKNOWN, SourceSpec, Spec
+from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, declared_spec
 
 if TYPE_CHECKING:
     from fuel_stream.datasets.base import Dataset
@@ -54,14 +54,14 @@ class AbstractDataStream(Declaring, ABC):
         "_is_transparent",
         "_own_spec",
         "_own_labels",
-        "_counts",
+        "_epoch_counts",
     )
     # Attributes that change as the stream runs, and so do not identify the pipeline.
-    _transient: tuple[str, ...] = ("_progress", "_origin", "_digest")
+    _transient: tuple[str, ...] = ("_epoch_progress", "_epoch_origin", "_stage_digest")
 
-    _progress: checkpoint.Progress | None = None
-    _origin: checkpoint.Origin | None = None
-    _digest: str | None = None
+    _epoch_progress: checkpoint.Progress | None = None
+    _epoch_origin: checkpoint.Origin | None = None
+    _stage_digest: str | None = None
     _axis_labels: Labels | None = None
     _produces_examples: bool | None = None
     # Whether the stage changes only when items arrive, so that states need not mention it.
@@ -95,7 +95,7 @@ class AbstractDataStream(Declaring, ABC):
             return self.iteration_scheme.requests_examples
         if self._produces_examples is None:
             raise ValueError(
-                f"{self._name} does not say whether it produces examples or batches. "
+                f"{self._shown_name} does not say whether it produces examples or batches. "
                 "Set produces_examples, or give it an iteration scheme."
             )
         return self._produces_examples
@@ -104,7 +104,7 @@ class AbstractDataStream(Declaring, ABC):
     def produces_examples(self, value: bool) -> None:
         if self.iteration_scheme is not None:
             raise ValueError(
-                f"{self._name} has an iteration scheme, which decides produces_examples."
+                f"{self._shown_name} has an iteration scheme, which decides produces_examples."
             )
         self._produces_examples = value
 
@@ -113,9 +113,12 @@ class AbstractDataStream(Declaring, ABC):
         is_unset = self.iteration_scheme is None and self._produces_examples is None
         return not is_unset and not self.produces_examples
 
-    @property
+    @assignable
     def spec(self) -> Spec:
         """A `SourceSpec` for each source, worked out without reading an item."""
+        return self._derived_spec()
+
+    def _derived_spec(self) -> Spec:
         own, sources = self._own_spec(), self.sources
         if len(own) == len(sources) and set(own) != set(sources):
             # Assigning to `sources` renames them.
@@ -128,7 +131,7 @@ class AbstractDataStream(Declaring, ABC):
         """The spec's labels as Fuel gives them: with ``'batch'`` first on a batch stream."""
         if self._axis_labels is not None:
             return self._axis_labels
-        declared = self._own_spec() and self.spec
+        declared = self._own_spec() and declared_spec(self)
         labels = {**labels_of(declared, self._is_batched), **self._own_labels()}
         return LabelView(self, labels) if labels else None
 
@@ -136,29 +139,20 @@ class AbstractDataStream(Declaring, ABC):
     def axis_labels(self, labels: Mapping[str, Any] | None) -> None:
         self._axis_labels = None if labels is None else dict(labels)
 
-    @property
+    @assignable
     def num_examples(self) -> int | None:
         """The examples in an epoch, or None when unknown."""
-        return self.__dict__.get("num_examples", self._counts()[0])
+        return self._epoch_counts()[0]
 
-    @num_examples.setter
-    def num_examples(self, value: int | None) -> None:
-        # Fuel has no such property, so its subclasses are free to use the name.
-        self.__dict__["num_examples"] = value
-
-    @property
+    @assignable
     def num_batches(self) -> int | None:
         """The batches in an epoch; None when unknown, and on an example stream."""
-        return self.__dict__.get("num_batches", self._counts()[1])
-
-    @num_batches.setter
-    def num_batches(self, value: int | None) -> None:
-        self.__dict__["num_batches"] = value
+        return self._epoch_counts()[1]
 
     @open_hook
     def get_data(self, request: Any = None) -> Any:
         """Return the next item, or raise `StopIteration` at the end of the epoch."""
-        raise NotImplementedError(f"{self._name} must define get_data or get_epoch_iterator.")
+        raise NotImplementedError(f"{self._shown_name} must define get_data or get_epoch_iterator.")
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         """Start an epoch and return its iterator, of dicts if `as_dict`, else of tuples."""
@@ -188,7 +182,7 @@ class AbstractDataStream(Declaring, ABC):
         return transformer(self, *args, **kwargs)
 
     def explain(self) -> None:
-        """Print each stage with its spec, where it runs and why."""
+        """Print each stage with its spec and, in a chain with `Parallel`, where it runs and why."""
         print(placement.explanation(self))
 
     def reset(self) -> None:
@@ -207,7 +201,7 @@ class AbstractDataStream(Declaring, ABC):
             upstream.next_epoch()
 
     @property
-    def _name(self) -> str:
+    def _shown_name(self) -> str:
         return type(self).__name__
 
     def _upstreams(self) -> Sequence["AbstractDataStream"]:
@@ -226,7 +220,7 @@ class AbstractDataStream(Declaring, ABC):
         """Give the labels that pass through this stage as they were given, however loose."""
         return {}
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return None, None
 
     def _start_epoch(self) -> DataIterator:
@@ -235,7 +229,7 @@ class AbstractDataStream(Declaring, ABC):
     def _failing_position(self, delivered: int) -> int:
         return delivered
 
-    def _generators(self) -> list[Any]:
+    def _held_generators(self) -> list[Any]:
         """List the generators whose state is part of this stage's."""
         return generators_in(self)
 
@@ -244,7 +238,7 @@ class AbstractDataStream(Declaring, ABC):
 
     @property
     def _seeks(self) -> bool:
-        """Whether `_tell` and `_generators` cover all of the stage's state."""
+        """Whether `_tell` and `_held_generators` cover all of the stage's state."""
         return self.stateless
 
     def _tell(self) -> Any:
@@ -252,7 +246,7 @@ class AbstractDataStream(Declaring, ABC):
         return None
 
     def _seek(self, where: Any) -> None:
-        """Go to what `_tell` gave. The stage's own `_progress` has already been set."""
+        """Go to what `_tell` gave. The stage's own `_epoch_progress` has already been set."""
 
 
 class DataStream(AbstractDataStream):
@@ -268,7 +262,7 @@ class DataStream(AbstractDataStream):
         Labels to use in place of the dataset's.
     """
 
-    _transient = ("data_state", "_fresh_state", "_windows")
+    _transient = ("data_state", "_fresh_state", "_window_reader")
     _sources: tuple[str, ...] | None = None
 
     def __init__(
@@ -290,7 +284,7 @@ class DataStream(AbstractDataStream):
         self.dataset = dataset
         self.data_state = dataset.open()
         self._fresh_state = True
-        self._windows = WindowReader()
+        self._window_reader = WindowReader()
 
     @classmethod
     def default_stream(cls, dataset: "Dataset", **kwargs: Any) -> "Self | AbstractDataStream":
@@ -308,19 +302,21 @@ class DataStream(AbstractDataStream):
 
     def get_data(self, request: Any = None) -> Any:
         if isinstance(request, WindowRequest):
-            return request.cut(self._windows.read(request.window, self.dataset, self.data_state))
+            return request.cut(
+                self._window_reader.read(request.window, self.dataset, self.data_state)
+            )
         return self.dataset.get_data(self.data_state, request)
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         if isinstance(scheme := self.iteration_scheme, Sampler):
-            check_reach(scheme._name, scheme._reach, self.dataset)
+            check_reach(scheme._shown_name, scheme._reach, self.dataset)
         if not self._fresh_state:
             self.next_epoch()
         self._fresh_state = False
         return super().get_epoch_iterator(as_dict)
 
     def close(self) -> None:
-        self._windows.clear()
+        self._window_reader.clear()
         self.dataset.close(self.data_state)
 
     def reset(self) -> None:
@@ -331,7 +327,7 @@ class DataStream(AbstractDataStream):
         self.data_state = self.dataset.next_epoch(self.data_state)
 
     @property
-    def _name(self) -> str:
+    def _shown_name(self) -> str:
         return f"{type(self).__name__}({type(self.dataset).__name__})"
 
     @property
@@ -344,11 +340,11 @@ class DataStream(AbstractDataStream):
         if dataset.stateless:
             return True
         # Reading a window again would make the dataset's random draws again.
-        draws_ahead = getattr(scheme, "_reads_windows", False) and dataset._generators()
+        draws_ahead = getattr(scheme, "_reads_windows", False) and dataset._held_generators()
         return self.data_state is None and not (dataset._has_own_epochs or draws_ahead)
 
-    @property
-    def stateless(self) -> bool:  # type: ignore[override]
+    @assignable
+    def stateless(self) -> bool:
         return self._seeks and self.dataset.stateless
 
     @property
@@ -359,25 +355,25 @@ class DataStream(AbstractDataStream):
     def _is_spent(self) -> bool:  # type: ignore[override]
         return self.dataset._is_spent
 
-    def _generators(self) -> list[Any]:
-        return generators_in(self) + self.dataset._generators()
+    def _held_generators(self) -> list[Any]:
+        return generators_in(self) + self.dataset._held_generators()
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         if self.iteration_scheme is None and self._is_batched:
             # What the dataset calls an example has been declared to be a batch.
             return {}
-        return dict(zip(self.sources, self.dataset.spec.values(), strict=False))
+        return dict(zip(self.sources, declared_spec(self.dataset).values(), strict=False))
 
     def _own_labels(self) -> Labels:
         return rebatch(self.dataset.axis_labels or {}, True, self._is_batched)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         scheme = self.iteration_scheme
         if scheme is None:
-            length = self.dataset._length
+            length = self.dataset._known_length
             return (None, length) if self._is_batched else (length, None)
         # A scheme of sizes cannot know when the dataset runs out.
-        return (None, None) if getattr(scheme, "_requests_sizes", True) else scheme._counts()
+        return (None, None) if getattr(scheme, "_requests_sizes", True) else scheme._epoch_counts()
 
 
 def __getattr__(name: str) -> Any:

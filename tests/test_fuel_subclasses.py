@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import six
 
-from fuel_stream import SourceSpec
+from fuel_stream import SourceSpec, preprocess_dataset
 from fuel_stream.datasets import Dataset, IndexableDataset, IterableDataset
 from fuel_stream.exceptions import AxisLabelsMismatchError
 from fuel_stream.schemes import ConstantScheme, SequentialScheme
@@ -16,6 +16,7 @@ from fuel_stream.transformers import (
     AgnosticSourcewiseTransformer,
     Cast,
     ExpectsAxisLabels,
+    Mapping,
     Merge,
     ScaleAndShift,
     SourcewiseTransformer,
@@ -234,3 +235,39 @@ def test_labels_are_verified_once_per_source(caplog):
         with pytest.raises(AxisLabelsMismatchError, match="'image'"):
             checker.verify_axis_labels(("y", "x"), ("x", "y"), "image")
     assert len(caplog.records) == 1
+
+
+EVERYDAY_NAMES = (
+    *("spec", "_spec", "_length", "_lengths", "_name", "_progress", "_origin", "_digest"),
+    *("_counts", "_hook", "_generators", "_windows", "_chosen", "_function", "_call", "_get_state"),
+)
+
+
+def test_a_subclass_may_keep_its_own_things_under_everyday_names(tmp_path):
+    def with_own_things(cls, *args):
+        class Own(cls):
+            def __init__(self):
+                super().__init__(*args)
+                for name in EVERYDAY_NAMES:
+                    setattr(self, name, "mine")
+
+        return Own()
+
+    def build():
+        scheme = with_own_things(SequentialScheme, 4, 2)
+        stream = with_own_things(DataStream, with_own_things(Squares), scheme)
+        return with_own_things(Cast, with_own_things(Mapping, stream, tuple), "float32")
+
+    stream = build()
+    assert preprocess_dataset(stream, tmp_path / "own.records")[3] == (3, 9)
+    assert {getattr(stream, name) for name in EVERYDAY_NAMES} == {"mine"}
+    assert_resumable(build)
+
+
+def test_an_assigned_spec_or_stateless_counts_as_declared():
+    dataset = Squares()
+    dataset.spec = {"square": SourceSpec("int64", ())}
+    assert dataset.stream().spec == {"n": SourceSpec(), "square": SourceSpec("int64", ())}
+    stream = Mapping(dataset.stream(), tuple)
+    stream.stateless = False
+    assert not stream._seeks

@@ -39,7 +39,7 @@ def convert(options: Namespace) -> int:
     saved = open_contents(destination)
     splits = ", ".join(
         f"{name} ({counted(saved.batches_in(name) or 0, 'batch', 'batches')})"
-        if dataset._length is None
+        if dataset._known_length is None
         else f"{name} ({counted(len(dataset), 'example')})"
         for name, dataset in saved.splits.items()
     )

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from fuel_stream.cli.contents import Contents, open_contents
 from fuel_stream.cli.terminal import say, say_table, size_in_words
 from fuel_stream.exceptions import IncompleteStoreError
-from fuel_stream.spec import SourceSpec, Spec, dtype_name
+from fuel_stream.spec import SourceSpec, Spec, declared_spec, dtype_name
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.storage.staging import SUFFIX, Staging
@@ -63,9 +63,9 @@ def _finished(contents: Contents) -> Facts:
         "bytes": size_of(contents.location),
         "splits": {
             name: {
-                "examples": dataset._length,
+                "examples": dataset._known_length,
                 "batches": contents.batches_in(name),
-                "sources": dataset.spec,
+                "sources": declared_spec(dataset),
             }
             for name, dataset in contents.splits.items()
         },

@@ -12,6 +12,7 @@ from fuel_stream.cli.contents import open_contents
 from fuel_stream.cli.sheet import draw_sheet
 from fuel_stream.cli.terminal import say, say_table
 from fuel_stream.datasets import Dataset
+from fuel_stream.spec import declared_spec
 from fuel_stream.tables import counted
 from fuel_stream.values import Item, is_sparse
 
@@ -30,7 +31,7 @@ def show(options: Namespace) -> int:
     count = options.count or (_AS_PICTURES if options.png else _AS_TEXT)
     rows = range(options.start, options.start + count)
     items: Iterable[Item]
-    if dataset._length is None:
+    if dataset._known_length is None:
         # Its batches' sources differ in length, so there are no single examples.
         units, total = ("batch", "batches"), contents.batches_in(split) or 0
         items = itertools.islice(dataset.stream(), rows.start, rows.stop)
@@ -41,9 +42,9 @@ def show(options: Namespace) -> int:
         raise ValueError(f"--start is {rows.start}, but {split!r} has {counted(total, *units)}.")
     shown = dict(zip(rows, items, strict=False))
     if options.png:
-        if dataset._length is None:
+        if dataset._known_length is None:
             raise ValueError(f"Split {split!r} has no single examples to draw, only batches.")
-        say(draw_sheet(shown, dataset.spec, options.source, options.axes, options.png))
+        say(draw_sheet(shown, declared_spec(dataset), options.source, options.axes, options.png))
         return 0
     say(f"{split}: {len(shown)} of {counted(total, *units)}")
     for row, item in shown.items():

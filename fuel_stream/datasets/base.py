@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from fuel_stream import display
-from fuel_stream.declarations import Declaring
+from fuel_stream.declarations import Declaring, assignable
 from fuel_stream.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.randomness import generators_in
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import ConstantScheme, IterationScheme
-from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, checked_spec, is_fixed
+from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
 from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.transformers.batching import Batch
 from fuel_stream.values import Item, examples_of
@@ -108,9 +108,12 @@ class Dataset(Declaring, ABC):
             )
         self._sources = names
 
-    @property
+    @assignable
     def spec(self) -> Spec:
         """A `SourceSpec` for each source."""
+        return self._derived_spec()
+
+    def _derived_spec(self) -> Spec:
         known = {**self._own_spec(), **self._given_spec}
         spec = {name: known.get(name, UNKNOWN) for name in self.sources}
         # A subclass may have set axis_labels as a class attribute, in place of the property.
@@ -221,7 +224,7 @@ class Dataset(Declaring, ABC):
                 world_size=world_size,
                 lists=not self._takes_arrays,
                 block_rows=self._block_rows,
-                row_bytes=_row_bytes(self.spec) if shuffle == "chunks" else 0,
+                row_bytes=_row_bytes(declared_spec(self)) if shuffle == "chunks" else 0,
             )
             return DataStream(self, scheme)
         if shuffle or (rank, world_size) != (0, 1):
@@ -236,13 +239,13 @@ class Dataset(Declaring, ABC):
         return Batch(examples, ConstantScheme(batch_size), strictness=int(drop_last))
 
     @property
-    def _length(self) -> int | None:
+    def _known_length(self) -> int | None:
         count = getattr(self, "num_examples", None)
         return int(count) if isinstance(count, int | np.integer) else None
 
     @property
     def _is_indexable(self) -> bool:
-        if self._length is None:
+        if self._known_length is None:
             return False
         if hasattr(self, "example_iteration_scheme"):
             return self.example_iteration_scheme is not None
@@ -257,7 +260,7 @@ class Dataset(Declaring, ABC):
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         return {}
 
-    def _generators(self) -> list[Any]:
+    def _held_generators(self) -> list[Any]:
         return generators_in(self)
 
     def __repr__(self) -> str:
@@ -268,9 +271,9 @@ class Dataset(Declaring, ABC):
         return display.dataset_table(self)
 
     def __len__(self) -> int:
-        if self._length is None:
+        if self._known_length is None:
             raise TypeError(f"The length of this {type(self).__name__} is unknown.")
-        return self._length
+        return self._known_length
 
     def __bool__(self) -> bool:
         return True

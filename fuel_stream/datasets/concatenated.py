@@ -9,7 +9,7 @@ import numpy as np
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.samplers.windows import take
-from fuel_stream.spec import SourceSpec, common_spec, dtype_name, same_dtype
+from fuel_stream.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
 from fuel_stream.values import (
     Array,
     Item,
@@ -60,8 +60,10 @@ class ConcatenatedDataset(Dataset):
         self._edges = np.cumsum([0, *map(len, self.datasets)])
         self.num_examples = int(self._edges[-1])
         # An empty list has no dtype or shape to agree with.
-        specs = {n: dataset.spec for n, dataset in enumerate(self.datasets) if len(dataset)}
-        specs = specs or {0: self.datasets[0].spec}
+        specs = {
+            n: declared_spec(dataset) for n, dataset in enumerate(self.datasets) if len(dataset)
+        }
+        specs = specs or {0: declared_spec(self.datasets[0])}
         self._spec: dict[str, SourceSpec] = {}
         self._is_ragged: dict[str, bool] = {}
         for name in self.provides_sources:
@@ -78,8 +80,8 @@ class ConcatenatedDataset(Dataset):
     def _block_rows(self) -> int | None:  # type: ignore[override]
         return max(self.datasets, key=len)._block_rows
 
-    def _generators(self) -> list[Any]:
-        return [generator for dataset in self.datasets for generator in dataset._generators()]
+    def _held_generators(self) -> list[Any]:
+        return [generator for dataset in self.datasets for generator in dataset._held_generators()]
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec

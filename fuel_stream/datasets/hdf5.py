@@ -7,6 +7,7 @@ import numpy as np
 
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.pytables import PytablesDataset
+from fuel_stream.declarations import assignable
 from fuel_stream.storage.foreign import ForeignArray
 from fuel_stream.storage.foreign.loaded import LoadedArray
 from fuel_stream.storage.foreign.splits import create_split_array
@@ -49,7 +50,7 @@ class H5PYDataset(IndexableDataset):
     stateless = True
     _takes_arrays = True
     _own_spec = IndexableDataset._own_spec
-    _transient = ("_file", "_subsets", "driver", "sort_indices")
+    _transient = ("_hdf5_file", "_subsets", "driver", "sort_indices")
 
     create_split_array = staticmethod(create_split_array)
 
@@ -69,7 +70,7 @@ class H5PYDataset(IndexableDataset):
         self.which_sets, self.load_in_memory = which_sets, load_in_memory
         self.driver, self.sort_indices = driver, sort_indices
         layout = open_layout(file_or_path, driver)
-        self._file = layout.file
+        self._hdf5_file = layout.file
         arrays = {
             name: layout.array(name, which_sets) for name in layout.shared_sources(which_sets)
         }
@@ -86,15 +87,15 @@ class H5PYDataset(IndexableDataset):
         if load_in_memory:
             self.indexables = [LoadedArray(self._indexables[name]) for name in self.sources]
         self.load()
-        self._file.release()
+        self._hdf5_file.release()
 
     def _chosen_rows(self, arrays: dict[str, ForeignArray]) -> dict[str, ForeignArray]:
         return {name: arrays[name].select(subset.rows) for name, subset in self._subsets.items()}
 
-    @property
+    @assignable
     def path(self) -> str | None:
         """The file's absolute path; None if it exists only in memory."""
-        path: str | None = self._file.path
+        path: str | None = self._hdf5_file.path
         return path
 
     @property
@@ -134,7 +135,7 @@ class H5PYDataset(IndexableDataset):
 
     def close(self, state: Any = None) -> None:
         """Let go of the file, so that it can be written to. Reading opens it again."""
-        self._file.release()
+        self._hdf5_file.release()
 
     def reset(self, state: Any) -> Any:
         # Closing between epochs would throw away the table of chunks.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.declarations import assignable
 from fuel_stream.spec import SourceSpec, spec_of_examples
 from fuel_stream.values import Item
 
@@ -72,7 +73,7 @@ class IterableDataset(Dataset):
                 raise ValueError(
                     f"Source {name!r} is a {type(iterable).__name__}, not an iterable.{hint}"
                 )
-        lengths = self._lengths()
+        lengths = self._source_lengths()
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The sources must have one length, but they have {lengths}.")
         self._was_read = False
@@ -89,12 +90,12 @@ class IterableDataset(Dataset):
         given = dict(zip(self.sources, values, strict=True))
         self._hold({**vars(self).get("_iterables", {}), **given})
 
-    @property
+    @assignable
     def num_examples(self) -> int | float:
         """The number of examples, or NaN when no source has a length."""
-        return next(iter(self._lengths().values()), float("nan"))
+        return next(iter(self._source_lengths().values()), float("nan"))
 
-    def _lengths(self) -> dict[str, int]:
+    def _source_lengths(self) -> dict[str, int]:
         pairs = zip(self.sources, self.iterables, strict=False)
         return {name: len(iterable) for name, iterable in pairs if isinstance(iterable, Sized)}
 
@@ -119,8 +120,8 @@ class IterableDataset(Dataset):
         item: Item = next(state)
         return item
 
-    @property
-    def stateless(self) -> bool:  # type: ignore[override]
+    @assignable
+    def stateless(self) -> bool:
         return all(type(it) in (list, tuple, range, np.ndarray, np.memmap) for it in self.iterables)
 
     @property

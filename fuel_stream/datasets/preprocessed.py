@@ -223,11 +223,11 @@ class _SavedBatches(IterationScheme):
     def get_request_iterator(self) -> Iterator[SavedBatch]:
         return _SavedBatchRequests(self.order.get_request_iterator())
 
-    def _counts(self) -> Counts:
-        return self._examples, self.order._counts()[0]
+    def _epoch_counts(self) -> Counts:
+        return self._examples, self.order._epoch_counts()[0]
 
-    def _get_state(self) -> Any:
-        return self.order._get_state()
+    def _get_epoch_state(self) -> Any:
+        return self.order._get_epoch_state()
 
-    def _set_state(self, state: Any) -> None:
-        self.order._set_state(state)
+    def _set_epoch_state(self, state: Any) -> None:
+        self.order._set_epoch_state(state)

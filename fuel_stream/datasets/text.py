@@ -10,6 +10,7 @@ from types import MethodDescriptorType
 from typing import Any, Literal
 
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.declarations import assignable
 from fuel_stream.fingerprint import InputFile, attributes
 from fuel_stream.spec import UNKNOWN, SourceSpec, spec_of_examples
 from fuel_stream.storage.lines import LineReader
@@ -79,8 +80,8 @@ class TextFile(Dataset):
         self.preprocess, self.encoding = preprocess, encoding
         super().__init__(**kwargs)
 
-    @property
-    def stateless(self) -> bool:  # type: ignore[override]
+    @assignable
+    def stateless(self) -> bool:
         # A function of the user's may draw random numbers; a method of str does not.
         return self.preprocess is None or isinstance(self.preprocess, MethodDescriptorType)
 

@@ -43,17 +43,17 @@ class Tracer:
     """Takes and puts back the traces of one stage."""
 
     def __init__(self, stage: AbstractDataStream) -> None:
-        self.stage, self.generators = stage, stage._generators()
+        self.stage, self.generators = stage, stage._held_generators()
         # A scheme that seeks has drawn all that it will by the start of the epoch.
         if not getattr(stage.iteration_scheme, "_seeks", False):
             self.generators = self.generators + generators_in(stage.iteration_scheme)
-        self._progress: Progress | None = None
+        self._epoch_progress: Progress | None = None
         self._scheme_state = epochs._scheme_state(stage)
 
     def traces(self) -> list[Trace]:
-        progress = self.stage._progress
-        if progress is not self._progress:
-            self._progress, self._scheme_state = progress, epochs._scheme_state(self.stage)
+        progress = self.stage._epoch_progress
+        if progress is not self._epoch_progress:
+            self._epoch_progress, self._scheme_state = progress, epochs._scheme_state(self.stage)
         position, ended = (progress.position, progress.ended) if progress else (0, False)
         states = get_states(self.generators) if self.generators else []
         return [Trace(self, progress, position, ended, states, self._scheme_state)]
@@ -63,18 +63,18 @@ class Tracer:
 
     def put_back(self, trace: Trace) -> None:
         stage, progress = self.stage, trace.progress
-        if stage._progress is not progress:
+        if stage._epoch_progress is not progress:
             # Reading ahead has gone as far as to start another epoch of this stage.
-            stage._progress = progress
+            stage._epoch_progress = progress
             if stage.iteration_scheme is not None and trace.scheme_state is not None:
-                stage.iteration_scheme._set_state(trace.scheme_state)
+                stage.iteration_scheme._set_epoch_state(trace.scheme_state)
         if progress is not None:
             remembers = getattr(stage, "stateful", False) is True or stage._is_spent
             if remembers and progress.position != trace.position:
                 logger.warning(
                     "An epoch was left unfinished after %s had been read %d items ahead. It "
                     "cannot be put back, so later epochs may differ from those of a serial run.",
-                    stage._name,
+                    stage._shown_name,
                     progress.position - trace.position,
                 )
             progress.position, progress.ended = trace.position, trace.ended
@@ -130,6 +130,6 @@ class ReadAhead:
             part.settle()
         source = self.source
         # Someone may have rewound the chain since, or read another epoch of it directly.
-        if delivered and source and source.data_stream._progress is source._progress:
+        if delivered and source and source.data_stream._epoch_progress is source._epoch_progress:
             for trace in delivered.traces:
                 trace.tracer.put_back(trace)

@@ -157,12 +157,12 @@ class Run(ReadAhead):
         most_items = min(self._task_items, 1 + _TASK_BYTES // max(_bytes_in(first), 1))
         most_items *= 1 if group is None else _WINDOW_FACTOR
         # Queued before it is filled, so that Ctrl-C loses none of the inputs read so far.
-        self._tasks.append(_Task(self._iterators[0]._progress.position, group, most_items))
+        self._tasks.append(_Task(self._iterators[0]._epoch_progress.position, group, most_items))
         return self._tasks[-1]
 
     def _add_input(self, task: _Task, given: Any) -> None:
         for iterator in self._iterators:
-            iterator._progress.position += 1
+            iterator._epoch_progress.position += 1
         given, bookmark = snapshot(given), self.bookmark()
         task.inputs.append(given)
         task.bookmarks.append(bookmark)
@@ -172,14 +172,14 @@ class Run(ReadAhead):
         if isinstance(error, StopIteration):
             outcome = NoItem.END
             for iterator in self._iterators:
-                iterator._progress.ended = True
+                iterator._epoch_progress.ended = True
         elif self._iterators[0].request_iterator is not None:
             self._iterators[0]._add_note(error)
         self._tasks.append(_Task(0, bookmarks=[self.bookmark()], outcomes=[outcome]))
 
     def _submit(self, task: _Task) -> None:
         if task.ticket is None:
-            epochs = [iterator._progress.epoch for iterator in self._iterators]
+            epochs = [iterator._epoch_progress.epoch for iterator in self._iterators]
             task.ticket = Ticket((self._number, epochs, task.start, task.inputs))
         self._workers.submit(task.ticket)
 
@@ -213,8 +213,8 @@ class _Delivery(AbstractDataStream):
         return self._run.next()
 
     @property
-    def _name(self) -> str:
-        return " > ".join(stage._name for stage in self._run.members)
+    def _shown_name(self) -> str:
+        return " > ".join(stage._shown_name for stage in self._run.members)
 
     def _tell(self) -> Any:
         # Only now is it known how many items a filter has let through.

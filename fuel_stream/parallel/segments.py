@@ -11,7 +11,7 @@ from fuel_stream.iterator import DataIterator
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.parcels import pickling_problem, snapshot
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.spec import SourceSpec
+from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream, DataStream
 
 
@@ -28,7 +28,7 @@ class _Feed(AbstractDataStream):
     def __init__(self, stream: AbstractDataStream) -> None:
         super().__init__(axis_labels=stream.axis_labels and dict(stream.axis_labels))
         self.sources, self.produces_examples = tuple(stream.sources), stream.produces_examples
-        self._spec = dict(stream.spec)
+        self._spec = dict(declared_spec(stream))
         self._known_counts = (stream.num_examples, stream.num_batches)
         self.waiting: list[Any] = []
 
@@ -40,7 +40,7 @@ class _Feed(AbstractDataStream):
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return self._known_counts
 
 
@@ -51,19 +51,19 @@ class _FedScheme(IterationScheme):
 
     def __init__(self, scheme: Any) -> None:
         self.requests_examples = scheme.requests_examples
-        self._known_counts: Counts = getattr(scheme, "_counts", lambda: (None, None))()
+        self._known_counts: Counts = getattr(scheme, "_epoch_counts", lambda: (None, None))()
 
     def get_request_iterator(self) -> Iterator[Any]:
         raise RuntimeError("A worker's stream takes its requests from the coordinator.")
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return self._known_counts
 
 
 def _detached(stage: AbstractDataStream) -> Any:
     """Copy a stage, without its place in an epoch and without the chain before it."""
     twin: Any = copy.copy(stage)
-    for name in ("_progress", "_origin", "child_epoch_iterator", "data_state"):
+    for name in ("_epoch_progress", "_epoch_origin", "child_epoch_iterator", "data_state"):
         vars(twin).pop(name, None)
     if stage._is_keyed:
         twin._stage_number = sum(earlier._is_keyed for earlier in stages(stage))
@@ -98,17 +98,17 @@ class _Chain:
             if self.iterators:
                 stage.child_epoch_iterator = self.iterators[-1]
                 stage.data_stream = self.iterators[-1].data_stream
-            stage._progress = Progress()
+            stage._epoch_progress = Progress()
             self.iterators.append(DataIterator(stage))
 
     def set_epochs(self, epochs: Sequence[int]) -> None:
         for stage, epoch in zip(self.stages, epochs, strict=True):
-            stage._progress.epoch = epoch
+            stage._epoch_progress.epoch = epoch
 
     def outcome(self, position: int, given: Any) -> Any:
         """Give what one request or upstream item becomes, as it would at `position`."""
         for iterator in self.iterators:
-            iterator._progress.position, iterator._progress.ended = position, False
+            iterator._epoch_progress.position, iterator._epoch_progress.ended = position, False
         if self.feed is None:
             self.iterators[0].request_iterator = iter((given,))
         else:
@@ -116,7 +116,7 @@ class _Chain:
         try:
             return next(self.iterators[-1])
         except StopIteration:
-            first = self.iterators[0]._progress
+            first = self.iterators[0]._epoch_progress
             wanted_more = first.ended and first.position > position
             return NoItem.DROPPED if wanted_more else NoItem.END
         except Exception as error:

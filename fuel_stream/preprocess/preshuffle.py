@@ -26,7 +26,7 @@ from fuel_stream.randomness import resolve_seed
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.samplers.windows import take
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import Spec
+from fuel_stream.spec import Spec, declared_spec
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.storage.staging import Staging
 from fuel_stream.streams import AbstractDataStream
@@ -108,9 +108,9 @@ class _Pass(AbstractDataStream):
         self._batches.close()
 
     def _own_spec(self) -> Spec:
-        return self.dataset.spec
+        return declared_spec(self.dataset)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return len(self.dataset), None
 
 

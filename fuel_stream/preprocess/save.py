@@ -25,6 +25,7 @@ from fuel_stream.preprocess.job import (
     describe_job,
     described_stages,
 )
+from fuel_stream.spec import declared_spec
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.opening import site_at
 from fuel_stream.storage.reading.store import Store
@@ -174,7 +175,7 @@ def _start(job: Job, pipeline: Pipeline, staging: BaseStaging, base: Store | Non
     else:
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
-            spec_to_append(base.manifest, name, stream.spec, stream._is_batched)
+            spec_to_append(base.manifest, name, declared_spec(stream), stream._is_batched)
         writer = continue_store(base, staging.work, new_id, staging.container(base.manifest.format))
     writer.manifest.pipelines.append(pipeline)
     writer.manifest.attrs.update(job.attrs)
@@ -190,7 +191,7 @@ def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
             if name in committer.state["done"]:
                 continue
             checkpoint.check_unspent(stream)
-            spec, batched = dict(stream.spec), stream._is_batched
+            spec, batched = dict(declared_spec(stream)), stream._is_batched
             settled = []
             if base is not None:
                 spec = spec_to_append(base.manifest, name, spec, batched)

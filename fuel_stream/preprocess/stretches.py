@@ -33,10 +33,10 @@ class Line:
         batch = next(filter(_is_fixed_batch, stages), None)
         for stage, reason in plan.kept:
             if stage is not batch:
-                return f"{stage._name} stays in the coordinator: {reason}"
+                return f"{stage._shown_name} stays in the coordinator: {reason}"
         for stage in stages:
             if stage is not batch and not placement.is_one_to_one(stage):
-                return f"{stage._name} is not one-to-one"
+                return f"{stage._shown_name} is not one-to-one"
         if not scheme_seeks(stages[0]):
             return "its iteration scheme cannot seek"
         return cls(stages, batch)
@@ -62,10 +62,10 @@ class Line:
             sizes = list(itertools.islice(rest[0].request_iterator or (), items))
             if sizes != [self.batch_size] * items:
                 return None
-        first = self._iterators[-1]._progress.position
+        first = self._iterators[-1]._epoch_progress.position
         for iterators, count in ((before, wanted), (rest, items)):
             for iterator in iterators:
-                iterator._progress.position += count
+                iterator._epoch_progress.position += count
         return Stretch(first, requests, (_epochs(before), _epochs(rest[1:])))
 
 
@@ -74,4 +74,4 @@ def _is_fixed_batch(stage: AbstractDataStream) -> bool:
 
 
 def _epochs(iterators: list[DataIterator]) -> list[int]:
-    return [iterator._progress.epoch for iterator in iterators]
+    return [iterator._epoch_progress.epoch for iterator in iterators]

@@ -16,7 +16,7 @@ from fuel_stream.streams import AbstractDataStream
 
 
 def next_epoch_of(stream: AbstractDataStream) -> int:
-    return 0 if stream._progress is None else stream._progress.epoch + 1
+    return 0 if stream._epoch_progress is None else stream._epoch_progress.epoch + 1
 
 
 def start_at(stream: AbstractDataStream, epoch: int) -> DataIterator:
@@ -34,7 +34,7 @@ def reseed(stream: AbstractDataStream, epoch: int) -> bool:
 
     What a worker draws is lost with it, so they would otherwise give the same in every epoch.
     """
-    origins = [stage._origin for stage in stages(stream) if stage._origin is not None]
+    origins = [stage._epoch_origin for stage in stages(stream) if stage._epoch_origin is not None]
     for origin in origins:
         for generator, first in zip(origin.generators, origin.generator_states, strict=True):
             key = zlib.crc32(json.dumps(first, sort_keys=True).encode())
@@ -61,8 +61,10 @@ def why_not_shared(stream: AbstractDataStream) -> str | None:
     """Say why workers cannot take turns at the stream's items, if they cannot."""
     for stage in stages(stream):
         if not (seeks(stage) or stage._epochs_are_alike):
-            return f"{stage._name} may not give the same items in each"
-    return None if skippable_stages(stream) else f"each would have to run all of {stream._name}"
+            return f"{stage._shown_name} may not give the same items in each"
+    return (
+        None if skippable_stages(stream) else f"each would have to run all of {stream._shown_name}"
+    )
 
 
 def skipper(iterator: DataIterator) -> Callable[[], object]:
@@ -78,6 +80,6 @@ def skipper(iterator: DataIterator) -> Callable[[], object]:
     def skip() -> None:
         next(feed)
         for link in chain:
-            link._progress.position += 1
+            link._epoch_progress.position += 1
 
     return skip

@@ -50,7 +50,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         stream = self.stream
         length = stream.num_examples if stream.produces_examples else stream.num_batches
         if length is None:
-            raise TypeError(f"The length of {stream._name} is unknown.")
+            raise TypeError(f"The length of {stream._shown_name} is unknown.")
         return length
 
     def __iter__(self) -> Iterator[Any]:
@@ -58,7 +58,11 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         if self._loads != self._ledger.loads:
             return _stale_pass()
         worker = torch.utils.data.get_worker_info()
-        if not worker and (unread := self._reading) and unread._progress.position == self._first:
+        if (
+            not worker
+            and (unread := self._reading)
+            and unread._epoch_progress.position == self._first
+        ):
             # Loaders make iterators that they never read, which must not cost an epoch.
             return self._items(unread, 0, 1)
         seed, workers = (worker.seed - worker.id, worker.num_workers) if worker else (0, 0)
@@ -78,7 +82,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         """
         iterator = self._present_iterator(delivered)
         can_seek = all(map(skipping.seeks, stages(self.stream)))
-        if self._is_reseeded and iterator._progress.position and not can_seek:
+        if self._is_reseeded and iterator._epoch_progress.position and not can_seek:
             raise RuntimeError(
                 "The stream cannot seek, and draws from a generator that loader workers have "
                 "used, so it can be saved only between passes. Or use num_workers=0."
@@ -95,7 +99,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         """
         iterator = iter(self.stream)
         iterator.load_state_dict(state)
-        progress = iterator._progress
+        progress = iterator._epoch_progress
         self._iterator, self._is_reseeded = iterator, False
         if torch.utils.data.get_worker_info():
             # Each worker is given its own state, and they keep the turns that they had.
@@ -118,10 +122,10 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
     def _open(self, epoch: int, in_workers: bool = False) -> DataIterator:
         """Give the iterator of an epoch, and start it unless that has been done."""
         iterator, has_gap = self._iterator, skipping.next_epoch_of(self.stream) < epoch
-        if iterator is None or iterator._progress.epoch != epoch:
+        if iterator is None or iterator._epoch_progress.epoch != epoch:
             iterator = self._iterator = skipping.start_at(self.stream, epoch)
             self._first, self._is_waiting = 0, True
-        if epoch and (in_workers or has_gap) and not iterator._progress.position:
+        if epoch and (in_workers or has_gap) and not iterator._epoch_progress.position:
             self._is_reseeded = skipping.reseed(self.stream, epoch)
         return iterator
 
@@ -145,13 +149,13 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             raise ValueError("A state has been taken after this pass, so it cannot take one in it.")
         iterator = self._open(epoch, in_workers=True)
         self._is_waiting = False
-        taken = iterator._progress.position - self._first
+        taken = iterator._epoch_progress.position - self._first
         skip = skipping.skipper(iterator)
         try:
             for _ in range(taken, whole_number(delivered, "delivered", taken)):
                 skip()
         except StopIteration:
-            taken = iterator._progress.position - self._first
+            taken = iterator._epoch_progress.position - self._first
             raise ValueError(f"delivered is {delivered}, but the pass has {taken} items.") from None
         return iterator
 
@@ -161,7 +165,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             if not worker:
                 logger.warning("Only one loader worker reads the stream, because %s.", reason)
         skip = skipping.skipper(iterator) if workers > 1 else iterator.__next__
-        progress, first, sources = iterator._progress, self._first, self.stream.sources
+        progress, first, sources = iterator._epoch_progress, self._first, self.stream.sources
         while worker < workers:
             try:
                 while (progress.position - first) % workers != worker:

@@ -58,7 +58,7 @@ class Sampler(IterationScheme):
         return EpochRequests(self, self._next_epoch - 1)
 
     @property
-    def _name(self) -> str:
+    def _shown_name(self) -> str:
         return type(self).__name__
 
     @property
@@ -70,10 +70,12 @@ class Sampler(IterationScheme):
             # Within a generator, a stray StopIteration cannot pass for the epoch's end.
             given = self.sample(rng)
             if not isinstance(given, Iterable):
-                raise TypeError(f"{self._name}.sample must yield requests, but gave {given!r:.80}.")
+                raise TypeError(
+                    f"{self._shown_name}.sample must yield requests, but gave {given!r:.80}."
+                )
             yield from given
 
-        return BatchPlan(batches_of(loads(), self._name))
+        return BatchPlan(batches_of(loads(), self._shown_name))
 
     def _share(self) -> Share:
         return Share()
@@ -81,13 +83,13 @@ class Sampler(IterationScheme):
     def _counts_of(self, share: Share) -> Counts:
         return None, None
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return self._counts_of(self._share())
 
-    def _get_state(self) -> int:
+    def _get_epoch_state(self) -> int:
         return self._next_epoch
 
-    def _set_state(self, state: int) -> None:
+    def _set_epoch_state(self, state: int) -> None:
         self._next_epoch = state
 
 
@@ -149,9 +151,10 @@ class EpochRequests(Iterator[Any]):
         plan = sampler._plan(keyed_rng(resolve_seed(sampler.seed), SCHEME_STAGE, self.epoch))
         if self.mark not in (None, plan.mark):
             raise ValueError(
-                f"{sampler._name} does not repeat epoch {self.epoch} as it was first sampled, so "
-                "that epoch cannot be continued. Build the sampler as it was, and let sample() "
-                "depend on nothing but its rng, self.epoch and attributes that do not change."
+                f"{sampler._shown_name} does not repeat epoch {self.epoch} as it was first "
+                "sampled, so that epoch cannot be continued. Build the sampler as it was, and let "
+                "sample() depend on nothing but its rng, self.epoch and attributes that do "
+                "not change."
             )
         self.mark = plan.mark
         for world_size, steps in self.earlier:

@@ -66,7 +66,7 @@ class DistributedSampler(Sampler):
                 f"rank must be below world_size, but they are {self.rank} and {self.world_size}."
             )
         self._reach = sampler._reach
-        self._counts()  # Refuses an impossible share now, where the sizes are known.
+        self._epoch_counts()  # Refuses an impossible share now, where the sizes are known.
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
         # Not through self: a subclass that wraps this method shares nothing out by itself.
@@ -74,8 +74,8 @@ class DistributedSampler(Sampler):
         return loads_of(plan.requests(share, 0))
 
     @property
-    def _name(self) -> str:
-        return self.sampler._name
+    def _shown_name(self) -> str:
+        return self.sampler._shown_name
 
     @property
     def _reads_windows(self) -> bool:

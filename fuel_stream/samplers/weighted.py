@@ -101,7 +101,9 @@ class WeightedSampler(EvenSampler):
         firsts = self._draw(rng, -(-self._total // classes.chunk_size))
         runs = Runs.of(classes.continued(firsts)[: self._total])
         window_rows = classes.chunk_size * classes.preload_nchunks
-        return RunPlan(runs, self.batch_size, window_rows, int(rng.integers(2**63)), self._name)
+        return RunPlan(
+            runs, self.batch_size, window_rows, int(rng.integers(2**63)), self._shown_name
+        )
 
     def _draw(self, rng: "np.random.Generator", count: int) -> Array:
         if self.replacement:

@@ -100,7 +100,7 @@ def example_requests(window: Window, positions: Array) -> Iterator[ExampleReques
 
 def check_reach(sampler: str, stop: int, dataset: "Dataset") -> None:
     """Refuse a sampler that wants rows up to `stop` from a shorter dataset."""
-    length = dataset._length
+    length = dataset._known_length
     if length is not None and stop > length:
         raise IndexError(
             f"{sampler} asks for row {stop - 1}, which is out of range: the "

@@ -92,7 +92,7 @@ class ServerDataStream(AbstractDataStream):
         if request is not None:
             raise ValueError("ServerDataStream takes no requests.")
         # A stage such as Batch asks again after the end, and must not get the next epoch.
-        if self._progress is not None and self._progress.ended:
+        if self._epoch_progress is not None and self._epoch_progress.ended:
             raise StopIteration
         header, item = wire.decode(self._receive())
         self._is_spent = True

@@ -1,14 +1,7 @@
 """What happens to data on its way from a dataset."""
 
 from fuel_stream.transformers.arrays import Normalize, OneHot, Transpose
-from fuel_stream.transformers.base import (
-    AgnosticSourcewiseTransformer,
-    AgnosticTransformer,
-    ElementwiseTransformer,
-    ExpectsAxisLabels,
-    SourcewiseTransformer,
-    Transformer,
-)
+from fuel_stream.transformers.base import AgnosticTransformer, Transformer
 from fuel_stream.transformers.batching import Batch, Unpack
 from fuel_stream.transformers.cache import Cache
 from fuel_stream.transformers.combining import Concatenate, Mix, Take
@@ -20,6 +13,12 @@ from fuel_stream.transformers.parallel import MultiProcessing, Parallel, Prefetc
 from fuel_stream.transformers.shuffling import RandomMapping, Shuffle
 from fuel_stream.transformers.sorting import Bucket, SortMapping
 from fuel_stream.transformers.sources import FilterSources, Merge, Rename
+from fuel_stream.transformers.sourcewise import (
+    AgnosticSourcewiseTransformer,
+    ElementwiseTransformer,
+    ExpectsAxisLabels,
+    SourcewiseTransformer,
+)
 
 __all__ = [
     "AgnosticSourcewiseTransformer",

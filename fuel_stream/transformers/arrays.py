@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from fuel_stream.config_parser import config
 from fuel_stream.exceptions import AxisLabelsMismatchError
 from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec
+from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.base import SourcewiseTransformer
 from fuel_stream.transformers.floats import resolve_dtype
+from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 from fuel_stream.values import Array, is_object_array, is_sparse, object_array, stack, whole_number
 
 
@@ -45,7 +45,7 @@ class _ArrayTransformer(SourcewiseTransformer):
         array: Array | None = None if is_sparse(value) else np.asanyarray(value)
         if array is None or array.dtype.kind in "OSUT":
             raise TypeError(
-                f"{self._name} needs dense arrays of numbers, but source {name!r} holds "
+                f"{self._shown_name} needs dense arrays of numbers, but source {name!r} holds "
                 f"{value!r:.80}. Choose the sources with which_sources."
             )
         return array
@@ -54,10 +54,10 @@ class _ArrayTransformer(SourcewiseTransformer):
         """Find one of an example's axes in a source."""
         if not isinstance(axis, str):
             return operator.index(axis)
-        labels = self.data_stream.spec[name].axis_labels
+        labels = declared_spec(self.data_stream)[name].axis_labels
         if labels is None or axis not in labels:
             raise AxisLabelsMismatchError(
-                f"{self._name} needs an axis {axis!r}, but source {name!r} has "
+                f"{self._shown_name} needs an axis {axis!r}, but source {name!r} has "
                 f"{f'the axes {labels}' if labels else 'no axis labels'}. Choose the sources with "
                 "which_sources, label the axes, or give the axis by number."
             )
@@ -103,7 +103,7 @@ class Normalize(_ArrayTransformer):
     def _axis_in(self, name: str) -> int:
         if self.axis is not None:
             return self._axis_number(self.axis, name)
-        labels = self.data_stream.spec[name].axis_labels or ()
+        labels = declared_spec(self.data_stream)[name].axis_labels or ()
         return labels.index("channel") if "channel" in labels and len(self._shape) == 1 else -1
 
     def _transform_rows(self, rows: Array, name: str) -> Array:
@@ -165,7 +165,7 @@ class Transpose(_ArrayTransformer):
         self._orders = {name: self._order_in(name) for name in self.which_sources}
 
     def _order_in(self, name: str) -> list[int]:
-        spec = self.data_stream.spec[name]
+        spec = declared_spec(self.data_stream)[name]
         known = spec.axis_labels if spec.shape is None else spec.shape
         numbers = [self._axis_number(axis, name) for axis in self.axes]
         order = [number + len(numbers) if number < 0 else number for number in numbers]

@@ -89,11 +89,11 @@ class Batch(Transformer):
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         scheme, available = self.iteration_scheme, self.data_stream.num_examples
         if type(scheme) is not ConstantScheme or available is None:
             return None, None
-        asked, batches = scheme._counts()
+        asked, batches = scheme._epoch_counts()
         if asked is not None and asked <= available:
             return asked, batches
         return batch_counts(available, scheme.batch_size, drop_last=self.strictness == 1)
@@ -157,7 +157,7 @@ class Unpack(Transformer):
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, None
 
     def _tell(self) -> Any:

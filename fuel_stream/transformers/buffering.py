@@ -76,6 +76,6 @@ class Splitting(Transformer):
 
 def data_changed(stage: Transformer) -> ValueError:
     return ValueError(
-        f"{stage._name} cannot refill its buffer: the stream now has less data than when the "
+        f"{stage._shown_name} cannot refill its buffer: the stream now has less data than when the "
         "state was taken."
     )

@@ -109,12 +109,12 @@ class Cache(Transformer):
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels if self.data_stream._is_batched else {}
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         scheme, upstream = self.iteration_scheme, self.data_stream
         available = upstream.num_examples if upstream._is_batched else None
         if type(scheme) is not ConstantScheme or available is None:
             return None, None
-        asked = scheme._counts()[0]
+        asked = scheme._epoch_counts()[0]
         return batch_counts(
             available if asked is None else min(asked, available), scheme.batch_size
         )

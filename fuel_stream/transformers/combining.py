@@ -12,7 +12,7 @@ from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.randomness import resolve_seed
 from fuel_stream.schemes import Counts, total
-from fuel_stream.spec import SourceSpec, common_spec
+from fuel_stream.spec import SourceSpec, common_spec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
@@ -42,11 +42,11 @@ class Take(KeepsExamples, Transformer):
     def get_data(self, request: Any = None) -> Any:
         if request is not None:
             self._refuse_request()
-        if self.child_epoch_iterator._progress.position >= self.count:
+        if self.child_epoch_iterator._epoch_progress.position >= self.count:
             raise StopIteration
         return next(self.child_epoch_iterator)
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         examples, batches = self.data_stream.num_examples, self.data_stream.num_batches
         if self.produces_examples:
             return None if examples is None else min(examples, self.count), None
@@ -69,14 +69,14 @@ class _Interleaved(JoinedStream):
         for number, stream in enumerate(self.data_streams):
             if sorted(stream.sources) != sorted(self.sources):
                 raise ValueError(
-                    f"{self._name} needs streams with the same sources, but stream 0 has "
+                    f"{self._shown_name} needs streams with the same sources, but stream 0 has "
                     f"{self.sources} and stream {number} has {stream.sources}. Use Rename or "
                     "FilterSources to make them alike."
                 )
         stages = [id(stage) for stream in self.data_streams for stage in checkpoint.stages(stream)]
         if len(set(stages)) < len(stages):
             raise ValueError(
-                f"The streams given to {self._name} share a stage, so they would take each "
+                f"The streams given to {self._shown_name} share a stage, so they would take each "
                 "other's items. Build each from its own dataset.stream()."
             )
         self._columns = [
@@ -91,7 +91,7 @@ class _Interleaved(JoinedStream):
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:
-            raise ValueError(f"{self._name} takes no requests.")
+            raise ValueError(f"{self._shown_name} takes no requests.")
         while self._open:
             number = self._choose()
             if (item := next(self.child_epoch_iterators[number], None)) is not None:
@@ -109,14 +109,14 @@ class _Interleaved(JoinedStream):
         return [number for number in self._open if number != ended]
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
-        specs = [stream.spec for stream in self.data_streams]
+        specs = [declared_spec(stream) for stream in self.data_streams]
         return {name: common_spec([spec[name] for spec in specs]) for name in specs[0]}
 
     def _own_labels(self) -> Labels:
         first, *others = [stream.axis_labels or {} for stream in self.data_streams]
         return {n: axes for n, axes in first.items() if all(o.get(n) == axes for o in others)}
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         streams = [self.data_streams[number] for number in self._used()]
         return total(s.num_examples for s in streams), total(s.num_batches for s in streams)
 
@@ -194,7 +194,7 @@ class Mix(_Interleaved):
 
     def _choose(self) -> int:
         # Counting the ends too gives a new draw after a stream has run out.
-        read = (child._progress for child in self.child_epoch_iterators)
+        read = (child._epoch_progress for child in self.child_epoch_iterators)
         step = sum(progress.position for progress in read) + len(self.weights) - len(self._open)
         bounds = list(itertools.accumulate(self.weights[number] for number in self._open))
         point = self._uniforms.at(self, self.seed, step) * bounds[-1]
@@ -203,5 +203,5 @@ class Mix(_Interleaved):
     def _open_after(self, ended: int) -> list[int]:
         return super()._open_after(ended) if self.until == "all" else []
 
-    def _counts(self) -> Counts:
-        return super()._counts() if self.until == "all" else (None, None)
+    def _epoch_counts(self) -> Counts:
+        return super()._epoch_counts() if self.until == "all" else (None, None)

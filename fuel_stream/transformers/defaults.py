@@ -8,9 +8,9 @@ import numpy as np
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.base import SourcewiseTransformer
 from fuel_stream.transformers.elementwise import Cast, ScaleAndShift
 from fuel_stream.transformers.image import ImagesFromBytes
+from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 
 __all__ = ["ToBytes", "rgb_images_from_encoded_bytes", "uint8_pixels_to_floatX"]
 

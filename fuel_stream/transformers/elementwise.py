@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fuel_stream.config_parser import config
 from fuel_stream.labels import Labels
-from fuel_stream.spec import UNKNOWN, Shape, SourceSpec, is_fixed
+from fuel_stream.spec import UNKNOWN, Shape, SourceSpec, declared_spec, is_fixed
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.base import ElementwiseTransformer, SourcewiseTransformer
+from fuel_stream.transformers.sourcewise import ElementwiseTransformer, SourcewiseTransformer
 from fuel_stream.values import (
     is_masked,
     is_object_array,
@@ -32,7 +32,7 @@ def _example_array(stage: SourcewiseTransformer, example: Any, name: str) -> Any
     """Make an array of an example. An empty list has no dtype, so it takes its source's."""
     if type(example) is np.ndarray:
         return example
-    dtype = stage.data_stream.spec[name].dtype if is_untyped(example) else None
+    dtype = declared_spec(stage.data_stream)[name].dtype if is_untyped(example) else None
     return _as_numpy(example, dtype if isinstance(dtype, np.dtype) else None)
 
 

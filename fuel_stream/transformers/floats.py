@@ -11,7 +11,7 @@ from fuel_stream.config_parser import config
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.base import AgnosticSourcewiseTransformer
+from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
 from fuel_stream.values import is_object_array, is_sparse, leaf_types, object_array
 
 _EXAMPLES_SAMPLED = 100

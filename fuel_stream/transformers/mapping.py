@@ -7,17 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Mapping as MappingType
 from typing import Any
 
+from fuel_stream.declarations import assignable
 from fuel_stream.labels import Labels
 from fuel_stream.randomness import has_state
 from fuel_stream.schemes import Counts
 from fuel_stream.spec import UNKNOWN, SourceSpec, checked_spec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.base import (
-    AgnosticSourcewiseTransformer,
-    AgnosticTransformer,
-    Transformer,
-    checked_stream,
-)
+from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
+from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
 from fuel_stream.values import Item
 
 
@@ -35,39 +32,41 @@ class CallsFunction(Transformer):
     stateful = False
 
     @property
-    def _function(self) -> Callable[..., Any]:
+    def _user_function(self) -> Callable[..., Any]:
         raise NotImplementedError
 
     def _check_function(self) -> None:
-        if not callable(self._function):
-            raise TypeError(f"{type(self).__name__} needs a function, not {self._function!r:.80}.")
+        if not callable(self._user_function):
+            raise TypeError(
+                f"{type(self).__name__} needs a function, not {self._user_function!r:.80}."
+            )
 
     def _reached_generators(self) -> list[tuple[str, Any]]:
         if self._reached is None:
             from fuel_stream.fingerprint import reached_generators
 
-            self._reached = reached_generators(self._function)
+            self._reached = reached_generators(self._user_function)
         return self._reached
 
-    @property
-    def stateless(self) -> bool:  # type: ignore[override]
+    @assignable
+    def stateless(self) -> bool:
         return not self.stateful and not self._reached_generators()
 
-    def _generators(self) -> list[Any]:
+    def _held_generators(self) -> list[Any]:
         captured = [generator for _, generator in self._reached_generators()]
-        return super()._generators() + [g for g in captured if has_state(g)]
+        return super()._held_generators() + [g for g in captured if has_state(g)]
 
     def _explain_state(self, cost: str) -> None:
         if not self.stateful and (reached := self._reached_generators()):
             warnings.warn(
-                f"{self._name} draws from {reached[0][0]}, which makes it stateful and rules out "
-                f"{cost}. Use RandomMapping, which gives each item a generator of its own.",
+                f"{self._shown_name} draws from {reached[0][0]}, which makes it stateful and rules "
+                f"out {cost}. Use RandomMapping, which gives each item a generator of its own.",
                 stacklevel=2,
             )
 
     @property
-    def _name(self) -> str:
-        return f"{type(self).__name__}({function_name(self._function)})"
+    def _shown_name(self) -> str:
+        return f"{type(self).__name__}({function_name(self._user_function)})"
 
 
 class Mapping(CallsFunction, AgnosticTransformer):
@@ -115,31 +114,31 @@ class Mapping(CallsFunction, AgnosticTransformer):
         self._given_spec = checked_spec(spec, self.sources)
 
     @property
-    def _function(self) -> Callable[..., Any]:
+    def _user_function(self) -> Callable[..., Any]:
         return self.mapping
 
-    def _call(self, argument: Any) -> Any:
+    def _call_mapping(self, argument: Any) -> Any:
         return self.mapping(argument)
 
     def transform_any(self, data: Item) -> Item:
         result: Any
         if self.mapping_accepts is dict:
             named = OrderedDict(zip(self.data_stream.sources, data, strict=True))
-            result = self._from_dict(self._call(named))
+            result = self._from_dict(self._call_mapping(named))
         else:
-            result = self._call(data)
+            result = self._call_mapping(data)
         if type(result) is not tuple and isinstance(result, Iterator):
             result = tuple(result)
         if not isinstance(result, tuple | list):
             raise TypeError(
-                f"{self._name} must return a tuple with a value for each of "
+                f"{self._shown_name} must return a tuple with a value for each of "
                 f"{self.add_sources or self.sources}, not {type(result).__name__}. "
                 "For one source, write `return (value,)`."
             )
         item = (*data, *result) if self.add_sources else tuple(result)
         if len(item) != len(self.sources):
             raise ValueError(
-                f"{self._name} returned {len(result)} values for the sources "
+                f"{self._shown_name} returned {len(result)} values for the sources "
                 f"{self.add_sources or self.sources}. Use add_sources to add some, or "
                 "FilterSources to drop some."
             )
@@ -148,9 +147,11 @@ class Mapping(CallsFunction, AgnosticTransformer):
     def _from_dict(self, result: Any) -> list[Any]:
         names = self.add_sources or self.sources
         if not isinstance(result, MappingType):
-            raise TypeError(f"{self._name} must return a dict, not {type(result).__name__}.")
+            raise TypeError(f"{self._shown_name} must return a dict, not {type(result).__name__}.")
         if any(name not in result for name in names) or any(n not in self.sources for n in result):
-            raise KeyError(f"{self._name} must return the sources {names}, not {tuple(result)}.")
+            raise KeyError(
+                f"{self._shown_name} must return the sources {names}, not {tuple(result)}."
+            )
         return [result[name] for name in names]
 
     def transform_spec(self, spec: MappingType[str, SourceSpec]) -> MappingType[str, SourceSpec]:
@@ -195,7 +196,7 @@ class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):
         self._given_spec = checked_spec(spec, self.which_sources)
 
     @property
-    def _function(self) -> Callable[..., Any]:
+    def _user_function(self) -> Callable[..., Any]:
         return self.mapping
 
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
@@ -238,7 +239,7 @@ class Filter(CallsFunction):
         self._check_function()
 
     @property
-    def _function(self) -> Callable[..., Any]:
+    def _user_function(self) -> Callable[..., Any]:
         return self.predicate
 
     def get_data(self, request: Any = None) -> Any:
@@ -258,8 +259,8 @@ class Filter(CallsFunction):
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return None, None
 
     def _failing_position(self, delivered: int) -> int:
-        return self.child_epoch_iterator._progress.position - 1
+        return self.child_epoch_iterator._epoch_progress.position - 1

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from fuel_stream.config_parser import config
 from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec
+from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer, checked_names
 from fuel_stream.values import Array, Item, is_masked, is_plain, is_untyped, leaf_types
@@ -56,10 +56,10 @@ class Padding(Transformer):
     def transform_batch(self, batch: Item) -> Item:
         values: list[Any] = []
         for name, value in zip(self.data_stream.sources, batch, strict=True):
-            values.extend(self._pad(value, name) if name in self.mask_sources else (value,))
+            values.extend(self._pad_source(value, name) if name in self.mask_sources else (value,))
         return tuple(values)
 
-    def _pad(self, batch: Any, name: str) -> tuple[Array, Array]:
+    def _pad_source(self, batch: Any, name: str) -> tuple[Array, Array]:
         examples = batch.tolist() if getattr(batch, "dtype", 0) == np.object_ else list(batch)
         try:
             lengths = np.fromiter(map(len, examples), np.int64, len(examples))
@@ -96,7 +96,7 @@ class Padding(Transformer):
         return values
 
     def _no_values(self, name: str) -> Array:
-        spec = self.data_stream.spec[name]
+        spec = declared_spec(self.data_stream)[name]
         # Empty Python lists are nearly always token ids.
         dtype = spec.dtype if isinstance(spec.dtype, np.dtype) else np.int64
         return np.empty((0, *(size or 0 for size in (spec.shape or ())[1:])), dtype)

@@ -27,7 +27,7 @@ class _Transparent(Transformer):
     """A stage that passes its input on as it is, and may own threads or processes."""
 
     _is_transparent = _seeks = _keeps_examples = True
-    _counts = Transformer._counts
+    _epoch_counts = Transformer._epoch_counts
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         checked_stream(data_stream, type(self).__name__)
@@ -204,8 +204,8 @@ def _warn_about(plan: placement.Plan) -> None:
         # A dataset that holds an open file is common, and reading it is seldom the slow part.
         if "pickled" in reason and stage._upstreams():
             warnings.warn(
-                f"{stage._name} cannot run in worker processes: {reason}. Let the function make "
-                'that object itself, or use backend="thread".',
+                f"{stage._shown_name} cannot run in worker processes: {reason}. Let the function "
+                'make that object itself, or use backend="thread".',
                 stacklevel=2,
             )
 
@@ -299,7 +299,7 @@ class MultiProcessing(Prefetch):
 
     def _begin(self) -> None:
         # The first epoch, or the first after a rewind: it starts from the chain as it is here.
-        if self._progress is None:
+        if self._epoch_progress is None:
             self._halt()
             if problem := pickling_problem(self.data_stream):
                 warnings.warn(

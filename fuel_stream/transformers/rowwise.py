@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.iterator import DataIterator
-from fuel_stream.spec import UNKNOWN, SourceSpec, is_fixed
+from fuel_stream.spec import UNKNOWN, SourceSpec, declared_spec, is_fixed
 from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.values import Array, Item, is_object_array
 
@@ -37,7 +37,7 @@ def is_rowwise(stream: AbstractDataStream) -> bool:
     if not getattr(stream, "_is_rowwise", False) or not is_rowwise(stage.data_stream):
         return False
     try:
-        return all(map(_is_dense, stream.spec.values()))
+        return all(map(_is_dense, declared_spec(stream).values()))
     except (OverflowError, TypeError, ValueError):
         return False  # The examples will meet the same error, with their position.
 
@@ -59,7 +59,7 @@ def read_batch(examples: DataIterator, size: int) -> Item | None:
         if len(rows) == size and set(map(type, rows)) == {int}:
             batch = _transformed(root.dataset.get_data(root.data_state, np.array(rows)), stages)
             for iterator in iterators:
-                iterator._progress.position += size
+                iterator._epoch_progress.position += size
             return batch
     except Exception:
         pass  # Reading one by one will raise it again, naming the stage and the item.

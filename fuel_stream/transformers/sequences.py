@@ -7,7 +7,7 @@ from typing import Any
 
 from fuel_stream.labels import Labels
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import UNKNOWN, SourceSpec
+from fuel_stream.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.batching import kept
 from fuel_stream.transformers.buffering import Splitting
@@ -49,11 +49,13 @@ class Window(Splitting):
     ) -> None:
         super().__init__(data_stream, produces_examples=True, **kwargs)
         if not data_stream.produces_examples:
-            raise ValueError(f"{self._name} needs a stream of examples: put Unpack before it.")
+            raise ValueError(
+                f"{self._shown_name} needs a stream of examples: put Unpack before it."
+            )
         if len(data_stream.sources) != 1:
             raise ValueError(
-                f"{self._name} needs a stream with one source, not {data_stream.sources}: put "
-                "FilterSources before it."
+                f"{self._shown_name} needs a stream with one source, not {data_stream.sources}: "
+                "put FilterSources before it."
             )
         if target_source in data_stream.sources:
             raise ValueError(f"The source is called {target_source!r}: pass another target_source.")
@@ -77,7 +79,7 @@ class Window(Splitting):
             return self._pairs_in(len(self._sequence))
         except TypeError:
             raise TypeError(
-                f"{self._name} needs sequences, but source {self.sources[0]!r} holds "
+                f"{self._shown_name} needs sequences, but source {self.sources[0]!r} holds "
                 f"{self._sequence!r:.80}."
             ) from None
 
@@ -102,8 +104,8 @@ class Window(Splitting):
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
 
-    def _counts(self) -> Counts:
-        (spec,) = self.data_stream.spec.values()
+    def _epoch_counts(self) -> Counts:
+        (spec,) = declared_spec(self.data_stream).values()
         sequences, length = self.data_stream.num_examples, spec.shape[0] if spec.shape else None
         if sequences is None or length is None:
             return None, None

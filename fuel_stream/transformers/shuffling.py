@@ -50,7 +50,7 @@ class RandomMapping(Mapping):
         super().__init__(data_stream, mapping, spec=spec, **kwargs)
         self.seed = resolve_seed(seed)
 
-    def _call(self, argument: Any) -> Any:
+    def _call_mapping(self, argument: Any) -> Any:
         return self.mapping(argument, self._item_rng(self.seed))
 
 
@@ -157,7 +157,7 @@ class Shuffle(KeepsExamples, Transformer):
         order: list[int] = stage_rng(self, self.seed, 0).permutation(count).tolist()
         return order
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, self.data_stream.num_batches
 
     def _tell(self) -> Any:

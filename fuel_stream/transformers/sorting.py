@@ -107,12 +107,12 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
         self.seed = resolve_seed(seed)
 
     @property
-    def _function(self) -> Callable[..., Any]:
+    def _user_function(self) -> Callable[..., Any]:
         return self.key
 
     @property
-    def _name(self) -> str:
-        return type(self).__name__ if self.key is _first_length else super()._name
+    def _shown_name(self) -> str:
+        return type(self).__name__ if self.key is _first_length else super()._shown_name
 
     @property
     def _seeks(self) -> bool:  # type: ignore[override]
@@ -121,7 +121,7 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
 
     def _read_stretch(self) -> int:
         upstream, size = self.child_epoch_iterator, self.batch_size
-        rng = stage_rng(self, self.seed, upstream._progress.position)
+        rng = stage_rng(self, self.seed, upstream._epoch_progress.position)
         examples = [kept(item) for item in itertools.islice(upstream, self.window)]
         if not examples:
             raise StopIteration
@@ -139,6 +139,6 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
     def _piece(self, index: int) -> Item:
         return tuple([stack(values) for values in zip(*self._batches[index], strict=True)])
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         examples = self.data_stream.num_examples
         return (None, None) if examples is None else batch_counts(examples, self.batch_size)

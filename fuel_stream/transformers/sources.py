@@ -8,7 +8,7 @@ from fuel_stream import checkpoint
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import SourceSpec
+from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, checked_names, checked_stream
 from fuel_stream.values import Item
@@ -114,11 +114,11 @@ class JoinedStream(AbstractDataStream):
     ) -> None:
         super().__init__(axis_labels=axis_labels)
         if isinstance(data_streams, AbstractDataStream):
-            raise TypeError(f"{self._name} needs a list of streams, not a single one.")
-        self.data_streams = [checked_stream(stream, self._name) for stream in data_streams]
+            raise TypeError(f"{self._shown_name} needs a list of streams, not a single one.")
+        self.data_streams = [checked_stream(stream, self._shown_name) for stream in data_streams]
         if len({stream.produces_examples for stream in self.data_streams}) != 1:
             raise ValueError(
-                f"{self._name} needs one or more streams that all give examples, or that all "
+                f"{self._shown_name} needs one or more streams that all give examples, or that all "
                 "give batches. Use Batch or Unpack to make them alike."
             )
         self.produces_examples = self.data_streams[0].produces_examples
@@ -171,7 +171,7 @@ class Merge(JoinedStream):
         return tuple(values)
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
-        specs = (own for stream in self.data_streams for own in stream.spec.values())
+        specs = (own for stream in self.data_streams for own in declared_spec(stream).values())
         return dict(zip(self.sources, specs, strict=True))
 
     def _own_labels(self) -> Labels:
@@ -179,7 +179,7 @@ class Merge(JoinedStream):
         pairs = zip(self.sources, given, strict=True)
         return {new: labels[old] for new, (labels, old) in pairs if old in labels}
 
-    def _counts(self) -> Counts:
+    def _epoch_counts(self) -> Counts:
         examples: list[Any] = [stream.num_examples for stream in self.data_streams]
         batches: list[Any] = [stream.num_batches for stream in self.data_streams]
         if self.produces_examples:

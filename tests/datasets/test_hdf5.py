@@ -257,7 +257,7 @@ def test_file_in_memory_reads_and_pickles(kind):
 def test_driver_is_used():
     dataset = H5PYDataset(DENSE, ("train",), driver="core")
     assert_array_equal(dataset[[3, 1]][0], FEATURES[[3, 1]])
-    assert dataset._file.handle.file.driver == "core"
+    assert dataset._hdf5_file.handle.file.driver == "core"
 
 
 def test_file_can_be_rewritten_unless_being_read_and_the_fingerprint_notices(tmp_path):

@@ -82,6 +82,11 @@ def test_explain_gives_each_stage_with_its_place_reason_and_spec(capsys):
     assert "int64" in capsys.readouterr().out
 
 
+def test_explain_gives_no_places_without_a_parallel(capsys):
+    stream = rows().pipe(Mapping, uneven)
+    assert places(stream, capsys) == ["DataStream(IndexableDataset)", "Mapping(uneven)"]
+
+
 def test_a_stage_between_two_that_share_a_generator_stays(capsys):
     lines = places(Parallel(sharing_a_generator()), capsys)
     assert "in this process: reading it ahead would reorder" in lines[2]

@@ -8,8 +8,8 @@ import numpy as np
 
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec
-from fuel_stream.transformers.base import ExpectsAxisLabels, SourcewiseTransformer
 from fuel_stream.transformers.image.decoding import IMAGE_AXES
+from fuel_stream.transformers.sourcewise import ExpectsAxisLabels, SourcewiseTransformer
 from fuel_stream.values import Array, is_object_array, object_array, whole_number
 
 Size: TypeAlias = tuple[int, int]
@@ -47,7 +47,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
             kind = f"shape {image.shape}" if hasattr(image, "shape") else type(image).__name__
             forms = " or ".join(f"({', '.join(IMAGE_AXES[-rank:])})" for rank in self._ranks)
             raise self._rank_error(
-                f"{self._name} needs {forms} arrays, but an example of source {name!r} has "
+                f"{self._shown_name} needs {forms} arrays, but an example of source {name!r} has "
                 f"{kind}. Choose the sources with which_sources, and decode files with "
                 "ImagesFromBytes."
             )
@@ -73,7 +73,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         room = shape[-2] - window[0], shape[-1] - window[1]
         if min(room) < 0:
             raise ValueError(
-                f"{self._name} cannot cut a window of {window} from a picture of "
+                f"{self._shown_name} cannot cut a window of {window} from a picture of "
                 f"{tuple(shape[-2:])} in source {name!r}. Put MinimumImageDimensions or Resize "
                 "before it."
             )

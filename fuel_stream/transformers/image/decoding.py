@@ -10,7 +10,7 @@ import numpy as np
 from fuel_stream._compat import require
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.base import SourcewiseTransformer
+from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 from fuel_stream.values import Array
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,185 @@
+"""The base classes of transformers that change each source by itself."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fuel_stream.declarations import open_hook
+from fuel_stream.exceptions import AxisLabelsMismatchError
+from fuel_stream.labels import Labels
+from fuel_stream.spec import UNKNOWN, SourceSpec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_names
+from fuel_stream.values import Item, map_arrays
+
+logger = logging.getLogger(__name__)
+
+
+class SourcewiseTransformer(Transformer):
+    """A transformer that changes each chosen source by itself; the others keep their spec.
+
+    Parameters
+    ----------
+    data_stream, produces_examples, **kwargs
+        As for `Transformer`.
+    which_sources
+        The sources to change. By default, all.
+    """
+
+    _transient: tuple[str, ...] = ("_chosen_sources",)
+    _chosen_sources: list[tuple[int, str]] | None = None
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        produces_examples: bool | None = None,
+        which_sources: str | Iterable[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        if self.iteration_scheme is None:
+            self.produces_examples = (
+                data_stream.produces_examples if produces_examples is None else produces_examples
+            )
+        self.which_sources = which_sources
+
+    @property
+    def which_sources(self) -> tuple[str, ...]:
+        """The sources that this stage changes."""
+        return self._which_sources
+
+    @which_sources.setter
+    def which_sources(self, names: str | Iterable[str] | None) -> None:
+        # A subclass may assign this before it has a stream to check the names against.
+        if (upstream := getattr(self, "data_stream", None)) is not None:
+            names = upstream.sources if names is None else names
+            names = checked_names(names, upstream, "which_sources")
+        self._which_sources = (names,) if isinstance(names, str) else tuple(names or ())
+        self._chosen_sources = None
+
+    @property
+    def _keeps_examples(self) -> bool:  # type: ignore[override]
+        is_described = type(self)._source_spec is not SourcewiseTransformer._source_spec
+        return is_described or set(self.which_sources) != set(self.data_stream.sources)
+
+    @open_hook
+    def transform_source_example(self, source_example: Any, source_name: str) -> Any:
+        """Return what one source of an example becomes."""
+        raise NotImplementedError(
+            f"{self._shown_name} does not take examples: put Batch before it."
+        )
+
+    @open_hook
+    def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
+        """Return what one source of a batch becomes."""
+        raise NotImplementedError(
+            f"{self._shown_name} does not take batches: put Unpack before it."
+        )
+
+    def transform_example(self, example: Item) -> Item:
+        return self._apply_sourcewise(example, self.transform_source_example)
+
+    def transform_batch(self, batch: Item) -> Item:
+        return self._apply_sourcewise(batch, self.transform_source_batch)
+
+    def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
+        if self._chosen_sources is None:
+            names = enumerate(self.data_stream.sources)
+            self._chosen_sources = [
+                (index, name) for index, name in names if name in self.which_sources
+            ]
+        values = list(data)
+        for index, name in self._chosen_sources:
+            values[index] = hook(values[index], name)
+        return tuple(values)
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        return {
+            name: self._source_spec(own, name) if name in self.which_sources else own
+            for name, own in spec.items()
+        }
+
+    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        """Give what the spec of one chosen source becomes."""
+        return UNKNOWN
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return {name: axes for name, axes in labels.items() if name not in self.which_sources}
+
+
+class AgnosticSourcewiseTransformer(AgnosticTransformer, SourcewiseTransformer):
+    """A sourcewise transformer that treats examples and batches alike."""
+
+    @abstractmethod
+    def transform_any_source(self, source_data: Any, source_name: str) -> Any:
+        """Return what one source of an example or batch becomes."""
+
+    def transform_any(self, data: Item) -> Item:
+        return self._apply_sourcewise(data, self.transform_any_source)
+
+
+class ElementwiseTransformer(AgnosticSourcewiseTransformer):
+    """A stateless transformer that changes values but not shapes or labels.
+
+    A subclass writes `transform_any_source`, which receives a whole batch if that is one
+    array, and each example of a ragged one.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `SourcewiseTransformer`.
+    """
+
+    stateless = True
+
+    def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
+        super().__init__(data_stream, **kwargs)
+
+    def transform_example(self, example: Item) -> Item:
+        return self._apply_sourcewise(example, self.transform_any_source)
+
+    def transform_batch(self, batch: Item) -> Item:
+        return self._apply_sourcewise(batch, self._transform_arrays)
+
+    def _transform_arrays(self, batch: Any, name: str) -> Any:
+        return map_arrays(lambda array: self.transform_any_source(array, name), batch)
+
+    transform_spec = SourcewiseTransformer.transform_spec
+    _keeps_examples = True
+    _epoch_counts = Transformer._epoch_counts
+
+    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        return SourceSpec(None, spec.shape, spec.axis_labels, sparse=spec.sparse)
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return labels
+
+
+class ExpectsAxisLabels:
+    """A mixin for transformers that need their input's axes in a certain order."""
+
+    def verify_axis_labels(
+        self, expected: Sequence[str], actual: Sequence[str] | None, source_name: str
+    ) -> None:
+        """Check a source's labels, the first time that it is seen.
+
+        Raises
+        ------
+        AxisLabelsMismatchError
+            If they differ from `expected`. Missing labels only log a warning.
+        """
+        verified = vars(self).setdefault("_verified", set())
+        if source_name in verified:
+            return
+        name = type(self).__name__
+        if actual is None:
+            logger.warning(
+                "Source %r has no axis labels; %s assumes %s.", source_name, name, tuple(expected)
+            )
+        elif tuple(actual) != tuple(expected):
+            raise AxisLabelsMismatchError(
+                f"{name} needs source {source_name!r} with the axes {tuple(expected)}, but they "
+                f"are {actual}. Put Transpose before it, or correct the labels."
+            )
+        verified.add(source_name)
