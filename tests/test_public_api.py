@@ -7,7 +7,6 @@ import difflib
 import importlib
 import inspect
 import re
-from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -50,7 +49,7 @@ def members(cls):
         if name.startswith("_") and name not in PROTOCOLS:
             continue
         value = inspect.getattr_static(cls, name)
-        if isinstance(value, property | cached_property) or not inspect.isroutine(value):
+        if not inspect.isroutine(value) or not callable(getattr(cls, name)):
             yield name + " (read-only)" * (isinstance(value, property) and value.fset is None)
         else:
             yield name + signature(getattr(cls, name))
