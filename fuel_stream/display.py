@@ -37,7 +37,9 @@ def _spec_rows(owner: Any) -> list[tuple[str, str, str, str]]:
 
 
 def _dataset_size(dataset: Any) -> str:
-    return _attempt(lambda: counted(len(dataset), "example"), "")
+    # Not len(), which a subclass may answer by reading everything.
+    length = _attempt(lambda: dataset._known_length, None)
+    return "" if length is None else counted(length, "example")
 
 
 def dataset_line(dataset: Any) -> str:
@@ -45,10 +47,12 @@ def dataset_line(dataset: Any) -> str:
 
 
 def dataset_table(dataset: Any) -> str:
+    # Sources are attributes too, and one may well be named "path".
+    path, splits = _attempt(lambda: dataset.path, None), vars(dataset).get("which_sets")
     facts = [
         type(dataset).__name__,
-        _attempt(lambda: str(dataset.path or ""), ""),
-        _attempt(lambda: " + ".join(dataset.which_sets), ""),
+        path if isinstance(path, str) else "",
+        " + ".join(map(str, splits)) if isinstance(splits, tuple) else "",
         _dataset_size(dataset),
     ]
     return html_table(_spec_rows(dataset), ", ".join(filter(None, facts)))

@@ -5,8 +5,10 @@ import pytest
 
 from fuel_stream import SourceSpec, preprocess_dataset
 from fuel_stream.datasets import Dataset, IndexableDataset, IterableDataset
+from fuel_stream.epochs import root_epochs
 from fuel_stream.streams import DataStream
 from fuel_stream.transformers import Cast, Filter, Mapping, Merge, Take, Transformer
+from tests.transformers.test_every_builtin import ENTRIES
 
 HOSTILE = "<script>alert(1)</script>\x1b[2J\u202e"
 ESCAPED = r"<script>alert(1)</script>\x1b[2J\u202e"
@@ -38,6 +40,10 @@ def test_a_store_shows_its_path_and_split(dataset, tmp_path):
     saved = preprocess_dataset(dataset, tmp_path / "a.records")
     caption = ElementTree.fromstring(saved._repr_html_()).find("caption").text
     assert caption == f"PreprocessedDataset, {tmp_path / 'a.records'}, train, 10 examples"
+
+
+def test_a_source_named_path_is_not_taken_for_one():
+    assert "a.jpg" not in IndexableDataset({"path": ["a.jpg"]})._repr_html_()
 
 
 def test_a_stream_shows_each_stage_and_what_it_changes(dataset):
@@ -105,3 +111,13 @@ def test_what_a_subclass_fails_to_say_is_shown_as_unknown(dataset):
 
     assert cells(Sulky(dataset.stream(), produces_examples=True))[-1][3:5] == ["y", "?"]
     assert repr(Endless()) == "<Endless: x>"
+
+
+@pytest.mark.parametrize("entry", [entry for _, entry in ENTRIES], ids=[n for n, _ in ENTRIES])
+def test_every_builtin_shows_its_spec_and_starts_no_epoch(entry):
+    stream = entry.build()
+    expected = [list(row) for row in stream.spec.rows()[1:]]
+    assert [row[3:] for row in cells(stream)[-len(expected) :]] == expected
+    assert type(stream).__name__ in repr(stream)
+    assert set(root_epochs(stream)) == {None}
+    stream.close()
