@@ -1,8 +1,10 @@
 """The commands and their options."""
 
 import argparse
+import json
 from collections.abc import Callable
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 import fuel_stream
 from fuel_stream.cli.convert import convert
@@ -38,6 +40,19 @@ def _png_path(text: str) -> str:
     return text
 
 
+def _settings(path: str) -> dict[str, Any]:
+    # From a file, because other users can see a command's arguments, and these hold secrets.
+    try:
+        settings = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"{error.strerror}: expected a JSON file") from None
+    except ValueError:
+        settings = None
+    if not isinstance(settings, dict):
+        raise argparse.ArgumentTypeError(f"{path} does not hold a JSON object")
+    return settings
+
+
 def parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog=PROGRAM,
@@ -54,13 +69,16 @@ def parser() -> argparse.ArgumentParser:
             run.__name__, help=summary, description=summary, allow_abbrev=False
         )
         own.set_defaults(run=run)
-        own.add_argument("path", metavar=path, help="a store, a Fuel HDF5 file or a picture folder")
+        own.add_argument(
+            "path", metavar=path, help="a store or its URL, a Fuel file, a picture folder"
+        )
         shared = own.add_argument_group("options of every command").add_argument
         shared(
             "--allow-pickle",
             action="store_true",
             help="unpickle any class, which can run any code: only for files that you trust",
         )
+        shared("--storage-options", type=_settings, metavar="FILE", help="JSON settings for a URL")
         shared("--traceback", action="store_true", help="show where an error came from")
         return own.add_argument
 
@@ -94,6 +112,7 @@ def parser() -> argparse.ArgumentParser:
         help="default: hdf5 for .h5 and .hdf5, zarr for .zarr, else records",
     )
     add("--compression", choices=COMPRESSIONS, help="default: none")
+    add("--destination-options", type=_settings, metavar="FILE", help="JSON settings for DST's URL")
     add("--overwrite", action="store_true", help="replace a store that is at DST")
     add_progress(add)
     return root

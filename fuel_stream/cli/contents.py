@@ -12,10 +12,9 @@ import numpy as np
 
 from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, PreprocessedDataset
 from fuel_stream.exceptions import StoreError
-from fuel_stream.storage import is_store, open_store
-from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.reading.opening import absolute_location
-from fuel_stream.storage.reading.store import check_exists
+from fuel_stream.storage.reading.opening import absolute_location, site_at
+from fuel_stream.storage.reading.store import Store, check_exists
+from fuel_stream.storage.site import LocalSite
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +31,21 @@ class Contents:
     format: str
     splits: Mapping[str, Dataset]
     attrs: dict[str, Any] = field(default_factory=dict)
-    # Only what `preprocess_dataset` wrote has one, and with it checksums.
-    manifest: Manifest | None = None
+    # Only what `preprocess_dataset` wrote is a store, with a manifest and checksums.
+    store: Store | None = None
     # What the file also holds, which no store can.
     extras: list[str] = field(default_factory=list)
 
     def batches_in(self, split: str) -> int | None:
         """Count a split's saved batches; None if examples were saved."""
-        info = None if self.manifest is None else self.manifest.splits[split]
+        info = None if self.store is None else self.store.manifest.splits[split]
         return info.items if info is not None and info.batched else None
+
+    def size(self) -> int:
+        """Count the bytes of the files; at a URL, which may have no listing, of the blocks."""
+        if self.store is None or os.path.exists(self.location):
+            return size_of(self.location)
+        return sum(int(self.store.table(key)[:, 1].sum()) for key in self.store.manifest.arrays)
 
     def split(self, name: str) -> Dataset:
         if name not in self.splits:
@@ -48,21 +53,43 @@ class Contents:
         return self.splits[name]
 
 
+def size_of(path: str | Path) -> int:
+    """Add up the bytes of a file, or of all the files under a folder."""
+    files = [Path(top, name) for top, _, names in os.walk(path) for name in names] or [Path(path)]
+    return sum(_file_size(file) for file in files)
+
+
+def _file_size(file: Path) -> int:
+    try:
+        return file.stat().st_size if file.is_file() else 0
+    except FileNotFoundError:  # A running save has just moved it.
+        return 0
+
+
 def rows_at_once(dataset: Dataset) -> int:
     """Choose how many examples to read together on a pass over a whole dataset."""
     return min(dataset._block_rows or _ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE)
 
 
-def open_contents(path: str, allow_pickle: bool = False) -> Contents:
+def open_contents(
+    path: str, allow_pickle: bool, storage_options: Mapping[str, Any] | None
+) -> Contents:
     location = absolute_location(path)
-    check_exists(Path(os.path.realpath(location)))
-    if is_store(location):
-        manifest = open_store(location).manifest
-        splits = {
-            name: PreprocessedDataset(location, name, allow_pickle=allow_pickle)
-            for name in manifest.splits
-        }
-        return Contents(location, manifest.format, splits, manifest.attrs, manifest)
+    site = site_at(location, storage_options)
+    if isinstance(site, LocalSite) and not site.is_store():
+        check_exists(site.path)
+        return _other_data(location, allow_pickle)
+    store = site.open()
+    splits = {
+        name: PreprocessedDataset(
+            location, name, allow_pickle=allow_pickle, storage_options=storage_options
+        )
+        for name in store.manifest.splits
+    }
+    return Contents(location, store.manifest.format, splits, store.manifest.attrs, store)
+
+
+def _other_data(location: str, allow_pickle: bool) -> Contents:
     if os.path.isdir(location):
         if not any(Path(location, mark).exists() for mark in _ZARR_MARKS):
             return _image_folder(location)

@@ -5,7 +5,6 @@ from argparse import Namespace
 from pathlib import Path
 
 from fuel_stream.cli.contents import Contents, open_contents, rows_at_once
-from fuel_stream.cli.info import size_of
 from fuel_stream.cli.terminal import complain, say, size_in_words
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.preprocess import preprocess_dataset
@@ -16,7 +15,7 @@ from fuel_stream.transformers import Unpack
 
 
 def convert(options: Namespace) -> int:
-    contents = open_contents(options.path, options.allow_pickle)
+    contents = open_contents(options.path, options.allow_pickle, options.storage_options)
     destination = absolute_location(options.destination)
     _check_apart(contents.location, destination)
     if contents.extras:
@@ -30,24 +29,26 @@ def convert(options: Namespace) -> int:
             if_exists="overwrite" if options.overwrite else "reuse",
             attrs=contents.attrs,
             progress=options.progress,
+            storage_options=options.destination_options,
         )
     except StaleStoreError as error:
         raise StaleStoreError(
             f"{destination} holds a store or an unfinished save that this conversion did not "
             "make. Pass --overwrite to replace it."
         ) from error
-    saved = open_contents(destination)
+    saved = open_contents(destination, False, options.destination_options)
     splits = ", ".join(
         f"{name} ({counted(saved.batches_in(name) or 0, 'batch', 'batches')})"
         if dataset._known_length is None
         else f"{name} ({counted(len(dataset), 'example')})"
         for name, dataset in saved.splits.items()
     )
-    say(f"{destination}: {saved.format}, {size_in_words(size_of(destination))}, with {splits}")
+    say(f"{destination}: {saved.format}, {size_in_words(saved.size())}, with {splits}")
     return 0
 
 
 def _check_apart(source: str, destination: str) -> None:
+    # This makes nonsense of a URL, but the same nonsense of the same URL.
     first, second = (Path(os.path.realpath(path)) for path in (source, destination))
     if first.is_relative_to(second) or second.is_relative_to(first):
         raise ValueError(f"{destination} overlaps {source}, which is being read. Save elsewhere.")

@@ -1,18 +1,17 @@
 """``fuel-stream info``: gathers the facts once, and prints them as JSON or for people."""
 
 import json
-import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from fuel_stream.cli.contents import Contents, open_contents
+from fuel_stream.cli.contents import Contents, open_contents, size_of
 from fuel_stream.cli.terminal import say, say_table, size_in_words
 from fuel_stream.exceptions import IncompleteStoreError
 from fuel_stream.spec import SourceSpec, Spec, declared_spec, dtype_name
 from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.reading.opening import absolute_location
-from fuel_stream.storage.staging import SUFFIX, Staging
+from fuel_stream.storage.reading.opening import absolute_location, site_at
+from fuel_stream.storage.staging import SUFFIX, BaseStaging
 from fuel_stream.tables import counted
 
 Facts: TypeAlias = dict[str, Any]
@@ -23,31 +22,19 @@ _MOST_ATTR_CHARACTERS = 200
 def info(options: Namespace) -> int:
     location = absolute_location(options.path)
     try:
-        contents = open_contents(location, options.allow_pickle)
+        contents = open_contents(location, options.allow_pickle, options.storage_options)
     except IncompleteStoreError:
         contents, location = None, location.removesuffix(SUFFIX)
     facts: Facts = {"path": location, "complete": contents is not None}
     if contents is not None:
         facts.update(_finished(contents))
-    facts["unfinished"] = _unfinished(Staging(Path(os.path.realpath(location))))
+    staging = site_at(location, options.storage_options).staging()
+    facts["unfinished"] = _unfinished(staging) if contents is None or staging.has_commit else None
     if options.json:
         print(json.dumps(facts, indent=2, default=_spec_facts))
     else:
         _print(facts)
     return 0
-
-
-def size_of(path: str | Path) -> int:
-    """Add up the bytes of a file, or of all the files under a folder."""
-    files = [Path(top, name) for top, _, names in os.walk(path) for name in names] or [Path(path)]
-    return sum(_file_size(file) for file in files)
-
-
-def _file_size(file: Path) -> int:
-    try:
-        return file.stat().st_size if file.is_file() else 0
-    except FileNotFoundError:  # A running save has just moved it.
-        return 0
 
 
 def _spec_facts(spec: SourceSpec) -> Facts:
@@ -56,11 +43,11 @@ def _spec_facts(spec: SourceSpec) -> Facts:
 
 
 def _finished(contents: Contents) -> Facts:
-    manifest = contents.manifest
+    manifest = contents.store.manifest if contents.store else None
     return {
         "format": contents.format,
         "compression": manifest.compression if manifest else None,
-        "bytes": size_of(contents.location),
+        "bytes": contents.size(),
         "splits": {
             name: {
                 "examples": dataset._known_length,
@@ -87,10 +74,9 @@ def _pipelines(manifest: Manifest) -> list[Facts]:
     ]
 
 
-def _unfinished(staging: Staging) -> Facts | None:
-    if not staging.exists:
-        return None
-    facts = {"folder": str(staging.folder), "bytes": size_of(staging.folder), "splits": {}}
+def _unfinished(staging: BaseStaging) -> Facts:
+    size = size_of(staging.folder) if isinstance(staging.folder, Path) else None
+    facts: Facts = {"folder": str(staging.folder), "bytes": size, "splits": {}}
     try:
         journal = staging.read_journal()
     except ValueError as problem:
@@ -124,7 +110,8 @@ def _print(facts: Facts) -> None:
     if unfinished := facts["unfinished"]:
         say()
         say(f"An unfinished save has committed {unfinished['progress']}.")
-        say(f"It holds {size_in_words(unfinished['bytes'])} in {unfinished['folder']}.")
+        size = "" if unfinished["bytes"] is None else f", {size_in_words(unfinished['bytes'])}"
+        say(f"It is staged in {unfinished['folder']}{size}.")
         say("If it is not still running, the same call or command resumes it.")
         _print_splits(unfinished)
 

@@ -21,7 +21,7 @@ _MOST_VALUES, _MOST_CHARACTERS, _MOST_BYTES = 10, 200, 24
 
 
 def show(options: Namespace) -> int:
-    contents = open_contents(options.path, options.allow_pickle)
+    contents = open_contents(options.path, options.allow_pickle, options.storage_options)
     split = next(iter(contents.splits)) if options.split is None else options.split
     dataset = contents.split(split)
     if options.source not in (None, *dataset.sources):

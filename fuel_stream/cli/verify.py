@@ -14,8 +14,8 @@ from fuel_stream.transformers.image.decoding import decode_picture
 
 def verify(options: Namespace) -> int:
     try:
-        contents = open_contents(options.path, options.allow_pickle)
-        verdict = (_check_store if contents.manifest else _read_all)(contents, options.progress)
+        contents = open_contents(options.path, options.allow_pickle, options.storage_options)
+        verdict = (_check_store if contents.store else _read_all)(contents, options.progress)
     except CorruptStoreError as damage:
         for line in str(damage).split("\n"):
             say(line)
