@@ -109,7 +109,7 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--format",
         choices=FORMATS,
-        help="default: hdf5 for .h5 and .hdf5, zarr for .zarr, else records",
+        help="default: by the suffix, such as .h5, .zarr or .records",
     )
     add("--compression", choices=COMPRESSIONS, help="default: none")
     add("--destination-options", type=_settings, metavar="FILE", help="JSON settings for DST's URL")

@@ -13,11 +13,18 @@ from fuel_stream.streams import AbstractDataStream
 from fuel_stream.tables import counted
 from fuel_stream.transformers import Unpack
 
+_SUFFIXES = (".h5", ".hdf5", ".zarr", ".records", ".npy", ".pkl")
+
 
 def convert(options: Namespace) -> int:
     contents = open_contents(options.path, options.allow_pickle, options.storage_options)
     destination = absolute_location(options.destination)
     _check_apart(contents.location, destination)
+    if options.format is None and not destination.lower().endswith(_SUFFIXES):
+        # The library would write records, which is not what "out.zar" or "out.parquet" asks for.
+        raise ValueError(
+            f"{destination} ends in none of {', '.join(_SUFFIXES)}. Use one, or pass --format."
+        )
     if contents.extras:
         complain(f"A store has no place for {', '.join(contents.extras)}.", "warning")
     try:

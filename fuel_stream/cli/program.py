@@ -9,7 +9,10 @@ from fuel_stream.cli.terminal import complain, warnings_as_lines
 from fuel_stream.exceptions import FuelStreamError
 
 # The library's messages name its arguments, which here are options.
-_OPTIONS = {"open it with allow_pickle=True": "pass --allow-pickle"}
+_OPTIONS = {
+    "open it with allow_pickle=True": "pass --allow-pickle",
+    "whatever if_exists says": "even with --overwrite",
+}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 

@@ -50,10 +50,11 @@ def _plane(labels: Sequence[str] | None) -> tuple[str, str] | None:
 
 def _picture_source(spec: Mapping[str, SourceSpec]) -> str:
     labelled = [name for name, own in spec.items() if _plane(own.axis_labels)]
-    possible = [
-        name for name, own in spec.items() if own.dtype is bytes or len(own.shape or ()) in (2, 3)
-    ]
-    if found := labelled or possible:
+    arrays = [name for name, own in spec.items() if len(own.shape or ()) in (2, 3)]
+    # Fuel keeps picture files as ragged vectors of bytes.
+    vectors = [name for name, own in spec.items() if (own.dtype, own.shape) == (np.uint8, (None,))]
+    files = [name for name, own in spec.items() if own.dtype is bytes]
+    if found := labelled or arrays or vectors or files:
         return found[0]
     raise ValueError(
         f"None of the sources {tuple(spec)} looks like pictures, which have 2 or 3 axes or are "
@@ -63,11 +64,11 @@ def _picture_source(spec: Mapping[str, SourceSpec]) -> str:
 
 def _pixels(value: Any, labels: Sequence[str] | None, source: str) -> Array:
     """Give an example as (height, width, channel)."""
-    if isinstance(value, np.ndarray) and tuple(labels or ()) == ("bytes",):
+    if isinstance(value, np.ndarray) and (value.dtype, value.ndim) == (np.uint8, 1):
         value = value.tobytes()
     if isinstance(value, bytes):
         return decode_picture(value, "RGB", source).transpose(1, 2, 0)
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+    if not isinstance(value, np.ndarray) or not np.can_cast(value.dtype, np.longdouble):
         raise ValueError("it is neither an array of real numbers nor the bytes of a file.")
     if value.ndim not in (2, 3):
         raise ValueError(f"its shape is {value.shape}, but a picture has 2 or 3 axes.")

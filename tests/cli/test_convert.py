@@ -1,6 +1,8 @@
 import pickle
 import shutil
+import sys
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -166,12 +168,35 @@ def test_a_repeat_is_reused_and_another_store_needs_the_flag(run, refusal, store
     assert_same_store("b.zarr", store)
 
 
+def test_an_interrupted_conversion_goes_on_from_its_last_commit(run, store, monkeypatch):
+    module, get_data = sys.modules["fuel_stream.cli.convert"], PreprocessedDataset.get_data
+    reads = []
+
+    def read(self, state=None, request=None):
+        reads.append(request)
+        if len(reads) == 5:
+            raise KeyboardInterrupt
+        return get_data(self, state, request)
+
+    monkeypatch.setattr(
+        module, "preprocess_dataset", partial(preprocess_dataset, commit_interval=0)
+    )
+    monkeypatch.setattr(PreprocessedDataset, "get_data", read)
+    assert run("convert", store, "b.zarr", status=130).err == "fuel-stream: error: Interrupted.\n"
+    assert "4 of 5 batches" in run("info", "b.zarr").out
+    run("convert", store, "b.zarr")
+    assert reads[0] not in reads[5:]
+    assert_same_store("b.zarr", store)
+
+
 def test_neither_the_source_nor_other_files_are_ever_replaced(refusal, store):
     before = store.read_bytes()
     Path("link.h5").symlink_to(store)
     Path("notes.txt").write_text("mine")
     assert "overlaps" in refusal("convert", store, "link.h5", "--overwrite")
-    assert "left alone" in refusal("convert", store, "notes.txt", "--overwrite")
+    assert "even with --overwrite" in refusal(
+        "convert", store, "notes.txt", "--overwrite", "--format=zarr"
+    )
     assert (store.read_bytes(), Path("notes.txt").read_text()) == (before, "mine")
 
 

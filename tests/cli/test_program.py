@@ -43,6 +43,7 @@ def test_a_mistaken_command_gives_one_line(refusal, arguments, expected):
         (("show", "--source", "x"), "no source 'x'"),
         (("show", "--start", "23"), "has 23 examples"),
         (("show", "--png", "nowhere/a.png"), "nowhere/a.png: No such file"),
+        (("convert", "b.zar"), "or pass --format"),
         (("convert", "b.records", "--compression", "lz4"), "compress"),
     ],
 )

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,7 +8,7 @@ from fuel_stream import preprocess_dataset
 from fuel_stream.cli.sheet import CELL, GAP
 from fuel_stream.datasets import IndexableDataset
 from tests.cli.conftest import FUEL_FILES, write_pictures
-from tests.stores import Items
+from tests.stores import Items, ragged
 
 # Two rows and four columns, each pixel in a colour of its own.
 PICTURE = (np.arange(24).reshape(2, 4, 3) * 10).astype("uint8")
@@ -88,6 +89,13 @@ def test_ambiguous_axes_are_asked_for(run, refusal):
     assert np.array_equal(tile(), PICTURE)
 
 
+@pytest.mark.parametrize("dtype", [bool, "uint8", "int64", ">f2", ml_dtypes.bfloat16])
+def test_a_mask_of_any_real_type_is_black_and_white(run, dtype):
+    save(np.array([[[0, 1]]], dtype))
+    run("show", "a.records", "--png", "s.png")
+    assert tile(0, (1, 2))[0, :, 0].tolist() == [0, 255]
+
+
 def test_floats_are_stretched_by_one_rule_for_the_whole_sheet(run):
     save(np.array([[[-1, 0.5]], [[np.nan, 4]], [[np.inf, -np.inf]]]))
     assert "-1 as black and 4 as white" in run("show", "a.records", "--png", "s.png").out
@@ -98,6 +106,10 @@ def test_files_are_decoded_and_ragged_pictures_drawn(run):
     write_pictures("pets", "cat/1.png", "dog/1.png")
     run("show", "pets", "--png", "s.png")
     assert tile(1)[0, 0].tolist() == [40, 100, 200]
+    files = [np.fromfile(f"pets/{name}/1.png", "uint8") for name in ("dog", "cat")]
+    preprocess_dataset(IndexableDataset({"name": [b"a", b"b"], "x": ragged(files)}), "a.h5")
+    run("show", "a.h5", "--png", "s.png")
+    assert tile(0)[0, 0].tolist() == [40, 100, 200]
     out = run("show", FUEL_FILES / "fuel_ragged.hdf5", "--png", "s.png").out
     assert out.startswith("Drew 5 pictures of 'images'")
 
