@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from scripts.bench import growth, replay, report, saving, transforms
+from scripts.bench import growth, parallel, patches, replay, report, saving, transforms
 
 ROOT = Path(__file__).parents[2]
 JOBS = {
@@ -17,6 +17,9 @@ JOBS = {
         saving.save_batches,
         saving.save_examples,
         transforms.transforms,
+        patches.patches,
+        parallel.workers,
+        parallel.cluster,
         replay.other_sizes,
         replay.cold,
         growth.tenfold,

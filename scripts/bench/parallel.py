@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Mapping
+from scripts.bench.harness import OURS, Result, best_of
 
 _ITEM_SECONDS = 0.01
 
@@ -28,22 +31,22 @@ def _busy_mapping():
     return lambda item: (item[0] + spin(steps),)
 
 
-def _workers(folder: Path, scale: float) -> dict[str, float]:
+def workers(folder: Path, scale: float) -> Iterator[Result]:
     items, mapping = max(int(1500 * scale), 4), _busy_mapping()
-    rates = {}
-    for workers in (0, 2):
+
+    def rate(count):
         stream = IndexableDataset(np.arange(items)).stream().pipe(Mapping, mapping)
         began = time.perf_counter()
-        preprocess_dataset(stream, folder / f"workers{workers}.h5", workers=workers, progress=False)
-        rates[workers] = items / (time.perf_counter() - began)
-    return {
-        "save of a 10 ms mapping, no workers (items/s)": rates[0],
-        "save of a 10 ms mapping, 2 workers, start-up included (items/s)": rates[2],
-        "speed-up with 2 workers": rates[2] / rates[0],
-    }
+        path = folder / f"{count}.h5"
+        preprocess_dataset(stream, path, workers=count, if_exists="overwrite", progress=False)
+        return items / (time.perf_counter() - began)
+
+    turns = {"no workers": partial(rate, 0), f"{OURS}, 2 workers": partial(rate, 2)}
+    title = "Save a pure-Python mapping of 10 ms, start-up included"
+    yield Result(title, best_of(turns, rounds=2)).versus("no workers", 1.7)
 
 
-def _cluster(folder: Path, scale: float) -> dict[str, float]:
+def cluster(folder: Path, scale: float) -> Iterator[Result]:
     import distributed
     import zarr
 
@@ -58,8 +61,8 @@ def _cluster(folder: Path, scale: float) -> dict[str, float]:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             local_directory=str(folder),
-        ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
+        ) as local,
+        distributed.Client(local, set_as_default=False) as client,
     ):
         # This pays for the imports, here and in the workers.
         preprocess_dataset(IndexableDataset(np.arange(64)), folder / "warm.zarr", executor=client)
@@ -69,15 +72,9 @@ def _cluster(folder: Path, scale: float) -> dict[str, float]:
         seconds = time.process_time() - began
     shard_rows = zarr.open_group(path, mode="r")["data"].shards[0]
     per_shard = seconds / math.ceil(rows / shard_rows)
-    return {
-        "cluster save, rows in a shard": shard_rows,
-        "cluster save, CPU of the coordinator and scheduler for a shard (ms)": per_shard * 1000,
-        "cluster save, workers that one coordinator feeds at 10 ms an item": (
-            shard_rows * _ITEM_SECONDS / per_shard
-        ),
+    figures = {
+        "rows in a shard": shard_rows,
+        "ms of CPU for a shard": per_shard * 1000,
+        "workers that it could feed at 10 ms a row": shard_rows * _ITEM_SECONDS / per_shard,
     }
-
-
-def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
-    """Run both jobs. Dask's workers import the calling script, which needs a __main__ guard."""
-    return {**_workers(folder, scale), **_cluster(folder, scale)}
+    yield Result("Cluster save", figures, "cost to the coordinator and Dask's scheduler")

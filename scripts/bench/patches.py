@@ -1,17 +1,18 @@
 """Overlapping patches from a compressed zarr array, against decoding it once and xbatcher."""
 
 import itertools
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
-import xbatcher
 import zarr
 from zarr.storage import LocalStore, WrapperStore
 
 from fuel_stream.grids import BatchGenerator, PatchDataset
+from scripts.bench.harness import LIMIT, OURS, Goal, Result, best_of, prepared, read_rate
 
 CHUNK, SIZE, STEP, BATCH = 512, 64, 32, 64
 PEER_PATCHES = 300
@@ -41,13 +42,13 @@ def decode_once(path: Path) -> Batches:
 
 def ours(store: Path | CountingStore, shuffle: bool | str) -> Batches:
     array = zarr.open_array(store, mode="r")
-    patches = PatchDataset(
+    dataset = PatchDataset(
         {"image": array},
         size={"y": SIZE, "x": SIZE},
         overlap={"y": SIZE - STEP, "x": SIZE - STEP},
         cache_bytes=max(array.nbytes // 4, 4 * 3 * CHUNK**2 * array.dtype.itemsize),
     )
-    for batch, positions in patches.stream(BATCH, shuffle=shuffle):
+    for batch, positions in dataset.stream(BATCH, shuffle=shuffle):
         yield batch, positions[..., 0]
 
 
@@ -72,17 +73,8 @@ def check(label: str, batches: Batches, image: np.ndarray, count: int) -> None:
         raise AssertionError(f"{label}: {len(set(seen))} of {len(seen)} are distinct, not {count}.")
 
 
-def best_rate(read: Callable[[], Batches], repeats: int) -> float:
-    rates = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        count = sum(len(batch) for batch, _ in read())
-        rates.append(count / (time.perf_counter() - start))
-    return max(rates)
-
-
-def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
-    """Give each reader's patches a second, from a cold start, and our decodes for each chunk."""
+def patches(folder: Path, scale: float) -> Iterator[Result]:
+    """Every turn starts with nothing decoded."""
     side = CHUNK * max(1, round(8 * scale**0.5))
     image = np.random.default_rng(0).random((3, side, side), np.float32)
     root = folder / "patches.zarr"
@@ -96,19 +88,32 @@ def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
     path, total = root / "image", ((side - SIZE) // STEP + 1) ** 2
     few = min(total, PEER_PATCHES)
     readers = {
-        "decode once and slice (limit)": (lambda: decode_once(path), total, 3),
-        "PatchDataset, in order": (lambda: ours(path, False), total, 3),
-        'PatchDataset, shuffle="chunks"': (lambda: ours(path, "chunks"), total, 3),
-        "BatchGenerator": (lambda: windows(BatchGenerator, path), few, 1),
-        "xbatcher": (lambda: windows(xbatcher.BatchGenerator, path), few, 1),
+        f"{LIMIT}decode once and slice": lambda: decode_once(path),
+        f"{OURS} PatchDataset": lambda: ours(path, False),
+        **prepared(
+            {"xbatcher": lambda: partial(windows, import_module("xbatcher").BatchGenerator, path)}
+        ),
     }
-    results = {}
-    for label, (read, count, repeats) in readers.items():
-        check(label, read(), image, count)
-        results[f"{label}, patches/s"] = best_rate(read, repeats)
+    others = {
+        f'{OURS} PatchDataset, shuffle="chunks"': lambda: ours(path, "chunks"),
+        f"{OURS} BatchGenerator": lambda: windows(BatchGenerator, path),
+    }
+    turns = dict.fromkeys({**readers, **others})
+    for label, read in {**readers, **others}.items():
+        if read is not None:
+            check(label, read(), image, few if label.endswith(("xbatcher", "Generator")) else total)
+            turns[label] = partial(read_rate, read, seconds=3)
+    rates = best_of(turns, rounds=5)
+    title = "Patches from compressed zarr"
+    in_order = Result(f"{title}, in order", {name: rates[name] for name in readers}, "patches/s")
+    yield in_order.versus("limit", 0.5).versus("xbatcher", 50)
+    yield Result(f"{title}, other ways", {name: rates[name] for name in others}, "patches/s")
+
+    decodes = {}
     for label, shuffle in (("in order", False), ('shuffle="chunks"', "chunks")):
         store = CountingStore(LocalStore(path, read_only=True))
         for _ in ours(store, shuffle):
             pass
-        results[f"decodes per chunk, {label}"] = store.fetched / (side // CHUNK) ** 2
-    return results
+        decodes[label] = store.fetched / (side // CHUNK) ** 2
+    goal = Goal("decodes", max(decodes.values()), 3, at_most=True)
+    yield Result("Patches, with a quarter of the array cached", decodes, "decodes a chunk", [goal])
