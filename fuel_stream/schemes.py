@@ -285,6 +285,8 @@ class ConcatenatedScheme(IterationScheme):
 
     def __init__(self, schemes: Iterable[IterationScheme]) -> None:
         self.schemes = list(schemes)
+        if others := [s for s in self.schemes if not isinstance(s, IterationScheme)]:
+            raise TypeError(f"ConcatenatedScheme needs IterationSchemes, not {others[0]!r:.80}.")
         if len({scheme.requests_examples for scheme in self.schemes}) != 1:
             raise ValueError(
                 "ConcatenatedScheme needs one or more schemes that all request examples, "

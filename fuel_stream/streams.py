@@ -110,7 +110,9 @@ class AbstractDataStream(Declaring, ABC):
 
     @property
     def _is_batched(self) -> bool:
-        is_unset = self.iteration_scheme is None and self._produces_examples is None
+        # A subclass may have put an attribute or property of its own in the place of ours.
+        is_ours = type(self).produces_examples is AbstractDataStream.produces_examples
+        is_unset = is_ours and self.iteration_scheme is None and self._produces_examples is None
         return not is_unset and not self.produces_examples
 
     @assignable
@@ -271,10 +273,10 @@ class DataStream(AbstractDataStream):
         iteration_scheme: IterationScheme | None = None,
         axis_labels: Mapping[str, Any] | None = None,
     ) -> None:
-        if not hasattr(dataset, "open") or not hasattr(dataset, "get_data"):
+        if not hasattr(type(dataset), "get_example_stream"):
             raise TypeError(
                 f"DataStream needs a Dataset, not {type(dataset).__name__}. "
-                "Wrap arrays in IndexableDataset, and iterables in IterableDataset."
+                "Wrap arrays in IndexableDataset and iterables in IterableDataset, or subclass it."
             )
         super().__init__(iteration_scheme, axis_labels)
         if iteration_scheme is None:
@@ -310,6 +312,12 @@ class DataStream(AbstractDataStream):
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         if isinstance(scheme := self.iteration_scheme, Sampler):
             check_reach(scheme._shown_name, scheme._reach, self.dataset)
+        elif getattr(scheme, "_requests_sizes", False) and self.dataset._takes_arrays:
+            raise ValueError(
+                f"{type(self.dataset).__name__} would take the batch sizes of "
+                f"{type(scheme).__name__} for indices, and give one example over and over. Use "
+                "SequentialScheme, ShuffledScheme or dataset.stream(batch_size)."
+            )
         if not self._fresh_state:
             self.next_epoch()
         self._fresh_state = False

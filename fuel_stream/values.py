@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +35,11 @@ def is_sparse(value: Any) -> bool:
 def is_masked(value: Any) -> bool:
     """Tell a masked array, without importing ``numpy.ma``."""
     return type(value).__name__.startswith("Masked")
+
+
+def is_table(value: Any) -> bool:
+    """Tell a pandas DataFrame, without importing pandas. Iterating one gives its column names."""
+    return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def is_plain(dtype: np.dtype[Any]) -> bool:
@@ -100,6 +105,18 @@ def is_untyped(value: Any) -> bool:
     return type(value) in (list, tuple) and next(_leaves(value), is_untyped) is is_untyped
 
 
+def rounds_integers(examples: Sequence[Any], joined: Array) -> bool:
+    """Tell whether joining examples as float64 has rounded a large integer among them."""
+    if joined.dtype != np.float64:
+        return False
+    others = [example for example in examples if getattr(example, "dtype", int) != joined.dtype]
+    if not others or not (np.abs(joined) >= _EXACT_IN_FLOAT64).any():
+        return False
+    leaves = map(np.asarray, _leaves(others))
+    whole = (n for leaf in leaves if leaf.dtype.kind in "iu" for n in leaf.ravel().tolist())
+    return any(float(number) != number for number in whole)
+
+
 def stack(examples: Sequence[Any]) -> Any:
     """Join examples into one array, or into a 1-D object array when they do not fit in one."""
     first = examples[0]
@@ -108,17 +125,23 @@ def stack(examples: Sequence[Any]) -> Any:
     if type(first) is not np.ndarray and is_sparse(first):
         return sys.modules["scipy.sparse"].vstack(examples, format="csr")
     try:
+        if any(kind.__name__.startswith("Masked") for kind in set(map(type, examples))):
+            return _stack_masked(examples)
         batch = np.asarray(examples)
     except ValueError:
         return object_array(examples)
     if not is_plain(batch.dtype) or (batch.size == 0 and is_untyped(list(examples))):
         return object_array(examples)
-    types = set(map(type, examples))
-    if any(kind.__name__.startswith("Masked") for kind in types):
-        return np.ma.stack(examples)
-    if types == {int} and batch.dtype.kind == "f":
-        return object_array(examples)
-    return batch
+    are_ints = batch.dtype.kind == "f" and all(type(example) is int for example in examples)
+    return object_array(examples) if are_ints or rounds_integers(examples, batch) else batch
+
+
+def _stack_masked(examples: Sequence[Any]) -> Any:
+    # A masked scalar is always a float64, which would turn the integers beside it into floats.
+    like = next((example for example in examples if example is not np.ma.masked), 0.0)
+    gap = np.ma.masked_array(np.zeros_like(like), True)
+    batch = np.ma.stack([gap if example is np.ma.masked else example for example in examples])
+    return batch if is_plain(batch.dtype) else object_array(examples)
 
 
 def batch_length(batch: Any) -> int:
@@ -132,14 +155,23 @@ def examples_of(batch: Any) -> Sequence[Any]:
         return batch  # type: ignore[return-value]
     if is_sparse(batch):
         return [batch[row : row + 1] for row in range(batch.shape[0])]
+    if isinstance(batch, Mapping) or is_table(batch):
+        raise TypeError(
+            f"A batch that is a {type(batch).__name__} cannot be split into examples. Make each "
+            "of its columns a source, or turn it into one array."
+        )
     return list(batch)
+
+
+def _is_scalar(value: Any) -> bool:
+    return value is None or np.isscalar(value)
 
 
 def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
     """Apply `function` to a batch at once if it is one array, else to each of its examples."""
     if isinstance(batch, list | tuple) and batch:
         batch = stack(batch)
-    if is_object_array(batch) and batch.ndim == 1 and not all(map(np.isscalar, batch)):
+    if is_object_array(batch) and batch.ndim == 1 and not all(map(_is_scalar, batch)):
         return object_array([function(example) for example in batch])
     return function(batch)
 

@@ -309,7 +309,7 @@ def test_unpack_goes_back_only_to_the_start_of_its_batch():
 def test_harmless_sharing_still_seeks(name, caplog):
     state, _ = state_after(PIPELINES[name](np.random.RandomState(7)), 3)
     restored(PIPELINES[name](np.random.RandomState(7)), state)
-    assert not caplog.records
+    assert "fuel_stream.checkpoint" not in {record.name for record in caplog.records}
 
 
 def test_a_replay_is_logged_with_its_cost(caplog):

@@ -18,6 +18,7 @@ from fuel_stream.transformers import (
     ExpectsAxisLabels,
     Mapping,
     Merge,
+    Padding,
     ScaleAndShift,
     SourcewiseTransformer,
     Transformer,
@@ -271,3 +272,36 @@ def test_an_assigned_spec_or_stateless_counts_as_declared():
     stream = Mapping(dataset.stream(), tuple)
     stream.stateless = False
     assert not stream._seeks
+
+
+def test_a_class_may_say_that_it_produces_batches(tmp_path):
+    class Batches(AbstractDataStream):
+        sources, produces_examples = ("n",), False
+
+        def get_epoch_iterator(self, as_dict=False):
+            return iter([(np.arange(3),), (np.arange(3),)])
+
+    assert len(preprocess_dataset(Batches(), tmp_path / "batches.records")) == 6
+
+
+def test_sources_may_be_a_read_only_property():
+    class Named(Padding):
+        sources = property(lambda self: ("ids", "weights"))
+
+    stream = Named(IterableDataset([[1], [2, 3]]).stream(2))
+    assert list(next(stream.get_epoch_iterator(as_dict=True))) == ["ids", "weights"]
+
+
+def test_a_dataset_may_give_its_length_by_len():
+    class Sized(Squares):
+        num_examples = None
+
+        def __len__(self):
+            return 3
+
+    assert Sized().stream(2).num_batches == 2
+
+
+def test_batch_sizes_are_not_taken_for_indices():
+    with pytest.raises(ValueError, match="SequentialScheme"):
+        iter(DataStream(IndexableDataset([1, 2, 3]), ConstantScheme(2)))

@@ -240,7 +240,10 @@ class Dataset(Declaring, ABC):
 
     @property
     def _known_length(self) -> int | None:
+        has_own_len = type(self).__len__ is not Dataset.__len__
         count = getattr(self, "num_examples", None)
+        if count is None and has_own_len:
+            count = len(self)
         return int(count) if isinstance(count, int | np.integer) else None
 
     @property

@@ -11,7 +11,15 @@ from fuel_stream.labels import Labels, labels_of
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 from fuel_stream.spec import SourceSpec, spec_of_examples
 from fuel_stream.storage.foreign import ForeignArray, wrap
-from fuel_stream.values import Array, Item, batch_length, is_sparse, row_number, row_numbers
+from fuel_stream.values import (
+    Array,
+    Item,
+    batch_length,
+    is_sparse,
+    is_table,
+    row_number,
+    row_numbers,
+)
 
 
 class IndexableDataset(Dataset):
@@ -44,7 +52,7 @@ class IndexableDataset(Dataset):
         self.provides_sources = tuple(given)
         super().__init__(**kwargs)
         self.start, self.stop = start, stop
-        self._hold({name: wrap(value) for name, value in given.items()})
+        self._hold({name: _by_rows(value) for name, value in given.items()})
         if start is not None or stop is not None:
             rows = slice(start, stop)
             self._hold({name: _window(value, rows) for name, value in self._indexables.items()})
@@ -73,7 +81,7 @@ class IndexableDataset(Dataset):
 
     @indexables.setter
     def indexables(self, values: Sequence[Any]) -> None:
-        given = dict(zip(self.sources, map(wrap, values), strict=True))
+        given = dict(zip(self.sources, map(_by_rows, values), strict=True))
         self._hold({**vars(self).get("_indexables", {}), **given})
 
     @property
@@ -143,9 +151,14 @@ def _by_name(indexables: Any) -> dict[str, Any]:
     if is_instance(indexables, "h5py", "Group"):
         nodes = indexables.items()
         return {name: node for name, node in nodes if is_instance(node, "h5py", "Dataset")}
-    if isinstance(indexables, Mapping) or is_instance(indexables, "pandas", "DataFrame"):
+    if isinstance(indexables, Mapping) or is_table(indexables):
         return dict(indexables)
     return {"data": indexables}
+
+
+def _by_rows(indexable: Any) -> Any:
+    """Give a form of a source that is indexed by row position."""
+    return indexable.tocsr() if is_sparse(indexable) else wrap(indexable)
 
 
 def _unwrapped(indexable: Any) -> Any:

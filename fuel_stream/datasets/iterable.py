@@ -10,7 +10,7 @@ import numpy as np
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.declarations import assignable
 from fuel_stream.spec import SourceSpec, spec_of_examples
-from fuel_stream.values import Item
+from fuel_stream.values import Item, is_table
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class IterableDataset(Dataset):
     ----------
     iterables
         A dict from source name to iterable, or one iterable, which is named ``'data'``.
-        A generator lasts for one epoch only.
+        A DataFrame gives a source for each column. A generator lasts for one epoch only.
     **kwargs
         As for `Dataset`.
     """
@@ -60,7 +60,8 @@ class IterableDataset(Dataset):
     _was_read = False
 
     def __init__(self, iterables: Mapping[str, Any] | Iterable[Any], **kwargs: Any) -> None:
-        given = dict(iterables) if isinstance(iterables, Mapping) else {"data": iterables}
+        are_named = isinstance(iterables, Mapping) or is_table(iterables)
+        given: dict[str, Any] = dict(iterables) if are_named else {"data": iterables}
         self.provides_sources = tuple(given)
         super().__init__(**kwargs)
         self._hold(given)
@@ -72,6 +73,11 @@ class IterableDataset(Dataset):
                 hint = " Call it to get one." if callable(iterable) else ""
                 raise ValueError(
                     f"Source {name!r} is a {type(iterable).__name__}, not an iterable.{hint}"
+                )
+            if is_table(iterable):
+                raise ValueError(
+                    f"Source {name!r} is a DataFrame, which would give only its column names. "
+                    "Pass its to_numpy(), or make each column a source."
                 )
         lengths = self._source_lengths()
         if len(set(lengths.values())) > 1:

@@ -77,6 +77,11 @@ class PreprocessedDataset(IndexableDataset):
         if self._selection.examples is None:
             self.num_examples = float("nan")  # type: ignore[assignment]
 
+    def _hold(self, indexables: dict[str, Any]) -> None:
+        if any(view is not self._selection.views[name] for name, view in indexables.items()):
+            raise ValueError("A store's sources cannot be replaced. Use SourcewiseMapping.")
+        super()._hold(indexables)
+
     def _open(self) -> Selection:
         return open_selection(self.path, self.which_sets, **self._options)
 

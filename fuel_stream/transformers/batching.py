@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream import checkpoint
 from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting, kept
 from fuel_stream.transformers.rowwise import is_rowwise, read_batch
 from fuel_stream.values import Item, examples_of, stack
 
@@ -99,14 +99,6 @@ class Batch(Transformer):
         return batch_counts(available, scheme.batch_size, drop_last=self.strictness == 1)
 
 
-def kept(item: Item) -> Item:
-    """Copy an item's arrays and lists, which the stage that made it may be about to refill."""
-    return tuple([value.copy() if isinstance(value, _REFILLABLE) else value for value in item])
-
-
-_REFILLABLE = (np.ndarray, list, dict, bytearray)
-
-
 def split_batch(batch: Item, sources: Sequence[str]) -> list[Item]:
     """Turn a batch into its examples."""
     columns = [examples_of(value) for value in batch]
@@ -116,7 +108,7 @@ def split_batch(batch: Item, sources: Sequence[str]) -> list[Item]:
     return list(zip(*columns, strict=True))
 
 
-class Unpack(Transformer):
+class Unpack(KeepsExamples, Splitting):
     """Turn a stream of batches into a stream of their examples.
 
     Parameters
@@ -125,51 +117,19 @@ class Unpack(Transformer):
         As for `Transformer`.
     """
 
-    _seeks = True
-    _transient = ("_examples", "_taken", "_before_batch")
+    _transient = ("_examples",)
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, produces_examples=True, **kwargs)
         if data_stream.produces_examples:
             raise ValueError("Unpack needs a stream of batches, and this one gives examples.")
 
-    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._examples: list[Item] = []
-        self._taken = 0
-        return super().get_epoch_iterator(as_dict)
-
-    def get_data(self, request: Any = None) -> Item:
-        if request is not None:
-            self._refuse_request()
-        while self._taken == len(self._examples):
-            self._read_batch()
-        self._taken += 1
-        return self._examples[self._taken - 1]
-
-    def _read_batch(self) -> None:
-        self._before_batch = checkpoint.tell(self.child_epoch_iterator)
+    def _read_stretch(self) -> int:
         self._examples = split_batch(next(self.child_epoch_iterator), self.sources)
-        self._taken = 0
+        return len(self._examples)
 
-    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
-        return spec
-
-    def _passed_labels(self, labels: Labels) -> Labels:
-        return labels
+    def _piece(self, index: int) -> Item:
+        return self._examples[index]
 
     def _epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, None
-
-    def _tell(self) -> Any:
-        if self._taken == len(self._examples):
-            return {"upstream": super()._tell(), "taken": 0}
-        return {"upstream": self._before_batch, "taken": self._taken}
-
-    def _seek(self, where: Any) -> None:
-        super()._seek(where["upstream"])
-        self._examples = []
-        if where["taken"]:
-            self._read_batch()
-        if where["taken"] > len(self._examples):
-            raise ValueError("Unpack's batch is shorter than when the state was taken.")
-        self._taken = where["taken"]

@@ -1,15 +1,52 @@
 """What the stages that hold items back have in common."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from fuel_stream import checkpoint
+from fuel_stream.fingerprint.arrays import is_instance
 from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec
 from fuel_stream.transformers.base import Transformer
-from fuel_stream.values import Item
+from fuel_stream.values import Item, object_array
+
+_UNCHANGING = (int, float, str, bytes, np.number, np.bool_)
+# Enough for a batch of dicts of arrays. Stopping there also copes with an object that holds itself.
+_LEVELS_COPIED = 3
+
+
+def kept(item: Item) -> Item:
+    """Copy an item's arrays and containers, which the stage that made it may be about to refill."""
+    return tuple([_copied(value, _LEVELS_COPIED) for value in item])
+
+
+def _copied(value: Any, levels: int) -> Any:
+    if isinstance(value, np.ndarray):
+        if type(value) is np.ndarray and value.dtype.kind == "O" and value.ndim == 1:
+            return object_array(_copies(value, levels))
+        return value.copy()
+    if isinstance(value, _UNCHANGING):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(_copies(value, levels))
+    if isinstance(value, dict):
+        copy = value.copy()
+        for key, inner in zip(value, _copies(value.values(), levels), strict=True):
+            copy[key] = inner
+        return copy
+    if isinstance(value, list | bytearray) or is_instance(value, "pandas", "Series", "DataFrame"):
+        return value.copy()
+    return value.clone() if is_instance(value, "torch", "Tensor") else value
+
+
+def _copies(values: Collection[Any], levels: int) -> list[Any]:
+    if levels == 1 or all(issubclass(kind, _UNCHANGING) for kind in set(map(type, values))):
+        return list(values)
+    return [_copied(value, levels - 1) for value in values]
 
 
 class KeepsExamples:

@@ -13,8 +13,7 @@ from fuel_stream.schemes import BatchSizeScheme, ConstantScheme, Counts, batch_c
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer
-from fuel_stream.transformers.batching import kept
-from fuel_stream.transformers.buffering import data_changed
+from fuel_stream.transformers.buffering import data_changed, kept
 from fuel_stream.values import Item, examples_of, is_plain, stack
 
 

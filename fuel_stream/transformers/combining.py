@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream import checkpoint
 from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.randomness import resolve_seed
@@ -73,8 +72,7 @@ class _Interleaved(JoinedStream):
                     f"{self.sources} and stream {number} has {stream.sources}. Use Rename or "
                     "FilterSources to make them alike."
                 )
-        stages = [id(stage) for stream in self.data_streams for stage in checkpoint.stages(stream)]
-        if len(set(stages)) < len(stages):
+        if self._shares_a_stage():
             raise ValueError(
                 f"The streams given to {self._shown_name} share a stage, so they would take each "
                 "other's items. Build each from its own dataset.stream()."

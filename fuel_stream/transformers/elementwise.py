@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fuel_stream.config_parser import config
 from fuel_stream.labels import Labels
 from fuel_stream.spec import UNKNOWN, Shape, SourceSpec, declared_spec, is_fixed
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.floats import resolve_dtype
 from fuel_stream.transformers.sourcewise import ElementwiseTransformer, SourcewiseTransformer
 from fuel_stream.values import (
     is_masked,
@@ -51,8 +51,7 @@ class Cast(ElementwiseTransformer):
 
     def __init__(self, data_stream: AbstractDataStream, dtype: DTypeLike, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
-        is_default = isinstance(dtype, str) and dtype == "floatX"
-        self.dtype = np.dtype(config.floatX if is_default else dtype)
+        self.dtype = resolve_dtype(dtype)
 
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) is np.ndarray:

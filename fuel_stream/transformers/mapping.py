@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
@@ -108,9 +108,10 @@ class Mapping(CallsFunction, AgnosticTransformer):
         added = (add_sources,) if isinstance(add_sources, str) else tuple(add_sources or ())
         self.add_sources = added or None
         if added:
-            self.sources = (*data_stream.sources, *added)
-            if len(set(self.sources)) < len(self.sources):
-                raise ValueError(f"add_sources would repeat a name in {self.sources}.")
+            # Not through `sources`, which a subclass may have made a read-only property.
+            self._sources = (*data_stream.sources, *added)
+            if len(set(self._sources)) < len(self._sources):
+                raise ValueError(f"add_sources would repeat a name in {self._sources}.")
         self._given_spec = checked_spec(spec, self.sources)
 
     @property
@@ -127,7 +128,7 @@ class Mapping(CallsFunction, AgnosticTransformer):
             result = self._from_dict(self._call_mapping(named))
         else:
             result = self._call_mapping(data)
-        if type(result) is not tuple and isinstance(result, Iterator):
+        if type(result) is not tuple and isinstance(result, Iterator | ValuesView):
             result = tuple(result)
         if not isinstance(result, tuple | list):
             raise TypeError(

@@ -6,12 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuel_stream.config_parser import config
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer, checked_names
-from fuel_stream.values import Array, Item, is_masked, is_plain, is_untyped, leaf_types
+from fuel_stream.transformers.floats import resolve_dtype
+from fuel_stream.values import (
+    Array,
+    Item,
+    is_masked,
+    is_plain,
+    is_untyped,
+    leaf_types,
+    rounds_integers,
+)
 
 
 class Padding(Transformer):
@@ -44,14 +52,15 @@ class Padding(Transformer):
             raise ValueError("Padding needs a stream of batches: put Batch before it.")
         chosen = data_stream.sources if mask_sources is None else mask_sources
         self.mask_sources = checked_names(chosen, data_stream, "mask_sources")
-        self.mask_dtype = np.dtype(config.floatX if mask_dtype is None else mask_dtype)
-        self.sources = tuple(
+        self.mask_dtype = resolve_dtype("floatX" if mask_dtype is None else mask_dtype)
+        # Not through `sources`, which a subclass may have made a read-only property.
+        self._sources = tuple(
             own
             for name in data_stream.sources
             for own in ((name, f"{name}_mask") if name in self.mask_sources else (name,))
         )
-        if len(set(self.sources)) < len(self.sources):
-            raise ValueError(f"Padding would repeat a name in {self.sources}: Rename it first.")
+        if len(set(self._sources)) < len(self._sources):
+            raise ValueError(f"Padding would repeat a name in {self._sources}: Rename it first.")
 
     def transform_batch(self, batch: Item) -> Item:
         values: list[Any] = []
@@ -69,6 +78,10 @@ class Padding(Transformer):
                 f"Padding needs the examples of source {name!r} to be sequences that differ only "
                 f"along their first axis ({error}). Choose the sources with mask_sources."
             ) from error
+        if rounds_integers(examples, values):
+            raise ValueError(
+                f"Source {name!r} mixes floats with integers that they cannot hold. Cast it first."
+            )
         are_words = values.dtype.kind == "U" and leaf_types(examples) == {str}
         if not is_plain(values.dtype) and not are_words:
             raise ValueError(

@@ -9,8 +9,7 @@ from fuel_stream.labels import Labels
 from fuel_stream.schemes import Counts
 from fuel_stream.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.batching import kept
-from fuel_stream.transformers.buffering import Splitting
+from fuel_stream.transformers.buffering import Splitting, kept
 from fuel_stream.values import Item, whole_number
 
 __all__ = ["NGrams", "Window"]

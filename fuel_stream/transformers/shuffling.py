@@ -12,8 +12,7 @@ from fuel_stream.schemes import Counts
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer, stage_rng
-from fuel_stream.transformers.batching import kept
-from fuel_stream.transformers.buffering import KeepsExamples, data_changed
+from fuel_stream.transformers.buffering import KeepsExamples, data_changed, kept
 from fuel_stream.transformers.mapping import Mapping
 from fuel_stream.values import Item, whole_number
 

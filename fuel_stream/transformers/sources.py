@@ -127,6 +127,10 @@ class JoinedStream(AbstractDataStream):
         self.child_epoch_iterators = [start_epoch(stream) for stream in self.data_streams]
         return super().get_epoch_iterator(as_dict)
 
+    def _shares_a_stage(self) -> bool:
+        stages = [id(stage) for stream in self.data_streams for stage in checkpoint.stages(stream)]
+        return len(set(stages)) < len(stages)
+
     def _tell(self) -> Any:
         return [checkpoint.tell(child) for child in self.child_epoch_iterators]
 
@@ -161,6 +165,11 @@ class Merge(JoinedStream):
         count = sum(len(stream.sources) for stream in self.data_streams)
         if not count == len(self.sources) == len(set(self.sources)):
             raise ValueError(f"Merge needs {count} different source names, not {self.sources}.")
+        if self._shares_a_stage():
+            logger.warning(
+                "The streams given to Merge share a stage, and each reads it by itself, so their "
+                "items may not line up. Build each from its own dataset.stream()."
+            )
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:

@@ -2,6 +2,7 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fuel_stream import SourceSpec
@@ -63,3 +64,10 @@ def test_assigning_iterables_replaces_the_data_and_its_spec():
     assert dataset.spec["data"].dtype == np.int64
     dataset.iterables = [["a"]]
     assert (list(dataset), dataset.spec["data"].dtype) == ([("a",)], str)
+
+
+def test_a_data_frame_gives_its_rows_and_never_its_column_names():
+    table = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
+    assert list(IterableDataset(table)) == [(1, "x"), (2, "y")]
+    with pytest.raises(ValueError, match="column names"):
+        IterableDataset({"table": table})

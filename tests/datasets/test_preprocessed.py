@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import StoreError
 from fuel_stream.testing import assert_resumable
 from tests.stores import SUFFIXES, assert_same, every_format
@@ -109,3 +109,17 @@ def test_reading_goes_by_content_and_loads_neither_h5py_nor_zarr(tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", script, *paths], text=True)
     assert output.strip() == "['7', '7', '7'] set()"
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_examples_in_another_byte_order_are_saved_as_declared(tmp_path, batch_size):
+    numbers = np.arange(3, dtype=">i4")
+    stream = IterableDataset({"n": numbers, "row": numbers[:, np.newaxis]}).stream(batch_size)
+    n, row = preprocess_dataset(stream, tmp_path / "swapped.h5")[:]
+    assert (n.dtype, n.tolist(), row.tolist()) == (">i4", [0, 1, 2], [[0], [1], [2]])
+
+
+def test_replacing_a_source_is_refused_rather_than_ignored(tmp_path):
+    saved = preprocess_dataset(IterableDataset([1, 2]), tmp_path / "kept.records")
+    with pytest.raises(ValueError, match="cannot be replaced"):
+        saved.indexables = [np.zeros(2)]

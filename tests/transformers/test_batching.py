@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -102,3 +103,49 @@ def test_a_size_or_a_dataset_in_the_wrong_place_is_explained():
         Batch(five(), 2)
     with pytest.raises(TypeError, match=r"stream\(\)"):
         Batch(IndexableDataset([1]), ConstantScheme(2))
+
+
+@pytest.mark.parametrize("wrap", [lambda b: {"x": b}, lambda b: [(b,)], pd.Series, "tensor"])
+def test_a_refilled_buffer_is_copied_whatever_holds_it(wrap):
+    buffer = np.zeros(1)
+    if wrap == "tensor":
+        wrap = pytest.importorskip("torch").from_numpy
+    holder = wrap(buffer)
+
+    def refilling():
+        for number in (1, 2):
+            buffer[:] = number
+            yield holder
+
+    ((batch,),) = IterableDataset(refilling()).stream(2)
+    assert [np.sum(e["x"] if isinstance(e, dict) else e) for e in batch] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "examples",
+    [
+        [2**53 + 1, 0.5],
+        [np.uint64(2**63 + 1), np.int64(1)],
+        [[2**63 + 1], [-1]],
+        [np.array([2**60 + 1]), np.zeros(1)],
+    ],
+)
+def test_large_integers_are_not_rounded_to_share_an_array(examples):
+    assert np.asarray(batch_of(examples)[0]).tolist() == np.asarray(examples[0]).tolist()
+
+
+def test_a_masked_example_leaves_the_dtype_alone():
+    batch = batch_of(np.ma.masked_array([1, 2], [False, True], "int16"))
+    assert (batch.dtype, batch.tolist()) == ("int16", [1, None])
+
+
+@pytest.mark.parametrize("container", [dict, pd.DataFrame])
+def test_a_batch_of_columns_is_not_unpacked_into_their_names(container):
+    with pytest.raises(TypeError, match="columns"):
+        list(Unpack(Mapping(five(2), lambda batch: (container({"a": batch[0]}),))))
+
+
+@pytest.mark.parametrize("layout", [scipy.sparse.coo_matrix, scipy.sparse.csc_array])
+def test_any_sparse_source_gives_csr_batches(layout):
+    (batch,) = IndexableDataset(layout(np.eye(3)))[[2, 0]]
+    assert (batch.format, batch.toarray().tolist()) == ("csr", [[0, 0, 1], [1, 0, 0]])

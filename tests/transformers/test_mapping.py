@@ -13,7 +13,7 @@ def pairs(batch_size=None):
     return IndexableDataset({"a": [1, 2, 3], "b": [10, 20, 30]}).stream(batch_size)
 
 
-@pytest.mark.parametrize("container", [tuple, list, iter])
+@pytest.mark.parametrize("container", [tuple, list, iter, lambda v: dict(enumerate(v)).values()])
 def test_any_sequence_of_values_becomes_a_tuple(container):
     assert next(iter(Mapping(pairs(), lambda item: container(item[::-1])))) == (10, 1)
 

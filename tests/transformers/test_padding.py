@@ -76,3 +76,8 @@ def test_misuse_is_explained():
         Padding(dataset.stream(1), "a")
     with pytest.raises(ValueError, match="mask_sources names"):
         Padding(dataset.stream(1), "b")
+
+
+def test_large_integers_are_not_rounded_to_be_padded_with_floats():
+    with pytest.raises(ValueError, match="mixes floats"):
+        padded([[2**60 + 1], [0.5, 1.5]])

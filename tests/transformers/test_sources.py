@@ -48,3 +48,11 @@ def test_merge_ends_with_its_shortest_stream_and_starts_afresh():
 def test_misuse_is_explained(use, error, message):
     with pytest.raises(error, match=message):
         use()
+
+
+def test_merging_branches_of_one_stream_is_warned_of(caplog):
+    Merge([FilterSources(triples(), name) for name in "ab"], "ab")
+    assert not caplog.records
+    shared = triples()
+    Merge([FilterSources(shared, name) for name in "ab"], "ab")
+    assert "may not line up" in caplog.text

@@ -68,9 +68,12 @@ def _numbers(value: Any, declared: Any) -> tuple[Array, Any] | None:
     array = as_array(value)
     if array is None or not _is_storable(array.dtype):
         return None
+    is_declared = isinstance(declared, np.dtype)
+    # NumPy puts the scalars of a byte-swapped array, and stacks of its rows, in native order.
+    if is_declared and not declared.isnative and declared.newbyteorder("=") == array.dtype:
+        return array.astype(declared), declared
     if type(value) is np.ndarray:
         return array, array.dtype
-    is_declared = isinstance(declared, np.dtype)
     if not array.size and is_untyped(value):
         return (array.astype(declared), declared) if is_declared else (array, None)
     # A Python int has no width of its own, so it takes the declared one if it fits.
