@@ -39,7 +39,7 @@ def reads_of(path, **options):
     for split in ("train", "test"):
         store = PreprocessedDataset(path, split, **options)
         reads.append(lambda store=store: list(store.stream()))
-        reads.append(lambda store=store: store[[-1, 0, 2, len(store) // 2]])
+        reads.append(lambda store=store: store[np.arange(len(store))[::-7]])
     return reads
 
 

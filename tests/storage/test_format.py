@@ -1,0 +1,96 @@
+"""The format is what docs/format.md says, and stores of every version stay readable."""
+
+import dataclasses
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from fuel_stream import PreprocessedDataset, SourceSpec, preprocess_dataset
+from fuel_stream.storage import manifest
+from fuel_stream.storage.header import Header
+from tests.storage.other_reader import OtherReader
+from tests.storage.samples import LAYOUTS, SOURCES, files_of, manifest_of, save_sample
+from tests.stores import Items, assert_same, every_format
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = Path(__file__).parent / "fixtures"
+
+VERSION_1 = {
+    "train": {
+        "image": list(np.arange(30, dtype="u1").reshape(5, 2, 3)),
+        "tokens": [np.array(tokens, "<i4") for tokens in ([0, 1], [], [0, 1, 2], [0], [0])],
+        "text": ["one", "", "três", "四", "five"],
+        "counts": [scipy.sparse.csr_array(np.eye(1, 4, row, "<f4")) for row in range(5)],
+    },
+    "test": {"image": [np.full((2, 3), 255, "u1")] * 2, "blob": [b"\0a\0", b""]},
+}
+
+
+@every_format
+def test_a_store_of_version_1_opens_in_both_readers(suffix):
+    path = FIXTURES / f"v1{suffix}"
+    other = OtherReader(path)
+    for split, sources in VERSION_1.items():
+        if (split, suffix) == ("test", ".records"):
+            sources = {**sources, "note": [{"a": 1}, None]}
+        store = PreprocessedDataset(path, split)
+        assert store.sources == tuple(sources)
+        assert_same(list(store), list(zip(*sources.values(), strict=True)))
+        assert_same([other.examples(split, name) for name in sources], list(sources.values()))
+    store = PreprocessedDataset(path, "train")
+    store.verify()
+    assert store.attrs == {"made by": "make_fixtures.py"}
+    assert store.spec["image"] == SourceSpec("u1", (2, 3), ("height", "width"))
+    assert [len(batch[0]) for batch in store.stream()] == other.batch_sizes("train") == [2, 2, 1]
+
+
+def test_the_layout_does_not_change_without_a_new_version_and_its_fixtures(quick_path):
+    def layout(path):
+        found = manifest_of(path)
+        # These follow from the releases of the libraries that compress and write metadata.
+        arrays = {key: {**array, "table_crc": 0} for key, array in found["arrays"].items()}
+        return list(found), found["sources"], found["splits"], arrays, list(found["files"])
+
+    runpy.run_path(str(ROOT / "scripts/make_fixtures.py"))["make"](quick_path)
+    made = list(quick_path.iterdir())
+    assert len(made) == 3
+    for path in made:
+        assert layout(path) == layout(FIXTURES / path.name)
+        assert not any(str(quick_path).encode() in file.read_bytes() for file in files_of(path))
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(("suffix", "compression"), [*LAYOUTS, (".zarr", "lz4"), (".zarr", "gzip")])
+def test_the_page_is_enough_to_read_many_blocks_and_shards(quick_path, suffix, compression):
+    splits = save_sample(path := quick_path / f"store{suffix}", compression)
+    other = OtherReader(path)
+    for split, items in splits.items():
+        assert other.batch_sizes(split) == [len(item[0]) for item in items]
+        for name, batches in zip(SOURCES, zip(*items, strict=True), strict=True):
+            rows = [(batch, row) for batch in batches for row in range(batch.shape[0])]
+            wanted = [batch[[row] if name == "sparse" else row] for batch, row in rows]
+            assert_same(other.examples(split, name), wanted)
+
+
+@every_format
+def test_the_page_is_enough_to_read_the_rarer_layouts(quick_path, suffix):
+    columns = {
+        "a/b": list(np.array([(1, (2, 3)), (4, (5, 6))], [("a", "u1"), ("b", ">f8", (2,))])),
+        "any rank": [np.ones((2, 1), "i2"), np.int16(3)],
+        "no dtype": [[], []],
+    }
+    stream = Items(list(zip(*columns.values(), strict=True)), tuple(columns))
+    store = preprocess_dataset(stream, path := quick_path / f"store{suffix}")
+    for number, name in enumerate(columns):
+        assert_same(OtherReader(path).examples("train", name), [row[number] for row in store])
+
+
+def test_the_page_names_every_field():
+    page = (ROOT / "docs/format.md").read_text(encoding="utf-8")
+    records = [value for value in vars(manifest).values() if dataclasses.is_dataclass(value)]
+    own = [record for record in records if record.__module__ == manifest.__name__]
+    names = [*Header._fields, *(field.name for r in own for field in dataclasses.fields(r))]
+    assert [name for name in names if f"`{name}`" not in page] == []
