@@ -26,8 +26,7 @@ from fuel_stream.epochs import (
     stages,
 )
 from fuel_stream.randomness import get_states, set_states
-from fuel_stream.samplers import DistributedSampler
-from fuel_stream.schemes import ConcatenatedScheme, IterationScheme
+from fuel_stream.ranks import check_ranks, ranks_state
 
 if TYPE_CHECKING:
     from fuel_stream.iterator import DataIterator
@@ -229,7 +228,7 @@ def state_of(iterator: "DataIterator") -> dict[str, Any]:
     return {
         "version": _STATE_VERSION,
         "pipeline": _signature(iterator.data_stream),
-        "world_sizes": _world_sizes(stream),
+        **ranks_state(stream),
         "cursor": copy.deepcopy(tell(iterator)),
     }
 
@@ -252,41 +251,10 @@ def restore(iterator: "DataIterator", state: Mapping[str, Any]) -> None:
                 f"The state comes from another pipeline: {name} had another seed, or other "
                 "arguments or data. Build the stream as it was when the state was taken."
             )
-    if state.get("world_sizes") != _world_sizes(iterator.data_stream):
-        _check_resizable(iterator.data_stream, state["cursor"])
+    check_ranks(iterator.data_stream, state)
     if _has_run(iterator):
         _warn_of_memory(iterator.data_stream)
     seek(iterator, copy.deepcopy(state["cursor"]))
-
-
-def _world_sizes(stream: "AbstractDataStream") -> list[int]:
-    roots = [stage for stage in stages(stream) if not stage._upstreams()]
-    return [_world_size(root.iteration_scheme) for root in roots]
-
-
-def _world_size(value: Any) -> int:
-    """Give the ranks that a scheme, or any scheme inside it, shares its epochs between."""
-    if isinstance(value, list) and value and isinstance(value[0], IterationScheme):
-        return max(map(_world_size, value))
-    if isinstance(value, DistributedSampler):
-        return value.world_size
-    is_scheme = isinstance(value, IterationScheme)
-    return max(map(_world_size, vars(value).values()), default=1) if is_scheme else 1
-
-
-def _check_resizable(stream: "AbstractDataStream", cursor: Cursor) -> None:
-    """Refuse another number of ranks, unless one rank's place tells what all of them have seen."""
-    is_between_epochs = cursor["ended"] or not cursor["position"]
-    for stage in stages(stream):
-        in_step = stage._reads_in_step or getattr(stage, "_reads_one_item", not stage._upstreams())
-        is_chained = isinstance(stage.iteration_scheme, ConcatenatedScheme)
-        seeks = stage._seeks and scheme_seeks(stage) and not is_chained
-        if not (stage._is_transparent or (seeks and (in_step or is_between_epochs))):
-            raise ValueError(
-                f"The state comes from another number of ranks, which {stage._shown_name} rules "
-                f"out, as it {'holds or drops items' if seeks else 'cannot seek'}. Restore it on "
-                f"as many ranks as before{', or take it between epochs' if seeks else ''}."
-            )
 
 
 def _warn_of_memory(stream: "AbstractDataStream") -> None:

@@ -18,9 +18,11 @@ def resolve_seed(seed: int | None) -> int:
     return whole_number(config.default_seed if seed is None else seed, "seed", 0)
 
 
-def keyed_rng(seed: int, stage: int, epoch: int, position: int = 0) -> "np.random.Generator":
+def keyed_rng(
+    seed: int, stage: int, epoch: int, position: int = 0, rank: int = 0
+) -> "np.random.Generator":
     """Make the generator for one item, independent of those for any other key."""
-    key = (stage, epoch, *divmod(position, 2**32))
+    key = (stage, epoch, *divmod(position, 2**32), *([rank] if rank else []))
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from fuel_stream.checkpoint import Progress, stages
+from fuel_stream.checkpoint import Progress
 from fuel_stream.iterator import DataIterator
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.parcels import pickling_problem, snapshot
+from fuel_stream.ranks import stage_key
 from fuel_stream.schemes import Counts, IterationScheme
 from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream, DataStream
@@ -66,7 +67,7 @@ def _detached(stage: AbstractDataStream) -> Any:
     for name in ("_epoch_progress", "_epoch_origin", "child_epoch_iterator", "data_state"):
         vars(twin).pop(name, None)
     if stage._is_keyed:
-        twin._stage_number = sum(earlier._is_keyed for earlier in stages(stage))
+        twin._stage_key = stage_key(stage)
     if upstreams := stage._upstreams():
         twin.data_stream = _Feed(upstreams[0])
     else:

@@ -60,6 +60,8 @@ class AbstractDataStream(Declaring, ABC):
     _is_transparent = False
     # Whether every rank has read equally many items, and holds none, after each that it delivers.
     _reads_in_step = False
+    # Whether every rank has read equally far after each item, given that all make the same draws.
+    _reads_alike = False
     # Whether a replay may skip the earlier epochs.
     _epochs_are_alike = False
     # Whether the stage reads a one-shot iterator that has been read from.

@@ -11,6 +11,7 @@ from fuel_stream.declarations import open_hook
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels, rebatch
 from fuel_stream.randomness import keyed_rng
+from fuel_stream.ranks import stage_key
 from fuel_stream.schemes import Counts
 from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
@@ -34,11 +35,9 @@ def checked_names(names: str | Iterable[str], stream: AbstractDataStream, what: 
 
 def stage_rng(stage: AbstractDataStream, seed: int, position: int) -> "np.random.Generator":
     """Make the generator for one position in the current epoch of a stage that `_is_keyed`."""
-    # Counting only keyed stages keeps the draws the same when a plain stage is put in.
-    if "_stage_number" not in vars(stage):
-        vars(stage)["_stage_number"] = sum(s._is_keyed for s in checkpoint.stages(stage))
-    number = vars(stage)["_stage_number"]
-    return keyed_rng(seed, number, checkpoint.progress_of(stage).epoch, position)
+    number, rank = stage_key(stage)
+    epoch = checkpoint.progress_of(stage).epoch
+    return keyed_rng(seed, number, epoch, position, 0 if stage._reads_alike else rank)
 
 
 class Transformer(AbstractDataStream):
@@ -83,7 +82,7 @@ class Transformer(AbstractDataStream):
         "data_stream",
         "child_epoch_iterator",
         "_hook_name",
-        "_stage_number",
+        "_stage_key",
         "_verified",
     )
     _upstream = ("data_stream",)

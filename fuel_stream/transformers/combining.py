@@ -32,6 +32,7 @@ class Take(KeepsExamples, Transformer):
     """
 
     _seeks = True
+    _reads_alike = True
 
     def __init__(self, data_stream: AbstractDataStream, count: int, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
@@ -58,6 +59,7 @@ class _Interleaved(JoinedStream):
     """Takes each item from one of several streams, whose sources are matched by name."""
 
     _seeks = True
+    _reads_alike = True
     _transient = ("_open",)
 
     def __init__(

@@ -96,6 +96,7 @@ class Shuffle(KeepsExamples, Transformer):
     # held rebuilds the buffer, and a state need not list what is in it.
     _seeks = True
     _is_keyed = True
+    _reads_alike = True
     _transient = ("_held", "_slots", "_read", "_mark", "_uniforms", "_last_slots")
 
     def __init__(

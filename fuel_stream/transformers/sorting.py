@@ -85,6 +85,7 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
 
     stateless = False
     _is_keyed = True
+    _reads_alike = True
     _transient = ("_batches",)
 
     def __init__(

@@ -105,7 +105,7 @@ class JoinedStream(AbstractDataStream):
 
     child_epoch_iterators: list[DataIterator]
     _upstream = ("data_streams",)
-    _transient: tuple[str, ...] = ("data_streams", "child_epoch_iterators", "_stage_number")
+    _transient: tuple[str, ...] = ("data_streams", "child_epoch_iterators", "_stage_key")
 
     def __init__(
         self,
@@ -153,6 +153,7 @@ class Merge(JoinedStream):
     """
 
     _seeks = True
+    _reads_alike = True
 
     def __init__(
         self,

@@ -1,3 +1,4 @@
+import contextlib
 from collections import Counter
 
 import numpy as np
@@ -13,7 +14,18 @@ from fuel_stream.samplers.rows import RowSampler
 from fuel_stream.schemes import ConcatenatedScheme, ConstantScheme, ShuffledScheme
 from fuel_stream.streams import DataStream
 from fuel_stream.testing import assert_resumable
-from fuel_stream.transformers import Batch, Filter, Mapping, Parallel, Prefetch, Shuffle, Unpack
+from fuel_stream.transformers import (
+    Batch,
+    Bucket,
+    Filter,
+    Mapping,
+    Mix,
+    Parallel,
+    Prefetch,
+    RandomMapping,
+    Shuffle,
+    Unpack,
+)
 from tests.samplers.helpers import Groups, Recording, batches, epoch, flat, over_rows, restored
 
 KINDS = {
@@ -279,3 +291,53 @@ def test_rank_and_world_size_come_from_the_environment(monkeypatch):
 def test_bad_arguments_are_refused(sampler, rank, error, message):
     with pytest.raises(error, match=message):
         DistributedSampler(sampler, rank=rank, world_size=2)
+
+
+def rows_of(rank, world_size=3, batch_size=2):
+    dataset = IndexableDataset(np.arange(60))
+    return dataset.stream(batch_size, shuffle=True, rank=rank, world_size=world_size)
+
+
+def noise(stream):
+    return RandomMapping(stream, lambda item, rng: (rng.integers(2**62, size=1),), seed=0)
+
+
+def test_ranks_draw_different_numbers_from_one_seed_with_or_without_workers():
+    draws = [batches(noise(rows_of(rank))) for rank in range(3)]
+    assert len(set(flat(flat(draws)))) == 30
+    assert draws[0] == batches(noise(rows_of(0, 1)))[:10]
+    with contextlib.closing(Parallel(noise(rows_of(2)), 2, backend="thread")) as parallel:
+        assert batches(parallel) == draws[2]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda r: Mix([rows_of(r), rows_of(r)]),
+        lambda r: Shuffle(noise(rows_of(r)), 4),
+        lambda r: Bucket(rows_of(r, batch_size=None), 3, key=lambda item: item[0], window=9),
+    ],
+    ids=["Mix", "Shuffle", "Bucket"],
+)
+def test_stages_that_pick_items_keep_ranks_in_step_so_one_state_serves_all(build):
+    expected = [batches(build(rank)) for rank in range(3)]
+    assert len(set(map(len, expected))) == 1
+    first = iter(build(0))
+    for step in range(1, len(expected[0])):
+        next(first)
+        other = iter(build(2))
+        other.load_state_dict(first.state_dict())
+        assert batches(other) == expected[2][step:]
+
+
+def test_another_ranks_state_is_refused_behind_a_filter_until_the_epoch_ends():
+    def filtered(rank):
+        return iter(Filter(rows_of(rank, batch_size=None), lambda item: item[0] % 2))
+
+    first = filtered(0)
+    next(first)
+    filtered(0).load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match=r"from rank 0, and this is rank 1\. Behind Filter"):
+        filtered(1).load_state_dict(first.state_dict())
+    list(first)
+    filtered(1).load_state_dict(first.state_dict())
