@@ -3,7 +3,7 @@
 import logging
 import pickle
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from fuel_stream.epochs import stages
 from fuel_stream.iterator import DataIterator
@@ -71,14 +71,14 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         self._is_waiting = False
         return self._items(iterator, worker.id if worker else 0, max(workers, 1))
 
-    def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
+    def state_dict(self, delivered: int | Literal["all"] | None = None) -> dict[str, Any]:
         """Return a small state, fit for JSON, from which the next item can be reached again.
 
         Parameters
         ----------
         delivered
-            The items that the training loop has taken in the present pass. It is needed in the
-            middle of a pass with loader workers, which read ahead of the loop.
+            The items that the training loop has taken in the present pass, or ``"all"`` once it
+            has left the pass. It is needed with loader workers, which read ahead of the loop.
         """
         iterator = self._present_iterator(delivered)
         can_seek = all(map(skipping.seeks, stages(self.stream)))
@@ -116,8 +116,10 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
     @property
     def _reading(self) -> DataIterator | None:
         """The iterator of the present pass, if it is unfinished and has no workers."""
-        last = self._ledger.last_pass()
-        return None if last is None or last.workers or last.is_finished else self._iterator
+        last, iterator = self._ledger.last_pass(), self._iterator
+        if last is None or last.workers or last.is_finished or iterator is None:
+            return None
+        return iterator if iterator._epoch_progress.epoch == last.epoch else None
 
     def _open(self, epoch: int, in_workers: bool = False) -> DataIterator:
         """Give the iterator of an epoch, and start it unless that has been done."""
@@ -129,21 +131,36 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             self._is_reseeded = skipping.reseed(self.stream, epoch)
         return iterator
 
-    def _present_iterator(self, delivered: int | None) -> DataIterator:
+    def _present_iterator(self, delivered: int | Literal["all"] | None) -> DataIterator:
         """Give an iterator that stands before the item that the training loop gets next."""
-        if own := (self._iterator if torch.utils.data.get_worker_info() else self._reading):
-            return own
+        if torch.utils.data.get_worker_info() and self._iterator:
+            return self._iterator
         last = self._ledger.last_pass()
-        if last is None or (last.is_finished and (delivered is None or not last.workers)):
-            return self._open(max(self._ledger.next_epoch, self._earliest_epoch))
-        return self._follow(last.epoch, delivered)
+        if last is not None and delivered != "all":
+            if last.workers:
+                return self._follow(last.epoch, delivered)
+            if delivered is not None:
+                self._check_taken(delivered)
+            if own := self._reading:
+                return own
+        return self._open(max(self._ledger.next_epoch, self._earliest_epoch))
+
+    def _check_taken(self, delivered: int) -> None:
+        taken = self._iterator._epoch_progress.position - self._first if self._iterator else 0
+        if whole_number(delivered, "delivered", 0) != taken:
+            raise ValueError(
+                f"delivered is {delivered}, but {taken} items of this pass have been read. Count "
+                "the stream's items, and let nothing but loader workers read ahead of the loop."
+            )
 
     def _follow(self, epoch: int, delivered: int | None) -> DataIterator:
         """Bring this process's copy of the stream to where the training loop stands."""
-        if delivered is None:
+        # Workers may not have begun the loop's pass yet, so 0 could mean either of two.
+        if not delivered:
             raise RuntimeError(
                 "Loader workers read ahead, so only the training loop knows how far it has come. "
-                "In the middle of a pass, call state_dict(delivered=items taken in this pass)."
+                "Call state_dict(delivered=items taken in this pass, from 1) within a pass, and "
+                'state_dict(delivered="all") after one.'
             )
         if epoch + 1 < skipping.next_epoch_of(self.stream):
             raise ValueError("A state has been taken after this pass, so it cannot take one in it.")

@@ -160,7 +160,7 @@ def test_delivered_counts_from_where_a_restored_pass_began():
 def test_a_state_from_between_passes_starts_the_next(workers):
     dataset, expected = TorchStream(noisy()), epochs(noisy(), 2)
     for epoch in expected:
-        state = dataset.state_dict()
+        state = dataset.state_dict(delivered="all" if workers else None)
         assert batches(loader(dataset, workers)) == epoch
         assert batches(loader(restored(noisy, state), workers)) == epoch
 
@@ -177,6 +177,25 @@ def test_a_state_that_would_be_wrong_is_refused():
     dataset.load_state_dict(fresh)
     with pytest.raises(RuntimeError, match="persistent workers"):
         next(iter(items))
+
+
+def test_workers_that_have_finished_do_not_pass_for_a_finished_loop():
+    dataset = TorchStream(noisy())
+    # From here, a loop that has taken every item looks like one with some still queued.
+    list(loader(dataset, 1))
+    for delivered in (None, 0):
+        with pytest.raises(RuntimeError, match='delivered="all"'):
+            dataset.state_dict(delivered)
+    assert batches(restored(noisy, dataset.state_dict(delivered=5))) == batches(noisy())[5:]
+
+
+def test_without_workers_delivered_is_checked_and_all_leaves_the_pass():
+    dataset = TorchStream(noisy())
+    assert len(list(itertools.islice(dataset, 2))) == 2
+    with pytest.raises(ValueError, match="delivered is 1, but 2 items"):
+        dataset.state_dict(delivered=1)
+    again = restored(noisy, dataset.state_dict(delivered="all"))
+    assert epochs(dataset, 2) == epochs(again, 2) == epochs(noisy(), 3)[1:]
 
 
 def test_an_iterator_that_is_never_read_costs_no_epoch():
