@@ -24,7 +24,11 @@ class GridArray:
         The array's own names for its axes, if it names them all.
     chunks, shards
         The shape of what is decoded together, and of what shares a file; or None.
+    rising
+        For each axis with coordinates, whether they rise or fall; None if they do neither.
     """
+
+    _transient = ("rising",)
 
     def __init__(self, array: Any, name: str) -> None:
         if not hasattr(array, "shape") or not hasattr(array, "dtype"):
@@ -38,11 +42,12 @@ class GridArray:
             raise TypeError(f"{name} has the dtype {data.dtype}. Convert it to a NumPy array.")
         self.dtype: np.dtype[Any] = data.dtype
         labels, chunks = getattr(data, "axis_labels", None), getattr(data, "chunks", None)
+        self.rising: dict[Any, bool | None] = {}
         if is_instance(data, "xarray", "DataArray"):
             labels, self.data = data.dims, data.variable
             stored = data.encoding.get("preferred_chunks", {})
-            # xarray has no public way to ask this without loading the data.
-            if getattr(data.variable, "_in_memory", False):
+            self.rising = {dim: _is_rising(index) for dim, index in data.indexes.items()}
+            if chunks is None and _is_loaded(data.variable):
                 self.data = data.values
             elif chunks is None and stored:
                 chunks = [stored.get(dim, size) for dim, size in data.sizes.items()]
@@ -94,6 +99,18 @@ class GridArray:
             raise ValueError(
                 "The output is read-only. Open it for writing, or give another as out."
             )
+
+
+def _is_loaded(variable: Any) -> bool:
+    """Tell, reading nothing, whether an xarray variable is in memory: only then are parts views."""
+    nothing = (slice(0, 0),) * variable.ndim
+    first, second = (variable[nothing].values.base for _ in range(2))
+    return not nothing or (first is not None and first is second)
+
+
+def _is_rising(index: Any) -> bool | None:
+    rises = bool(index.is_monotonic_increasing)
+    return None if rises == index.is_monotonic_decreasing else rises
 
 
 def slab(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

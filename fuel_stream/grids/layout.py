@@ -51,6 +51,17 @@ class Layout:
             raise ValueError(f"size must name at least one of the axes {tuple(known)}.")
         self.halo = dict.fromkeys(self.size, 0) | per_axis(halo, "halo", self.size, 0)
         self.lengths = {label: self._length(label) for label in self.size}
+        self._check_directions(self.arrays)
+
+    def _check_directions(self, arrays: Mapping[str, GridArray]) -> None:
+        """Refuse coordinates that show one array to be the mirror image of another."""
+        for label in self.size:
+            names = {array.rising.get(label): name for name, array in arrays.items()}
+            if True in names and False in names:
+                raise ValueError(
+                    f"The coordinate {label!r} rises in {names[True]!r} but falls in "
+                    f"{names[False]!r}, so they do not line up. Use sortby({label!r}) on both."
+                )
 
     def _length(self, label: str) -> int:
         lengths = {}
@@ -96,6 +107,7 @@ class Layout:
                     f"The mask has {count} cells on axis {label!r}, where the arrays have only "
                     f"{self.lengths[label]}. It must be as fine as they are, or coarser."
                 )
+        self._check_directions({**self.arrays, "the mask": cells})
         axes = [list(self.size).index(label) for label in labels]
         return Mask(cells, axes, list(self.lengths.values()), min_coverage)
 

@@ -80,6 +80,10 @@ class PatchReader:
         batch = np.empty((len(starts), *self.shape), self.array.dtype)
         if not batch.size:
             return batch
+        if batch.dtype.kind == "T":  # NumPy makes no strided view of strings of varying length.
+            for member, spans in enumerate(np.stack([starts, starts + self.extents], -1).tolist()):
+                batch[member] = self._padded(spans)
+            return batch
         groups = list(self._groups(starts))
         queue = self._cells.expect(self._touched(groups)) if self.is_cached else deque()
         for members, spans in groups:
@@ -144,7 +148,7 @@ class PatchReader:
                 return np.pad(part, widths, constant_values=np.zeros((), part.dtype))
             needed, copies = np.unique(folded(start, stop, length, self.pad_mode), False, True)
             parts = [self._padded([*spans[:k], run, *spans[k + 1 :]]) for run in runs_of(needed)]
-            return np.concatenate(parts, axis).take(copies, axis)
+            return np.concatenate(parts, axis, dtype=self.array.dtype).take(copies, axis)
         return self._inside(spans)
 
     def _inside(self, spans: Spans) -> Array:

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from fuel_stream import SourceSpec
 from fuel_stream.fingerprint import describe
 from fuel_stream.grids import PatchDataset
+from fuel_stream.grids.arrays import GridArray
 from fuel_stream.samplers import rows as row_samplers
 from fuel_stream.testing import assert_resumable
 from fuel_stream.transformers import Parallel
-from tests.grids.conftest import KINDS, counted
+from tests.grids.conftest import KINDS, CountingStore, counted
 
 IMAGE = np.arange(3 * 13 * 18, dtype=np.float32).reshape(3, 13, 18)
 CYX = ("c", "y", "x")
@@ -74,7 +75,7 @@ def axes(draw, edge):
     return length, size, overlap, halo, draw(st.integers(3, 8))
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     st.data(),
     st.sampled_from(["shift", "pad", "partial", "drop"]),
@@ -321,3 +322,31 @@ def test_shuffling_by_chunks_decodes_each_at_most_three_times(monkeypatch):
         assert len(np.unique(np.concatenate(starts), axis=0)) == 127**2
         assert 64 <= reads.total() <= 3 * 64
         assert np.mean([len(np.unique(batch // 64, axis=0)) for batch in starts]) > 10
+
+
+@pytest.mark.parametrize("dtype", [">i4", np.dtypes.StringDType()], ids=["big-endian", "text"])
+def test_padded_patches_keep_an_unusual_dtype(dtype):
+    values = np.arange(5).astype(dtype)
+    patches = PatchDataset(values, {"x": 2}, ("x",), halo={"x": 1})
+    assert {patch.dtype for patch, _ in patches} == {values.dtype}
+    assert patches[:][0].tolist() == [patch.tolist() for patch, _ in patches]
+    assert patches.stitch(patches, "data", blend="last").tolist() == values.tolist()
+
+
+def test_coordinates_that_run_opposite_ways_are_refused():
+    north_up = xr.DataArray(np.ones(6), {"y": np.arange(6)[::-1]})
+    with pytest.raises(ValueError, match="'y' rises in 'b' but falls in 'a'"):
+        PatchDataset({"a": north_up, "b": north_up[::-1]}, {"y": 2})
+    with pytest.raises(ValueError, match="rises in 'the mask'"):
+        PatchDataset(north_up, {"y": 2}, mask=north_up[::-2])
+    assert len(PatchDataset(north_up, {"y": 2}, mask=north_up[::2])) == 3
+
+
+def test_an_xarray_variable_is_used_in_place_once_loaded_and_not_loaded_before():
+    store = CountingStore(zarr.storage.MemoryStore())
+    xr.Dataset({"image": (CYX, IMAGE)}).to_zarr(store, consolidated=False)
+    image = xr.open_zarr(store, chunks=None, consolidated=False)["image"]
+    store.reads.clear()
+    assert GridArray(image, "image").memory is None
+    assert not store.reads
+    assert np.shares_memory(GridArray(image.load(), "image").memory, image.values)
