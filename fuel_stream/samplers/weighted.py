@@ -137,8 +137,14 @@ class _ClassRuns:
         return rows
 
 
+def _unmasked(given: Any, name: str, remedy: str) -> Array:
+    if isinstance(given, np.ma.MaskedArray) and given.mask.any():
+        raise ValueError(f"Some {name} are masked. {remedy}")
+    return np.asarray(given)
+
+
 def _checked_weights(given: Any, name: str) -> Array:
-    weights = np.asarray(given)
+    weights = _unmasked(given, name, "Give them the weight 0.")
     if weights.ndim != 1 or weights.dtype.kind not in "biuf":
         raise ValueError(
             f"{name} must be a flat sequence of numbers, not {weights.dtype} of shape "
@@ -155,14 +161,19 @@ def _checked_weights(given: Any, name: str) -> Array:
 
 
 def _classes_of(given: ArrayLike) -> tuple[Array, Array, Array]:
-    labels = np.asarray(given)
+    labels = _unmasked(given, "labels", "Give such rows a class.")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1 or not labels.size:
         raise ValueError(f"labels must hold one class for each row, not the shape {labels.shape}.")
-    if len(missing := np.flatnonzero(labels != labels)):
-        raise ValueError(f"The label of row {missing[0]} is NaN. Give such rows a class.")
-    return np.unique(labels, return_inverse=True, return_counts=True)
+    try:
+        if len(missing := np.flatnonzero(labels != labels)):
+            raise ValueError(f"The label of row {missing[0]} is NaN. Give such rows a class.")
+        return np.unique(labels, return_inverse=True, return_counts=True)
+    except TypeError as error:
+        raise TypeError(
+            f"labels must be all numbers or all strings ({error}). Give every row a class."
+        ) from None
 
 
 def _class_shares(given: Any, classes: list[Any]) -> Array:

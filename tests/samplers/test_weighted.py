@@ -109,3 +109,12 @@ def test_classes_are_read_in_runs_and_mixed_in_batches():
 def test_bad_classes_are_refused(labels, class_weights, message):
     with pytest.raises(ValueError, match=message):
         WeightedSampler.by_class(labels, 2, class_weights=class_weights)
+
+
+def test_masked_or_missing_values_are_refused():
+    masked = np.ma.array([1, 100, 1], mask=[False, True, False])
+    for make in (WeightedSampler, WeightedSampler.by_class):
+        with pytest.raises(ValueError, match="are masked"):
+            make(masked, 2)
+    with pytest.raises(TypeError, match="Give every row a class"):
+        WeightedSampler.by_class(["cat", None, "dog"], 2)
