@@ -42,6 +42,8 @@ class ConcatenatedDataset(Dataset):
     categories : dict of str to array
         The categories of all the datasets together, if they have any, as `AnnDataDataset` does.
         Each dataset's codes are translated to these.
+    var_names, classes
+        Those that the datasets have, if any.
 
     Raises
     ------
@@ -51,10 +53,11 @@ class ConcatenatedDataset(Dataset):
     """
 
     _takes_arrays = True
-    _transient = ("_recodings", "_spec", "_is_ragged")
+    _transient = ("_recodings", "_spec", "_is_ragged", *_MEANINGS)
 
     def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
         self.datasets = _checked_datasets(datasets)
+        vars(self).update(_agreed_meanings(self.datasets))
         self.provides_sources = self.datasets[0].sources
         super().__init__(**kwargs)
         self._edges = np.cumsum([0, *map(len, self.datasets)])
@@ -162,15 +165,20 @@ def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
                 f"Dataset {number} has the sources {dataset.sources}, but dataset 0 has "
                 f"{datasets[0].sources}. Choose the same ones with sources=."
             )
+    return datasets
+
+
+def _agreed_meanings(datasets: Sequence[Dataset]) -> dict[str, Any]:
+    agreed: dict[str, Any] = {}
     for name in set(_MEANINGS) - set(datasets[0].provides_sources):
         found = [(n, getattr(d, name)) for n, d in enumerate(datasets) if hasattr(d, name)]
-        for number, meanings in found[1:]:
-            if not np.array_equal(meanings, found[0][1]):
+        for number, meanings in found:
+            if not np.array_equal(meanings, agreed.setdefault(name, meanings)):
                 raise SpecError(
                     f"Datasets {found[0][0]} and {number} have different {name}, so the same "
                     "number would mean different things. Give them the same, in the same order."
                 )
-    return datasets
+    return agreed
 
 
 def _agreed_spec(name: str, specs: Mapping[int, SourceSpec]) -> SourceSpec:

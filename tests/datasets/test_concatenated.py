@@ -115,3 +115,15 @@ def test_undeclared_dtypes_that_differ_are_not_cast():
 def test_a_row_beyond_the_last_dataset_raises():
     with pytest.raises(IndexError, match="Example 2 is out of range: there are 2"):
         joined([1], [2])[[0, 2]]
+
+
+def test_what_numbers_stand_for_is_kept_and_so_checked_when_nested():
+    def labelled(classes):
+        dataset = IndexableDataset(np.arange(2))
+        dataset.classes = classes
+        return dataset
+
+    pets = ConcatenatedDataset([labelled(["cat", "dog"]), labelled(["cat", "dog"])])
+    assert pets.classes == ["cat", "dog"]
+    with pytest.raises(SpecError, match="different classes"):
+        ConcatenatedDataset([pets, labelled(["dog", "cat"])])
