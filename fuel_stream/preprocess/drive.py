@@ -126,6 +126,7 @@ def _write_items(
     """Write items, yielding now and then how many have been written since the last time."""
     now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
+    take_ready = getattr(iterator.data_stream, "_take_ready", None) if stop == math.inf else None
     while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
@@ -153,6 +154,8 @@ def _write_items(
             if now >= committer.due:
                 committer.commit()
             now = monotonic()
+        if take_ready and (ready := take_ready()):
+            split.add_examples(ready)
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield split.info.items - shown
             shown_at, shown = now, split.info.items

@@ -11,12 +11,13 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.checkpoint import progress_of
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.concatenated import joined
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
@@ -24,13 +25,13 @@ from fuel_stream.iterator import DataIterator
 from fuel_stream.preprocess.api import preprocess_dataset
 from fuel_stream.randomness import resolve_seed
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.samplers.windows import take
+from fuel_stream.samplers.windows import take, take_one
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import Spec, declared_spec
+from fuel_stream.spec import SourceSpec, Spec, declared_spec
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.storage.staging import Staging
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.batching import Unpack
+from fuel_stream.transformers.base import Transformer
 from fuel_stream.values import Item, batch_length, is_sparse, whole_number
 
 # A pile exists twice while its pieces are joined, and reading and writing need room too.
@@ -77,7 +78,7 @@ def preshuffle(
     location = absolute_location(save_path)
     buckets = _Buckets(dataset, resolve_seed(seed), pile_bytes, location)
     try:
-        return preprocess_dataset(Unpack(buckets), save_path, **options)
+        return preprocess_dataset(_Examples(buckets), save_path, **options)
     finally:
         buckets.close()
 
@@ -177,6 +178,39 @@ class _Buckets(_Pass):
                 left -= counts
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+class _Examples(Transformer):
+    """Like `Unpack`, but a save may take the rest of a batch whole, which spares cutting it up."""
+
+    _transient = ("_batch", "_left")
+
+    def __init__(self, batches: AbstractDataStream) -> None:
+        super().__init__(batches, produces_examples=True)
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self._batch: Item = ()
+        self._left = range(0)
+        return super().get_epoch_iterator(as_dict)
+
+    def get_data(self, request: Any = None) -> Item:
+        if not self._left:
+            self._batch = next(self.child_epoch_iterator)
+            self._left = range(batch_length(self._batch[0]))
+        row, self._left = self._left[0], self._left[1:]
+        return tuple([take_one(values, row) for values in self._batch])
+
+    def _take_ready(self) -> Item | None:
+        """Deliver, as one batch, the examples that have been read already."""
+        rows, self._left = np.array(self._left), range(0)
+        progress_of(self).position += len(rows)
+        return tuple([take(values, rows) for values in self._batch]) if len(rows) else None
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        return spec
+
+    def _epoch_counts(self) -> Counts:
+        return self.data_stream.num_examples, None
 
 
 def _scratch_folder(location: str) -> Path:

@@ -24,7 +24,8 @@ def take(batch: Any, positions: Array) -> Any:
     return [batch[position] for position in positions.tolist()]
 
 
-def _take_one(batch: Any, position: int) -> Any:
+def take_one(batch: Any, position: int) -> Any:
+    """Pick one example from one source of a batch."""
     if type(batch) is not np.ndarray and is_sparse(batch):
         return batch[position : position + 1]
     example = getattr(batch, "iloc", batch)[position]
@@ -87,7 +88,7 @@ class ExampleRequest(WindowRequest, int):
     position: int
 
     def cut(self, data: Item) -> Item:
-        return tuple([_take_one(values, self.position) for values in data])
+        return tuple([take_one(values, self.position) for values in data])
 
 
 def example_requests(window: Window, positions: Array) -> Iterator[ExampleRequest]:

@@ -9,6 +9,7 @@ import scipy.sparse
 from fuel_stream import preshuffle
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import StaleStoreError
+from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.values import object_array
 from tests.samplers.helpers import ListsOnly, Recording
 
@@ -97,15 +98,28 @@ def test_the_seed_fixes_the_order_and_a_finished_shuffle_is_reused(tmp_path):
     assert order(preshuffle(dataset, tmp_path / "a.h5", seed=4, if_exists="refresh")) != first
 
 
-def test_an_interrupted_shuffle_ends_as_a_clean_one(tmp_path, monkeypatch):
-    from fuel_stream.storage.writing.writer import SplitWriter
+def test_rows_written_in_batches_equal_those_written_one_by_one(tmp_path, monkeypatch):
+    matrix = scipy.sparse.random_array((400, 30), density=0.1, format="csr", rng=0)
+    dataset, singles = IndexableDataset({"counts": matrix, "row": np.arange(400)}), Counter()
 
+    def counted(writer, item, add=SplitWriter.add):
+        singles[writer.info.batched] += 1
+        add(writer, item)
+
+    monkeypatch.setattr(SplitWriter, "add", counted)
+    counts, rows = preshuffle(dataset, tmp_path / "a.h5")[:]
+    assert singles[False] < 20
+    assert (counts != matrix[rows]).nnz == 0
+    assert np.array_equal(rows, preshuffle(dataset, tmp_path / "a.records")[:][1])
+
+
+def test_an_interrupted_shuffle_ends_as_a_clean_one(tmp_path, monkeypatch):
     def fail_midway(writer, item, add=SplitWriter.add):
-        if not writer.info.batched and writer.info.items == 12:
+        if not writer.info.batched and writer.info.items >= 120:
             raise KeyboardInterrupt
         add(writer, item)
 
-    dataset, options = IndexableDataset(np.arange(30)), {"memory": 1000, "commit_interval": 0}
+    dataset, options = IndexableDataset(np.arange(300)), {"memory": 10_000, "commit_interval": 0}
     with monkeypatch.context() as patch:
         patch.setattr(SplitWriter, "add", fail_midway)
         with pytest.raises(KeyboardInterrupt):

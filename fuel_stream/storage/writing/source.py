@@ -14,7 +14,7 @@ from fuel_stream.storage.manifest import Part, SourceInfo
 from fuel_stream.storage.writing import body
 from fuel_stream.storage.writing.pieces import Piece, batch_piece, example_piece, index_dtype
 from fuel_stream.storage.writing.spool import Spool
-from fuel_stream.values import Array
+from fuel_stream.values import Array, examples_of, is_sparse
 
 if TYPE_CHECKING:
     from fuel_stream.storage.writing.spools import Spools
@@ -70,6 +70,15 @@ class SourceWriter:
             self._usual = type(value), piece.dtype, value.shape, spool
         else:
             self._usual = None
+
+    def add_examples(self, batch: Any) -> None:
+        """Write a batch as `add_example` would write each of its examples; not into records."""
+        if is_sparse(batch) or (type(batch) is np.ndarray and batch.dtype.kind in "biufc"):
+            self._usual = None
+            self.add_batch(batch)
+        else:
+            for example in examples_of(batch):
+                self.add_example(example)
 
     def add_batch(self, value: Any) -> bool:
         """Write a batch, and tell whether it is to replay as one array."""

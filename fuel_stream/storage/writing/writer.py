@@ -15,7 +15,7 @@ from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.storage.writing.source import Mismatch, SourceWriter
 from fuel_stream.storage.writing.spools import Spools
-from fuel_stream.values import Array
+from fuel_stream.values import Array, examples_of
 
 _INT64 = np.dtype("<i8")
 
@@ -71,6 +71,24 @@ class SplitWriter:
         if self._batches is not None:
             row = struct.pack(f"<{1 + len(stacked)}q", info.examples or 0, *stacked)
             self._batches.append_bytes(row)
+
+    def add_examples(self, batch: Sequence[Any]) -> None:
+        """Write the examples of a batch into a split of examples, at once where that can be."""
+        info = self.info
+        if self._body is not None:
+            for example in zip(*map(examples_of, batch), strict=True):
+                self.add(example)
+            return
+        stop = info.items + self._size_of(batch)
+        for source, values in zip(self.sources, batch, strict=True):
+            try:
+                source.add_examples(values)
+            except Mismatch as mismatch:
+                raise SpecError(
+                    f"source {source.name!r}, items {info.items} to {stop - 1}{self._where}: "
+                    f"{mismatch}"
+                ) from mismatch.__cause__
+        info.items = info.examples = stop
 
     def foresee(self, item: Sequence[Any]) -> bool:
         """Settle the layout of the arrays in the next item; False if `add` would refuse it."""
