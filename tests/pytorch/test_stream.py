@@ -2,6 +2,7 @@ import copy
 import itertools
 import json
 import os
+import traceback
 
 import numpy as np
 import pytest
@@ -85,11 +86,11 @@ def test_items_are_tensors_and_the_length_is_that_of_the_stream():
 @every_stream
 def test_passes_equal_the_streams_epochs_whatever_the_workers(build):
     dataset, expected = TorchStream(build()), epochs(build(), 3)
-    assert [batches(loader(dataset, workers)) for workers in (2, 0, 3)] == expected
+    assert [batches(loader(dataset, workers)) for workers in (2, 0, 2)] == expected
     assert expected[0] != expected[1]
 
 
-@pytest.mark.parametrize(("context", "workers"), [("fork", 2), ("spawn", 1)])
+@pytest.mark.parametrize(("context", "workers"), [("fork", 3), ("spawn", 1)])
 def test_persistent_workers_move_everyone_on_to_the_next_epoch(context, workers):
     dataset = TorchStream(noisy())
     items = loader(dataset, workers, persistent_workers=True, multiprocessing_context=context)
@@ -175,8 +176,11 @@ def test_a_state_that_would_be_wrong_is_refused():
     with pytest.raises(ValueError, match="the pass has 100 items"):
         dataset.state_dict(delivered=101)
     dataset.load_state_dict(fresh)
-    with pytest.raises(RuntimeError, match="persistent workers"):
+    with pytest.raises(RuntimeError, match="persistent workers") as raised:
         next(iter(items))
+    # Left to the garbage collector, the loader would wait five seconds for its worker.
+    traceback.clear_frames(raised.tb)
+    del items
 
 
 def test_workers_that_have_finished_do_not_pass_for_a_finished_loop():

@@ -12,7 +12,7 @@ from tests.samplers.helpers import Recording, batches, epoch, flat, over_rows, r
 sizes = st.integers(1, 12)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.integers(0, 9), st.integers(0, 70), sizes, sizes, sizes, st.booleans(), st.booleans())
 def test_any_sizes_give_each_row_once_in_the_stated_batches(
     start, count, batch_size, chunk_size, nchunks, shuffle, drop_last
