@@ -73,7 +73,7 @@ class DirectSave:
         staff = Staff(job.workers, executor=job.executor)
         if job.executor is None or staff.shares_memory or writer.manifest.format != "zarr":
             return None
-        line = Line.of(stream) if writer.spools.container.is_local else "its store is at a URL"
+        line = Line.of(stream)
         if isinstance(line, str):
             _say_why_not(split, line)
             return None
@@ -152,9 +152,10 @@ class DirectSave:
         )
         slots = max(self._workers.capacity // TASKS_PER_SLOT, _FEWEST_SLOTS)
         rows_in_time = self._item_rows * _SHARD_SECONDS / max(sample.seconds, 1e-9)
+        most_bytes = self._writer.spools.layout.most_shard_bytes or _SHARD_BYTES
         rows = min(
             total / (_SHARDS_PER_SLOT * slots) if total else math.inf,
-            _SHARD_BYTES / sum(spool.info.row_bytes for spool in self._spools.values()),
+            most_bytes / sum(spool.info.row_bytes for spool in self._spools.values()),
             max(rows_in_time, total / _MOST_SHARDS_FOR_TIME),
         )
         return self._item_rows << max(int(rows // self._item_rows).bit_length() - 1, 0)
@@ -174,6 +175,7 @@ class DirectSave:
                 places.append((before_last, self._line.tell()))
                 stretch.requests += last.requests
                 yield stretch, target
+                target = replace(target, numbers={k: n + 1 for k, n in target.numbers.items()})
 
         with (
             _scratch_folder(self._writer.spools.folder) as folder,
@@ -182,11 +184,12 @@ class DirectSave:
             for result in results:
                 if not isinstance(result, Written):
                     # A short last batch ends up here too, and is no cause for a warning.
-                    level = logging.WARNING if result == UNSEEN else logging.INFO
+                    level = logging.WARNING if str(result).startswith(UNSEEN) else logging.INFO
                     _say_why_not(self._split, result, level)
                     return
                 self._split.adopt(result.shards, items, self._item_rows)
-                shutil.rmtree(next(iter(result.shards.values()))[0].parent, ignore_errors=True)
+                if self._writer.spools.container.courier is None:
+                    shutil.rmtree(next(iter(result.shards.values()))[0].parent, ignore_errors=True)
                 before_last, self._end = places.popleft()
                 yield Step(items, before_last, result.digest)
 
@@ -201,7 +204,9 @@ class DirectSave:
             arrays={key: replace(spool.info) for key, spool in self._spools.items()},
         )
         spec = {source.name: source.declared for source in split.sources}
-        return Target(folder, manifest, spec, self._item_rows)
+        numbers = {s.info.key("values"): s.info.rows // self._shard_rows for s in split.sources}
+        courier = self._writer.spools.container.courier
+        return Target(folder, manifest, spec, self._item_rows, courier, numbers)
 
 
 def _rows_in_shard(spool: Spool) -> int:

@@ -1,6 +1,7 @@
 """A worker's part in a direct save: compute the items of one shard, and write its files."""
 
 import copy
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fuel_stream.exceptions import StoreError
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.segments import NoItem, Segment
 from fuel_stream.spec import SourceSpec
+from fuel_stream.storage.containers.base import Courier
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.pieces import batch_piece
 from fuel_stream.storage.writing.writer import StoreWriter
@@ -38,6 +41,9 @@ class Target:
     manifest: Manifest
     spec: Mapping[str, SourceSpec]
     item_rows: int
+    # For a store at a URL, what uploads the shards, and the number of each array's.
+    courier: Courier | None
+    numbers: dict[str, int]
 
 
 @dataclass
@@ -69,10 +75,10 @@ class ShardJob:
 
     def __call__(self, task: tuple[Stretch, Target | None]) -> Sample | Written | str:
         stretch, target = task
-        if target is not None and not target.folder.is_dir():
+        if target is not None and target.courier is None and not target.folder.is_dir():
             return UNSEEN
         try:
-            return self._sample(stretch) if target is None else self._write(stretch, target)
+            return self._sample(stretch) if target is None else self._deliver(stretch, target)
         except Exception as error:
             # The coordinator takes over from here, and meets any true error in its proper turn.
             return f"a worker gave up with {type(error).__name__}: {error}"
@@ -99,10 +105,21 @@ class ShardJob:
         next(items)
         return Sample(first, time.perf_counter() - began)
 
-    def _write(self, stretch: Stretch, target: Target) -> Written:
-        # A folder for each attempt, so that one that is repeated or abandoned harms no other.
-        folder = target.folder / uuid.uuid4().hex
-        folder.mkdir()
+    def _deliver(self, stretch: Stretch, target: Target) -> Written | str:
+        if target.courier is None:
+            # A folder for each attempt, so that one that is repeated or abandoned harms no other.
+            folder = target.folder / uuid.uuid4().hex
+            folder.mkdir()
+            return self._write(stretch, target, folder)
+        with tempfile.TemporaryDirectory(prefix="fuel_stream-") as own:
+            written = self._write(stretch, target, Path(own))
+            try:
+                target.courier(written.shards, target.numbers)
+            except (ImportError, StoreError, ValueError) as error:
+                return f"{UNSEEN} ({error})"
+        return written
+
+    def _write(self, stretch: Stretch, target: Target, folder: Path) -> Written:
         writer = StoreWriter(folder, copy.deepcopy(target.manifest))
         ((name, info),) = writer.manifest.splits.items()
         split = writer.open_split(name, target.spec, info.batched)

@@ -3,9 +3,9 @@
 import hashlib
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -20,13 +20,16 @@ if TYPE_CHECKING:
 TABLE_PATH = f"{RESERVED}/blocks"
 MANIFEST_PATH = f"{RESERVED}/manifest"
 
+# Takes whole shards to the staging, given each array's file and table, and its shard's number.
+Courier: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, int]], None]
+
 _MOST_NAME_BYTES = 200
 
 
 class Container(ABC):
     layout: Layout
-    # Whether the staged files stay on this machine's disk.
-    is_local = True
+    # None if shards that others write are to be left in the staging folder.
+    courier: Courier | None = None
 
     def spool(self, stem: Path, info: ArrayInfo) -> Spool:
         return Spool(stem, info, self.layout)

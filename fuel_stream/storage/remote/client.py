@@ -38,11 +38,14 @@ class Fetched(NamedTuple):
 class Client:
     """An obstore store for the objects under one URL."""
 
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, options: Mapping[str, Any], has_answered: bool = False) -> None:
         self._url, self._options = url, options
         self._stores: dict[bool, Any] = {}
         # A mistyped endpoint should fail soon, but a service that has answered is waited for.
-        self._has_answered = False
+        self._has_answered = has_answered
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self._url, self._options, self._has_answered)
 
     def run(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Make requests side by side. A missing object or a conflict is given, not raised."""

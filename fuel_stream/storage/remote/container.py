@@ -15,6 +15,7 @@ from fuel_stream.storage.containers import Container
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, loose_files
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
 from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.courier import BucketCourier
 from fuel_stream.storage.remote.lease import Lease
 from fuel_stream.storage.remote.names import CLAIM, STAGING
 from fuel_stream.storage.remote.shelf import Shelf
@@ -61,10 +62,10 @@ def _by_trust(names: Collection[str]) -> list[set[str]]:
 
 class RemoteContainer(Container):
     layout = Layout(sharded=True, most_shard_bytes=_SHARD_BYTES)
-    is_local = False
 
     def __init__(self, shelf: Shelf, lease: Lease) -> None:
         self._shelf, self._bucket, self._lease = shelf, shelf.bucket, lease
+        self.courier = BucketCourier(self._bucket, lease.name)
         # The assembled store: its id, its small files, and its shards by their names in it.
         self._id = ""
         self._files: dict[str, bytes] = {}

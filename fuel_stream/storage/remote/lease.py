@@ -28,9 +28,13 @@ def _holder(lease: Fetched | None) -> bytes | None:
     return None if lease is None else lease.data.partition(b" ")[0]
 
 
+def holder_of(bucket: Bucket) -> bytes | None:
+    return _holder(bucket.get(LEASE))
+
+
 class Lease:
     def __init__(self, bucket: Bucket) -> None:
-        self._bucket, self._name = bucket, uuid.uuid4().hex.encode()
+        self._bucket, self.name = bucket, uuid.uuid4().hex.encode()
         self._version: Version | None = None
         self._stopped = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
@@ -43,16 +47,16 @@ class Lease:
                 if not self._write():
                     raise self._busy_error()
         except BaseException:
-            _abandoned.add(self._name)
+            _abandoned.add(self.name)
             raise
         self._renewer.start()
 
     def _write(self) -> bool:
         # An object's version may be a hash of its content, so each renewal must differ.
-        data = self._name + b" " + uuid.uuid4().hex.encode()
+        data = self.name + b" " + uuid.uuid4().hex.encode()
         version = self._bucket.put_if(LEASE, data, self._version)
         # A put may have gone through although its answer was lost.
-        if version is None and (found := self._bucket.get(LEASE)) and _holder(found) == self._name:
+        if version is None and (found := self._bucket.get(LEASE)) and _holder(found) == self.name:
             version = found.version
         if version is not None:
             self._version = version
@@ -89,7 +93,7 @@ class Lease:
                     return
 
     def is_held(self) -> bool:
-        return _holder(self._bucket.get(LEASE)) == self._name
+        return holder_of(self._bucket) == self.name
 
     def check(self) -> None:
         """Raise unless the lease is still ours. Each step that others can see comes after this."""
@@ -104,11 +108,11 @@ class Lease:
         """Stop renewing, and ask nothing more of the service."""
         if not self._stopped.is_set():
             self._stopped.set()
-            _abandoned.add(self._name)
+            _abandoned.add(self.name)
             self._renewer.join(RENEWAL_SECONDS)
 
     def release(self) -> None:
         self.abandon()
         if self.is_held():
             self._bucket.delete([LEASE])
-        _abandoned.discard(self._name)
+        _abandoned.discard(self.name)

@@ -1,13 +1,12 @@
 """The staged data of an unfinished save, in the bucket."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
 from fuel_stream.storage.remote.bucket import Bucket
-from fuel_stream.storage.remote.names import WORK
 
 _UPLOADS_AT_ONCE = 4
 
@@ -29,7 +28,7 @@ class Shelf:
     def put(self, name: str, data: bytes | Path) -> None:
         """Start an upload. A file is deleted once it is in the bucket."""
         self._wait_for(_UPLOADS_AT_ONCE - 1)
-        self._uploads.append(self._pool.submit(self._upload, f"{WORK}/{name}", data))
+        self._uploads.append(self._pool.submit(self._upload, name, data))
 
     def _upload(self, name: str, data: bytes | Path) -> None:
         self.bucket.put({name: data})
@@ -45,13 +44,9 @@ class Shelf:
     def wait(self) -> None:
         self._wait_for(0)
 
-    def get(self, names: Sequence[str]) -> list[bytes | None]:
-        replies = self.bucket.get_many([(f"{WORK}/{name}", None) for name in names])
-        return [None if reply is None else reply.data for reply in replies]
-
     def retire(self, names: Iterable[str]) -> None:
         """Note objects that only the last commit needs."""
-        self._obsolete.extend(f"{WORK}/{name}" for name in names)
+        self._obsolete.extend(names)
 
     def sweep(self) -> None:
         """Delete what has been retired, now that a later commit stands."""

@@ -17,6 +17,7 @@ from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.remote.names import WORK
 from fuel_stream.storage.remote.shelf import Shelf
 from fuel_stream.storage.writing.spool import Layout, Spool, shard_index
+from fuel_stream.values import Array
 
 
 class _Part(NamedTuple):
@@ -25,7 +26,7 @@ class _Part(NamedTuple):
     crc: int
 
     def name(self, file: str) -> str:
-        return f"{file}-{self.start}-{self.stop}-{self.crc:08x}"
+        return f"{WORK}/{file}-{self.start}-{self.stop}-{self.crc:08x}"
 
 
 class _Kept(NamedTuple):
@@ -41,6 +42,10 @@ class Shard(NamedTuple):
 
     name: str
     size: int
+
+
+def shard_name(key: str, number: int, table: Array) -> str:
+    return f"{WORK}/{key}.{number}-{crc32c(table.tobytes()):08x}"
 
 
 class RemoteSpool(Spool):
@@ -64,14 +69,14 @@ class RemoteSpool(Spool):
         if number < self._kept.shards:
             old = replace(self.info, path=self._kept.path, stored_rank=self._kept.stored_rank)
             return Shard(old.file_of(number), size)
-        return Shard(f"{WORK}/{self.file(number).name}-{crc32c(table.tobytes()):08x}", size)
+        return Shard(shard_name(self.stem.name, number, table), size)
 
     def sent_shards(self) -> list[Shard]:
         return [self._shard(number) for number in range(self._sent)]
 
     def _send(self, shards: int) -> None:
         for number in range(self._sent, shards):
-            self._shelf.put(self._shard(number).name.removeprefix(f"{WORK}/"), self.file(number))
+            self._shelf.put(self._shard(number).name, self.file(number))
             self._sent += 1
 
     def _store(self, shard: int, offset: int, data: Any) -> None:
@@ -81,6 +86,12 @@ class RemoteSpool(Spool):
     def link(self, store: str, info: ArrayInfo, shard: int) -> None:
         self._kept = _Kept(shard + 1, info.path, info.stored_rank)
         self._sent = shard + 1
+
+    def move_in(self, shard: Path, table: Array) -> None:
+        """Count in a shard that a courier has uploaded."""
+        self._flush()
+        self.adopt(table)
+        self._sent += 1
 
     def seal(self) -> None:
         super().seal()
@@ -125,10 +136,11 @@ class RemoteSpool(Spool):
     def _download(self, file: Path, parts: list[_Part]) -> None:
         pieces = []
         names = [part.name(file.name) for part in parts]
-        for part, name, data in zip(parts, names, self._shelf.get(names), strict=True):
-            if data is None or crc32c(data) != part.crc:
-                raise OSError(f"{self._shelf.bucket.url}/{WORK}/{name} is missing or damaged.")
-            pieces.append(data)
+        replies = self._shelf.bucket.get_many([(name, None) for name in names])
+        for part, name, reply in zip(parts, names, replies, strict=True):
+            if reply is None or crc32c(reply.data) != part.crc:
+                raise OSError(f"{self._shelf.bucket.url}/{name} is missing or damaged.")
+            pieces.append(reply.data)
         disk.write_file(file, b"".join(pieces))
 
     def check_blocks(self) -> None:

@@ -1,6 +1,7 @@
 """An S3 server and a web server, both on loopback."""
 
 import contextlib
+import itertools
 import json
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import threading
 import time
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from obstore.exceptions import BaseError
@@ -29,74 +31,86 @@ def free_ports(count):
 
 
 class Seaweed:
-    """SeaweedFS with one bucket, which can be killed and started again on the same data."""
+    """SeaweedFS with one bucket. Its S3 server is a process of its own, which can be killed."""
 
     def __init__(self, program, folder):
-        self.folder = folder
+        self._program, self._folder = program, folder
         identity = {
             "name": "test",
             "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
             "actions": ["Admin", "Read", "Write", "List"],
         }
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        # It would wait 15 seconds before making any volume but the first.
+        (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         (folder / "data").mkdir()
-        names = [
-            f"{part}.port{kind}"
-            for part in ("s3", "master", "volume", "filer")
-            for kind in ("", ".grpc")
-        ]
-        ports = dict(zip(names, free_ports(len(names)), strict=True))
-        flags = {
-            **ports,
-            "dir": "data",
-            "ip": HOST,
-            "ip.bind": HOST,
-            "master.peers": "none",
-            "master.electionTimeout": "200ms",
-            "master.heartbeatInterval": "50ms",
-            "master.telemetry": "false",
-            "master.volumeSizeLimitMB": 64,
-            "volume.max": 32,
-            "volume.minFreeSpace": 0,
-            "filer.localSocket": "filer.sock",
-            "s3": "true",
-            "s3.config": "s3.json",
-            "s3.localSocket": "s3.sock",
-            "s3.port.iceberg": 0,
+        s3_port, s3_grpc_port, *others = self._ports = free_ports(8)
+        parts = itertools.product(["master", "volume", "filer"], ["port", "port.grpc"])
+        ports = dict(zip(map(".".join, parts), others, strict=True))
+        self._flags = {
+            "server": {
+                **ports,
+                "dir": "data",
+                "ip": HOST,
+                "ip.bind": HOST,
+                "master.peers": "none",
+                "master.telemetry": "false",
+                "master.volumeSizeLimitMB": 256,
+                "volume.minFreeSpace": 0,
+                "filer": "true",
+                "filer.localSocket": "filer.sock",
+            },
+            "s3": {
+                "filer": f"{HOST}:{ports['filer.port']}.{ports['filer.port.grpc']}",
+                "ip.bind": HOST,
+                "port": s3_port,
+                "port.grpc": s3_grpc_port,
+                "port.iceberg": 0,
+                "config": "s3.json",
+                "localSocket": "s3.sock",
+            },
         }
-        self._command = [program, "server", *(f"-{name}={value}" for name, value in flags.items())]
         self.options = {
-            "endpoint": f"http://{HOST}:{ports['s3.port']}",
+            "endpoint": f"http://{HOST}:{s3_port}",
             "access_key_id": KEY,
             "secret_access_key": SECRET,
             "region": "us-east-1",
         }
-        self._process = None
+        self._processes = {}
 
     def client(self, prefix=None, **options):
         options = {**self.options, "client_options": {"allow_http": True}, **options}
         return S3Store(BUCKET, prefix=prefix, **options)
 
     def start(self):
-        if self._process is not None:
-            return
-        with open(self.folder / "log", "ab") as log:
-            self._process = subprocess.Popen(self._command, cwd=self.folder, stdout=log, stderr=log)
+        """Start whatever is not running, and wait until an object can be put."""
+        with open(self._folder / "log", "ab") as log:
+            for part in self._flags.keys() - self._processes.keys():
+                flags = [f"-{name}={value}" for name, value in self._flags[part].items()]
+                self._processes[part] = subprocess.Popen(
+                    [self._program, part, *flags], cwd=self._folder, stdout=log, stderr=log
+                )
         # SeaweedFS makes a bucket when its administrator first writes to it.
         client, deadline = self.client(retry_config=retries(0)), time.monotonic() + 60
-        while time.monotonic() < deadline and self._process.poll() is None:
+        while time.monotonic() < deadline:
             with contextlib.suppress(BaseError, OSError):
-                client.put("ready", bytes(4096))
-                client.get("ready").bytes()
-                return
+                return client.put("ready", b"yes")
             time.sleep(0.1)
-        raise RuntimeError(f"SeaweedFS did not start:\n{(self.folder / 'log').read_text()[-3000:]}")
+        log = (self._folder / "log").read_text()
+        raise RuntimeError(f"SeaweedFS did not start:\n{log[-3000:]}")
 
-    def kill(self):
-        if self._process is not None:
-            self._process.kill()
-            self._process.wait()
-            self._process = None
+    def kill(self, part="s3"):
+        process = self._processes.pop(part)
+        process.kill()
+        process.wait()
+
+    def close(self):
+        for part in list(self._processes):
+            self.kill(part)
+        # No flag moves these sockets into our folder.
+        for port in self._ports:
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink()
 
 
 class Website(ThreadingHTTPServer):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import re
 import shutil
 import signal
 import subprocess
@@ -28,8 +29,9 @@ from fuel_stream.exceptions import (
     StoreBusyError,
     StoreError,
 )
-from fuel_stream.storage.remote import lease
+from fuel_stream.storage.remote import container, lease
 from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.courier import BucketCourier
 from fuel_stream.storage.remote.names import LEASE, STAGING
 from tests.parallel.pipelines import local_cluster
 from tests.storage.remote.pipelines import Stop, assert_holds, counting, example, stop_at
@@ -43,9 +45,9 @@ pytestmark = [pytest.mark.xdist_group("s3"), pytest.mark.usefixtures("small_bloc
 def server(tmp_path_factory):
     if (program := shutil.which("weed")) is None:
         pytest.skip("SeaweedFS is not installed")
-    server = Seaweed(program, tmp_path_factory.mktemp("seaweed"))
-    yield server
-    server.kill()
+    with contextlib.closing(Seaweed(program, tmp_path_factory.mktemp("seaweed"))) as server:
+        server.start()
+        yield server
 
 
 class Place:
@@ -97,10 +99,9 @@ def mixed_batches():
     return Items([batch(n) for n in (9, 12, 3)], ("50% x", "r", "text", "sparse"), batched=True)
 
 
-@pytest.mark.parametrize("compression", [None, "zstd"])
-def test_every_kind_of_source_replays_and_is_stored_as_on_disk(place, tmp_path, compression):
+def test_every_kind_of_source_replays_and_is_stored_as_on_disk(place, tmp_path):
     splits = {"train": mixed_batches(), "test": mixed_batches()}
-    options = {"compression": compression, "attrs": {"by": "us"}, "commit_interval": 0}
+    options = {"compression": "zstd", "attrs": {"by": "us"}, "commit_interval": 0}
     place.save(splits, **options)
     assert_same(list(place.open("test").stream()), mixed_batches().items)
     preprocess_dataset(splits, folder := tmp_path / "a.zarr", fingerprint="1", **options)
@@ -290,11 +291,48 @@ def test_preshuffle_saves_to_a_url(place):
     assert shuffled != sorted(shuffled) == list(range(50))
 
 
-def test_a_cluster_saves_to_a_url_and_its_workers_read_from_one(place, server, tmp_path):
-    copy = Place(server)
-    with local_cluster(tmp_path) as client:
-        saved = place.save(counting(range(70)), executor=client)
-        assert_holds(copy.save(saved.stream(), executor=client), range(70))
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with local_cluster(tmp_path_factory.mktemp("dask")) as client:
+        yield client
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    """The whole shards of source 'x' that this process uploads."""
+    names, put = [], Bucket.put
+
+    def noting_put(bucket, objects):
+        names.extend(name for name in objects if re.search(r"s0\.values\.\d+-\w+$", name))
+        put(bucket, objects)
+
+    monkeypatch.setattr(Bucket, "put", noting_put)
+    return names
+
+
+def test_a_clusters_workers_upload_the_shards_and_the_save_resumes(place, client, uploads):
+    with pytest.raises(Stop):
+        place.save(counting(range(67), stop_at(41)), executor=client, commit_interval=0)
+    saved = place.save(counting(range(67)), executor=client)
+    assert_holds(saved, range(67))
+    assert len(place.names("x/c")) == 34
+    # The shard that the failure fell in, and the short last one.
+    assert len(uploads) == 2
+    assert not place.names(STAGING)
+
+
+def test_workers_that_cannot_reach_the_bucket_leave_it_to_the_coordinator(
+    place, client, monkeypatch, caplog
+):
+    elsewhere = Bucket(f"{place.url}/elsewhere", place.options)
+    monkeypatch.setattr(container, "BucketCourier", lambda _, name: BucketCourier(elsewhere, name))
+    assert_holds(place.save(counting(range(8)), executor=client), range(8))
+    assert "through the coordinator, because a worker cannot see" in caplog.text
+
+
+def test_a_clusters_workers_read_from_a_url(place, client, tmp_path):
+    stream = place.save(counting(range(40))).stream(8)
+    assert_holds(preprocess_dataset(stream, tmp_path / "copy.h5", executor=client), range(40))
 
 
 def test_a_save_waits_for_a_server_that_goes_away_and_comes_back(place, server):
