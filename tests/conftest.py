@@ -35,3 +35,8 @@ def quick_path():
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory(dir=memory) as folder:
         yield Path(folder).resolve()
+
+
+@pytest.fixture
+def path(quick_path, suffix):
+    return quick_path / f"saved{suffix}"

@@ -5,11 +5,6 @@ from tests.preprocess.faults import Disk, Work
 
 
 @pytest.fixture
-def path(quick_path, suffix):
-    return quick_path / f"saved{suffix}"
-
-
-@pytest.fixture
 def work(monkeypatch):
     work = Work()
     monkeypatch.setattr(drive, "monotonic", lambda: work.seconds)

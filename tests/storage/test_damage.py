@@ -29,11 +29,6 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 MUTATIONS = 2000 if THOROUGH else 25
 
 
-@pytest.fixture
-def path(quick_path, suffix):
-    return quick_path / f"store{suffix}"
-
-
 def mutated(rng, data, others, landmarks):
     """Give a file's new bytes, or None for a file that is lost."""
     at = rng.choice([rng.randrange(len(data)), min(rng.choice(landmarks), len(data) - 1)])

@@ -53,11 +53,6 @@ ODDITIES = [
 
 
 @pytest.fixture
-def path(quick_path, suffix):
-    return quick_path / f"store{suffix}"
-
-
-@pytest.fixture
 def guarded(monkeypatch):
     """Fail on any read of a mapped array that touches an address outside its own maps."""
 
