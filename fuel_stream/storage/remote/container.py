@@ -101,22 +101,27 @@ class RemoteContainer(Container):
         return moves
 
     def publish(self) -> None:
-        found, claim = self._bucket.sizes(), Claim.read(self._bucket)
         try:
-            moves = self._moves(found, claim)
+            self._put_shards_in_place()
         except OSError as problem:
             raise CorruptStoreError(
                 f"The save cannot be finished: {problem} Save again with if_exists='overwrite'."
             ) from None
+        for names in reversed(_by_trust(self._files)):
+            for wave in self._waves(names):
+                self._bucket.put({name: self._files[name] for name in wave})
+        self._bucket.delete([CLAIM])
+
+    def _put_shards_in_place(self) -> None:
+        found, claim = self._bucket.sizes(), Claim.read(self._bucket)
+        moves = self._moves(found, claim)
         if claim is None or claim.cleared_for != self._id:
             self._withdraw(found, map(_top, found) if claim is None else claim.entries)
         for wave in self._waves(moves):
             self._bucket.copy((moves[target], target) for target in wave)
             self._bucket.delete(moves[target] for target in wave)
-        for names in reversed(_by_trust(self._files)):
-            for wave in self._waves(names):
-                self._bucket.put({name: self._files[name] for name in wave})
-        self._bucket.delete([CLAIM])
+        # A service may answer a request to copy before the copy is made.
+        self._moves(self._bucket.sizes(), Claim(cleared_for=self._id))
 
     def _withdraw(self, found: Iterable[str], old_entries: Iterable[str]) -> None:
         """Delete the old store, but for the shards that the new one shares with it."""

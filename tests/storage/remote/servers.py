@@ -34,7 +34,7 @@ class Seaweed:
     """SeaweedFS with one bucket. Its S3 server is a process of its own, which can be killed."""
 
     def __init__(self, program, folder):
-        self._program, self._folder = program, folder
+        self._program, self._folder, self._log = program, folder, folder / "log"
         identity = {
             "name": "test",
             "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
@@ -84,20 +84,24 @@ class Seaweed:
 
     def start(self):
         """Start whatever is not running, and wait until an object can be put."""
-        with open(self._folder / "log", "ab") as log:
-            for part in self._flags.keys() - self._processes.keys():
-                flags = [f"-{name}={value}" for name, value in self._flags[part].items()]
-                self._processes[part] = subprocess.Popen(
-                    [self._program, part, *flags], cwd=self._folder, stdout=log, stderr=log
-                )
+        # A put that comes before there is a place for it is held up for 15 seconds.
+        self._start("server", lambda: "added volume server" in self._log.read_text())
         # SeaweedFS makes a bucket when its administrator first writes to it.
-        client, deadline = self.client(retry_config=retries(0)), time.monotonic() + 60
-        while time.monotonic() < deadline:
+        self._start("s3", lambda: self.client(retry_config=retries(0)).put("ready", b"yes"))
+
+    def _start(self, part, is_ready):
+        if part in self._processes:
+            return
+        command = [self._program, part, *(f"-{k}={v}" for k, v in self._flags[part].items())]
+        with open(self._log, "ab") as log:
+            process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+        self._processes[part], deadline = process, time.monotonic() + 60
+        while time.monotonic() < deadline and process.poll() is None:
             with contextlib.suppress(BaseError, OSError):
-                return client.put("ready", b"yes")
-            time.sleep(0.1)
-        log = (self._folder / "log").read_text()
-        raise RuntimeError(f"SeaweedFS did not start:\n{log[-3000:]}")
+                if is_ready():
+                    return
+            time.sleep(0.05)
+        raise RuntimeError(f"SeaweedFS did not start:\n{self._log.read_text()[-3000:]}")
 
     def kill(self, part="s3"):
         process = self._processes.pop(part)

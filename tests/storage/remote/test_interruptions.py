@@ -153,6 +153,14 @@ def test_the_old_store_is_not_withdrawn_for_one_that_has_lost_a_shard(service):
     assert_holds(save(counting(range(32)), if_exists="overwrite"), range(32))
 
 
+def test_no_manifest_vouches_for_a_copy_that_was_promised_but_not_made(service):
+    service.copy = lambda _, target: service.store.put(target, b"")
+    with pytest.raises(CorruptStoreError, match="cannot be finished"):
+        save(counting(range(3)))
+    with pytest.raises(IncompleteStoreError):
+        PreprocessedDataset(URL)
+
+
 def test_another_pipeline_clears_away_a_half_published_store(service):
     def fail_after_one_copy(*_, **__):
         service.store.copy(*_)
