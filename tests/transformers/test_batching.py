@@ -105,7 +105,9 @@ def test_a_size_or_a_dataset_in_the_wrong_place_is_explained():
         Batch(IndexableDataset([1]), ConstantScheme(2))
 
 
-@pytest.mark.parametrize("wrap", [lambda b: {"x": b}, lambda b: [(b,)], pd.Series, "tensor"])
+@pytest.mark.parametrize(
+    "wrap", [lambda b: {"x": b}, lambda b: [(b,)], lambda b: pd.Series(b, copy=False), "tensor"]
+)
 def test_a_refilled_buffer_is_copied_whatever_holds_it(wrap):
     buffer = np.zeros(1)
     if wrap == "tensor":
