@@ -41,7 +41,7 @@ class Seaweed:
             "actions": ["Admin", "Read", "Write", "List"],
         }
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        # It would wait 15 seconds before making any volume but the first.
+        # One volume is enough. Even so, it holds puts back until 15 seconds after its start.
         (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         (folder / "data").mkdir()
         s3_port, s3_grpc_port, *others = self._ports = free_ports(8)
@@ -84,7 +84,6 @@ class Seaweed:
 
     def start(self):
         """Start whatever is not running, and wait until an object can be put."""
-        # A put that comes before there is a place for it is held up for 15 seconds.
         self._start("server", lambda: "added volume server" in self._log.read_text())
         # SeaweedFS makes a bucket when its administrator first writes to it.
         self._start("s3", lambda: self.client(retry_config=retries(0)).put("ready", b"yes"))

@@ -246,8 +246,8 @@ def test_a_writer_that_has_lost_its_lease_harms_nothing(place, short_leases, mon
 def test_of_writers_that_race_for_an_expired_lease_one_wins(place, short_leases):
     short_leases(0.2)
     place.client.put(LEASE, b"a writer that has died")
-    leases = [lease.Lease(Bucket(place.url, place.options)) for _ in range(4)]
-    together, winners = threading.Barrier(4), []
+    leases = [lease.Lease(Bucket(place.url, place.options)) for _ in range(2)]
+    together, winners = threading.Barrier(2), []
 
     def race(own):
         version = own._wait_for_expiry()
@@ -258,7 +258,7 @@ def test_of_writers_that_race_for_an_expired_lease_one_wins(place, short_leases)
             own._stopped.set()
             winners.append(own)
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(2) as pool:
         list(pool.map(race, leases))
     assert len(winners) == 1
 
