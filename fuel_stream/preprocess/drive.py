@@ -17,15 +17,20 @@ from fuel_stream.preprocess.direct import DirectSave
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.progress import progress_bar
+from fuel_stream.spec import declared_spec
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.rowwise import is_rowwise, read_batch
+from fuel_stream.values import Item
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 # A save that fails sooner than this leaves nothing behind to stand in the way of a mended one.
 _SECONDS_WORTH_KEEPING = 1.0
 # Noting the stream's place may take one part in so many of the time.
 _WORK_PER_MARK = 100
+_BLOCK_BYTES = 2 << 20
+_MOST_BLOCK_EXAMPLES = 4096
 
 
 class Committer:
@@ -116,6 +121,20 @@ def _write_shards(
         return direct.rest(iterator)
 
 
+def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
+    """Take the examples that come next as one batch, each time that this is cheap."""
+    stream = iterator.data_stream
+    if hasattr(stream, "_take_ready"):
+        while True:
+            yield stream._take_ready()
+    if type(iterator) is DataIterator and not stream._is_batched and is_rowwise(stream):
+        specs: Any = declared_spec(stream).values()
+        example_bytes = sum(spec.dtype.itemsize * math.prod(spec.shape) for spec in specs)
+        size = min(_BLOCK_BYTES // max(example_bytes, 1), _MOST_BLOCK_EXAMPLES)
+        while size > 1 and (block := read_batch(iterator, size)):
+            yield block
+
+
 def _write_items(
     iterator: DataIterator,
     split: SplitWriter,
@@ -126,7 +145,7 @@ def _write_items(
     """Write items, yielding now and then how many have been written since the last time."""
     now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
-    take_ready = getattr(iterator.data_stream, "_take_ready", None) if stop == math.inf else None
+    blocks = _blocks_of_examples(iterator) if stop == math.inf else iter(())
     while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
@@ -154,8 +173,8 @@ def _write_items(
             if now >= committer.due:
                 committer.commit()
             now = monotonic()
-        if take_ready and (ready := take_ready()):
-            split.add_examples(ready)
+        if block := next(blocks, None):
+            split.add_examples(block)
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield split.info.items - shown
             shown_at, shown = now, split.info.items

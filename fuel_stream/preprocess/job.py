@@ -7,7 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 from fuel_stream.checkpoint import stages
 from fuel_stream.fingerprint import describe, differences
+from fuel_stream.spec import declared_spec
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.mapping import CallsFunction
 
 IfExists: TypeAlias = Literal["reuse", "refresh", "overwrite", "append"]
 Pipeline: TypeAlias = dict[str, Any]
@@ -34,6 +36,17 @@ class Job:
 
 def described_stages(stream: AbstractDataStream) -> list[AbstractDataStream]:
     return [stage for stage in stages(stream) if not stage._is_transparent]
+
+
+def is_inert(stage: AbstractDataStream) -> bool:
+    """Tell a stage that runs only our own code on plain data, and so changes none of its inputs."""
+    parts = (stage, stage.iteration_scheme or stage, getattr(stage, "dataset", stage))
+    return (
+        all(type(part).__module__.startswith("fuel_stream.") for part in parts)
+        and not isinstance(stage, CallsFunction)
+        and stage.stateless is True
+        and all(spec.dtype is not None for spec in declared_spec(stage).values())
+    )
 
 
 def describe_job(job: Job) -> Pipeline:

@@ -24,6 +24,7 @@ from fuel_stream.preprocess.job import (
     changes,
     describe_job,
     described_stages,
+    is_inert,
 )
 from fuel_stream.spec import declared_spec
 from fuel_stream.storage.manifest import Manifest
@@ -186,7 +187,9 @@ def _start(job: Job, pipeline: Pipeline, staging: BaseStaging, base: Store | Non
 
 def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
     stages = [stage for stream in job.streams.values() for stage in described_stages(stream)]
-    with running(stages) if job.fingerprint is None else contextlib.nullcontext():
+    # Watching costs two more passes over the arrays in memory.
+    is_watched = job.fingerprint is None and not all(map(is_inert, stages))
+    with running(stages) if is_watched else contextlib.nullcontext():
         for name, stream in job.streams.items():
             if name in committer.state["done"]:
                 continue

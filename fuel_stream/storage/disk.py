@@ -1,11 +1,14 @@
 """Every write, sync and rename of a save goes through here."""
 
+import ctypes
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 _PIECE_BYTES = 4 << 20
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 def open_to_write(path: Path) -> IO[bytes]:
@@ -40,6 +43,21 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@functools.cache
+def _sync_file_range() -> Any:
+    function = getattr(ctypes.CDLL(None), "sync_file_range", None) if os.name == "posix" else None
+    if function is not None:
+        function.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
+    return function
+
+
+def start_sync(file: IO[bytes]) -> None:
+    """Let the disk start on what has been written, so that `sync` has little left to wait for."""
+    if (function := _sync_file_range()) is not None:
+        # Only a hint, and only on Linux. Any error shows when the file is synced.
+        function(file.fileno(), 0, 0, _SYNC_FILE_RANGE_WRITE)
 
 
 def rename(source: Path, target: Path) -> None:

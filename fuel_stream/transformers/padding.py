@@ -96,11 +96,12 @@ class Padding(Transformer):
 
     def _joined(self, examples: list[Any], name: str) -> Array:
         # An empty example has NumPy's default dtype as often as not, so it has no say in it.
-        filled = [example for example in examples if len(example)]
+        filled = list(filter(len, examples))
         typed = filled or [example for example in examples if not is_untyped(example)]
         if not typed:
             return self._no_values(name)
-        join: Any = np.ma.concatenate if any(map(is_masked, typed)) else np.concatenate
+        has_masks = set(map(type, typed)) != {np.ndarray} and any(map(is_masked, typed))
+        join: Any = np.ma.concatenate if has_masks else np.concatenate
         values: Array = join(typed)
         if len(filled) < len(examples):
             shapes = {np.shape(example)[1:] for example in examples if not len(example)}

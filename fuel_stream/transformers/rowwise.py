@@ -68,6 +68,8 @@ def read_batch(examples: DataIterator, size: int) -> Item | None:
 
 
 def _transformed(columns: Sequence[Array], stages: Sequence[Any]) -> Item:
+    if not stages:
+        return tuple(columns)
     size = len(columns[0])
     step = max(1, _BLOCK_VALUES * size // max(1, sum(column.size for column in columns)))
     batch: list[Array] = []

@@ -48,25 +48,22 @@ class Blocks:
         )
 
     def check(self, block: int, data: Array) -> None:
+        """Refuse what `fetch` gave for a block, unless it is whole."""
         _, length, crc = self.table[block].tolist()
         if len(data) != length:
             raise self.damage(block, "the data is cut short")
-        if crc32c(data) != crc:
+        if self.verify and crc32c(data) != crc:
             raise self.damage(block, "the data fails its checksum")
 
     def fetch(self, blocks: Sequence[int]) -> list[Array]:
-        """Read blocks, which are in ascending order, as they are stored."""
+        """Read blocks, which are in ascending order, as they are stored. `check` each."""
         result = []
         groups = {shard: list(g) for shard, g in groupby(blocks, lambda b: b // self.shard_blocks)}
         requests = [(self.info.file_of(s), self.table[g, :2].tolist()) for s, g in groups.items()]
         replies = self.files.read_many(requests)
-        for numbers, (_, spans) in zip(groups.values(), requests, strict=True):
+        for numbers in groups.values():
             try:
-                pieces = next(replies)
+                result.extend(next(replies))
             except FileNotFoundError:
                 raise self.damage(numbers[0], "the data is missing") from None
-            for block, (_, length), data in zip(numbers, spans, pieces, strict=True):
-                if self.verify or len(data) != length:
-                    self.check(block, data)
-            result.extend(pieces)
         return result

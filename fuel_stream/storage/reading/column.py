@@ -74,6 +74,8 @@ class Column:
 
         def load(pair: tuple[int, Array]) -> None:
             block, data = pair
+            # Checked here, the block is still in the processor's cache when it is decoded.
+            self.blocks.check(block, data)
             targets = wanted[block]
             # A block that is wanted whole goes straight to its place, and is not worth keeping.
             is_whole = len(targets) == 1 and len(targets[0][1]) == self.block_bytes

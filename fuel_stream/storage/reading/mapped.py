@@ -43,6 +43,8 @@ class MappedColumn(Column):
         self._memory = as_strided(maps[lowest], (span,), (1,), writeable=False)
         shards = np.arange(len(blocks.table)) // blocks.shard_blocks
         self._addresses = bases[shards] + blocks.table[:, 0]
+        # Checksums cover a last block's padding too, which a contiguous view leaves out.
+        self._stored, self._block_starts = self._memory, self._addresses.copy()
         self._is_contiguous = len(maps) == 1 and bool(
             (np.diff(self._addresses) == self.block_bytes).all()
         )
@@ -58,9 +60,12 @@ class MappedColumn(Column):
     def _check(self, blocks: Array) -> None:
         unchecked = blocks[~self._checked[blocks]]
         if len(unchecked):
-            for block in np.unique(unchecked).tolist():
-                self.blocks.fetch([block])
-                self._checked[block] = True
+            unchecked = np.unique(unchecked)
+            starts = self._block_starts[unchecked].tolist()
+            lengths = self.blocks.table[unchecked, 1].tolist()
+            for block, start, length in zip(unchecked.tolist(), starts, lengths, strict=True):
+                self.blocks.check(block, self._stored[start : start + length])
+            self._checked[unchecked] = True
             self._is_trusted = bool(self._checked.all())
 
     def _items_of(self, size: int) -> Array:

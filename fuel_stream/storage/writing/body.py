@@ -1,14 +1,14 @@
 """The body of a records file: each value as one record, with its examples' bytes located."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.storage.npy import ALIGNMENT, npy_header
 from fuel_stream.storage.writing.pieces import Piece
-from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.storage.writing.spool import Spool, as_bytes
 from fuel_stream.values import Array
 
 
@@ -21,6 +21,29 @@ def write_npy(body: Spool, array: Array) -> int | None:
     body.pending += header
     body.append(array)
     return position + len(header)
+
+
+def write_examples(body: Spool, batch: Sequence[Array]) -> tuple[Array, Array] | None:
+    """Append at once the npy records that each example of a dense batch would get by itself.
+
+    Give where their data starts and where they end, by example and source; or None, with nothing
+    written, if their headers would not be the same for every example.
+    """
+    first, count = body.nbytes, len(batch[0])
+    parts, starts, ends = [], [], [0]
+    for array in batch:
+        header = npy_header(array.dtype, array.shape[1:], (first + ends[-1]) % ALIGNMENT)
+        if header is None:
+            return None
+        parts.append(np.broadcast_to(np.frombuffer(header, np.uint8), (count, len(header))))
+        parts.append(as_bytes(array).reshape(count, -1))
+        starts.append(ends[-1] + len(header))
+        ends.append(starts[-1] + parts[-1].shape[1])
+    if ends[-1] % ALIGNMENT:
+        return None
+    body.append(np.concatenate(parts, axis=1))
+    items = first + np.arange(count)[:, np.newaxis] * ends[-1]
+    return items + starts, items + ends[1:]
 
 
 def _write_pickle(body: Spool, value: Any, wanted: Iterable[bytes] = ()) -> Array:

@@ -80,6 +80,17 @@ class SourceWriter:
             for example in examples_of(batch):
                 self.add_example(example)
 
+    def is_usual(self, batch: Any) -> bool:
+        """Tell a batch of dense examples that are all like the last one."""
+        if self._usual is None or type(batch) is not np.ndarray or not len(batch):
+            return False
+        return bool((batch.dtype, batch.shape[1:]) == self._usual[1:3])
+
+    def note_records(self, starts: Array) -> None:
+        """Count usual examples whose records have been written already."""
+        self._spools[self.info.key("values_at")].append(starts)
+        self.info.rows += len(starts)
+
     def add_batch(self, value: Any) -> bool:
         """Write a batch, and tell whether it is to replay as one array."""
         piece = batch_piece(value, self.declared, self.part.shaped and not is_fixed(self._shape))

@@ -20,6 +20,7 @@ from fuel_stream.values import Array
 BLOCK_BYTES = 128 << 10
 SHARD_BYTES = 1 << 30
 
+_EARLY_SYNC_BYTES = 16 << 20
 _FLUSH_BYTES = 512 << 10
 _COMPRESSED_FLUSH_BYTES = 4 << 20
 
@@ -186,6 +187,8 @@ class Spool:
         self._unsynced.add(path)
         with disk.open_to_write(path) as file:
             disk.write(file, offset, data)
+            if offset // _EARLY_SYNC_BYTES < (offset + len(data)) // _EARLY_SYNC_BYTES:
+                disk.start_sync(file)
 
     def link(self, store: str, info: ArrayInfo, shard: int) -> None:
         """Share a shard with the store at `store`, to be adopted; raise OSError if that fails."""

@@ -11,6 +11,7 @@ from fuel_stream.exceptions import SpecError
 from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.containers import Container, container_for
 from fuel_stream.storage.manifest import Manifest, Part, SourceInfo, SplitInfo
+from fuel_stream.storage.writing.body import write_examples
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.storage.writing.source import Mismatch, SourceWriter
@@ -75,19 +76,26 @@ class SplitWriter:
     def add_examples(self, batch: Sequence[Any]) -> None:
         """Write the examples of a batch into a split of examples, at once where that can be."""
         info = self.info
-        if self._body is not None:
+        stop = info.items + self._size_of(batch)
+        if self._body is None:
+            for source, values in zip(self.sources, batch, strict=True):
+                try:
+                    source.add_examples(values)
+                except Mismatch as mismatch:
+                    raise SpecError(
+                        f"source {source.name!r}, items {info.items} to {stop - 1}{self._where}: "
+                        f"{mismatch}"
+                    ) from mismatch.__cause__
+        elif all(map(SourceWriter.is_usual, self.sources, batch)) and (
+            places := write_examples(self._body, batch)
+        ):
+            starts, ends = places
+            for source, own in zip(self.sources, starts.T, strict=True):
+                source.note_records(own)
+            self._spools[info.key("records")].append(ends)
+        else:
             for example in zip(*map(examples_of, batch), strict=True):
                 self.add(example)
-            return
-        stop = info.items + self._size_of(batch)
-        for source, values in zip(self.sources, batch, strict=True):
-            try:
-                source.add_examples(values)
-            except Mismatch as mismatch:
-                raise SpecError(
-                    f"source {source.name!r}, items {info.items} to {stop - 1}{self._where}: "
-                    f"{mismatch}"
-                ) from mismatch.__cause__
         info.items = info.examples = stop
 
     def foresee(self, item: Sequence[Any]) -> bool:
