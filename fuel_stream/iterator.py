@@ -1,6 +1,6 @@
 """The iterator over one epoch of a stream."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fuel_stream import checkpoint, epochs, placement
@@ -29,6 +29,8 @@ class DataIterator(Iterator[Any]):
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
     _unmet: tuple[Any, ...] = ()
     _failed_at: int | None = None
+    # Serves the requests in place of the stream, for a reader that knows a short cut.
+    _short_cut: Callable[[Any], Any] | None = None
 
     def __init__(
         self,
@@ -52,7 +54,7 @@ class DataIterator(Iterator[Any]):
                 data = self.data_stream.get_data()
             else:
                 request = request or (next(self.request_iterator),)
-                data = self.data_stream.get_data(request[0])
+                data = (self._short_cut or self.data_stream.get_data)(request[0])
         except StopIteration:
             self._unmet = request
             self._epoch_progress.ended = True
@@ -68,7 +70,7 @@ class DataIterator(Iterator[Any]):
         if len(values) != len(sources):
             raise ValueError(
                 f"{self.data_stream._shown_name} gave {len(values)} values for the sources "
-                "{sources}. Set its sources to name them all."
+                f"{sources}. Set its sources to name them all."
             )
         return dict(zip(sources, values, strict=True))
 

@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -142,6 +142,24 @@ def _stack_masked(examples: Sequence[Any]) -> Any:
     gap = np.ma.masked_array(np.zeros_like(like), True)
     batch = np.ma.stack([gap if example is np.ma.masked else example for example in examples])
     return batch if is_plain(batch.dtype) else object_array(examples)
+
+
+class PaddedRows(NamedTuple):
+    """A batch of vectors that has been padded with zeros as it was read."""
+
+    values: Array
+    lengths: Array
+
+
+def prefix_mask(lengths: Array, width: int, on: Array) -> Array:
+    """Make a row of `width` for each length: so many times the 0-d `on`, and then zeros."""
+    if not width:
+        return np.zeros((len(lengths), 0), on.dtype)
+    # Every such row is a window onto one pattern, and copying windows beats comparing.
+    pattern = np.zeros(2 * width, on.dtype)
+    pattern[:width] = on
+    windows = np.ndarray(width + 1, f"V{width * on.itemsize}", pattern, strides=(on.itemsize,))
+    return np.ndarray((len(lengths), width), on.dtype, windows[width - lengths])
 
 
 def batch_length(batch: Any) -> int:

@@ -44,7 +44,7 @@ class Dataset(Declaring, ABC):
     stateless = False
 
     _data_hooks: tuple[str, ...] = ("get_data", "reset", "next_epoch")
-    _declarations = ("stateless", "_own_spec", "_takes_arrays")
+    _declarations = ("stateless", "_own_spec", "_takes_arrays", "_get_padded")
     _transient: tuple[str, ...] = ()
 
     _provides_sources: tuple[str, ...] | None = None
@@ -54,6 +54,8 @@ class Dataset(Declaring, ABC):
     _example_iteration_scheme: IterationScheme | None
     # Whether a batch may be requested as a range or an array, not only as Fuel's list.
     _takes_arrays = False
+    # A method (sources, rows) that reads a batch with those sources as `PaddedRows`, if it can.
+    _get_padded: Any = None
     # The rows that are read or decoded together, where storage has such blocks.
     _block_rows: int | None = None
     # Whether the dataset reads a one-shot iterator that has been read from.

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.reading.opening import absolute_location, open_selection
 from fuel_stream.storage.reading.selection import Selection, checked_rows
 from fuel_stream.streams import AbstractDataStream, DataStream
-from fuel_stream.values import Item, row_number
+from fuel_stream.values import Array, Item, row_number
 
 
 class PreprocessedDataset(IndexableDataset):
@@ -119,6 +119,11 @@ class PreprocessedDataset(IndexableDataset):
             return tuple([views[name].example(row) for name in self.sources])
         rows = checked_rows(request, length)
         return tuple([views[name].batch(rows) for name in self.sources])
+
+    def _get_padded(self, padded: Collection[str], rows: Array | range) -> Item:
+        views, checked = self._selection.views, checked_rows(rows, len(self))
+        reads = (views[n].padded if n in padded else views[n].batch for n in self.sources)
+        return tuple([read(checked) for read in reads])
 
     def stream(
         self,

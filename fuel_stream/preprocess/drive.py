@@ -87,7 +87,7 @@ def _go_back_to(iterator: DataIterator, at: dict[str, Any], split: SplitWriter) 
         warnings.warn(
             f"Item {at['item']} of split {split.name!r} differs from the one that was "
             "committed, so the pipeline is random or its input has changed. The save goes on, "
-            "but may not equal a clean run. To start again, stop it and remove the .partial "
+            "but may not equal a clean run. To start again, stop it and remove its staging "
             "folder.",
             stacklevel=7,
         )

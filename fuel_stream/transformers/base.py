@@ -76,6 +76,7 @@ class Transformer(AbstractDataStream):
         "_passed_labels",
         "_keeps_examples",
         "_is_rowwise",
+        "_takes_padded",
         "_epoch_counts",
     )
     _transient: tuple[str, ...] = (
@@ -91,6 +92,8 @@ class Transformer(AbstractDataStream):
     _keeps_examples = False
     # Whether `transform_batch` of stacked examples equals the stack of each `transform_example`.
     _is_rowwise = False
+    # Whether `transform_batch` may be given `PaddedRows` in place of ragged batches.
+    _takes_padded = False
     # The name of the hook for this epoch's items: looking it up once keeps get_data cheap.
     _hook_name: str | None = None
 

@@ -1,25 +1,35 @@
 """Padding ragged batches into arrays."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec, declared_spec
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.transformers.base import Transformer, checked_names
 from fuel_stream.transformers.floats import resolve_dtype
 from fuel_stream.values import (
     Array,
     Item,
+    PaddedRows,
     is_masked,
     is_plain,
     is_untyped,
     leaf_types,
+    prefix_mask,
     rounds_integers,
 )
+
+
+def _read_padded(stream: DataStream, sources: list[str], request: Any) -> Any:
+    if type(request) in (np.ndarray, range):
+        return stream.dataset._get_padded(sources, request)
+    return stream.get_data(request)
 
 
 class Padding(Transformer):
@@ -39,6 +49,7 @@ class Padding(Transformer):
 
     stateless = True
     _keeps_examples = True
+    _takes_padded = True
 
     def __init__(
         self,
@@ -53,6 +64,8 @@ class Padding(Transformer):
         chosen = data_stream.sources if mask_sources is None else mask_sources
         self.mask_sources = checked_names(chosen, data_stream, "mask_sources")
         self.mask_dtype = resolve_dtype("floatX" if mask_dtype is None else mask_dtype)
+        if not is_plain(self.mask_dtype):
+            raise ValueError(f"mask_dtype must be a dtype of numbers, not {self.mask_dtype}.")
         # Not through `sources`, which a subclass may have made a read-only property.
         self._sources = tuple(
             own
@@ -62,6 +75,17 @@ class Padding(Transformer):
         if len(set(self._sources)) < len(self._sources):
             raise ValueError(f"Padding would repeat a name in {self._sources}: Rename it first.")
 
+    def _choose_hook(self) -> str:
+        # This runs before an epoch's first item. A store pads rows faster than it cuts them apart.
+        child = self.child_epoch_iterator
+        stream: Any = self.data_stream
+        is_direct = type(child) is DataIterator and type(stream) is DataStream
+        if self._takes_padded and is_direct and stream.dataset._get_padded:
+            pairs = zip(stream.sources, stream.dataset.sources, strict=True)
+            chosen = [own for name, own in pairs if name in self.mask_sources]
+            child._short_cut = partial(_read_padded, stream, chosen)
+        return super()._choose_hook()
+
     def transform_batch(self, batch: Item) -> Item:
         values: list[Any] = []
         for name, value in zip(self.data_stream.sources, batch, strict=True):
@@ -69,6 +93,8 @@ class Padding(Transformer):
         return tuple(values)
 
     def _pad_source(self, batch: Any, name: str) -> tuple[Array, Array]:
+        if type(batch) is PaddedRows:
+            return batch.values, self._mask(batch.lengths, batch.values.shape[1])
         examples = batch.tolist() if getattr(batch, "dtype", 0) == np.object_ else list(batch)
         try:
             lengths = np.fromiter(map(len, examples), np.int64, len(examples))
@@ -88,11 +114,14 @@ class Padding(Transformer):
                 f"Padding needs numbers or words, but source {name!r} holds {values.dtype}. "
                 "Choose the sources with mask_sources."
             )
-        mask = np.arange(lengths.max(initial=0)) < lengths[:, np.newaxis]
+        mask = prefix_mask(lengths, int(lengths.max(initial=0)), np.array(True))
         zeros: Any = np.zeros if type(values) is np.ndarray else np.ma.zeros
         padded = zeros(mask.shape + values.shape[1:], values.dtype)
         padded[mask] = values
-        return padded, mask.astype(self.mask_dtype)
+        return padded, self._mask(lengths, mask.shape[1])
+
+    def _mask(self, lengths: Array, width: int) -> Array:
+        return prefix_mask(lengths, width, np.ones((), self.mask_dtype))
 
     def _joined(self, examples: list[Any], name: str) -> Array:
         # An empty example has NumPy's default dtype as often as not, so it has no say in it.

@@ -1,6 +1,7 @@
 """Seeded round trips, which also hold the mapped reader equal to the plain one."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -9,11 +10,14 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from fuel_stream import PreprocessedDataset
-from fuel_stream.datasets import IterableDataset
+from fuel_stream.datasets import IndexableDataset, IterableDataset
+from fuel_stream.preprocess import drive
 from fuel_stream.storage import open_store
 from fuel_stream.storage.reading import files
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.mapped import MappedColumn
+from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.transformers import Cast, Mapping, Padding, Rename
 from tests.storage.test_conformance import images
 from tests.stores import assert_same, every_format, examples, saved
 
@@ -76,6 +80,8 @@ def test_mapped_columns_equal_plain_ones(tmp_path, suffix):
             stops = starts + rng.integers(0, 600, 9)
             assert_same(fast.take(rows), plain.take(rows))
             assert_same(fast.spans(starts, stops), plain.spans(starts, stops))
+            for ends in (stops, starts + (stops - starts) // 4):
+                assert_same(fast.padded(starts, ends), plain.padded(starts, ends))
             for size in (5, 600):
                 assert_same(fast.gather(starts, size), plain.gather(starts, size))
             assert_same(fast.between(0, info.rows), plain.between(0, info.rows))
@@ -89,3 +95,60 @@ def test_stores_read_right_when_no_more_maps_may_be_opened(tmp_path, suffix, mon
     store = PreprocessedDataset(tmp_path / f"s{suffix}")
     assert_same(list(store.stream(64, shuffle=True)), list(images(200).stream(64, shuffle=True)))
     assert len(files._maps) <= limit
+
+
+@every_format
+@pytest.mark.parametrize(
+    ("longest", "dtype"), [(1, "i4"), (20, "i4"), (200, "i4"), (20, "f2"), (20, ">i2")]
+)
+def test_padding_as_rows_are_read_equals_padding_them_afterwards(path, suffix, longest, dtype):
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(-9, 9, n).astype(dtype) for n in rng.integers(0, longest, 90)]
+    dataset = IndexableDataset({"ids": [*rows, np.ones(1, dtype)], "fixed": np.ones((91, 2))})
+    compression = "lz4" if suffix == ".zarr" and dtype == "f2" else None
+    store = saved(dataset.stream(7), path, compression=compression)
+    for options in ({"batch_size": 8, "shuffle": True}, {"batch_size": 8}, {}):
+        fast = store.stream(**options).pipe(Padding, mask_dtype="int8")
+        plain = store.stream(**options).pipe(Rename, {}).pipe(Padding, mask_dtype="int8")
+        assert_same(list(fast), list(plain))
+        assert (
+            bool(fast.child_epoch_iterator._short_cut),
+            plain.child_epoch_iterator._short_cut,
+        ) == (True, None)
+    iterator = iter(store.stream(8).pipe(Padding))
+    next(iterator)
+    assert_same(list(pickle.loads(pickle.dumps(iterator))), list(iterator))
+
+
+def test_subclass_of_padding_sees_the_plain_batch(tmp_path):
+    class Halved(Padding):
+        def transform_batch(self, batch):
+            return super().transform_batch(([row[::2] for row in batch[0]],))
+
+    store = saved(examples([np.arange(4), np.arange(1)]), tmp_path / "s.h5")
+    assert next(iter(store.stream(2).pipe(Halved)))[0].tolist() == [[0, 2], [0, 0]]
+
+
+@every_format
+@pytest.mark.parametrize("width", [3, 16])
+def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
+    tmp_path, suffix, width, monkeypatch
+):
+    monkeypatch.setattr(drive, "_MOST_BLOCK_EXAMPLES", 16)
+    dataset = IndexableDataset(
+        {"x": np.arange(75 * width).reshape(75, -1), "y": np.arange(75, dtype="i2")}
+    )
+    sizes, add_examples = [], SplitWriter.add_examples
+    monkeypatch.setattr(
+        SplitWriter,
+        "add_examples",
+        lambda self, block: sizes.append(len(block[0])) or add_examples(self, block),
+    )
+    stream = dataset.stream(shuffle=True).pipe(Cast, "float32", which_sources="x")
+    saved(stream, tmp_path / f"fast{suffix}")
+    saved(stream.pipe(Mapping, lambda item: item), tmp_path / f"plain{suffix}")
+    assert sizes == [16] * 4
+    fast, plain = (open_store(tmp_path / f"{name}{suffix}") for name in ("fast", "plain"))
+    for key, info in plain.manifest.arrays.items():
+        assert fast.manifest.arrays[key].rows == info.rows
+        assert_same(fast.column(key).between(0, info.rows), plain.column(key).between(0, info.rows))

@@ -9,7 +9,7 @@ from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.storage import codecs
 from fuel_stream.storage.cache import BlockCache
 from fuel_stream.storage.reading.blocks import Blocks
-from fuel_stream.values import Array
+from fuel_stream.values import Array, prefix_mask
 
 CACHE = BlockCache(256 << 20)
 
@@ -68,6 +68,14 @@ class Column:
         for start in range(0, len(missing), step):
             self._load(missing[start : start + step], wanted)
         return out
+
+    def padded(self, starts: Array, stops: Array) -> Array:
+        """Read ranges of bytes into the rows of a matrix, with zeros after the shorter ones."""
+        data, sizes = self.spans(starts, stops), stops - starts
+        mask = prefix_mask(sizes, int(sizes.max()), np.array(True))
+        matrix = np.zeros(mask.shape, np.uint8)
+        matrix[mask] = data
+        return matrix
 
     def _load(self, blocks: list[int], wanted: dict[int, list[tuple[int, Array]]]) -> None:
         codec = self.blocks.info.codec

@@ -5,9 +5,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import Column
-from fuel_stream.values import Array
+from fuel_stream.values import Array, prefix_mask
 
 _MOST_ITEM_BYTES = 1 << 24
+_ALL_BITS = np.array(255, np.uint8)
 
 
 def open_column(blocks: Blocks) -> Column:
@@ -53,7 +54,6 @@ class MappedColumn(Column):
             self._addresses -= self._addresses[0]
             self._matrix = self._memory.reshape(-1, self.row_bytes)
         self._view = self._memory.data
-        self._items: dict[int, Array] = {}
         self._checked = np.full(len(blocks.table), not blocks.verify)
         self._is_trusted = not blocks.verify
 
@@ -70,10 +70,7 @@ class MappedColumn(Column):
 
     def _items_of(self, size: int) -> Array:
         """View the memory as overlapping items of `size` bytes, one starting at each byte."""
-        if size not in self._items:
-            count = len(self._memory) - size + 1
-            self._items[size] = np.ndarray(count, f"V{size}", self._memory, strides=(1,))
-        return self._items[size]
+        return np.ndarray(len(self._memory) - size + 1, f"V{size}", self._view, strides=(1,))
 
     def take(self, rows: Array | range) -> Array:
         if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
@@ -131,3 +128,26 @@ class MappedColumn(Column):
         view = self._view
         pieces = [view[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
         return np.frombuffer(bytearray().join(pieces), np.uint8)
+
+    def padded(self, starts: Array, stops: Array) -> Array:
+        self._check_ranges(starts, stops)
+        sizes = stops - starts
+        width = int(sizes.max())
+        if not 0 < width <= min(self.block_bytes, self.nbytes):
+            return super().padded(starts, stops)
+        if not self._is_trusted:
+            self._check(self._pieces(starts, stops)[0])
+        # Each row is read at the full width, and what follows its end is then wiped. The few
+        # that would run out of the array or of their block are read by themselves.
+        is_awkward = starts > self.nbytes - width
+        addresses = starts
+        if not self._is_contiguous:
+            blocks, within = np.divmod(starts, self.block_bytes)
+            is_awkward |= within > self.block_bytes - width
+            addresses = self._addresses.take(blocks, mode="clip") + within
+        items = self._items_of(width)[np.where(is_awkward, self._addresses[0], addresses)]
+        matrix = np.ndarray((len(items), width), np.uint8, items)
+        for row in is_awkward.nonzero()[0].tolist():
+            matrix[row, : sizes[row]] = self.read(int(starts[row]), int(stops[row]))
+        matrix &= prefix_mask(sizes, width, _ALL_BITS)
+        return matrix

@@ -28,6 +28,10 @@ class SourceView(ABC):
     def batch(self, rows: Rows) -> Any:
         """Read rows that are in range; a range has a step of 1."""
 
+    def padded(self, rows: Rows) -> Any:
+        """Read a batch that is about to be padded: as `PaddedRows`, where that saves work."""
+        return self.batch(rows)
+
     def __len__(self) -> int:
         return self.length
 
@@ -98,6 +102,9 @@ class _StoredView(SourceView):
 
     def batch(self, rows: Rows) -> Any:
         return self.reader.batch(rows if self._shift == 0 else self._own_rows(rows), self._stacked)
+
+    def padded(self, rows: Rows) -> Any:
+        return self.reader.padded(rows if self._shift == 0 else self._own_rows(rows))
 
 
 class StoreSelection(Selection):

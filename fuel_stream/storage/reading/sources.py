@@ -14,7 +14,7 @@ from fuel_stream.storage.npy import PickleRefusedError, load_record
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.writing.pieces import index_dtype
-from fuel_stream.values import Array, examples_of, object_array
+from fuel_stream.values import Array, PaddedRows, examples_of, object_array
 
 Rows = Array | range
 
@@ -37,6 +37,10 @@ class SourceReader(ABC):
 
     def example(self, row: int) -> Any:
         return self.batch(range(row, row + 1), False)[0]
+
+    def padded(self, rows: Rows) -> Any:
+        """Read rows that are about to be padded: as `PaddedRows`, where that saves work."""
+        return self.batch(rows, False)
 
     def _column(self, role: str) -> Column:
         return self.store.column(self.info.key(role))
@@ -100,6 +104,20 @@ class RaggedReader(SourceReader):
         except ValueError as error:
             raise self.store.damage("", f"source {self.name!r} has absurd shapes") from error
         return object_array(examples)
+
+    def padded(self, rows: Rows) -> Any:
+        # Padding joins its rows, which makes their byte order native.
+        if self.info.rank != 1 or self.dtype is None or not self.dtype.isnative or not len(rows):
+            return super().padded(rows)
+        starts, stops = self._bounds(rows)
+        lengths, size = stops - starts, self.dtype.itemsize
+        if self._has_body:
+            column, at = self.store.column(BODY), self._column("values_at").take(rows)
+        else:
+            column, at = self._column("values"), starts * size
+        matrix = column.padded(at, at + lengths * size)
+        shape = len(rows), matrix.shape[1] // size
+        return PaddedRows(np.ndarray(shape, self.dtype, matrix), lengths)
 
     def _shapes(self, rows: Rows) -> list[list[int]]:
         if (rank := self.info.rank) is None:
