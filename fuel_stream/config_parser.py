@@ -1,5 +1,6 @@
 """Settings, taken from code, the environment, a YAML file or their defaults, in that order."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,6 +70,17 @@ class Configuration:
             if key not in self._settings:
                 raise _UnknownKeyError(f"{path}: {self._unknown(key)}")
             self._settings[key].from_file = value
+
+    def _values(self) -> dict[str, Any]:
+        """Give the settings that have a value, wherever it came from."""
+        values = {}
+        for key in self._settings:
+            with contextlib.suppress(ConfigurationError):
+                values[key] = getattr(self, key)
+        return values
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return self._values()
 
     def _unknown(self, key: object) -> str:
         return f"unknown setting {key!r}. The settings are: {', '.join(self._settings)}."

@@ -7,12 +7,27 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.parcels import Parcel, snapshot
+from fuel_stream.streams import AbstractDataStream
 
-Job: TypeAlias = Callable[[Any], Any]
+
+class Job(ABC):
+    """What goes to each worker once, and is then called with the argument of each task."""
+
+    # The stages whose code it runs.
+    stages: Sequence[AbstractDataStream] = ()
+
+    @abstractmethod
+    def __call__(self, argument: Any) -> Any:
+        """Do one task."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free what the tasks have opened."""
+
 
 # The jobs that this process has been sent. We are not told when a foreign executor's job ends.
 _received: dict[str, Job] = {}
@@ -45,7 +60,7 @@ class Backend(ABC):
         """End what this backend started; an executor that it was given stays open."""
 
 
-def _attempt(job: Job, argument: Any) -> Any:
+def _attempt(job: Callable[[Any], Any], argument: Any) -> Any:
     try:
         return job(argument)
     except Exception as error:
@@ -84,7 +99,7 @@ class Threads(Backend):
             # The garbage collector may call this in a worker, which cannot wait for itself.
             with contextlib.suppress(RuntimeError):
                 self._executor.shutdown(cancel_futures=True)
-        getattr(self._job, "close", lambda: None)()
+        self._job.close()
 
 
 def _serve_foreign(token: str, job: Parcel | None, parcel: Parcel) -> Parcel | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fuel_stream import checkpoint
 from fuel_stream.checkpoint import Cursor
+from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.bookmarks import Bookmark, Trace
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.prefetching import Prefetcher
@@ -16,11 +17,12 @@ from fuel_stream.streams import AbstractDataStream
 _ITEMS_PER_TRIP = 32
 
 
-class _Host:
+class _Host(Job):
     """The job of the background process: it reads the chain ahead, and answers calls."""
 
     def __init__(self, stream: AbstractDataStream, size: int) -> None:
         self._stream, self._per_trip = stream, min(_ITEMS_PER_TRIP, (size + 1) // 2)
+        self.stages = checkpoint.stages(stream)
         self._prefetcher = Prefetcher(size + 1 - self._per_trip)
         # Where the chain stood before the last trip, and after each of that trip's items.
         self._handed: list[Bookmark | None] = []
@@ -28,6 +30,9 @@ class _Host:
     def __call__(self, call: tuple[str, Sequence[Any]]) -> Any:
         name, args = call
         return getattr(self, name)(*args)
+
+    def close(self) -> None:
+        self._prefetcher.pause(urgently=True)
 
     def begin(self, unused: int, moves: Sequence[str]) -> Cursor:
         if unused:
@@ -108,7 +113,7 @@ class Background:
         assert self._cursor is not None
         return self._cursor
 
-    def seek(self, cursor: checkpoint.Cursor) -> None:
+    def seek(self, cursor: Cursor) -> None:
         self._entries.clear()
         self._call("seek", cursor)
         self._cursor = cursor

@@ -30,7 +30,8 @@ class _Holder(distributed.WorkerPlugin):  # type: ignore[misc]
             return self.job
 
     def teardown(self, worker: Any) -> None:
-        getattr(self.job, "close", lambda: None)()
+        if self.job is not None:
+            self.job.close()
 
 
 def fuel_stream_task(token: str, parcel: Parcel) -> Parcel:

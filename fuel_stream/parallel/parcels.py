@@ -43,16 +43,25 @@ def _mapped_again(path: str, start: int, shape: Any, dtype: Any, strides: Any) -
     return np.ndarray(shape, dtype, whole, start, strides)
 
 
+def _is_still_at(path: str) -> bool:
+    """Tell whether a path still leads to the file that was mapped from it, as far as is known."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        if b" %s (deleted)\n" % os.fsencode(os.path.realpath(path)) in maps.read():
+            return False
+    return os.path.exists(path)
+
+
 class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends an array that maps a file as its path, since it may not fit in memory."""
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.size:
+        # Another subclass has more to it than its memory, such as a mask.
+        if type(value) in (np.ndarray, np.memmap) and value.size:
             root: Any = value
             while isinstance(root.base, np.ndarray):
                 root = root.base
             is_mapped = isinstance(root, np.memmap) and root.mode != "c" and root.filename
-            if is_mapped and os.path.exists(root.filename):
+            if is_mapped and _is_still_at(root.filename):
                 start = root.offset + value.ctypes.data - root.ctypes.data
                 layout = (value.shape, value.dtype, value.strides)
                 return _mapped_again, (os.fspath(root.filename), start, *layout)

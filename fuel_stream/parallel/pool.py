@@ -1,6 +1,7 @@
 """Our own process pool: loky, with everything but tiny messages passed in shared memory."""
 
 import contextlib
+import multiprocessing
 import os
 import shutil
 import signal
@@ -16,12 +17,12 @@ from typing import Any
 import loky
 
 from fuel_stream.config_parser import config
-from fuel_stream.exceptions import ConfigurationError
 from fuel_stream.parallel.backends import Backend, Job, serve
 from fuel_stream.parallel.parcels import Parcel
 
 _SHARED_MEMORY = "/dev/shm"
 _WATCH_SECONDS = 0.2
+_FEEDER_SECONDS = 1.0
 
 
 class _Worker:
@@ -65,14 +66,6 @@ class _Worker:
         return result
 
 
-def _settings() -> dict[str, Any]:
-    settings = {}
-    for key in config._settings:
-        with contextlib.suppress(ConfigurationError):
-            settings[key] = getattr(config, key)
-    return settings
-
-
 def _make_folders() -> list[str]:
     """Make a private folder in shared memory, and one on disk for when that is full or absent."""
     # A pool inside a worker uses that worker's folders, which go when the worker is killed.
@@ -95,8 +88,17 @@ def _end(owner: int, executors: list[Any], folders: list[str]) -> None:
     for executor in executors:
         # The garbage collector may call this in loky's thread, which cannot wait for itself.
         with contextlib.suppress(RuntimeError):
-            executor.shutdown(kill_workers=True)
+            _shut_down(executor)
     _remove(folders)
+
+
+def _shut_down(executor: Any) -> None:
+    # loky does not wait for the daemon thread that feeds its queue. Left as the last holder of two
+    # semaphores, that thread may be cut off at exit while it frees them, which looks like a leak.
+    queue = getattr(executor, "_call_queue", None)
+    executor.shutdown(kill_workers=True)
+    if feeder := getattr(queue, "_thread", None):
+        feeder.join(_FEEDER_SECONDS)
 
 
 def _discard_result(future: "Future[Parcel]") -> None:
@@ -108,6 +110,11 @@ class Pool(Backend):
     """Fresh interpreters, which need no ``__main__`` guard and take lambdas."""
 
     def __init__(self, job: Job, slots: int) -> None:
+        if multiprocessing.current_process().daemon:
+            raise RuntimeError(
+                "A daemonic process, such as a worker of a DataLoader or a multiprocessing.Pool, "
+                'cannot start worker processes. Use workers=0, backend="thread" or Prefetch here.'
+            )
         self.slots, self._folders = slots, _make_folders()
         executors: list[Any] = []
         self._end = weakref.finalize(self, _end, os.getpid(), executors, self._folders)
@@ -115,7 +122,7 @@ class Pool(Backend):
         self._executor = loky.ProcessPoolExecutor(
             slots,
             initializer=_Worker.start,
-            initargs=(os.getpid(), parcel, self._folders, _settings()),
+            initargs=(os.getpid(), parcel, self._folders, config._values()),
             # loky would take the pages of a mapped dataset for a leak, and restart the worker.
             env={"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)},
         )

@@ -2,12 +2,13 @@
 
 import copy
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 from fuel_stream.checkpoint import Progress
 from fuel_stream.iterator import DataIterator
+from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.parcels import pickling_problem, snapshot
 from fuel_stream.ranks import stage_key
@@ -132,7 +133,7 @@ class Segment:
     """Consecutive stateless stages, cut out of their chain."""
 
     def __init__(self, members: Sequence[AbstractDataStream]) -> None:
-        self._templates = [_detached(stage) for stage in members]
+        self.stages = [_detached(stage) for stage in members]
         self._idle: list[_Chain] = []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -143,7 +144,7 @@ class Segment:
         try:
             chain = self._idle.pop()
         except IndexError:
-            chain = _Chain(self._templates)
+            chain = _Chain(self.stages)
         try:
             chain.set_epochs(epochs)
             return [snapshot(chain.outcome(*pair)) for pair in enumerate(inputs, start)]
@@ -160,14 +161,19 @@ class Done(NamedTuple):
     seconds: float
 
 
-class Segments(list[Segment]):
+class Segments(Job):
     """The job of a `Parallel` stage's workers."""
+
+    def __init__(self, runs: Iterable[Sequence[AbstractDataStream]] = ()) -> None:
+        self._segments = [Segment(members) for members in runs]
+        self.stages = [stage for segment in self._segments for stage in segment.stages]
 
     def __call__(self, task: tuple[int, Sequence[int], int, Sequence[Any]]) -> Done:
         number, epochs, start, inputs = task
         began = time.perf_counter()
-        return Done(self[number].outcomes(epochs, start, inputs), time.perf_counter() - began)
+        outcomes = self._segments[number].outcomes(epochs, start, inputs)
+        return Done(outcomes, time.perf_counter() - began)
 
     def close(self) -> None:
-        for segment in self:
+        for segment in self._segments:
             segment.close()

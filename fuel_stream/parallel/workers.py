@@ -11,6 +11,7 @@ from typing import Any
 
 from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import Backend, Foreign, Job, Threads, width_of
+from fuel_stream.parallel.copies import Checked, Doubted
 from fuel_stream.parallel.failures import Failure, Interrupted
 from fuel_stream.values import whole_number
 
@@ -66,15 +67,15 @@ class Staff:
         if _is_dask_client(self.executor):
             from fuel_stream.parallel.cluster import Cluster
 
-            return Cluster(job, self.executor)
+            return Cluster(Checked(job), self.executor)
         slots = self.count if self.executor is None else max(self.count, width_of(self.executor))
         if self.shares_memory:
             return Threads(job, slots, self.executor)
         if self.executor is not None:
-            return Foreign(job, slots, self.executor)
+            return Foreign(Checked(job), slots, self.executor)
         from fuel_stream.parallel.pool import Pool
 
-        return Pool(job, slots)
+        return Pool(Checked(job), slots)
 
 
 @dataclass
@@ -160,6 +161,9 @@ class Workers:
             ) from error
         if isinstance(result, Failure):
             result.throw()
+        if isinstance(result, Doubted):
+            result.warn()
+            return result.result
         return result
 
     def discard(self, ticket: Ticket) -> None:

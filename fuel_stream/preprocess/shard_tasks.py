@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fuel_stream.exceptions import StoreError
+from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.segments import NoItem, Segment
 from fuel_stream.spec import SourceSpec
@@ -60,7 +61,7 @@ class Written:
     digest: str
 
 
-class ShardJob:
+class ShardJob(Job):
     """Gives a `Sample` when there is no target, else `Written`, or a string that says why not."""
 
     def __init__(
@@ -72,6 +73,7 @@ class ShardJob:
     ) -> None:
         self._before, self._batch_size, self._after = before, batch_size, after
         self._digest = digest
+        self.stages = [*before.stages, *(after.stages if after else ())]
 
     def __call__(self, task: tuple[Stretch, Target | None]) -> Sample | Written | str:
         stretch, target = task

@@ -10,10 +10,11 @@ from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.parallel.background import Background
 from fuel_stream.parallel.bookmarks import Part, Tracer, own_parts, parts_of
+from fuel_stream.parallel.copies import facts_of
 from fuel_stream.parallel.parcels import pickling_problem
 from fuel_stream.parallel.prefetching import Prefetcher, halt
 from fuel_stream.parallel.runs import Run
-from fuel_stream.parallel.segments import Segment, Segments, why_unsendable
+from fuel_stream.parallel.segments import Segments, why_unsendable
 from fuel_stream.parallel.workers import Staff, Workers
 from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
@@ -109,7 +110,7 @@ class Parallel(_Transparent):
         It is never shut down.
     """
 
-    _transient = ("_staff", "_workers", "_runs", "_stand_ins", "_chain_parts")
+    _transient = ("_staff", "_workers", "_runs", "_stand_ins", "_chain_parts", "_sent")
 
     def __init__(
         self,
@@ -126,6 +127,8 @@ class Parallel(_Transparent):
         self._runs: list[Run] = []
         self._chain_parts: list[Part] | None = None
         self._stand_ins: dict[int, Run] | None = None
+        # What the stages were like when the workers' copies were made.
+        self._sent: dict[str, str] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_stand_ins": None}
@@ -156,7 +159,6 @@ class Parallel(_Transparent):
         if self._chain_parts is None:
             plan = self._plan()
             _warn_about(plan)
-            self._workers = Workers(Segments(map(Segment, plan.runs)), self._staff)
             self._runs = [Run(run, number, self._workers) for number, run in enumerate(plan.runs)]
             self._stand_ins = None
             for run in self._runs:
@@ -182,7 +184,16 @@ class Parallel(_Transparent):
 
     def _begin(self) -> None:
         self._prepare()
+        self._renew_copies()
         self.child_epoch_iterator = self._with_workers(iter, self.data_stream)
+
+    def _renew_copies(self) -> None:
+        """Give the workers the stages anew if these have changed, or the chain starts over."""
+        runs = [run.members for run in self._runs]
+        facts = facts_of(stage for members in runs for stage in members)
+        if self._epoch_progress is None or facts != self._sent:
+            self._workers.close()
+            self._workers.job, self._sent = Segments(runs), facts
 
     def _next(self) -> Any:
         return self._with_workers(next, self.child_epoch_iterator)

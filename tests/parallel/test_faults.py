@@ -94,6 +94,12 @@ def test_a_killed_worker_is_an_error_and_reading_on_loses_nothing(tmp_path):
     assert_same([*seen, *iterator], rows())
 
 
+def test_a_daemonic_process_is_told_what_to_use_instead(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    with pytest.raises(RuntimeError, match='backend="thread"'):
+        list(Parallel(rows()))
+
+
 @pytest.mark.parametrize("how", ["close", "drop"])
 @pytest.mark.parametrize(
     "make",
@@ -111,9 +117,10 @@ def test_closing_or_dropping_leaves_nothing_behind(make, how):
     assert leftovers() - before
     if how == "close":
         stream.close()
+        assert leftovers() <= before
     else:
         del stream
-    eventually(lambda: leftovers() <= before)
+        eventually(lambda: leftovers() <= before)
 
 
 def test_a_forked_child_starts_workers_of_its_own_and_spares_the_parents():

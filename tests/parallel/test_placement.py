@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fuel_stream import config
+from fuel_stream import config, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.parallel import parcels
 from fuel_stream.parallel.parcels import Parcel
@@ -231,6 +231,41 @@ def test_a_mapped_array_is_sent_as_its_path(tmp_path):
     view = np.load(tmp_path / "a.npy", mmap_mode="r")[:4:-1, 2:5]
     assert sum(piece.nbytes for piece in parcels.pieces_of(view, is_job=True)) < 1000
     np.testing.assert_array_equal(Parcel.of(view, is_job=True).share(), view)
+
+
+def test_a_mapped_array_with_a_mask_or_a_replaced_file_arrives_as_it_is(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(4))
+    np.save(tmp_path / "b.npy", np.zeros(4, int))
+    mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
+    masked = np.ma.array(mapped, mask=[0, 1, 0, 0])
+    assert Parcel.of(masked, is_job=True).share().tolist() == [0, None, 2, 3]
+    os.replace(tmp_path / "b.npy", tmp_path / "a.npy")
+    assert Parcel.of(mapped, is_job=True).share().tolist() == [0, 1, 2, 3]
+
+
+def test_a_change_between_epochs_reaches_the_workers_and_the_next_save(processes, tmp_path):
+    data, factor = np.arange(3), 1
+    mapped = IndexableDataset(data).stream().pipe(Mapping, lambda item: (item[0] * factor,))
+    stream = Parallel(mapped, executor=processes)
+    assert list(stream) == [(0,), (1,), (2,)]
+    factor = 2
+    assert list(stream) == [(0,), (2,), (4,)]
+    data += 1
+    assert preprocess_dataset(stream, tmp_path / "a.h5")[:][0].tolist() == [2, 4, 6]
+
+
+SCALE = 1
+
+
+def scaled(item):
+    return (item[0] * SCALE,)
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.zarr"])
+def test_a_module_variable_that_workers_cannot_see_is_named(name, processes, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    with pytest.warns(UserWarning, match="test_placement.SCALE changed from 2 to 1"):
+        preprocess_dataset(rows(4).pipe(Mapping, scaled), tmp_path / name, executor=processes)
 
 
 def test_a_script_needs_no_main_guard_and_may_use_lambdas_and_its_own_classes(tmp_path):
