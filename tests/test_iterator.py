@@ -81,3 +81,10 @@ def test_dicts_need_a_name_for_every_value():
     stream.sources = ("a",)
     with pytest.raises(ValueError, match="2 values for the sources"):
         next(stream.get_epoch_iterator(as_dict=True))
+
+
+def test_an_item_of_the_wrong_length_is_refused_with_the_sources_named():
+    stream = IndexableDataset({"x": [1], "y": [2]}).stream()
+    stream.sources = ("only",)
+    with pytest.raises(ValueError, match=r"gave 2 values for the sources \('only',\)"):
+        next(stream.get_epoch_iterator(as_dict=True))
