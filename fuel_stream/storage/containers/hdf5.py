@@ -26,6 +26,7 @@ from fuel_stream.storage.containers.base import (
 )
 from fuel_stream.storage.containers.single_file import copy_spool, finish_file, moved_table
 from fuel_stream.storage.dtypes import is_number
+from fuel_stream.storage.foreign.splits import split_table
 from fuel_stream.storage.manifest import RESERVED, ArrayInfo, Manifest
 from fuel_stream.storage.writing.spool import Layout, Spool
 from fuel_stream.storage.writing.spools import Spools
@@ -128,24 +129,14 @@ def _write_chunks(file: Any, spool: Spool, codec: str) -> Array:
 
 def _split_attribute(manifest: Manifest) -> Array:
     names = safe_names(manifest.sources)
-    rows: list[Any] = []
+    rows = []
     for name, split in manifest.splits.items():
         for source in manifest.sources:
             part = split.parts.get(source)
             start, stop = (part.start, part.start + (split.examples or 0)) if part else (0, 0)
             texts = (name.encode("utf-8", "replace"), names[source].encode())
-            rows.append((*texts, start, stop, h5py.Reference(), part is not None, b"."))
-    widths = [max(len(row[column]) for row in rows) or 1 for column in (0, 1)]
-    dtype = [
-        ("split", f"S{widths[0]}"),
-        ("source", f"S{widths[1]}"),
-        ("start", "<i8"),
-        ("stop", "<i8"),
-        ("indices", h5py.ref_dtype),
-        ("available", "?"),
-        ("comment", "S1"),
-    ]
-    return np.array(rows, dtype)
+            rows.append((*texts, start, stop, None, part is not None, None))
+    return split_table(rows)
 
 
 def _describe(file: Any, manifest: Manifest, dense: dict[str, str]) -> None:

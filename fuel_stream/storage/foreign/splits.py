@@ -1,6 +1,6 @@
 """Fuel's table of splits: the ``split`` attribute, with a row for each split and source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,12 +72,10 @@ def create_split_array(split_dict: Mapping[str, Mapping[str, Sequence[Any]]]) ->
         ``{split: {source: (start, stop[, indices[, comment]])}}``. `indices` is None, or the
         ``ref`` of an HDF5 dataset that lists the rows, in which case start and stop are ignored.
     """
-    import h5py
-
     sources = sorted({source for entries in split_dict.values() for source in entries})
     if not sources:
         raise ValueError("A table of splits needs at least one split with one source.")
-    rows: list[tuple[Any, ...]] = []
+    rows = []
     for split, entries in split_dict.items():
         for source in sources:
             entry = entries.get(source, (0, 0))
@@ -87,8 +85,20 @@ def create_split_array(split_dict: Mapping[str, Mapping[str, Sequence[Any]]]) ->
                     f"[, comment]]), not {entry!r}."
                 )
             start, stop, indices, comment = (*entry, None, None)[:4]
-            place = (start, stop, indices or h5py.Reference(), source in entries)
-            rows.append((split.encode(), source.encode(), *place, (comment or ".").encode()))
+            rows.append(
+                (split.encode(), source.encode(), start, stop, indices, source in entries, comment)
+            )
+    return split_table(rows)
+
+
+def split_table(entries: Iterable[Sequence[Any]]) -> Array:
+    """Lay out rows that have the fields of `SplitEntry`, names as bytes, and then a comment."""
+    import h5py
+
+    rows = [
+        (*place, indices or h5py.Reference(), available, (comment or ".").encode())
+        for *place, indices, available, comment in entries
+    ]
     split_type, source_type, comment_type = (
         f"S{max(1, *(len(row[field]) for row in rows))}" for field in (0, 1, -1)
     )
