@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from fuel_stream.fingerprint.arrays import is_instance
 from fuel_stream.grids.arrays import GridArray
-from fuel_stream.grids.threads import READERS
 from fuel_stream.storage.cache import BlockCache
+from fuel_stream.storage.threads import READERS
 from fuel_stream.values import Array
 
 Coords: TypeAlias = tuple[int, ...]
@@ -83,7 +83,7 @@ class Cells:
         while queue and len(self._early) < self._depth:
             if self._is_missing(coords := queue.popleft()):
                 # The thread ends with its read, so there is nothing to close.
-                pool = ThreadPoolExecutor(1, "fuel_stream.grids")
+                pool = ThreadPoolExecutor(1, "fuel_stream-reader")
                 self._early[coords] = pool.submit(self._read, coords)
                 pool.shutdown(wait=False)
 

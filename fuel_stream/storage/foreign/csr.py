@@ -1,6 +1,5 @@
 """A CSR matrix whose three arrays lie in a file."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.foreign.base import ChunkedArray, ForeignArray
 from fuel_stream.storage.foreign.zarr import ZarrArray
+from fuel_stream.storage.threads import ordered_map
 from fuel_stream.values import Array
 
 _SPAN_VALUES = 1 << 22  # Where a merged read ends, so that scattered rows do not load everything.
@@ -31,10 +31,6 @@ class CSRArray(ChunkedArray):
         self.shape, self.dtype = shape, data.dtype.newbyteorder("=")
         if len(indptr) != shape[0] + 1 or len(indices) != len(data):
             raise self._damage("its arrays do not fit each other or its shape")
-
-    @property
-    def native(self) -> "CSRArray":
-        return self
 
     @property
     def block_rows(self) -> int | None:
@@ -96,7 +92,5 @@ def _gather(array: ForeignArray, starts: Array, stops: Array) -> Array:
         return np.concatenate([values[start:stop] for start, stop in (span - first).tolist()])
 
     # zarr decodes without the interpreter's lock; h5py would let one thread in at a time.
-    if isinstance(array, ZarrArray) and len(spans) > 1:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            return np.concatenate(list(pool.map(read, spans)))
-    return np.concatenate([*map(read, spans)])
+    threads = _THREADS if isinstance(array, ZarrArray) and len(spans) > 1 else 0
+    return np.concatenate([*ordered_map(read, spans, threads)])

@@ -19,7 +19,7 @@ def ordered_map(
         for task in tasks:
             yield function(task)
         return
-    with ThreadPoolExecutor(threads, "fuel_stream.grids") as pool:
+    with ThreadPoolExecutor(threads, "fuel_stream-reader") as pool:
         running: deque[Future[_Result]] = deque()
         for task in tasks:
             if len(running) == threads:
