@@ -10,7 +10,7 @@ from fuel_stream._compat import chain, repeat
 from fuel_stream.config_parser import config
 from fuel_stream.declarations import Declaring
 from fuel_stream.randomness import generators_in, get_states, set_states
-from fuel_stream.values import Array, whole_number
+from fuel_stream.values import Array, ceil_div, whole_number
 
 __all__ = [
     "BatchScheme",
@@ -115,7 +115,7 @@ def batch_counts(examples: int, batch_size: int, drop_last: bool = False) -> tup
     """Count the examples and the batches that come of cutting `examples` into batches."""
     if drop_last:
         examples -= examples % batch_size
-    return examples, -(-examples // batch_size)
+    return examples, ceil_div(examples, batch_size)
 
 
 class _Requests(Iterator[Any]):

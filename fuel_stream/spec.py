@@ -8,7 +8,7 @@ import numpy as np
 
 from fuel_stream.exceptions import SpecError
 from fuel_stream.tables import html_table, text_table
-from fuel_stream.values import as_array, is_sparse, is_untyped, whole_number
+from fuel_stream.values import as_array, as_tuple, is_sparse, is_untyped, whole_number
 
 __all__ = ["SourceSpec"]
 
@@ -43,7 +43,7 @@ class SourceSpec:
                 raise TypeError(f"shape must be a tuple such as ({shape},), not {shape!r}.")
             shape = tuple(n if n is None else whole_number(n, "A size", 0) for n in shape)
         if labels is not None:
-            labels = (labels,) if isinstance(labels, str) else tuple(labels)
+            labels = as_tuple(labels)
         if shape is not None and labels is not None and len(shape) != len(labels):
             raise SpecError(
                 f"Shape {shape} has {len(shape)} axes, but there are {len(labels)} labels: "

@@ -3,13 +3,15 @@
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Item: TypeAlias = tuple[Any, ...]
+
+_Whole = TypeVar("_Whole", int, Array)
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
 _EXACT_IN_FLOAT64 = 2**53
@@ -24,6 +26,17 @@ def whole_number(value: Any, name: str, minimum: int = 1) -> int:
     if number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}.")
     return number
+
+
+def as_tuple(names: Any) -> tuple[Any, ...]:
+    """Take an argument that is one name or several."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def ceil_div(numerator: _Whole, denominator: Any) -> _Whole:
+    """Divide and round up, exactly."""
+    quotient: _Whole = -(-numerator // denominator)
+    return quotient
 
 
 def is_sparse(value: Any) -> bool:

@@ -13,7 +13,7 @@ from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.foreign import ForeignArray, HDF5Array, HDF5File, wrap
 from fuel_stream.storage.foreign.csr import CSRArray
-from fuel_stream.values import Array
+from fuel_stream.values import Array, as_tuple
 
 
 class AnnDataDataset(IndexableDataset):
@@ -48,7 +48,7 @@ class AnnDataDataset(IndexableDataset):
         layer: str | None = None,
         **kwargs: Any,
     ) -> None:
-        columns = (obs,) if isinstance(obs, str) else tuple(obs)
+        columns = as_tuple(obs)
         if len({"X", *columns}) <= len(columns):
             raise ValueError(f"obs must name each column once, and none called 'X': {columns}.")
         self._store = store = _Store(path)

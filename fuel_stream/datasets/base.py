@@ -16,7 +16,7 @@ from fuel_stream.schemes import ConstantScheme, IterationScheme
 from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
 from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.transformers.batching import Batch
-from fuel_stream.values import Item, examples_of
+from fuel_stream.values import Item, as_tuple, examples_of
 
 
 class Dataset(Declaring, ABC):
@@ -98,7 +98,7 @@ class Dataset(Declaring, ABC):
 
     @sources.setter
     def sources(self, names: Sequence[str]) -> None:
-        names = (names,) if isinstance(names, str) else tuple(names)
+        names = as_tuple(names)
         # A subclass may choose its sources before it says which it provides.
         is_early = self._provides_sources is None and (
             type(self).provides_sources is Dataset.provides_sources

@@ -17,7 +17,7 @@ from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.reading.opening import absolute_location, open_selection
 from fuel_stream.storage.reading.selection import Selection, checked_rows
 from fuel_stream.streams import AbstractDataStream, DataStream
-from fuel_stream.values import Array, Item, row_number
+from fuel_stream.values import Array, Item, as_tuple, row_number
 
 
 class PreprocessedDataset(IndexableDataset):
@@ -64,8 +64,7 @@ class PreprocessedDataset(IndexableDataset):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.path = absolute_location(path)
-        which_sets = (which_sets,) if isinstance(which_sets, str) else which_sets
-        self.which_sets = None if which_sets is None else tuple(which_sets)
+        self.which_sets = None if which_sets is None else as_tuple(which_sets)
         self._options: dict[str, Any] = {
             "allow_pickle": allow_pickle,
             "verify": verify,

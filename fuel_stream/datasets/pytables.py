@@ -7,6 +7,7 @@ from typing import Any
 
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.storage.foreign.pytables import TablesArray, TablesFile
+from fuel_stream.values import as_tuple
 
 
 class PytablesDataset(IndexableDataset):
@@ -40,8 +41,8 @@ class PytablesDataset(IndexableDataset):
         sources_in_file: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> None:
-        names = _names(sources)
-        self.sources_in_file = names if sources_in_file is None else _names(sources_in_file)
+        names = as_tuple(sources)
+        self.sources_in_file = names if sources_in_file is None else as_tuple(sources_in_file)
         if len(names) != len(self.sources_in_file):
             raise ValueError(f"sources_in_file must have a name for each of {names}.")
         self.path, self.data_node, self._file = path, data_node, TablesFile(path)
@@ -62,7 +63,3 @@ class PytablesDataset(IndexableDataset):
     def close_file(self) -> None:
         """Close the file. Reading opens it again."""
         self._file.close()
-
-
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)

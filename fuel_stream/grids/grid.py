@@ -10,14 +10,10 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from fuel_stream.values import Array, whole_number
+from fuel_stream.values import Array, ceil_div, whole_number
 
 Edge: TypeAlias = Literal["shift", "pad", "partial", "drop"]
 Region: TypeAlias = tuple[slice, ...]
-
-
-def ceil_div(numerator: Any, denominator: Any) -> Any:
-    return -(-numerator // denominator)
 
 
 def _at_most(values: Any, limit: int) -> Any:

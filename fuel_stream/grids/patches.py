@@ -10,7 +10,7 @@ import numpy as np
 
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.grids.canvas import Blend
-from fuel_stream.grids.grid import Axis, Edge, Grid, ceil_div, check_choice, per_axis
+from fuel_stream.grids.grid import Axis, Edge, Grid, check_choice, per_axis
 from fuel_stream.grids.layout import POSITION, Layout
 from fuel_stream.grids.padding import PadMode
 from fuel_stream.grids.reader import PatchReader
@@ -20,7 +20,15 @@ from fuel_stream.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.schemes import SequentialExampleScheme
 from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.cache import BlockCache
-from fuel_stream.values import Array, Item, object_array, row_number, row_numbers, whole_number
+from fuel_stream.values import (
+    Array,
+    Item,
+    ceil_div,
+    object_array,
+    row_number,
+    row_numbers,
+    whole_number,
+)
 
 _CACHE_BYTES = 512 << 20
 _RUN_BYTES = 32 << 20

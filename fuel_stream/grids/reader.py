@@ -11,10 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.cells import Cells, Coords
-from fuel_stream.grids.grid import ceil_div
 from fuel_stream.grids.padding import PadMode, folded, runs_of
 from fuel_stream.storage.cache import BlockCache
-from fuel_stream.values import Array
+from fuel_stream.values import Array, ceil_div
 
 Spans: TypeAlias = Sequence[Sequence[int]]
 

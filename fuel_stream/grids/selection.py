@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.grids.arrays import GridArray
-from fuel_stream.grids.grid import Axis, Grid, ceil_div, hull, region_of
-from fuel_stream.values import Array
+from fuel_stream.grids.grid import Axis, Grid, hull, region_of
+from fuel_stream.values import Array, ceil_div
 
 _BOXES_AT_ONCE = 1 << 16
 _CELLS_AT_ONCE = 1 << 22

@@ -12,7 +12,7 @@ import numpy as np
 from fuel_stream.randomness import keyed_rng
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.samplers.windows import BatchRequest, Window, example_requests
-from fuel_stream.values import Array
+from fuel_stream.values import Array, ceil_div
 
 _MARKED = 4096  # The rows or runs that a plan's mark looks at.
 _LISTED = 4096  # The rows that become Python ints at a time.
@@ -72,7 +72,7 @@ class Cuts:
             self.steps = least // self.batch_size
             self.used = self.steps * self.batch_size
         else:
-            self.steps = -(-total // (self.batch_size * share.world_size))
+            self.steps = ceil_div(total, self.batch_size * share.world_size)
             self.used = self.size
         if least < self.steps:
             raise too_few_rows(total, self.steps, share.world_size)

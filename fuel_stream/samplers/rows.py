@@ -9,7 +9,7 @@ from fuel_stream.samplers.chunks import ChunkSampler
 from fuel_stream.samplers.distributed import DistributedSampler
 from fuel_stream.samplers.plans import Plan, RowPlan
 from fuel_stream.schemes import IterationScheme
-from fuel_stream.values import whole_number
+from fuel_stream.values import ceil_div, whole_number
 
 _RUN_ROWS = 64  # Where the data has no blocks of its own.
 _WINDOW_RUNS = 32
@@ -43,7 +43,7 @@ class RowSampler(EvenSampler):
 def _runs_in_window(run_rows: int, batch_size: int | None, row_bytes: int) -> int:
     """Choose enough runs to mix well, as far as memory allows."""
     batch_rows = 1 if batch_size is None else whole_number(batch_size, "batch_size")
-    wanted = max(_WINDOW_RUNS, -(-_WINDOW_BATCHES * batch_rows // run_rows))
+    wanted = max(_WINDOW_RUNS, ceil_div(_WINDOW_BATCHES * batch_rows, run_rows))
     return max(2, min(wanted, _WINDOW_BYTES // max(1, run_rows * row_bytes)))
 
 

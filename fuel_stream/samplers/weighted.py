@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.plans import Plan, RowPlan, RunPlan
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.values import Array, whole_number
+from fuel_stream.values import Array, ceil_div, whole_number
 
 
 class WeightedSampler(EvenSampler):
@@ -98,7 +98,7 @@ class WeightedSampler(EvenSampler):
         classes = self._classes
         if classes is None:
             return RowPlan(self._draw(rng, self._total), self.batch_size, lists=True)
-        firsts = self._draw(rng, -(-self._total // classes.chunk_size))
+        firsts = self._draw(rng, ceil_div(self._total, classes.chunk_size))
         runs = Runs.of(classes.continued(firsts)[: self._total])
         window_rows = classes.chunk_size * classes.preload_nchunks
         return RunPlan(

@@ -9,7 +9,7 @@ from typing import Any
 from fuel_stream.server import wire
 from fuel_stream.spec import SourceSpec, checked_spec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import Item, whole_number
+from fuel_stream.values import Item, as_tuple, whole_number
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class ServerDataStream(AbstractDataStream):
         wire.endpoint(host, port)
         if timeout is not None and not timeout > 0:
             raise ValueError(f"timeout must be above 0 seconds, or None, not {timeout}.")
-        self.sources = (sources,) if isinstance(sources, str) else tuple(sources)
+        self.sources = as_tuple(sources)
         self.produces_examples = produces_examples
         self.host, self.port, self.timeout = host, port, timeout
         self.hwm = whole_number(hwm, "hwm", 0)

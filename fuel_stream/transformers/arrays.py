@@ -16,7 +16,15 @@ from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.floats import resolve_dtype
 from fuel_stream.transformers.sourcewise import SourcewiseTransformer
-from fuel_stream.values import Array, is_object_array, is_sparse, object_array, stack, whole_number
+from fuel_stream.values import (
+    Array,
+    as_tuple,
+    is_object_array,
+    is_sparse,
+    object_array,
+    stack,
+    whole_number,
+)
 
 
 class _ArrayTransformer(SourcewiseTransformer):
@@ -160,7 +168,7 @@ class Transpose(_ArrayTransformer):
         self, data_stream: AbstractDataStream, axes: Iterable[str | int], **kwargs: Any
     ) -> None:
         super().__init__(data_stream, **kwargs)
-        axes = (axes,) if isinstance(axes, str) else tuple(axes)
+        axes = as_tuple(axes)
         self.axes = axes[1:] if axes[:1] == ("batch",) else axes
         self._orders = {name: self._order_in(name) for name in self.which_sources}
 

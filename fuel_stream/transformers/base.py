@@ -15,7 +15,7 @@ from fuel_stream.ranks import stage_key
 from fuel_stream.schemes import Counts
 from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import Item
+from fuel_stream.values import Item, as_tuple
 
 
 def checked_stream(stream: Any, user: str) -> AbstractDataStream:
@@ -27,7 +27,7 @@ def checked_stream(stream: Any, user: str) -> AbstractDataStream:
 
 def checked_names(names: str | Iterable[str], stream: AbstractDataStream, what: str) -> Any:
     """Turn one name or several into a tuple, refusing those that the stream lacks."""
-    names = (names,) if isinstance(names, str) else tuple(names)
+    names = as_tuple(names)
     if unknown := [name for name in names if name not in stream.sources]:
         raise ValueError(f"{what} names {unknown}, but the stream's sources are {stream.sources}.")
     return names

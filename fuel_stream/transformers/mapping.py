@@ -15,7 +15,7 @@ from fuel_stream.spec import UNKNOWN, SourceSpec, checked_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
-from fuel_stream.values import Item
+from fuel_stream.values import Item, as_tuple
 
 
 def function_name(function: Any) -> str:
@@ -105,7 +105,7 @@ class Mapping(CallsFunction, AgnosticTransformer):
             raise ValueError(f"mapping_accepts must be list or dict, not {mapping_accepts!r}.")
         self.mapping, self.mapping_accepts, self.stateful = mapping, mapping_accepts, stateful
         self._check_function()
-        added = (add_sources,) if isinstance(add_sources, str) else tuple(add_sources or ())
+        added = as_tuple(add_sources or ())
         self.add_sources = added or None
         if added:
             # Not through `sources`, which a subclass may have made a read-only property.

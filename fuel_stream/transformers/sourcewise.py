@@ -11,7 +11,7 @@ from fuel_stream.labels import Labels
 from fuel_stream.spec import UNKNOWN, SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_names
-from fuel_stream.values import Item, map_arrays
+from fuel_stream.values import Item, as_tuple, map_arrays
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class SourcewiseTransformer(Transformer):
         if (upstream := getattr(self, "data_stream", None)) is not None:
             names = upstream.sources if names is None else names
             names = checked_names(names, upstream, "which_sources")
-        self._which_sources = (names,) if isinstance(names, str) else tuple(names or ())
+        self._which_sources = as_tuple(() if names is None else names)
         self._chosen_sources = None
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.values import Array
+from fuel_stream.values import Array, ceil_div
 
 
 class Gather:
@@ -102,7 +102,7 @@ def _chunk_offsets(dataset: Any) -> Array | None:
     if is_shifted or not hasattr(dataset.id, "chunk_iter"):
         return None
     chunks = dataset.chunks
-    grid = [-(-size // chunk) for size, chunk in zip(dataset.shape, chunks, strict=True)]
+    grid = [ceil_div(size, chunk) for size, chunk in zip(dataset.shape, chunks, strict=True)]
     if dataset.id.get_num_chunks() != math.prod(grid):
         return None
     found: list[int] = []
