@@ -1,5 +1,8 @@
 """The errors that fuel_stream raises."""
 
+import errno
+import os
+
 __all__ = [
     "AxisLabelsMismatchError",
     "ConfigurationError",
@@ -52,3 +55,8 @@ class StaleStoreError(StoreError):
 
 class StoreBusyError(StoreError):
     """Another writer is saving to the same path."""
+
+
+def no_such_file(path: str) -> FileNotFoundError:
+    """Make the error that opening `path` would raise."""
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)

@@ -1,5 +1,6 @@
 """What examples and batches are made of, and how one becomes the other without loss."""
 
+import mmap
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -53,6 +54,15 @@ def is_masked(value: Any) -> bool:
 def is_table(value: Any) -> bool:
     """Tell a pandas DataFrame, without importing pandas. Iterating one gives its column names."""
     return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def mapped_root(array: Any) -> "np.memmap[Any, Any] | None":
+    """Find the map that an array views, if its file shows the same values."""
+    root = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    is_map = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
+    return root if is_map and root.filename is not None and root.mode != "c" else None
 
 
 def is_plain(dtype: np.dtype[Any]) -> bool:

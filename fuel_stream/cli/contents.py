@@ -12,6 +12,7 @@ import numpy as np
 
 from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, PreprocessedDataset
 from fuel_stream.exceptions import StoreError
+from fuel_stream.fingerprint.files import is_zarr_folder
 from fuel_stream.storage.reading.opening import absolute_location, site_at
 from fuel_stream.storage.reading.store import Store, check_exists
 from fuel_stream.storage.site import LocalSite
@@ -19,7 +20,6 @@ from fuel_stream.storage.site import LocalSite
 logger = logging.getLogger(__name__)
 
 _SPLIT_FOLDERS = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
-_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _ROWS_AT_ONCE = 32
 _MOST_ROWS_AT_ONCE = 4096
 
@@ -91,7 +91,7 @@ def open_contents(
 
 def _other_data(location: str, allow_pickle: bool) -> Contents:
     if os.path.isdir(location):
-        if not any(Path(location, mark).exists() for mark in _ZARR_MARKS):
+        if not is_zarr_folder(location):
             return _image_folder(location)
     elif not os.path.isfile(location):
         raise StoreError(f"{location} is neither a regular file nor a folder.")

@@ -8,13 +8,13 @@ import numpy as np
 
 from fuel_stream.spec import SourceSpec
 from fuel_stream.tables import counted
+from fuel_stream.transformers.image.base import PLANE_LABELS
 from fuel_stream.transformers.image.decoding import decode_picture, pillow
 from fuel_stream.values import Array, Item
 
 CELL, GAP, CAPTION = 128, 4, 14
 _COLUMNS = 8
 _BACKGROUND = (235, 235, 235)
-_PLANES = (("height", "width"), ("y", "x"))
 _CHANNELS = (1, 2, 3, 4)
 # Bytes that never pass this would look black, as do masks and the 8 x 8 digits.
 _DARK = 31
@@ -45,7 +45,7 @@ def draw_sheet(
 
 
 def _plane(labels: Sequence[str] | None) -> tuple[str, str] | None:
-    return next((plane for plane in _PLANES if set(plane) <= set(labels or ())), None)
+    return next((plane for plane in PLANE_LABELS if set(plane) <= set(labels or ())), None)
 
 
 def _picture_source(spec: Mapping[str, SourceSpec]) -> str:
@@ -87,11 +87,11 @@ def _pixels(value: Any, labels: Sequence[str] | None, source: str) -> Array:
 def _evident_labels(shape: tuple[int, ...]) -> tuple[str, ...]:
     """Label the axes if there is only one way to read them as a picture."""
     if len(shape) == 2:
-        return _PLANES[0]
+        return PLANE_LABELS[0]
     is_first, is_last = shape[0] in _CHANNELS, shape[-1] in _CHANNELS
     if is_first == is_last:
         return ()
-    return ("channel", *_PLANES[0]) if is_first else (*_PLANES[0], "channel")
+    return ("channel", *PLANE_LABELS[0]) if is_first else (*PLANE_LABELS[0], "channel")
 
 
 def _as_bytes(pictures: list[Array]) -> tuple[list[Array], str]:

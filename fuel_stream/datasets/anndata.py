@@ -1,6 +1,5 @@
 """Annotated matrices, as the anndata package stores them."""
 
-import errno
 import os
 import zipfile
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.exceptions import no_such_file
 from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.foreign import ForeignArray, HDF5Array, HDF5File, wrap
 from fuel_stream.storage.foreign.csr import CSRArray
@@ -80,7 +80,7 @@ class _Store:
 
         self.path = os.path.abspath(path)
         if not os.path.exists(self.path):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+            raise no_such_file(self.path)
         self._file = HDF5File(self.path) if h5py.is_hdf5(self.path) else None
         is_zarr = os.path.isdir(self.path) or zipfile.is_zipfile(self.path)
         if not ((self._file or is_zarr) and "obs" in self.root and self.encoding("obs")):

@@ -1,7 +1,6 @@
 """A dataset over lines of text."""
 
 import codecs
-import errno
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.declarations import assignable
+from fuel_stream.exceptions import no_such_file
 from fuel_stream.fingerprint import InputFile, attributes
 from fuel_stream.spec import UNKNOWN, SourceSpec, spec_of_examples
 from fuel_stream.storage.lines import LineReader
@@ -88,7 +88,7 @@ class TextFile(Dataset):
     def open(self) -> LineReader:
         for path in self.files:
             if not os.path.exists(path):
-                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+                raise no_such_file(path)
         return LineReader(self.files, self.encoding)
 
     def close(self, state: Any) -> None:

@@ -1,7 +1,6 @@
 """Arrays: those in memory by content, those on disk by their file."""
 
 import math
-import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ import numpy as np
 
 from fuel_stream.fingerprint.hooks import InputFile
 from fuel_stream.fingerprint.nodes import digest
+from fuel_stream.values import mapped_root
 
 _BLOCK_BYTES = 1 << 24
 
@@ -46,15 +46,11 @@ def _blocks(array: Any) -> Iterator[Any]:
 
 def mapped_region(array: np.ndarray) -> tuple[object, ...] | None:
     """Say which part of which file an array views, if it is a read-only memory map."""
-    root = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    if not (isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.mode == "r"):
-        return None
-    if root.filename is None or not os.path.isfile(root.filename):
+    root = mapped_root(array)
+    if root is None or root.mode != "r" or not os.path.isfile(path := root.filename or ""):
         return None
     start = root.offset + array.ctypes.data - root.ctypes.data
-    return InputFile(root.filename), start, array.strides
+    return InputFile(path), start, array.strides
 
 
 def stand_in(value: Any) -> object | None:

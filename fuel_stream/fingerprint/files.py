@@ -31,9 +31,11 @@ def is_data(path: str) -> bool:
         mode = os.stat(path).st_mode
     except (OSError, ValueError):
         return False
-    if stat.S_ISDIR(mode):
-        return any(os.path.isfile(os.path.join(path, mark)) for mark in _ZARR_MARKS)
-    return stat.S_ISREG(mode)
+    return is_zarr_folder(path) if stat.S_ISDIR(mode) else stat.S_ISREG(mode)
+
+
+def is_zarr_folder(path: str) -> bool:
+    return any(os.path.isfile(os.path.join(path, mark)) for mark in _ZARR_MARKS)
 
 
 def stamp(path: str) -> str:

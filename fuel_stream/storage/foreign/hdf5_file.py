@@ -1,11 +1,12 @@
 """An HDF5 file that each process opens for itself."""
 
-import errno
 import io
 import mmap
 import os
 from functools import cached_property
 from typing import Any
+
+from fuel_stream.exceptions import no_such_file
 
 
 class Handle:
@@ -84,7 +85,7 @@ class HDF5File:
         if self.path is None:
             raise ValueError("The HDF5 file has been closed, and has no path to open it by.")
         if not os.path.exists(self.path) and self._driver not in ("family", "split"):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+            raise no_such_file(self.path)
         try:
             return h5py.File(self.path, "r", driver=self._driver)
         except OSError as error:

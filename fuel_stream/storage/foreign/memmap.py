@@ -1,22 +1,12 @@
 """A NumPy memory map, or a view of one."""
 
-import mmap
 import os
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.storage.foreign.base import ForeignArray
-from fuel_stream.values import Array
-
-
-def mapped_root(array: Any) -> "np.memmap[Any, Any] | None":
-    """Find the map that an array views, if its file shows the same values."""
-    root = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    is_map = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
-    return root if is_map and root.filename is not None and root.mode != "c" else None
+from fuel_stream.values import Array, mapped_root
 
 
 class MappedArray(ForeignArray):

@@ -7,9 +7,10 @@ import numpy as np
 from fuel_stream.fingerprint.arrays import is_instance
 from fuel_stream.storage.foreign.hdf5 import HDF5Array
 from fuel_stream.storage.foreign.hdf5_file import HDF5File
-from fuel_stream.storage.foreign.memmap import MappedArray, mapped_root
+from fuel_stream.storage.foreign.memmap import MappedArray
 from fuel_stream.storage.foreign.pandas import PandasArray
 from fuel_stream.storage.foreign.zarr import ZarrArray
+from fuel_stream.values import mapped_root
 
 
 def wrap(value: Any) -> Any:

@@ -14,7 +14,7 @@ from fuel_stream.values import Array, is_object_array, object_array, whole_numbe
 
 Size: TypeAlias = tuple[int, int]
 
-_PLANE_LABELS = (("height", "width"), ("y", "x"))
+PLANE_LABELS = (("height", "width"), ("y", "x"))
 
 
 def checked_size(size: int | Iterable[int], name: str) -> Size:
@@ -64,7 +64,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         if name in vars(self).get("_verified", ()):
             return
         actual: Any = (self.data_stream.axis_labels or {}).get(name)
-        fits = actual is not None and tuple(actual[-2:]) in _PLANE_LABELS
+        fits = actual is not None and tuple(actual[-2:]) in PLANE_LABELS
         expected = ("batch", *IMAGE_AXES) if self._is_batched else IMAGE_AXES
         self.verify_axis_labels(actual if fits else expected, actual, name)
 
