@@ -13,9 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fuel_stream.epochs import (
-    Origin,
     Progress,
-    begin_epoch,
     check_unspent,
     origin_of,
     present_origin,
@@ -34,10 +32,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Cursor",
-    "Origin",
     "Progress",
     "advanced",
-    "begin_epoch",
     "check_unspent",
     "progress_of",
     "restore",

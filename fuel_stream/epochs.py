@@ -112,6 +112,11 @@ def scheme_seeks(stream: "AbstractDataStream") -> bool:
     return bool(getattr(stream.iteration_scheme, "_seeks", stream.iteration_scheme is None))
 
 
+def can_seek(stage: "AbstractDataStream") -> bool:
+    """Tell a stage that is restored without a replay, of itself or of its scheme."""
+    return stage._is_transparent or (stage._seeks and scheme_seeks(stage))
+
+
 def _scheme_parts(value: Any) -> set[int]:
     """Identify a scheme, the schemes inside it, and their generators."""
     if isinstance(value, list | tuple) and value and isinstance(value[0], IterationScheme):
@@ -141,7 +146,7 @@ def _is_tangled(stream: "AbstractDataStream") -> bool:
         return False
     if shared & moving or any(_is_tangled(stage) for branch in branches for stage in branch):
         return True
-    return not all(s._is_transparent or (s._seeks and scheme_seeks(s)) for s in stages(stream))
+    return not all(map(can_seek, stages(stream)))
 
 
 def rewind(stream: "AbstractDataStream") -> None:

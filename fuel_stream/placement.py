@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream.checkpoint import stages
+from fuel_stream.epochs import stages
 from fuel_stream.spec import declared_spec
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _reach(
 
 def is_one_to_one(stage: "AbstractDataStream") -> bool:
     """Tell a stage that gives exactly one item for each item or request that it takes."""
-    return getattr(stage, "_reads_one_item", not stage._upstreams())
+    return stage._reads_one_item
 
 
 def _why_kept(stage: "AbstractDataStream") -> str | None:
@@ -118,7 +118,7 @@ def plan(
             result.runs.append(run)
         run.append(stage)
         # After a filter, no one knows an item's position before the earlier items are done.
-        if is_one_to_one(stage):
+        if stage._reads_one_item:
             open_runs[id(stage)] = run
     return result
 

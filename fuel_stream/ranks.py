@@ -62,7 +62,7 @@ def _share(value: Any) -> tuple[int, int]:
 
 
 def _is_in_step(stage: "AbstractDataStream") -> bool:
-    return stage._reads_in_step or getattr(stage, "_reads_one_item", not stage._upstreams())
+    return stage._reads_in_step or stage._reads_one_item
 
 
 def _stage_of_own_pace(stage: "AbstractDataStream") -> str | None:

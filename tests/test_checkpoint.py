@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuel_stream import checkpoint
 from fuel_stream.datasets import Dataset, IndexableDataset, IterableDataset
+from fuel_stream.epochs import rewind
 from fuel_stream.iterator import DataIterator
 from fuel_stream.schemes import (
     BatchSizeScheme,
@@ -495,5 +495,5 @@ def test_an_unpickled_iterator_gives_a_state_that_a_new_stream_takes():
 def test_rewinding_restores_a_shared_generator_to_its_earliest_state():
     stream = PIPELINES["rng of two stages"](np.random.RandomState(7))
     first, second = list(stream), list(stream)
-    checkpoint.rewind(stream)
+    rewind(stream)
     assert [list(stream), list(stream)] == [first, second]

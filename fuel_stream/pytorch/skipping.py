@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream import placement
-from fuel_stream.epochs import scheme_seeks, stages
+from fuel_stream.epochs import can_seek, stages
 from fuel_stream.iterator import DataIterator
 from fuel_stream.randomness import keyed_rng
 from fuel_stream.streams import AbstractDataStream
@@ -46,21 +46,17 @@ def reseed(stream: AbstractDataStream, epoch: int) -> bool:
     return any(origin.generators for origin in origins)
 
 
-def seeks(stage: AbstractDataStream) -> bool:
-    return stage._is_transparent or (stage._seeks and scheme_seeks(stage))
-
-
 def skippable_stages(stream: AbstractDataStream) -> int:
     """Count the last stages that need not compute an item for it to be passed over."""
     runs = placement.plan(stream).runs
-    is_last = runs and runs[-1][-1] is stream and placement.is_one_to_one(stream)
+    is_last = runs and runs[-1][-1] is stream and stream._reads_one_item
     return len(runs[-1]) if is_last else 0
 
 
 def why_not_shared(stream: AbstractDataStream) -> str | None:
     """Say why workers cannot take turns at the stream's items, if they cannot."""
     for stage in stages(stream):
-        if not (seeks(stage) or stage._epochs_are_alike):
+        if not (can_seek(stage) or stage._epochs_are_alike):
             return f"{stage._shown_name} may not give the same items in each"
     return (
         None if skippable_stages(stream) else f"each would have to run all of {stream._shown_name}"

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from fuel_stream.epochs import stages
+from fuel_stream.epochs import can_seek, stages
 from fuel_stream.iterator import DataIterator
 from fuel_stream.pytorch import skipping
 from fuel_stream.pytorch.ledger import Ledger
@@ -81,8 +81,8 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             has left the pass. It is needed with loader workers, which read ahead of the loop.
         """
         iterator = self._present_iterator(delivered)
-        can_seek = all(map(skipping.seeks, stages(self.stream)))
-        if self._is_reseeded and iterator._epoch_progress.position and not can_seek:
+        seeks = all(map(can_seek, stages(self.stream)))
+        if self._is_reseeded and iterator._epoch_progress.position and not seeks:
             raise RuntimeError(
                 "The stream cannot seek, and draws from a generator that loader workers have "
                 "used, so it can be saved only between passes. Or use num_workers=0."

@@ -4,7 +4,7 @@ from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from fuel_stream import checkpoint, display, placement
+from fuel_stream import display, epochs, placement
 from fuel_stream.declarations import Declaring, assignable, open_hook
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels, LabelView, labels_of, with_labels
@@ -51,8 +51,8 @@ class AbstractDataStream(Declaring, ABC):
     # Attributes that change as the stream runs, and so do not identify the pipeline.
     _transient: tuple[str, ...] = ("_epoch_progress", "_epoch_origin", "_stage_digest")
 
-    _epoch_progress: checkpoint.Progress | None = None
-    _epoch_origin: checkpoint.Origin | None = None
+    _epoch_progress: epochs.Progress | None = None
+    _epoch_origin: epochs.Origin | None = None
     _stage_digest: str | None = None
     _axis_labels: Labels | None = None
     _produces_examples: bool | None = None
@@ -152,7 +152,7 @@ class AbstractDataStream(Declaring, ABC):
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         """Start an epoch and return its iterator, of dicts if `as_dict`, else of tuples."""
-        checkpoint.begin_epoch(self)
+        epochs.begin_epoch(self)
         scheme = self.iteration_scheme
         requests = None if scheme is None else iter(scheme.get_request_iterator())
         iterator = DataIterator(self, requests, as_dict)
@@ -208,6 +208,11 @@ class AbstractDataStream(Declaring, ABC):
             if group and isinstance(group[0], AbstractDataStream):
                 found.extend(stream for stream in group if isinstance(stream, AbstractDataStream))
         return found
+
+    @property
+    def _reads_one_item(self) -> bool:
+        """Whether the stage gives exactly one item for each item or request that it takes."""
+        return not self._upstreams()
 
     def _own_spec(self) -> Mapping[str, SourceSpec]:
         return {}

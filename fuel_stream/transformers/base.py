@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream import checkpoint
+from fuel_stream import checkpoint, epochs
 from fuel_stream.declarations import open_hook
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels, rebatch
@@ -36,7 +36,7 @@ def checked_names(names: str | Iterable[str], stream: AbstractDataStream, what: 
 def stage_rng(stage: AbstractDataStream, seed: int, position: int) -> "np.random.Generator":
     """Make the generator for one position in the current epoch of a stage that `_is_keyed`."""
     number, rank = stage_key(stage)
-    epoch = checkpoint.progress_of(stage).epoch
+    epoch = epochs.progress_of(stage).epoch
     return keyed_rng(seed, number, epoch, position, 0 if stage._reads_alike else rank)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuel_stream import checkpoint
+from fuel_stream import epochs
 from fuel_stream.config_parser import config
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec
@@ -60,7 +60,7 @@ class ForceFloatX(AgnosticSourcewiseTransformer):
 
 
 def _reads_python_floats(stream: AbstractDataStream) -> bool:
-    datasets = [getattr(stage, "dataset", None) for stage in checkpoint.stages(stream)]
+    datasets = [getattr(stage, "dataset", None) for stage in epochs.stages(stream)]
     return any(
         float in leaf_types(list(column[:_EXAMPLES_SAMPLED]))
         for dataset in datasets

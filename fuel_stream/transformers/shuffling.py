@@ -5,7 +5,7 @@ from collections.abc import Callable
 from collections.abc import Mapping as MappingType
 from typing import Any, NamedTuple
 
-from fuel_stream import checkpoint
+from fuel_stream import checkpoint, epochs
 from fuel_stream.iterator import DataIterator
 from fuel_stream.randomness import resolve_seed
 from fuel_stream.schemes import Counts
@@ -62,7 +62,7 @@ class Uniforms:
 
     def at(self, stage: AbstractDataStream, seed: int, step: int) -> float:
         block, index = divmod(step, _DRAWS_AT_ONCE)
-        key = checkpoint.progress_of(stage).epoch, block
+        key = epochs.progress_of(stage).epoch, block
         if key != self._key:
             # Position 0 is left to the stage.
             self._numbers = stage_rng(stage, seed, block + 1).random(_DRAWS_AT_ONCE).tolist()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from fuel_stream import checkpoint
+from fuel_stream import checkpoint, epochs
 from fuel_stream.iterator import DataIterator, start_epoch
 from fuel_stream.labels import Labels
 from fuel_stream.schemes import Counts
@@ -128,7 +128,7 @@ class JoinedStream(AbstractDataStream):
         return super().get_epoch_iterator(as_dict)
 
     def _shares_a_stage(self) -> bool:
-        stages = [id(stage) for stream in self.data_streams for stage in checkpoint.stages(stream)]
+        stages = [id(stage) for stream in self.data_streams for stage in epochs.stages(stream)]
         return len(set(stages)) < len(stages)
 
     def _tell(self) -> Any:

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import fuel_stream
-from fuel_stream import SourceSpec, checkpoint, streams
+from fuel_stream import SourceSpec, streams
 from fuel_stream.datasets import IndexableDataset
+from fuel_stream.epochs import check_unspent
 from fuel_stream.fingerprint import describe
 from fuel_stream.server import ServerDataStream, start_server
 from fuel_stream.transformers import Unpack
@@ -79,7 +80,7 @@ def test_epochs_arrive_whole_one_after_another(serve, port, caplog):
     assert list(next(stream.get_epoch_iterator(as_dict=True))) == ["rows", "words"]
     assert not caplog.records
     with pytest.raises(ValueError, match="already been read"):
-        checkpoint.check_unspent(stream)
+        check_unspent(stream)
 
 
 def test_iterator_pickles_mid_epoch_and_connects_again(serve, port, caplog):

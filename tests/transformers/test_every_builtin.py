@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fuel_stream.transformers
-from fuel_stream import checkpoint
+from fuel_stream.epochs import rewind, stages
 from fuel_stream.randomness import generators_in, get_states
 from fuel_stream.spec import common_spec, fits, same_dtype, spec_of_value
 from fuel_stream.streams import AbstractDataStream
@@ -80,18 +80,18 @@ def test_declared_counts_equal_what_is_yielded(entry, stream):
 
 def test_describing_reads_no_item_and_draws_no_number(stream, monkeypatch):
     def random_state():
-        owners = [o for s in checkpoint.stages(stream) for o in (s, s.iteration_scheme)]
+        owners = [o for s in stages(stream) for o in (s, s.iteration_scheme)]
         own = get_states(generator for owner in owners for generator in generators_in(owner))
         return own, np.random.get_state()[1].tolist(), np.random.get_state()[2], random.getstate()
 
     reads, before = [], random_state()
-    for stage in checkpoint.stages(stream):
+    for stage in stages(stream):
         for reader in filter(None, [stage, getattr(stage, "dataset", None)]):
             monkeypatch.setattr(reader, "get_data", lambda *args, **kwargs: reads.append(args))
     repr((stream.spec, stream.axis_labels, stream.num_examples, stream.num_batches))
     assert not reads
     assert random_state() == before
-    assert all(stage._epoch_progress is None for stage in checkpoint.stages(stream))
+    assert all(stage._epoch_progress is None for stage in stages(stream))
 
 
 def test_iterator_pickles_mid_epoch(stream):
@@ -112,7 +112,7 @@ def test_checkpoints_restore_at_every_step(entry):
 def test_rewinding_gives_the_first_epoch_again(stream):
     first = list(stream)
     next(iter(stream))
-    checkpoint.rewind(stream)
+    rewind(stream)
     _compare(list(stream), first, "The rewound stream")
 
 
@@ -134,7 +134,7 @@ def test_every_builtin_has_an_entry():
     used = set()
     for _, entry in ENTRIES:
         stream = entry.build()
-        used.update(map(type, checkpoint.stages(stream)))
+        used.update(map(type, stages(stream)))
         stream.close()
     assert sorted(cls.__name__ for cls in builtins - used - BASES) == []
     # Being called a base excuses a class only if a subclass of it is tested.
