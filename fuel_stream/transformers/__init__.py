@@ -7,12 +7,13 @@ from fuel_stream.transformers.cache import Cache
 from fuel_stream.transformers.combining import Concatenate, Mix, Take
 from fuel_stream.transformers.elementwise import Cast, Flatten, ScaleAndShift
 from fuel_stream.transformers.floats import ForceFloatX
+from fuel_stream.transformers.joining import Merge
 from fuel_stream.transformers.mapping import Filter, Mapping, SourcewiseMapping
 from fuel_stream.transformers.padding import Padding
 from fuel_stream.transformers.parallel import MultiProcessing, Parallel, Prefetch
 from fuel_stream.transformers.shuffling import RandomMapping, Shuffle
 from fuel_stream.transformers.sorting import Bucket, SortMapping
-from fuel_stream.transformers.sources import FilterSources, Merge, Rename
+from fuel_stream.transformers.sources import FilterSources, Rename
 from fuel_stream.transformers.sourcewise import (
     AgnosticSourcewiseTransformer,
     ElementwiseTransformer,

@@ -1,15 +1,13 @@
 """Transformers between examples and batches."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.iterator import DataIterator
-from fuel_stream.labels import Labels
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
-from fuel_stream.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples, Splitting, kept
@@ -17,7 +15,7 @@ from fuel_stream.transformers.rowwise import is_rowwise, read_batch
 from fuel_stream.values import Item, examples_of, stack
 
 
-class Batch(Transformer):
+class Batch(KeepsExamples, Transformer):
     """Group examples into batches.
 
     Examples of one shape are stacked; ragged ones, text and other objects become a 1-D object
@@ -82,12 +80,6 @@ class Batch(Transformer):
             if not examples or self.strictness == 1:
                 raise StopIteration
         return tuple([stack(values) for values in zip(*examples, strict=True)])
-
-    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
-        return spec
-
-    def _passed_labels(self, labels: Labels) -> Labels:
-        return labels
 
     def _epoch_counts(self) -> Counts:
         scheme, available = self.iteration_scheme, self.data_stream.num_examples

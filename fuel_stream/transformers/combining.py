@@ -15,8 +15,8 @@ from fuel_stream.spec import SourceSpec, common_spec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
+from fuel_stream.transformers.joining import JoinedStream
 from fuel_stream.transformers.shuffling import Uniforms
-from fuel_stream.transformers.sources import JoinedStream
 from fuel_stream.values import Item, whole_number
 
 

@@ -14,6 +14,7 @@ from fuel_stream.schemes import Counts
 from fuel_stream.spec import UNKNOWN, SourceSpec, checked_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
+from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
 from fuel_stream.values import Item, as_tuple
 
@@ -211,7 +212,7 @@ class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):
         return set(self.which_sources) != set(self.sources)
 
 
-class Filter(CallsFunction):
+class Filter(KeepsExamples, CallsFunction):
     """Keep the items, examples or whole batches, for which a predicate is true.
 
     Parameters
@@ -253,12 +254,6 @@ class Filter(CallsFunction):
             except StopIteration as error:
                 raise self._leak_error() from error
         raise StopIteration
-
-    def transform_spec(self, spec: MappingType[str, SourceSpec]) -> MappingType[str, SourceSpec]:
-        return spec
-
-    def _passed_labels(self, labels: Labels) -> Labels:
-        return labels
 
     def _epoch_counts(self) -> Counts:
         return None, None

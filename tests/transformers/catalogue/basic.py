@@ -8,8 +8,8 @@ from fuel_stream import SourceSpec
 from fuel_stream import transformers as t
 from fuel_stream.datasets import IterableDataset
 from fuel_stream.schemes import ConstantScheme
+from fuel_stream.transformers.joining import JoinedStream
 from fuel_stream.transformers.mapping import CallsFunction
-from fuel_stream.transformers.sources import JoinedStream
 from tests.transformers.catalogue import Entry, dense, ragged, text
 
 BASES = [

@@ -1,0 +1,114 @@
+"""Streams that read several others at once."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fuel_stream import checkpoint, epochs
+from fuel_stream.iterator import DataIterator, start_epoch
+from fuel_stream.labels import Labels
+from fuel_stream.schemes import Counts
+from fuel_stream.spec import SourceSpec, declared_spec
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import checked_stream
+from fuel_stream.values import Item
+
+logger = logging.getLogger(__name__)
+
+
+class JoinedStream(AbstractDataStream):
+    """A stream made of several, all of examples or all of batches, which start together."""
+
+    child_epoch_iterators: list[DataIterator]
+    _upstream = ("data_streams",)
+    _transient: tuple[str, ...] = ("data_streams", "child_epoch_iterators", "_stage_key")
+
+    def __init__(
+        self,
+        data_streams: Iterable[AbstractDataStream],
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(axis_labels=axis_labels)
+        if isinstance(data_streams, AbstractDataStream):
+            raise TypeError(f"{self._shown_name} needs a list of streams, not a single one.")
+        self.data_streams = [checked_stream(stream, self._shown_name) for stream in data_streams]
+        if len({stream.produces_examples for stream in self.data_streams}) != 1:
+            raise ValueError(
+                f"{self._shown_name} needs one or more streams that all give examples, or that all "
+                "give batches. Use Batch or Unpack to make them alike."
+            )
+        self.produces_examples = self.data_streams[0].produces_examples
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self.child_epoch_iterators = [start_epoch(stream) for stream in self.data_streams]
+        return super().get_epoch_iterator(as_dict)
+
+    def _shares_a_stage(self) -> bool:
+        stages = [id(stage) for stream in self.data_streams for stage in epochs.stages(stream)]
+        return len(set(stages)) < len(stages)
+
+    def _tell(self) -> Any:
+        return [checkpoint.tell(child) for child in self.child_epoch_iterators]
+
+    def _seek(self, where: Any) -> None:
+        for child, cursor in zip(self.child_epoch_iterators, where, strict=True):
+            checkpoint.seek(child, cursor)
+
+
+class Merge(JoinedStream):
+    """Put the sources of several streams side by side, until one of them ends.
+
+    Parameters
+    ----------
+    data_streams
+        Streams that all give examples, or that all give batches.
+    sources
+        A name for each source of each stream, in order.
+    axis_labels
+        Labels to use in place of the streams' own.
+    """
+
+    _seeks = True
+    _reads_alike = True
+
+    def __init__(
+        self,
+        data_streams: Iterable[AbstractDataStream],
+        sources: Iterable[str],
+        axis_labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(data_streams, axis_labels)
+        self.sources = tuple(sources)
+        count = sum(len(stream.sources) for stream in self.data_streams)
+        if not count == len(self.sources) == len(set(self.sources)):
+            raise ValueError(f"Merge needs {count} different source names, not {self.sources}.")
+        if self._shares_a_stage():
+            logger.warning(
+                "The streams given to Merge share a stage, and each reads it by itself, so their "
+                "items may not line up. Build each from its own dataset.stream()."
+            )
+
+    def get_data(self, request: Any = None) -> Item:
+        if request is not None:
+            raise ValueError("Merge takes no requests.")
+        values: list[Any] = []
+        for child in self.child_epoch_iterators:
+            values.extend(next(child))
+        return tuple(values)
+
+    def _own_spec(self) -> Mapping[str, SourceSpec]:
+        specs = (own for stream in self.data_streams for own in declared_spec(stream).values())
+        return dict(zip(self.sources, specs, strict=True))
+
+    def _own_labels(self) -> Labels:
+        given = [(s.axis_labels or {}, name) for s in self.data_streams for name in s.sources]
+        pairs = zip(self.sources, given, strict=True)
+        return {new: labels[old] for new, (labels, old) in pairs if old in labels}
+
+    def _epoch_counts(self) -> Counts:
+        examples: list[Any] = [stream.num_examples for stream in self.data_streams]
+        batches: list[Any] = [stream.num_batches for stream in self.data_streams]
+        if self.produces_examples:
+            return None if None in examples else min(examples), None
+        are_alike = len(set(examples)) == len(set(batches)) == 1
+        return examples[0] if are_alike else None, None if None in batches else min(batches)
