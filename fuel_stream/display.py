@@ -33,7 +33,7 @@ def _line(title: str, size: str, owner: Any) -> str:
 
 def _spec_rows(owner: Any) -> list[tuple[str, str, str, str]]:
     unknown = Spec(dict.fromkeys(_sources(owner) or ["?"], UNKNOWN))
-    return _attempt(lambda: declared_spec(owner).rows(), unknown.rows())
+    return _attempt(lambda: declared_spec(owner)._rows(), unknown._rows())
 
 
 def _dataset_size(dataset: Any) -> str:
@@ -90,7 +90,7 @@ def stream_table(stream: Any) -> str:
     """List each stage, with the rows of its spec unless they are those of the stage above."""
     chain = _attempt(lambda: list(stages(stream)), [stream])
     numbers = {id(stage): str(number) for number, stage in enumerate(chain, 1)}
-    rows = [("", "stage", "an epoch has", *Spec().rows()[0])]
+    rows = [("", "stage", "an epoch has", *Spec()._rows()[0])]
     above = None
     for stage in chain:
         number, name, spec = numbers[id(stage)], _name(stage), _spec_rows(stage)[1:]

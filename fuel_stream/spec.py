@@ -121,7 +121,7 @@ def common_spec(specs: Sequence[SourceSpec]) -> SourceSpec:
 class Spec(dict[str, SourceSpec]):
     """A dict from source to `SourceSpec` that prints as a table."""
 
-    def rows(self) -> list[tuple[str, str, str, str]]:
+    def _rows(self) -> list[tuple[str, str, str, str]]:
         """Give the table's cells, the heading first."""
         return [("source", "dtype", "shape", "axis labels")] + [
             (
@@ -134,10 +134,10 @@ class Spec(dict[str, SourceSpec]):
         ]
 
     def __repr__(self) -> str:
-        return text_table(self.rows())
+        return text_table(self._rows())
 
     def _repr_html_(self) -> str:
-        return html_table(self.rows())
+        return html_table(self._rows())
 
 
 def _is_spec(value: object) -> bool:

@@ -38,11 +38,8 @@ class BatchRows(BatchDataset):
     def _describe(self, first: Any, last: Any) -> dict[str, SourceSpec]:
         # Sorted, because xarray may list a file's variables in another order each time it opens
         # the file, and that must not keep a save from resuming.
-        spec, fields, variables = (
-            dict(sorted(super()._describe(first, last).items())),
-            fields_of(first),
-            {},
-        )
+        spec = dict(sorted(super()._describe(first, last).items()))
+        fields, variables = fields_of(first), {}
         if _SIZES in spec:
             raise SpecError(f"The name {_SIZES!r} is reserved. Rename that variable.")
         for source in spec:
@@ -75,10 +72,8 @@ class BatchRows(BatchDataset):
         values: dict[str, Any] = {}
         sizes = {}
         for source, field in fields_of(self.generator[row].compute()).items():
-            value, form = (
-                np.asarray(field.variable.values),
-                self.schema["variables"][source]["form"],
-            )
+            value = np.asarray(field.variable.values)
+            form = self.schema["variables"][source]["form"]
             sizes[source] = encode(field.variable.dims, "A dimension"), value.shape
             if form == "json":
                 values[source] = json.dumps(encode(value, f"Variable {field.name!r}"))

@@ -99,9 +99,8 @@ class Layout:
         labels = checked_labels(
             self._mask_labels or cells.labels or self.cut_labels(), cells, _MASK
         )
-        for label, count in per_axis(
-            dict(zip(labels, cells.shape, strict=True)), "mask", self.size, 1
-        ).items():
+        counts = dict(zip(labels, cells.shape, strict=True))
+        for label, count in per_axis(counts, "mask", self.size, 1).items():
             if count > self.lengths[label]:
                 raise ValueError(
                     f"The mask has {count} cells on axis {label!r}, where the arrays have only "

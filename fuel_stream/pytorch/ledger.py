@@ -62,9 +62,8 @@ class Ledger:
             record = self._record
             passes = record["passes"]
             for known in passes:
-                if (known["seed"], known["workers"]) == (seed, workers) and known[
-                    "begun"
-                ] < workers:
+                is_same = (known["seed"], known["workers"]) == (seed, workers)
+                if is_same and known["begun"] < workers:
                     known["begun"] += 1
                     return int(known["epoch"])
             epoch = max(self.next_epoch, earliest)
