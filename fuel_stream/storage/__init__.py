@@ -1,5 +1,5 @@
 """Arrays to bytes and back. Nothing here knows of streams."""
 
-from fuel_stream.storage.reading.store import is_store, open_store
+from fuel_stream.storage.reading.store import open_store
 
-__all__ = ["is_store", "open_store"]
+__all__ = ["open_store"]
