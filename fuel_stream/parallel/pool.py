@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import loky
+from loky.backend import resource_tracker
 
 from fuel_stream.config_parser import config
 from fuel_stream.parallel.backends import Backend, Job, serve
@@ -33,9 +34,14 @@ class _Worker:
     job: Job | None = None
 
     @classmethod
-    def start(cls, parent: int, job: Parcel, folders: list[str], settings: dict[str, Any]) -> None:
+    def start(
+        cls, parent: int, job: Parcel, folders: list[str], settings: dict[str, Any], method: str
+    ) -> None:
         # Ctrl-C reaches the whole process group, and it is for the parent to act on.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # Under loky's start method, the locks that tqdm and numcodecs make are named semaphores,
+        # which a killed worker leaks.
+        multiprocessing.set_start_method(method, force=True)
         cls.parcel, cls.folders = job, folders
         for key in settings.keys() & config._settings.keys():
             setattr(config, key, settings[key])
@@ -66,6 +72,12 @@ class _Worker:
         return result
 
 
+def _start_method() -> str:
+    """Give the start method of `multiprocessing`, and leave the user free to choose one later."""
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]
+
+
 def _make_folders() -> list[str]:
     """Make a private folder in shared memory, and one on disk for when that is full or absent."""
     # A pool inside a worker uses that worker's folders, which go when the worker is killed.
@@ -74,7 +86,15 @@ def _make_folders() -> list[str]:
     for parent in fast:
         with contextlib.suppress(OSError):
             folders.append(tempfile.mkdtemp(prefix=prefix, dir=parent))
-    return [*folders, tempfile.mkdtemp(prefix=prefix, dir=last)]
+    folders.append(tempfile.mkdtemp(prefix=prefix, dir=last))
+    # The tracker clears up if this process is killed while it has no worker to do that.
+    for folder in _tracked(folders):
+        resource_tracker.register(folder, "folder")
+    return folders
+
+
+def _tracked(folders: list[str]) -> list[str]:
+    return [] if _Worker.folders else folders
 
 
 def _remove(folders: Sequence[str]) -> None:
@@ -90,6 +110,8 @@ def _end(owner: int, executors: list[Any], folders: list[str]) -> None:
         with contextlib.suppress(RuntimeError):
             _shut_down(executor)
     _remove(folders)
+    for folder in _tracked(folders):
+        resource_tracker.unregister(folder, "folder")
 
 
 def _shut_down(executor: Any) -> None:
@@ -122,7 +144,7 @@ class Pool(Backend):
         self._executor = loky.ProcessPoolExecutor(
             slots,
             initializer=_Worker.start,
-            initargs=(os.getpid(), parcel, self._folders, config._values()),
+            initargs=(os.getpid(), parcel, self._folders, config._values(), _start_method()),
             # loky would take the pages of a mapped dataset for a leak, and restart the worker.
             env={"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)},
         )

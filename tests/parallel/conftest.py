@@ -1,9 +1,19 @@
 import os
+from pathlib import Path
 
 import loky
 import pytest
 
 from tests.parallel.pipelines import local_cluster
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that share processes together, so that these are started once."""
+    for item in items:
+        is_here = item.path.parent == Path(__file__).parent
+        if is_here and {"processes", "client"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("workers"))
 
 
 @pytest.fixture(scope="package")

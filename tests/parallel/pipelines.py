@@ -1,4 +1,4 @@
-"""Chains and checks that the tests of parallel work share."""
+"""Chains and checks that the tests of parallel work share. Workers import it, so keep it light."""
 
 import contextlib
 import glob
@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import pytest
 
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.schemes import ConstantScheme, ShuffledScheme
@@ -63,6 +62,24 @@ class FuelNoise(AgnosticTransformer):
 
     def transform_any(self, data):
         return (data[0] + self.rng.rand(),)
+
+
+class PickyError(KeyError):
+    """Pickle cannot rebuild it, and it holds something that cannot be pickled."""
+
+    def __init__(self, row, reason):
+        super().__init__(f"row {row} is {reason}")
+        self.row, self.lock = row, threading.Lock()
+
+
+def fail_at_17(item):
+    if item[0] == 17:
+        raise PickyError(17, "bad")
+    return item
+
+
+def jitter(item, rng):
+    return (item[0] + rng.random(item[0].shape, np.float32), item[1])
 
 
 def seeded():
@@ -121,6 +138,19 @@ def eventually(condition, seconds=60):
         time.sleep(0.02)
 
 
+def logged_rows(log, keeps_all):
+    """Rows that take no time up to 57, and then wait for as long as the file "hold" exists."""
+
+    def slow(item):
+        with open(log, "a") as file:
+            print(item[0], os.getpid(), file=file)
+        eventually(lambda: item[0] < 57 or not os.path.exists(f"{log}.hold"))
+        return item
+
+    stream = rows(100).pipe(Mapping, slow).pipe(RandomMapping, noisy)
+    return stream if keeps_all else stream.pipe(Filter, lambda item: int(item[0]) % 3)
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -150,6 +180,8 @@ def script(folder, source, *args):
 
 @contextlib.contextmanager
 def local_cluster(folder):
+    import pytest
+
     distributed = pytest.importorskip("distributed")
     with (
         distributed.LocalCluster(

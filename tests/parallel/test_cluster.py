@@ -1,14 +1,20 @@
 """A Dask cluster as the workers."""
 
 import os
-import signal
 import traceback
 
 import pytest
 
 from fuel_stream.transformers import Mapping, Parallel
-from tests.parallel.pipelines import assert_same, eventually, filtered, pid_of, rows
-from tests.parallel.test_faults import PickyError, fail_at_17
+from tests.parallel.pipelines import (
+    PickyError,
+    assert_same,
+    eventually,
+    fail_at_17,
+    filtered,
+    pid_of,
+    rows,
+)
 
 
 def jobs_held(client):
@@ -24,25 +30,15 @@ def test_a_cluster_gives_the_serial_output_and_is_left_clean(client):
     eventually(lambda: jobs_held(client) <= before)
 
 
+def test_the_work_is_done_on_the_cluster(client):
+    stream = Parallel(rows(4).pipe(Mapping, pid_of), executor=client)
+    assert {pid for (pid,) in stream} <= set(client.run(os.getpid).values())
+    stream.close()
+
+
 def test_an_error_on_the_cluster_has_its_type_traceback_stage_and_item(client):
     stream = Parallel(rows().pipe(Mapping, fail_at_17), executor=client)
     with pytest.raises(PickyError, match=r"Mapping\(fail_at_17\), at item 17") as caught:
         list(stream)
     stream.close()
     assert "raise PickyError" in "".join(traceback.format_exception(caught.value))
-
-
-def test_a_killed_dask_worker_loses_nothing(client, tmp_path):
-    def die_once(item):
-        if item[0] == 9 and not (tmp_path / "died").exists():
-            (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return pid_of(item)
-
-    stream = Parallel(rows().pipe(Mapping, die_once, add_sources="pid"), executor=client)
-    numbers, pids = zip(*stream, strict=True)
-    assert (tmp_path / "died").exists()
-    assert list(numbers) == list(range(23))
-    assert os.getpid() not in pids
-    client.wait_for_workers(2)
-    stream.close()

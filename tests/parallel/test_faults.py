@@ -13,8 +13,10 @@ from fuel_stream.exceptions import WorkerError
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.transformers import Batch, Filter, Mapping, MultiProcessing, Parallel, Prefetch
 from tests.parallel.pipelines import (
+    PickyError,
     assert_same,
     eventually,
+    fail_at_17,
     is_alive,
     leftovers,
     not_a_third,
@@ -22,20 +24,6 @@ from tests.parallel.pipelines import (
     script,
     seeded,
 )
-
-
-class PickyError(KeyError):
-    """Pickle cannot rebuild it, and it holds something that cannot be pickled."""
-
-    def __init__(self, row, reason):
-        super().__init__(f"row {row} is {reason}")
-        self.row, self.lock = row, threading.Lock()
-
-
-def fail_at_17(item):
-    if item[0] == 17:
-        raise PickyError(17, "bad")
-    return item
 
 
 @pytest.fixture(params=["threads", "processes", "prefetch", "background"])
@@ -191,6 +179,26 @@ def test_workers_clear_up_and_exit_when_their_parent_is_killed(tmp_path):
         process.kill()
         eventually(lambda: not is_alive(worker))
         assert not leftovers(process.pid)
+
+
+KILLED_EARLY = """
+import os, signal, loky
+from fuel_stream.transformers import Parallel
+from tests.parallel.pipelines import leftovers, rows
+
+def die(*args):
+    print(len(leftovers()))
+    os.kill(os.getpid(), signal.SIGKILL)
+
+loky.ProcessPoolExecutor.submit = die
+list(Parallel(rows()))
+"""
+
+
+def test_shared_memory_is_freed_when_the_parent_is_killed_before_its_workers_start(tmp_path):
+    with script(tmp_path, KILLED_EARLY) as process:
+        assert int(process.communicate()[0]) > 0
+        eventually(lambda: not leftovers(process.pid))
 
 
 def test_exiting_does_not_wait_for_work_in_flight(tmp_path):

@@ -268,7 +268,7 @@ def test_a_module_variable_that_workers_cannot_see_is_named(name, processes, tmp
         preprocess_dataset(rows(4).pipe(Mapping, scaled), tmp_path / name, executor=processes)
 
 
-def test_a_script_needs_no_main_guard_and_may_use_lambdas_and_its_own_classes(tmp_path):
+def test_a_script_needs_no_main_guard_may_use_its_own_classes_and_ends_quietly(tmp_path):
     source = """
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Mapping, Parallel
@@ -277,6 +277,7 @@ class Box:
 factor = 3
 stream = IndexableDataset([1, 2]).stream().pipe(Mapping, lambda item: (Box(item[0] * factor),))
 stream = Mapping(stream, lambda item: print("seen") or item)
+stream = Mapping(stream, lambda item: __import__("tqdm").tqdm.get_lock() and item)
 stream = Parallel(stream, 1)
 print([box.value for (box,) in stream if isinstance(box, Box)])
 """

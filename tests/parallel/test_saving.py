@@ -14,22 +14,20 @@ from fuel_stream.exceptions import IncompleteStoreError, SpecError
 from fuel_stream.preprocess import direct
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.storage.writing.writer import SplitWriter
-from fuel_stream.transformers import Batch, Filter, Mapping, Parallel, Prefetch, RandomMapping
+from fuel_stream.transformers import Batch, Mapping, Parallel, Prefetch, RandomMapping
 from tests.parallel.pipelines import (
+    PickyError,
     assert_same,
     eventually,
+    fail_at_17,
     filtered,
     is_alive,
+    jitter,
     leftovers,
-    noisy,
+    logged_rows,
     rows,
     script,
 )
-from tests.parallel.test_faults import PickyError, fail_at_17
-
-
-def jitter(item, rng):
-    return (item[0] + rng.random(item[0].shape, np.float32), item[1])
 
 
 def pictures(count=203, batch_size=None, **options):
@@ -100,8 +98,8 @@ def test_an_executor_of_the_wrong_kind_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("build", REGULAR.values(), ids=REGULAR)
-def test_workers_write_the_shards_of_a_regular_stream(build, client, added, tmp_path):
-    saved = preprocess_dataset(build(), tmp_path / "a.zarr", executor=client)
+def test_workers_write_the_shards_of_a_regular_stream(build, processes, added, tmp_path):
+    saved = preprocess_dataset(build(), tmp_path / "a.zarr", executor=processes)
     assert len(added) <= 3
     assert_saved(saved, build())
     np.testing.assert_array_equal(zarr.open_group(tmp_path / "a.zarr")["features"], saved[:][0])
@@ -191,26 +189,14 @@ def test_a_dask_worker_killed_halfway_through_a_shard_loses_nothing(client, adde
     assert (tmp_path / "died").exists()
     assert len(added) <= 3
     assert_saved(saved, pictures())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.zarr", "died"]
     client.wait_for_workers(2)
-
-
-def logged_rows(log, keeps_all):
-    """Rows that take no time up to 57, and then wait for as long as the file "hold" exists."""
-
-    def slow(item):
-        with open(log, "a") as file:
-            print(item[0], os.getpid(), file=file)
-        eventually(lambda: item[0] < 57 or not os.path.exists(f"{log}.hold"))
-        return item
-
-    stream = rows(100).pipe(Mapping, slow).pipe(RandomMapping, noisy)
-    return stream if keeps_all else stream.pipe(Filter, lambda item: int(item[0]) % 3)
 
 
 COORDINATOR = """
 import sys
 from fuel_stream import preprocess_dataset
-from tests.parallel.test_saving import logged_rows
+from tests.parallel.pipelines import logged_rows
 
 options = {"workers": 1}
 if len(sys.argv) > 1:

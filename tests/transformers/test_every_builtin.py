@@ -6,11 +6,14 @@ import pkgutil
 import random
 from dataclasses import replace
 
+import loky
 import numpy as np
 import pytest
 
 import fuel_stream.transformers
 from fuel_stream.epochs import rewind, stages
+from fuel_stream.parallel import background
+from fuel_stream.parallel.workers import Staff
 from fuel_stream.randomness import generators_in, get_states
 from fuel_stream.spec import common_spec, fits, same_dtype, spec_of_value
 from fuel_stream.streams import AbstractDataStream
@@ -29,9 +32,19 @@ ENTRIES = [pair for module in MODULES for pair in getattr(module, "ENTRIES", {})
 BASES = {base for module in MODULES for base in getattr(module, "BASES", ())}
 
 
-@pytest.fixture(params=[entry for _, entry in ENTRIES], ids=[name for name, _ in ENTRIES])
-def entry(request):
-    return request.param
+@pytest.fixture(scope="module")
+def one_process():
+    with loky.ProcessPoolExecutor(1) as executor:
+        yield executor
+
+
+@pytest.fixture(params=[name for name, _ in ENTRIES])
+def entry(request, monkeypatch):
+    if request.param == "MultiProcessing":
+        # Starting a process for each stream would take longer than all the other entries.
+        staff = Staff(1, executor=request.getfixturevalue("one_process"))
+        monkeypatch.setattr(background, "Staff", lambda count: staff)
+    return dict(ENTRIES)[request.param]
 
 
 @pytest.fixture

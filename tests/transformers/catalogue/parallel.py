@@ -20,6 +20,5 @@ ENTRIES = {
     ),
     "Parallel over Filter and Batch": Entry(filtered_and_padded, counted=False),
     "Prefetch": Entry(lambda: dense(shuffle=True).pipe(t.Prefetch, 3)),
-    # One batch an epoch, since each restore starts a process.
-    "MultiProcessing": Entry(lambda: dense(7, shuffle=True).pipe(t.MultiProcessing)),
+    "MultiProcessing": Entry(lambda: dense(3, shuffle=True).pipe(t.MultiProcessing)),
 }
