@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream import checkpoint
 from fuel_stream.checkpoint import Cursor
+from fuel_stream.epochs import stages
 from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.bookmarks import Bookmark, Trace
 from fuel_stream.parallel.failures import Failure
@@ -22,7 +22,7 @@ class _Host(Job):
 
     def __init__(self, stream: AbstractDataStream, size: int) -> None:
         self._stream, self._per_trip = stream, min(_ITEMS_PER_TRIP, (size + 1) // 2)
-        self.stages = checkpoint.stages(stream)
+        self.stages = stages(stream)
         self._prefetcher = Prefetcher(size + 1 - self._per_trip)
         # Where the chain stood before the last trip, and after each of that trip's items.
         self._handed: list[Bookmark | None] = []

@@ -23,7 +23,7 @@ from fuel_stream.parallel.parcels import Parcel
 
 _SHARED_MEMORY = "/dev/shm"
 _WATCH_SECONDS = 0.2
-_FEEDER_SECONDS = 1.0
+_FEEDER_SECONDS = 5.0
 
 
 class _Worker:
@@ -117,10 +117,12 @@ def _end(owner: int, executors: list[Any], folders: list[str]) -> None:
 def _shut_down(executor: Any) -> None:
     # loky does not wait for the daemon thread that feeds its queue. Left as the last holder of two
     # semaphores, that thread may be cut off at exit while it frees them, which looks like a leak.
-    queue = getattr(executor, "_call_queue", None)
+    queue: Any = getattr(executor, "_call_queue", None)
     executor.shutdown(kill_workers=True)
-    if feeder := getattr(queue, "_thread", None):
-        feeder.join(_FEEDER_SECONDS)
+    with contextlib.suppress(AttributeError):
+        # With many workers the pipe may be full, and the thread stuck until it has no reader.
+        queue._reader.close()
+        queue._thread.join(_FEEDER_SECONDS)
 
 
 def _discard_result(future: "Future[Parcel]") -> None:

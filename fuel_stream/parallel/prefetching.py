@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fuel_stream import checkpoint, placement
+from fuel_stream.epochs import stages
 from fuel_stream.parallel.bookmarks import Bookmark, ReadAhead, parts_of
 from fuel_stream.parallel.failures import Failure, Interrupted
 from fuel_stream.parallel.parcels import snapshot
@@ -152,7 +153,7 @@ class Prefetcher(ReadAhead):
 
 def halt(stream: Any) -> None:
     """End the threads and workers of every stage of a chain. They start again if it is read."""
-    owners: list[Any] = [s for s in checkpoint.stages(stream) if hasattr(type(s), "_halt")]
+    owners: list[Any] = [s for s in stages(stream) if hasattr(type(s), "_halt")]
     # There and back, as a thread upstream may start a later stage's workers again until it ends.
     for stage in [*reversed(owners), *owners[1:]]:
         stage._halt()

@@ -15,6 +15,7 @@ from fuel_stream.parallel.bookmarks import Bookmark, ReadAhead
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.parcels import snapshot
 from fuel_stream.parallel.segments import NoItem
+from fuel_stream.parallel.tally import count_on, epochs_of, iterators_up_to
 from fuel_stream.parallel.workers import Ticket, Workers
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.values import is_object_array
@@ -77,9 +78,7 @@ class Run(ReadAhead):
         """Take over the last stage's new iterator, and give one to use in its place."""
         self.drop()
         self.source, self.delivered = source, None
-        self._iterators = [source]
-        for stage in reversed(self.members[1:]):
-            self._iterators.insert(0, stage.child_epoch_iterator)  # type: ignore[attr-defined]
+        self._iterators = iterators_up_to(source, self.members)
         return _DeliveryIterator(_Delivery(self, source.data_stream), None, source.as_dict)
 
     def drop(self) -> None:
@@ -161,8 +160,7 @@ class Run(ReadAhead):
         return self._tasks[-1]
 
     def _add_input(self, task: _Task, given: Any) -> None:
-        for iterator in self._iterators:
-            iterator._epoch_progress.position += 1
+        count_on(self._iterators, 1)
         given, bookmark = snapshot(given), self.bookmark()
         task.inputs.append(given)
         task.bookmarks.append(bookmark)
@@ -179,7 +177,7 @@ class Run(ReadAhead):
 
     def _submit(self, task: _Task) -> None:
         if task.ticket is None:
-            epochs = [iterator._epoch_progress.epoch for iterator in self._iterators]
+            epochs = epochs_of(self._iterators)
             task.ticket = Ticket((self._number, epochs, task.start, task.inputs))
         self._workers.submit(task.ticket)
 

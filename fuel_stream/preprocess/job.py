@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from fuel_stream.checkpoint import stages
+from fuel_stream.epochs import stages
 from fuel_stream.fingerprint import describe, differences
 from fuel_stream.spec import declared_spec
 from fuel_stream.streams import AbstractDataStream

@@ -6,7 +6,7 @@ import logging
 import uuid
 from typing import Any
 
-from fuel_stream import checkpoint
+from fuel_stream import epochs
 from fuel_stream.fingerprint import running
 from fuel_stream.preprocess.drive import Committer, drive
 from fuel_stream.preprocess.existing import (
@@ -44,7 +44,7 @@ def save(job: Job) -> list[str]:
     site = site_at(job.location, job.storage_options)
     site.check_can_save(job.format or job.default_format)
     for stream in job.streams.values():
-        checkpoint.rewind(stream)
+        epochs.rewind(stream)
     pipeline = describe_job(job)
     # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
     store = existing_store(job, site)
@@ -102,7 +102,7 @@ def _build(
     state: dict[str, Any] = {"base": base_id, "expected": {}, "done": [], "at": None}
     if writer is None or journal is None:
         for stream in job.streams.values():
-            checkpoint.check_unspent(stream)
+            epochs.check_unspent(stream)
         staging.clear()
         writer = _start(job, pipeline, staging, base)
     else:
@@ -193,7 +193,7 @@ def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
         for name, stream in job.streams.items():
             if name in committer.state["done"]:
                 continue
-            checkpoint.check_unspent(stream)
+            epochs.check_unspent(stream)
             spec, batched = dict(declared_spec(stream)), stream._is_batched
             settled = []
             if base is not None:
@@ -204,4 +204,4 @@ def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
                 drive(job, stream, split, committer)
             finally:
                 # The caller's stream is left as a reuse would leave it.
-                checkpoint.rewind(stream)
+                epochs.rewind(stream)

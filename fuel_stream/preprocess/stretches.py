@@ -3,11 +3,11 @@
 import itertools
 from typing import Any
 
-from fuel_stream import checkpoint, placement
+from fuel_stream import checkpoint, epochs, placement
 from fuel_stream.checkpoint import Cursor
-from fuel_stream.epochs import scheme_seeks
 from fuel_stream.iterator import DataIterator
 from fuel_stream.parallel.segments import why_unsendable
+from fuel_stream.parallel.tally import count_on, epochs_of, iterators_up_to
 from fuel_stream.preprocess.shard_tasks import Stretch
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.streams import AbstractDataStream
@@ -29,7 +29,7 @@ class Line:
         """Give the chain as a line, or else the reason why it is not one."""
         while stream._is_transparent:
             stream = stream.data_stream
-        stages, plan = checkpoint.stages(stream), placement.plan(stream, why_unsendable)
+        stages, plan = epochs.stages(stream), placement.plan(stream, why_unsendable)
         batch = next(filter(_is_fixed_batch, stages), None)
         for stage, reason in plan.kept:
             if stage is not batch:
@@ -37,16 +37,15 @@ class Line:
         for stage in stages:
             if stage is not batch and not placement.is_one_to_one(stage):
                 return f"{stage._shown_name} is not one-to-one"
-        if not scheme_seeks(stages[0]):
+        if not epochs.scheme_seeks(stages[0]):
             return "its iteration scheme cannot seek"
         return cls(stages, batch)
 
     def seek(self, cursor: Cursor) -> None:
         """Start the stages' own iterators at `cursor`. They are counted on, but never read."""
-        self._iterators = [iter(self._stages[-1])]
-        checkpoint.seek(self._iterators[0], cursor)
-        for stage in reversed(self._stages[1:]):
-            self._iterators.insert(0, stage.child_epoch_iterator)
+        last = iter(self._stages[-1])
+        checkpoint.seek(last, cursor)
+        self._iterators = iterators_up_to(last, self._stages)
 
     def tell(self) -> Cursor:
         return checkpoint.tell(self._iterators[-1])
@@ -63,15 +62,10 @@ class Line:
             if sizes != [self.batch_size] * items:
                 return None
         first = self._iterators[-1]._epoch_progress.position
-        for iterators, count in ((before, wanted), (rest, items)):
-            for iterator in iterators:
-                iterator._epoch_progress.position += count
-        return Stretch(first, requests, (_epochs(before), _epochs(rest[1:])))
+        count_on(before, wanted)
+        count_on(rest, items)
+        return Stretch(first, requests, (epochs_of(before), epochs_of(rest[1:])))
 
 
 def _is_fixed_batch(stage: AbstractDataStream) -> bool:
     return type(stage) is Batch and type(stage.iteration_scheme) is ConstantScheme
-
-
-def _epochs(iterators: list[DataIterator]) -> list[int]:
-    return [iterator._epoch_progress.epoch for iterator in iterators]

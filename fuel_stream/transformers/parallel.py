@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from fuel_stream import checkpoint, placement
+from fuel_stream.epochs import stages
 from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.parallel.background import Background
@@ -306,7 +307,7 @@ class MultiProcessing(Prefetch):
         place = "in a background process: MultiProcessing follows it"
         if problem := pickling_problem(self.data_stream):
             place = f"in this process: the chain cannot be pickled ({problem})"
-        return {id(stage): place for stage in checkpoint.stages(self.data_stream)}
+        return {id(stage): place for stage in stages(self.data_stream)}
 
     def _begin(self) -> None:
         # The first epoch, or the first after a rewind: it starts from the chain as it is here.

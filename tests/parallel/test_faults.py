@@ -75,7 +75,7 @@ def test_a_killed_worker_is_an_error_and_reading_on_loses_nothing(tmp_path):
         return item
 
     before, seen = leftovers(), []
-    iterator = iter(Parallel(rows().pipe(Mapping, die_once)))
+    iterator = iter(Parallel(rows().pipe(Mapping, die_once), 1))
     with pytest.raises(WorkerError, match=r"(?s)A worker died.*SIGKILL.*Mapping\(die_once\)"):
         seen.extend(iterator)
     assert leftovers() <= before
@@ -98,7 +98,7 @@ def test_a_daemonic_process_is_told_what_to_use_instead(monkeypatch):
     ids=["processes", "threads"],
 )
 def test_closing_or_dropping_leaves_nothing_behind(make, how):
-    before, inner = leftovers(), rows(10**6).pipe(Batch, ConstantScheme(1000)).pipe(Mapping, tuple)
+    before, inner = leftovers(), rows(10**6).pipe(Batch, ConstantScheme(2)).pipe(Mapping, tuple)
     stream = make(inner)
     assert leftovers() <= before
     next(iter(stream))
@@ -125,7 +125,7 @@ def test_a_forked_child_starts_workers_of_its_own_and_spares_the_parents():
 
 
 STUCK = """
-import os, sys, threading, time
+import os, sys, threading, time, traceback
 import numpy as np
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Mapping, Parallel, Prefetch
@@ -144,7 +144,8 @@ if sys.argv[1] == "leave":
     sys.exit()
 
 def announce_the_wait():
-    while sys._current_frames()[threading.main_thread().ident].f_back.f_code.co_name != "wait_for":
+    main = threading.main_thread().ident
+    while "in wait_for" not in "".join(traceback.format_stack(sys._current_frames()[main])):
         time.sleep(0.01)
     os.write(1, b"%d\\n" % os.getpid())
 

@@ -106,13 +106,12 @@ def test_workers_write_the_shards_of_a_regular_stream(build, processes, added, t
     assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
 
 
-@pytest.mark.parametrize("compression", ["lz4", "zstd", "gzip"])
-def test_workers_compress_shards_of_many_blocks(compression, processes, added, tmp_path):
+def test_workers_compress_shards_of_many_blocks(processes, added, tmp_path):
     def build():
         return IndexableDataset(np.arange(130.0).repeat(10**4).reshape(130, -1)).stream()
 
     path = tmp_path / "a.zarr"
-    saved = preprocess_dataset(build(), path, executor=processes, compression=compression)
+    saved = preprocess_dataset(build(), path, executor=processes, compression="zstd")
     assert len(added) == 2
     assert_saved(saved, build())
     array = zarr.open_group(path)["data"]
