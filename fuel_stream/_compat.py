@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-__all__ = ["chain", "repeat", "require"]
+__all__ = ["chain", "is_instance", "repeat", "require"]
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
@@ -18,6 +18,14 @@ def require(module: str, extra: str, purpose: str) -> Any:
             f"{purpose} needs the module '{module}', which could not be imported. "
             f'In your copy of fuel_stream, run: pip install ".[{extra}]"'
         ) from error
+
+
+def is_instance(value: object, module: str, *names: str) -> bool:
+    """Test against a library's classes without importing it."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and issubclass(
+        type(value), tuple(getattr(loaded, name, ()) for name in names)
+    )
 
 
 def _import_picklable_itertools() -> Any:

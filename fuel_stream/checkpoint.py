@@ -17,7 +17,6 @@ from fuel_stream.epochs import (
     check_unspent,
     origin_of,
     present_origin,
-    progress_of,
     rewind,
     root_epochs,
     scheme_seeks,
@@ -29,20 +28,6 @@ from fuel_stream.ranks import check_ranks, ranks_state
 if TYPE_CHECKING:
     from fuel_stream.iterator import DataIterator
     from fuel_stream.streams import AbstractDataStream
-
-__all__ = [
-    "Cursor",
-    "Progress",
-    "advanced",
-    "check_unspent",
-    "progress_of",
-    "restore",
-    "rewind",
-    "seek",
-    "stages",
-    "state_of",
-    "tell",
-]
 
 logger = logging.getLogger(__name__)
 

@@ -46,11 +46,6 @@ def _reach(
         yield stage
 
 
-def is_one_to_one(stage: "AbstractDataStream") -> bool:
-    """Tell a stage that gives exactly one item for each item or request that it takes."""
-    return stage._reads_one_item
-
-
 def _why_kept(stage: "AbstractDataStream") -> str | None:
     upstreams = stage._upstreams()
     if stage._is_transparent:

@@ -1,21 +1,17 @@
 """Several datasets as one."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.batches import joined, take
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
-from fuel_stream.samplers.windows import take
 from fuel_stream.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
 from fuel_stream.values import (
     Array,
     Item,
-    examples_of,
-    is_sparse,
-    object_array,
     row_number,
     row_numbers,
 )
@@ -122,30 +118,6 @@ class ConcatenatedDataset(Dataset):
         for name, codes in self._recodings[number].items():
             values[name] = codes[values[name]]
         return tuple([values[name] for name in self.sources])
-
-
-def joined(name: str, parts: Sequence[Any], is_ragged: bool = False) -> Any:
-    """Join batches of one source, with no cast. Those of unequal shape become an object array."""
-    first = parts[0]
-    if len(parts) == 1 and not is_ragged:
-        return first
-    dtypes = {part.dtype for part in parts if hasattr(part, "dtype")}
-    if len(numeric := {str(dtype) for dtype in dtypes if dtype.kind not in "OUST"}) > 1:
-        raise SpecError(
-            f"Source {name!r} has the dtypes {sorted(numeric)} in different rows. "
-            "Cast it to one of them."
-        )
-    if all(map(is_sparse, parts)):
-        return sys.modules["scipy.sparse"].vstack(parts, format="csr")
-    if not is_ragged and all(isinstance(part, np.ndarray) for part in parts):
-        kinds = {(part.dtype.kind, part.shape[1:]) for part in parts}
-        if len(kinds) == 1 and any(isinstance(part, np.ma.MaskedArray) for part in parts):
-            return np.ma.concatenate(parts)  # type: ignore[no-untyped-call]
-        if len(kinds) == 1:
-            return np.concatenate(parts, dtype=first.dtype if len(dtypes) == 1 else None)
-    examples = [example for part in parts for example in examples_of(part)]
-    is_listed = not is_ragged and any(isinstance(part, list) for part in parts)
-    return examples if is_listed else object_array(examples)
 
 
 def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._compat import is_instance
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.fingerprint.arrays import is_instance
 from fuel_stream.labels import Labels, labels_of
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 from fuel_stream.spec import SourceSpec, spec_of_examples

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._compat import is_instance
 from fuel_stream.fingerprint.hooks import InputFile
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.values import mapped_root
@@ -17,14 +18,6 @@ _BLOCK_BYTES = 1 << 24
 
 class Indescribable(Exception):
     """Raised with a phrase that says what a value is."""
-
-
-def is_instance(value: object, module: str, *names: str) -> bool:
-    """Test against a library's classes without importing it."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and issubclass(
-        type(value), tuple(getattr(loaded, name, ()) for name in names)
-    )
 
 
 def content_digest(array: Any) -> str:

@@ -11,6 +11,7 @@ from enum import Enum
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
+from fuel_stream._compat import is_instance
 from fuel_stream.fingerprint import arrays
 from fuel_stream.fingerprint.functions import (
     CONSTRUCTORS,
@@ -57,7 +58,7 @@ def has_attributes_only(value: object) -> bool:
 
 def describe_instance(walk: Walk, value: Any) -> Steps:
     cls: Any = type(value)
-    if arrays.is_instance(value, "tqdm", "tqdm") and value.iterable is not None:
+    if is_instance(value, "tqdm", "tqdm") and value.iterable is not None:
         return (yield value.iterable)
     if _is_inert(cls) or _is_output_stream(value):
         return Node("<no effect>")
@@ -182,7 +183,7 @@ def _essence(value: Any, *, without_attributes: bool) -> object:
         return plain
     if issubclass(type(value), weakref.ref):
         return value()
-    if arrays.is_instance(value, "multiprocessing.sharedctypes", "Synchronized"):
+    if is_instance(value, "multiprocessing.sharedctypes", "Synchronized"):
         return value.value
     reducer = copyreg.dispatch_table.get(type(value))
     try:
@@ -202,7 +203,7 @@ def _essence(value: Any, *, without_attributes: bool) -> object:
 def _settled(value: Any, state: Any) -> Any:
     """Leave out the parts of a lazy array's state that opening or reading it again changes."""
     cls = type(value)
-    if arrays.is_instance(value, "xarray.backends", "CachingFileManager") and type(state) is tuple:
+    if is_instance(value, "xarray.backends", "CachingFileManager") and type(state) is tuple:
         return [part for part in state if part is not getattr(value, "_manager_id", None)]
     package = cls.__module__.partition(".")[0]
     if type(state) is not dict or package not in ("dask", "zarr"):

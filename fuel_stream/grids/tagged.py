@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from fuel_stream._compat import require
+from fuel_stream._compat import is_instance, require
 from fuel_stream.exceptions import SpecError
-from fuel_stream.fingerprint.arrays import is_instance
 from fuel_stream.values import object_array
 
 _TIMES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from fuel_stream import checkpoint, epochs
-from fuel_stream.checkpoint import Cursor, Progress
+from fuel_stream.checkpoint import Cursor
+from fuel_stream.epochs import Progress
 from fuel_stream.iterator import DataIterator
 from fuel_stream.randomness import generators_in, get_states, set_states
 from fuel_stream.streams import AbstractDataStream

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream import checkpoint
+from fuel_stream import checkpoint, epochs
 from fuel_stream.iterator import DataIterator
 from fuel_stream.parallel.bookmarks import Bookmark, ReadAhead
 from fuel_stream.parallel.failures import Failure
@@ -216,7 +216,7 @@ class _Delivery(AbstractDataStream):
 
     def _tell(self) -> Any:
         # Only now is it known how many items a filter has let through.
-        return {**self._run.cursor(), "position": checkpoint.progress_of(self).position}
+        return {**self._run.cursor(), "position": epochs.progress_of(self).position}
 
     def _seek(self, where: Any) -> None:
         self._run.seek(where)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from fuel_stream.checkpoint import Progress
+from fuel_stream.epochs import Progress
 from fuel_stream.iterator import DataIterator
 from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.failures import Failure

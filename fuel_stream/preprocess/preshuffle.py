@@ -17,15 +17,14 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.checkpoint import progress_of
+from fuel_stream.batches import joined, take, take_one
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.datasets.concatenated import joined
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
+from fuel_stream.epochs import progress_of
 from fuel_stream.iterator import DataIterator
 from fuel_stream.preprocess.api import preprocess_dataset
 from fuel_stream.randomness import resolve_seed
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.samplers.windows import take, take_one
 from fuel_stream.schemes import Counts
 from fuel_stream.spec import SourceSpec, Spec, declared_spec
 from fuel_stream.storage.reading.opening import absolute_location

@@ -35,7 +35,7 @@ class Line:
             if stage is not batch:
                 return f"{stage._shown_name} stays in the coordinator: {reason}"
         for stage in stages:
-            if stage is not batch and not placement.is_one_to_one(stage):
+            if stage is not batch and not stage._reads_one_item:
                 return f"{stage._shown_name} is not one-to-one"
         if not epochs.scheme_seeks(stages[0]):
             return "its iteration scheme cannot seek"

@@ -8,29 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuel_stream.batches import take, take_one
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.values import Array, Item, batch_length, is_sparse
+from fuel_stream.values import Array, Item, batch_length
 
 if TYPE_CHECKING:
     from fuel_stream.datasets.base import Dataset
-
-
-def take(batch: Any, positions: Array) -> Any:
-    """Pick examples from one source of a batch, keeping its kind."""
-    if type(batch) is np.ndarray:
-        return batch.take(positions, axis=0)
-    if hasattr(batch, "shape"):
-        return getattr(batch, "iloc", batch)[positions]
-    return [batch[position] for position in positions.tolist()]
-
-
-def take_one(batch: Any, position: int) -> Any:
-    """Pick one example from one source of a batch."""
-    if type(batch) is not np.ndarray and is_sparse(batch):
-        return batch[position : position + 1]
-    example = getattr(batch, "iloc", batch)[position]
-    # A view would keep the whole window alive, and let its reader change it.
-    return example.copy() if isinstance(example, np.ndarray | np.void) else example
 
 
 class Window:

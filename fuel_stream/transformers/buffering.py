@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream import checkpoint
-from fuel_stream.fingerprint.arrays import is_instance
+from fuel_stream._compat import is_instance
 from fuel_stream.iterator import DataIterator
 from fuel_stream.labels import Labels
 from fuel_stream.spec import SourceSpec

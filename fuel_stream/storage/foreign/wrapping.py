@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.fingerprint.arrays import is_instance
+from fuel_stream._compat import is_instance
 from fuel_stream.storage.foreign.hdf5 import HDF5Array
 from fuel_stream.storage.foreign.hdf5_file import HDF5File
 from fuel_stream.storage.foreign.memmap import MappedArray
