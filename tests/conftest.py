@@ -1,4 +1,6 @@
+import contextlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from fuel_stream.storage.reading import files
 from fuel_stream.storage.writing import spool
+from tests.storage.remote.servers import Seaweed
 
 settings.register_profile(
     "seeded",
@@ -40,3 +43,13 @@ def quick_path():
 @pytest.fixture
 def path(quick_path, suffix):
     return quick_path / f"saved{suffix}"
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """One server for all, as it is slow to start. Its users join the xdist group "s3"."""
+    if (program := shutil.which("weed")) is None:
+        pytest.skip("SeaweedFS is not installed")
+    with contextlib.closing(Seaweed(program, tmp_path_factory.mktemp("seaweed"))) as server:
+        server.start()
+        yield server

@@ -8,23 +8,21 @@ from fuel_stream.cli.contents import Contents, open_contents, rows_at_once
 from fuel_stream.cli.terminal import complain, say, size_in_words
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.preprocess import preprocess_dataset
+from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.tables import counted
 from fuel_stream.transformers import Unpack
-
-_SUFFIXES = (".h5", ".hdf5", ".zarr", ".records", ".npy", ".pkl")
 
 
 def convert(options: Namespace) -> int:
     contents = open_contents(options.path, options.allow_pickle, options.storage_options)
     destination = absolute_location(options.destination)
     _check_apart(contents.location, destination)
-    if options.format is None and not destination.lower().endswith(_SUFFIXES):
+    if options.format is None and not destination.lower().endswith(tuple(FORMAT_OF_SUFFIX)):
         # The library would write records, which is not what "out.zar" or "out.parquet" asks for.
-        raise ValueError(
-            f"{destination} ends in none of {', '.join(_SUFFIXES)}. Use one, or pass --format."
-        )
+        suffixes = ", ".join(FORMAT_OF_SUFFIX)
+        raise ValueError(f"{destination} ends in none of {suffixes}. Use one, or pass --format.")
     if contents.extras:
         complain(f"A store has no place for {', '.join(contents.extras)}.", "warning")
     try:

@@ -13,7 +13,7 @@ from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.preprocess.job import IfExists, Job
 from fuel_stream.preprocess.save import save
 from fuel_stream.storage.codecs import COMPRESSIONS
-from fuel_stream.storage.manifest import FORMATS, MAX_NESTING, nesting
+from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, FORMATS, MAX_NESTING, nesting
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.values import whole_number
@@ -21,8 +21,6 @@ from fuel_stream.values import whole_number
 _Data: TypeAlias = Dataset | AbstractDataStream
 _Path: TypeAlias = str | os.PathLike[str]
 _Stages: TypeAlias = Sequence[tuple[Any, Sequence[Any], Mapping[str, Any]]]
-
-_SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
 
 
 @overload
@@ -126,7 +124,7 @@ def preprocess_dataset(  # type: ignore[misc]
         names_splits=isinstance(dataset, Mapping),
         location=location,
         format=_one_of("format", format, (None, *FORMATS)),
-        default_format=_SUFFIXES.get(Path(location).suffix.lower(), "records"),
+        default_format=FORMAT_OF_SUFFIX.get(Path(location).suffix.lower(), "records"),
         compression=_one_of("compression", compression, (None, *COMPRESSIONS)),
         if_exists=_one_of("if_exists", if_exists, get_args(IfExists)),
         fingerprint=fingerprint,

@@ -13,6 +13,14 @@ from fuel_stream.storage.dtypes import dtype_from_json
 
 VERSION = 1
 FORMATS = ("hdf5", "zarr", "records")
+FORMAT_OF_SUFFIX = {
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".zarr": "zarr",
+    ".records": "records",
+    ".npy": "records",
+    ".pkl": "records",
+}
 RESERVED = "_fuel_stream"
 # The key of the array that holds a records file's items, as bytes.
 BODY = "body"

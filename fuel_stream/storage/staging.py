@@ -112,21 +112,31 @@ class Staging(BaseStaging):
             error.add_note(f"The store that it replaces is whole, at {self._replaced}.")
         return error
 
+    def _is_foreign(self) -> bool:
+        # One listing decides, since another writer may come or go between two looks.
+        try:
+            names = set(os.listdir(self.folder))
+        except FileNotFoundError:
+            return self.folder.is_symlink()
+        except NotADirectoryError:
+            return True
+        return bool(names) and names.isdisjoint({_LOCK, self.work.name})
+
     def __enter__(self) -> Self:
         import filelock
 
-        if self.folder.exists() and not self.exists:
-            with contextlib.suppress(FileNotFoundError):
-                if not self.folder.is_dir() or set(os.listdir(self.folder)) - {_LOCK}:
-                    raise StoreError(
-                        f"{self.path} would be staged at {self.folder}, which holds something "
-                        "else. Move that away, or save to another path."
-                    )
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        if self._is_foreign():
+            raise StoreError(
+                f"{self.path} would be staged at {self.folder}, which holds something "
+                "else. Move that away, or save to another path."
+            )
         self._lock = filelock.FileLock(self.folder / _LOCK, timeout=0, thread_local=False)
         try:
+            self.folder.mkdir(exist_ok=True)
             self._lock.acquire()
-        except (filelock.Timeout, FileNotFoundError):
+        # The last two mean that a writer which is leaving has just removed the folder.
+        except (filelock.Timeout, FileNotFoundError, FileExistsError):
             raise StoreBusyError(
                 f"Another writer is saving to {self.path}. Wait for it to finish, or stop it; "
                 "the lock goes when its process does."

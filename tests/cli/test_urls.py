@@ -1,12 +1,11 @@
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.cli.test_convert import assert_same_store
 from tests.cli.test_info import interrupt_a_save
-from tests.storage.remote.servers import BUCKET, Seaweed, Website
+from tests.storage.remote.servers import BUCKET, Website
 
 
 @pytest.fixture
@@ -14,18 +13,6 @@ def website(tmp_path):
     site = Website(tmp_path)
     yield site
     site.close()
-
-
-@pytest.fixture
-def s3_options(tmp_path_factory):
-    if (program := shutil.which("weed")) is None:
-        pytest.skip("SeaweedFS is not installed")
-    server = Seaweed(program, tmp_path_factory.mktemp("seaweed"))
-    try:
-        server.start()
-        yield server.options
-    finally:
-        server.kill()
 
 
 def test_every_command_reads_a_url(run, refusal, store, website):
@@ -42,13 +29,14 @@ def test_every_command_reads_a_url(run, refusal, store, website):
     assert "can only be read" in refusal("convert", store, url)
 
 
-def test_a_bucket_is_written_and_read_with_settings_from_a_file(run, store, s3_options):
-    Path("s3.json").write_text(json.dumps(s3_options))
+@pytest.mark.xdist_group("s3")
+def test_a_bucket_is_written_and_read_with_settings_from_a_file(run, store, s3_server):
+    Path("s3.json").write_text(json.dumps(s3_server.options))
     url, stopped = f"s3://{BUCKET}/a.zarr", f"s3://{BUCKET}/b.zarr"
     run("convert", store, url, "--destination-options", "s3.json")
     run("convert", url, "back.h5", "--storage-options", "s3.json")
     assert_same_store("back.h5", store)
-    interrupt_a_save(stopped, storage_options=s3_options)
+    interrupt_a_save(stopped, storage_options=s3_server.options)
     assert "3 of 5 batches" in run("info", stopped, "--storage-options", "s3.json").out
 
 

@@ -5,6 +5,7 @@ import copy
 import os
 import random
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,8 +79,10 @@ def guarded(monkeypatch):
             self._view = Guard(self, self._view)
 
     def items_of(self, size, original=MappedColumn._items_of):
-        items = original(self, size)
-        return items if self._is_contiguous else Guard(self, items, size)
+        if self._is_contiguous:
+            return original(self, size)
+        unguarded = SimpleNamespace(_memory=self._memory, _view=self._view.view)
+        return Guard(self, original(unguarded, size), size)
 
     monkeypatch.setattr(MappedColumn, "__init__", __init__)
     monkeypatch.setattr(MappedColumn, "_items_of", items_of)

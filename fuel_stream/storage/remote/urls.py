@@ -6,10 +6,11 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
+from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX
+
 BUCKET_SCHEMES = ("s3", "gs", "az")
 WEB_SCHEMES = ("https", "http")
 
-_SINGLE_FILE_SUFFIXES = (".h5", ".hdf5", ".records", ".npy", ".pkl")
 # Any setting that is not known to be harmless counts as a secret.
 _PUBLIC_SETTING = re.compile(r"(endpoint|base_url|endpoint_url|region|bucket|timeout)$", re.I)
 _SHORTEST_SECRET = 4
@@ -40,7 +41,8 @@ def checked_url(text: str) -> str:
     url = f"{scheme}://{rest}"
     if {"", ".", ".."} & set(rest.split("/")):
         raise ValueError(f"Expected a URL such as {scheme}://place/train.zarr, not {url!r}.")
-    if PurePosixPath(rest.partition("/")[2]).suffix.lower() in _SINGLE_FILE_SUFFIXES:
+    suffix = PurePosixPath(rest.partition("/")[2]).suffix.lower()
+    if FORMAT_OF_SUFFIX.get(suffix, "zarr") != "zarr":
         raise only_zarr_error(url)
     return url
 

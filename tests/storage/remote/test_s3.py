@@ -35,19 +35,10 @@ from fuel_stream.storage.remote.courier import BucketCourier
 from fuel_stream.storage.remote.names import LEASE, STAGING
 from tests.parallel.pipelines import local_cluster
 from tests.storage.remote.pipelines import Stop, assert_holds, counting, example, stop_at
-from tests.storage.remote.servers import BUCKET, KEY, SECRET, Seaweed, retries
+from tests.storage.remote.servers import BUCKET, KEY, SECRET, retries
 from tests.stores import Items, assert_same, ragged
 
 pytestmark = [pytest.mark.xdist_group("s3"), pytest.mark.usefixtures("small_blocks")]
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    if (program := shutil.which("weed")) is None:
-        pytest.skip("SeaweedFS is not installed")
-    with contextlib.closing(Seaweed(program, tmp_path_factory.mktemp("seaweed"))) as server:
-        server.start()
-        yield server
 
 
 class Place:
@@ -73,11 +64,11 @@ class Place:
 
 
 @pytest.fixture
-def place(server, tmp_path, monkeypatch):
-    server.start()
+def place(s3_server, tmp_path, monkeypatch):
+    s3_server.start()
     (tmp_path / "temp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
-    yield Place(server)
+    yield Place(s3_server)
     assert not list((tmp_path / "temp").glob("fuel_stream*"))
 
 
@@ -335,12 +326,12 @@ def test_a_clusters_workers_read_from_a_url(place, client, tmp_path):
     assert_holds(preprocess_dataset(stream, tmp_path / "copy.h5", executor=client), range(40))
 
 
-def test_a_save_waits_for_a_server_that_goes_away_and_comes_back(place, server):
-    comeback = threading.Timer(0.5, server.start)
+def test_a_save_waits_for_a_server_that_goes_away_and_comes_back(place, s3_server):
+    comeback = threading.Timer(0.5, s3_server.start)
 
     def pull_the_plug(number):
         if number == 18:
-            server.kill()
+            s3_server.kill()
             comeback.start()
 
     saved = place.save(counting(range(24), pull_the_plug), commit_interval=0)
@@ -348,12 +339,12 @@ def test_a_save_waits_for_a_server_that_goes_away_and_comes_back(place, server):
     assert_holds(saved, range(24))
 
 
-def test_a_save_that_gives_up_on_the_server_resumes_when_it_is_back(place, server):
+def test_a_save_that_gives_up_on_the_server_resumes_when_it_is_back(place, s3_server):
     place.options["retry_config"] = retries(1)
-    stream = counting(range(40), lambda number: number == 22 and server.kill())
+    stream = counting(range(40), lambda number: number == 22 and s3_server.kill())
     with pytest.raises(StoreError, match="goes on from its last commit"):
         place.save(stream, commit_interval=0)
-    server.start()
+    s3_server.start()
     computed = []
     assert_holds(place.save(counting(range(40), computed.append)), range(40))
     assert computed == list(range(21, 40))
