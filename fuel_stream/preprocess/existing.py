@@ -20,12 +20,14 @@ class PathTakenError(StoreError, FileExistsError):
 def existing_store(job: Job, site: Site) -> Store | None:
     """Open the store at `site`; None if there is none, or only one that is to be replaced."""
     if not site.is_store():
-        if not site.is_vacant():
+        if site.is_vacant():
+            return None
+        # Another writer may have finished between those two looks.
+        if not site.is_store():
             raise PathTakenError(
                 f"{site.location} exists and was not written by preprocess_dataset, so it is "
                 "left alone whatever if_exists says. Save to another path, or remove it yourself."
             )
-        return None
     try:
         return site.open()
     except CorruptStoreError:

@@ -9,6 +9,8 @@ import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError, StoreError
+from fuel_stream.storage.reading.store import Store
+from fuel_stream.storage.site import LocalSite
 from tests.preprocess.faults import contents, die, exit_code, fork, killed, staging_of
 from tests.stores import every_format
 
@@ -91,6 +93,25 @@ def test_racing_appends_lose_no_rows(path, work):
     children = [fork(lambda start=start: append(start)) for start in (0, 5, 10)]
     assert [exit_code(child) for child in children] == [0, 0, 0]
     assert sorted(PreprocessedDataset(path)[:][0]) == list(range(15))
+
+
+@every_format
+@pytest.mark.parametrize("look", [(LocalSite, "is_vacant"), (Store, "_check_claims")])
+def test_a_store_published_between_two_looks_is_appended_to(path, work, monkeypatch, look):
+    def append(row):
+        preprocess_dataset(work.stream([row]), path, if_exists="append", fingerprint=str(row))
+
+    def interrupted(*args):
+        monkeypatch.undo()
+        append(1)
+        return getattr(*look)(*args)
+
+    before = [0] if look[0] is Store else []
+    for row in before:
+        append(row)
+    monkeypatch.setattr(*look, interrupted)
+    append(2)
+    assert PreprocessedDataset(path)[:][0].tolist() == [*before, 1, 2]
 
 
 @every_format

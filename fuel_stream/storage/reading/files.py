@@ -79,6 +79,10 @@ class LocalFiles(Files):
             return None
         return status.st_dev, status.st_ino, status.st_mtime_ns if self._anchor else 0
 
+    @property
+    def is_replaced(self) -> bool:
+        return self._identify() != self._identity
+
     def _open(self, name: str) -> IO[bytes]:
         file = None
         try:
@@ -87,7 +91,7 @@ class LocalFiles(Files):
             raise FileNotFoundError(self.path_of(name)) from error
         finally:
             # Checking afterwards proves that the file opened belongs to the store that we know.
-            if self._identify() != self._identity:
+            if self.is_replaced:
                 if file is not None:
                     file.close()
                 raise StoreError(

@@ -51,10 +51,16 @@ def check_exists(path: Path) -> None:
 def open_store(path: str | os.PathLike[str], verify: bool = True) -> "Store":
     """Open a local store."""
     path = Path(os.path.realpath(path))
-    check_exists(path)
-    if path.is_dir():
-        return Store(LocalFiles(path, MANIFEST_FILE), is_folder=True, verify=verify)
-    return Store(LocalFiles(path, ""), is_folder=False, verify=verify)
+    while True:
+        is_folder = path.is_dir()
+        files = LocalFiles(path, MANIFEST_FILE if is_folder else "")
+        check_exists(path)
+        try:
+            return Store(files, is_folder, verify)
+        except StoreError:
+            # A store that another writer replaced just now is not damaged: open the new one.
+            if not files.is_replaced and is_folder == path.is_dir():
+                raise
 
 
 class Store:
