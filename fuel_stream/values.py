@@ -219,6 +219,10 @@ def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
 
 def row_numbers(request: Any, length: int) -> Array:
     """Turn a slice, range or sequence of indices into int64 rows within ``[0, length)``."""
+    # Seen as unsigned, a negative row is too large, so one pass clears the usual request.
+    is_usual = type(request) is np.ndarray and request.dtype == np.int64 and request.ndim == 1
+    if is_usual and np.maximum.reduce(request.view(np.uint64), initial=0) < length:
+        return request  # type: ignore[no-any-return]
     if isinstance(request, slice):
         return np.arange(*request.indices(length))
     if isinstance(request, range):
@@ -238,6 +242,15 @@ def row_numbers(request: Any, length: int) -> Array:
     row_number(high, length)
     rows = rows.astype(np.int64, copy=False)
     return np.where(rows < 0, rows + length, rows) if low < 0 else rows
+
+
+def checked_rows(request: Any, length: int) -> Array | range:
+    """Turn a request for a batch into rows in range: an array, or a range with a step of 1."""
+    if isinstance(request, slice):
+        request = range(length)[request]
+    if isinstance(request, range) and request.step == 1 and 0 <= request.start <= request.stop:
+        return request if request.stop <= length else row_numbers(request, length)
+    return row_numbers(request, length)
 
 
 def row_number(index: int, length: int) -> int:

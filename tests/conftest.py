@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fuel_stream.storage.reading import files
-from fuel_stream.storage.writing import spool
+from fuel_stream.storage.writing import outbox, spool
 from tests.storage.remote.servers import Seaweed
 
 settings.register_profile(
@@ -29,6 +29,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(spool, "SHARD_BYTES", 1024)
     monkeypatch.setattr(spool, "_FLUSH_BYTES", 512)
     monkeypatch.setattr(spool, "_COMPRESSED_FLUSH_BYTES", 4096)
+    monkeypatch.setattr(outbox, "PAGE_BYTES", 700)
     monkeypatch.setattr(files, "_READ_WHOLE_BYTES", 0)
 
 

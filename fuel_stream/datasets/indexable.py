@@ -15,10 +15,10 @@ from fuel_stream.values import (
     Array,
     Item,
     batch_length,
+    checked_rows,
     is_sparse,
     is_table,
     row_number,
-    row_numbers,
 )
 
 
@@ -118,7 +118,7 @@ class IndexableDataset(Dataset):
                 return tuple([_example(indexable, row) for indexable in indexables])
             if isinstance(request, slice):
                 return tuple([indexable[request] for indexable in indexables])
-            rows = row_numbers(request, self.num_examples)
+            rows = checked_rows(request, self.num_examples)
             return tuple([_batch(indexable, rows) for indexable in indexables])
         except StopIteration as error:
             raise RuntimeError("A source's __getitem__ raised StopIteration.") from error
@@ -187,7 +187,11 @@ def _example(indexable: Any, row: int) -> Any:
     return indexable[row]
 
 
-def _batch(indexable: Any, rows: Array) -> Any:
+def _batch(indexable: Any, rows: Array | range) -> Any:
+    if isinstance(rows, range):
+        if type(indexable) is np.ndarray and indexable.flags.c_contiguous:
+            return indexable[rows.start : rows.stop].copy()
+        rows = np.arange(rows.start, rows.stop)
     if isinstance(indexable, np.ndarray) or is_sparse(indexable):
         return indexable[rows]
     if isinstance(indexable, ForeignArray):

@@ -56,7 +56,7 @@ def encode(codec: str, block: Any, itemsize: int) -> bytes:
 
 def _declared_size(codec: str, data: Any) -> int | None:
     """Read what a Blosc or zstd frame says it holds; None if it does not say, or is cut."""
-    head = bytes(data[:16])
+    head = data[:16].tobytes()
     if codec == "lz4":
         is_whole = len(head) == 16 and int.from_bytes(head[12:], "little") == len(data)
         return int.from_bytes(head[4:8], "little") if is_whole else None

@@ -57,7 +57,9 @@ def read_batch(examples: DataIterator, size: int) -> Item | None:
     try:
         rows = list(itertools.islice(requests, size))
         if len(rows) == size and set(map(type, rows)) == {int}:
-            batch = _transformed(root.dataset.get_data(root.data_state, np.array(rows)), stages)
+            run = range(rows[0], rows[0] + size)
+            request = run if rows == list(run) else np.array(rows)
+            batch = _transformed(root.dataset.get_data(root.data_state, request), stages)
             for iterator in iterators:
                 iterator._epoch_progress.position += size
             return batch

@@ -1,8 +1,11 @@
 """The fast path: uncompressed blocks, gathered from memory maps by one vectorised index."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.values import Array, prefix_mask
@@ -53,6 +56,8 @@ class MappedColumn(Column):
             self._memory = self._memory[self._addresses[0] :][: self.nbytes]
             self._addresses -= self._addresses[0]
             self._matrix = self._memory.reshape(-1, self.row_bytes)
+        # What to add to a byte's place in the array to get its address, by block.
+        self._shifts = self._addresses - np.arange(len(blocks.table)) * self.block_bytes
         self._view = self._memory.data
         self._checked = np.full(len(blocks.table), not blocks.verify)
         self._is_trusted = not blocks.verify
@@ -60,17 +65,22 @@ class MappedColumn(Column):
     def _check(self, blocks: Array) -> None:
         unchecked = blocks[~self._checked[blocks]]
         if len(unchecked):
-            unchecked = np.unique(unchecked)
+            unchecked = np.array(sorted(set(unchecked.tolist())))
             starts = self._block_starts[unchecked].tolist()
-            lengths = self.blocks.table[unchecked, 1].tolist()
-            for block, start, length in zip(unchecked.tolist(), starts, lengths, strict=True):
-                self.blocks.check(block, self._stored[start : start + length])
+            entries = self.blocks.table[unchecked].tolist()
+            for block, start, (_, size, crc) in zip(unchecked, starts, entries, strict=True):
+                if crc32c(data := self._stored[start : start + size]) != crc:
+                    self.blocks.check(int(block), data)
             self._checked[unchecked] = True
             self._is_trusted = bool(self._checked.all())
 
     def _items_of(self, size: int) -> Array:
         """View the memory as overlapping items of `size` bytes, one starting at each byte."""
         return np.ndarray(len(self._memory) - size + 1, f"V{size}", self._view, strides=(1,))
+
+    @cached_property
+    def _rows(self) -> Array:
+        return self._items_of(self.row_bytes)
 
     def take(self, rows: Array | range) -> Array:
         if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
@@ -79,11 +89,12 @@ class MappedColumn(Column):
             if not self._is_trusted:
                 self._check(rows // self.block_rows)
             return self._as_rows(self._matrix.take(rows, axis=0), len(rows))
-        blocks, within = np.divmod(rows, self.block_rows)
+        blocks = rows // self.block_rows
         if not self._is_trusted:
             self._check(blocks)
-        addresses = self._addresses.take(blocks) + within * self.row_bytes
-        return self._as_rows(self._items_of(self.row_bytes)[addresses], len(rows))
+        addresses = self._shifts.take(blocks)
+        addresses += rows * self.row_bytes
+        return self._as_rows(self._rows[addresses], len(rows))
 
     def read(self, start: int, stop: int) -> Array:
         if not 0 <= start <= stop <= self.nbytes:
@@ -142,9 +153,9 @@ class MappedColumn(Column):
         is_awkward = starts > self.nbytes - width
         addresses = starts
         if not self._is_contiguous:
-            blocks, within = np.divmod(starts, self.block_bytes)
-            is_awkward |= within > self.block_bytes - width
-            addresses = self._addresses.take(blocks, mode="clip") + within
+            blocks = starts // self.block_bytes
+            is_awkward |= (starts + (width - 1)) // self.block_bytes != blocks
+            addresses = self._shifts.take(blocks, mode="clip") + starts
         items = self._items_of(width)[np.where(is_awkward, self._addresses[0], addresses)]
         matrix = np.ndarray((len(items), width), np.uint8, items)
         for row in is_awkward.nonzero()[0].tolist():

@@ -11,7 +11,7 @@ from fuel_stream.spec import SourceSpec, common_spec, is_fixed
 from fuel_stream.storage.reading.sources import ObjectReader, Rows, reader_for
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.reading.verification import verify_store
-from fuel_stream.values import Array, row_number, row_numbers
+from fuel_stream.values import Array, checked_rows, row_number
 
 
 class SourceView(ABC):
@@ -39,15 +39,6 @@ class SourceView(ABC):
         if isinstance(request, int | np.integer):
             return self.example(row_number(int(request), self.length))
         return self.batch(checked_rows(request, self.length))
-
-
-def checked_rows(request: Any, length: int) -> Rows:
-    """Turn a request for a batch into rows that a `SourceView` takes."""
-    if isinstance(request, slice):
-        request = range(length)[request]
-    if isinstance(request, range) and request.step == 1 and 0 <= request.start <= request.stop:
-        return request if request.stop <= length else row_numbers(request, length)
-    return row_numbers(request, length)
 
 
 class Selection(ABC):

@@ -19,10 +19,6 @@ from fuel_stream.values import Array, PaddedRows, examples_of, object_array
 Rows = Array | range
 
 
-def _next_rows(rows: Rows) -> Rows:
-    return range(rows.start + 1, rows.stop + 1) if isinstance(rows, range) else rows + 1
-
-
 class SourceReader(ABC):
     """Reads a source by its row numbers across all splits. A range must have a step of 1."""
 
@@ -47,7 +43,11 @@ class SourceReader(ABC):
 
     def _bounds(self, rows: Rows, role: str = "offsets") -> tuple[Array, Array]:
         offsets = self._column(role)
-        return offsets.take(rows), offsets.take(_next_rows(rows))
+        if isinstance(rows, range):
+            bounds = offsets.between(rows.start, rows.start + len(rows) + 1)
+            return bounds[:-1], bounds[1:]
+        bounds = offsets.take(np.concatenate((rows, rows + 1)))
+        return bounds[: len(rows)], bounds[len(rows) :]
 
     def _values(self, rows: Rows, starts: Array, stops: Array, dtype: Any, role: str) -> Array:
         """Read the values of variable-length rows, end to end."""
@@ -59,8 +59,8 @@ class SourceReader(ABC):
             data = self._column(role).read(int(starts[0]) * size, int(stops[-1]) * size)
         else:
             data = self._column(role).spans(starts * size, stops * size)
-        values: Array = data.view(dtype)
-        return values
+        # SciPy would copy a plain view, taking its base of bytes for a much longer array.
+        return np.frombuffer(data.data, dtype)
 
 
 class DenseReader(SourceReader):

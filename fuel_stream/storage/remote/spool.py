@@ -79,8 +79,8 @@ class RemoteSpool(Spool):
             self._shelf.put(self._shard(number).name, self.file(number))
             self._sent += 1
 
-    def _store(self, shard: int, offset: int, data: Any) -> None:
-        super()._store(shard, offset, data)
+    def _close_shard(self, blocks: int) -> None:
+        super()._close_shard(blocks)
         self._send(self.blocks // self._shard_blocks)
 
     def link(self, store: str, info: ArrayInfo, shard: int) -> None:

@@ -15,12 +15,12 @@ from fuel_stream.storage import codecs, disk
 from fuel_stream.storage.codecs import crc32c, with_crc
 from fuel_stream.storage.dtypes import dtype_to_json
 from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, ArrayInfo
+from fuel_stream.storage.writing.outbox import Outbox
 from fuel_stream.values import Array
 
 BLOCK_BYTES = 128 << 10
 SHARD_BYTES = 1 << 30
 
-_EARLY_SYNC_BYTES = 16 << 20
 _FLUSH_BYTES = 512 << 10
 _COMPRESSED_FLUSH_BYTES = 4 << 20
 
@@ -78,6 +78,7 @@ class Spool:
         self._table = array.array("Q")
         self._committed_blocks = 0
         self._unsynced: set[Path] = set()
+        self._outbox: Outbox | None = None
         self.pending = bytearray()
         self._written_bytes = 0
         least = _COMPRESSED_FLUSH_BYTES if info.codec else _FLUSH_BYTES
@@ -144,14 +145,11 @@ class Spool:
         if codec is not None:
             itemsize = self.info.numpy_dtype.itemsize
             blocks = codecs.on_threads(lambda b: codecs.encode(codec, b, itemsize), blocks)
-        if codec is None and not self.layout.sharded:
-            self._put(blocks, data)
-        else:
-            while blocks:
-                limit = self.info.shard_blocks
-                room = limit - self.blocks % limit if limit else len(blocks)
-                self._put(blocks[:room])
-                blocks = blocks[room:]
+        while blocks:
+            limit = self.info.shard_blocks
+            room = limit - self.blocks % limit if limit else len(blocks)
+            self._put(blocks[:room])
+            blocks = blocks[room:]
         self._written_bytes += len(data)
 
     def _end(self) -> tuple[int, int]:
@@ -162,7 +160,7 @@ class Spool:
             return shard, self.layout.head_bytes
         return shard, self._table[-3] + self._table[-2] + 4 * self.layout.sharded
 
-    def _put(self, blocks: list[Any], joined: memoryview | None = None) -> None:
+    def _put(self, blocks: list[Any]) -> None:
         """Write blocks that all belong in one file."""
         shard, start = self._end()
         offset, pieces = start, []
@@ -174,21 +172,27 @@ class Spool:
             if self.layout.sharded:
                 pieces.append(crc.to_bytes(4, "little"))
                 offset += 4
+        self._store(shard, start, pieces)
         if self.info.shard_blocks and self.blocks % self.info.shard_blocks == 0:
-            pieces.append(self._shard_index(self.info.shard_blocks))
-        self._store(shard, start, b"".join(pieces) if joined is None else joined)
+            self._close_shard(self.info.shard_blocks)
 
-    def _shard_index(self, blocks: int) -> bytes:
+    def _close_shard(self, blocks: int) -> None:
+        """End the last shard, which holds so many blocks, with its index."""
         table = np.array(self._table[-3 * blocks :], np.uint64).reshape(-1, 3)
-        return shard_index(table, self.info.shard_blocks or 0)
+        end = self._table[-3] + self._table[-2] + 4
+        self._store(self.shards - 1, end, [shard_index(table, self.info.shard_blocks or 0)])
+        self._empty_outbox()
 
-    def _store(self, shard: int, offset: int, data: Any) -> None:
-        path = self.file(shard)
-        self._unsynced.add(path)
-        with disk.open_to_write(path) as file:
-            disk.write(file, offset, data)
-            if offset // _EARLY_SYNC_BYTES < (offset + len(data)) // _EARLY_SYNC_BYTES:
-                disk.start_sync(file)
+    def _store(self, shard: int, offset: int, pieces: list[Any]) -> None:
+        if self._outbox is None:
+            self._unsynced.add(self.file(shard))
+            self._outbox = Outbox(self.file(shard), offset)
+        self._outbox.extend(pieces)
+
+    def _empty_outbox(self) -> None:
+        if self._outbox is not None:
+            self._outbox.flush()
+            self._outbox = None
 
     def link(self, store: str, info: ArrayInfo, shard: int) -> None:
         """Share a shard with the store at `store`, to be adopted; raise OSError if that fails."""
@@ -226,9 +230,8 @@ class Spool:
             self._write(memoryview(self.pending))
             self.pending = bytearray()
         if info.shard_blocks and not is_indexed:
-            end = self._table[-3] + self._table[-2] + 4
-            in_last = (self.blocks - 1) % info.shard_blocks + 1
-            self._store(self.shards - 1, end, self._shard_index(in_last))
+            self._close_shard((self.blocks - 1) % info.shard_blocks + 1)
+        self._empty_outbox()
         self._written_bytes = info.rows * info.row_bytes
 
     def sync(self) -> None:
@@ -239,6 +242,7 @@ class Spool:
     def commit(self) -> dict[str, int]:
         """Make the whole blocks durable. The caller's journal must hold `pending`."""
         self._flush()
+        self._empty_outbox()
         if self.blocks > self._committed_blocks:
             self._unsynced.add(self._table_file)
             with disk.open_to_write(self._table_file) as file:
