@@ -48,6 +48,14 @@ def _codec(name: str) -> Any:
     return classes[name](LEVELS[name])
 
 
+@cache
+def _decompress(name: str) -> Any:
+    # These skip the checks of `Codec.decode`, which hold the GIL for much of a block's time.
+    from numcodecs import blosc, zstd
+
+    return blosc.decompress if name == "lz4" else zstd.decompress
+
+
 def encode(codec: str, block: Any, itemsize: int) -> bytes:
     # Blosc compresses better when it knows where one number ends.
     width = itemsize if itemsize in (2, 4, 8) else 1
@@ -75,7 +83,7 @@ def decode(codec: str, data: Any, out: Array) -> None:
             plain = zlib.decompressobj(_WINDOW_BITS[codec]).decompress(data, out.nbytes + 1)
             out.data[:] = plain
         elif _declared_size(codec, data) == out.nbytes:
-            _codec(codec).decode(data, out)
+            _decompress(codec)(data, out)
         else:
             raise ValueError("it has the wrong size")
     except Exception as error:

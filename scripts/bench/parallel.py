@@ -2,16 +2,18 @@
 
 import math
 import time
+import timeit
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import loky
 import numpy as np
 
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Mapping
-from scripts.bench.harness import OURS, Result, best_of
+from scripts.bench.harness import LIMIT, OURS, Result, best_of
 
 _ITEM_SECONDS = 0.01
 
@@ -25,9 +27,7 @@ def _busy_mapping():
             total += step * step % 7
         return total
 
-    began = time.process_time()
-    spin(10**6)
-    steps = int(10**6 * _ITEM_SECONDS / (time.process_time() - began))
+    steps = int(10**6 * _ITEM_SECONDS / min(timeit.repeat(partial(spin, 10**6), number=1)))
     return lambda item: (item[0] + spin(steps),)
 
 
@@ -41,9 +41,19 @@ def workers(folder: Path, scale: float) -> Iterator[Result]:
         preprocess_dataset(stream, path, workers=count, if_exists="overwrite", progress=False)
         return items / (time.perf_counter() - began)
 
-    turns = {"no workers": partial(rate, 0), f"{OURS}, 2 workers": partial(rate, 2)}
+    def bare_rate():
+        began = time.perf_counter()
+        with loky.ProcessPoolExecutor(2) as pool:
+            list(pool.map(mapping, zip(range(items)), chunksize=10))
+        return items / (time.perf_counter() - began)
+
+    turns = {
+        "no workers": partial(rate, 0),
+        f"{LIMIT}2 processes, saving nothing": bare_rate,
+        f"{OURS}, 2 workers": partial(rate, 2),
+    }
     title = "Save a pure-Python mapping of 10 ms, start-up included"
-    yield Result(title, best_of(turns, rounds=2)).versus("no workers", 1.7)
+    yield Result(title, best_of(turns, rounds=5)).versus("no workers", 1.7)
 
 
 def cluster(folder: Path, scale: float) -> Iterator[Result]:

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.transformers import Mapping
 from scripts.bench import data, peers
 from scripts.bench.harness import BATCH, FORMATS, LIMIT, OURS, Result, best_of, remove, sync
 
 
-def race_writers(folder: Path, source, batch_size, writers) -> dict[str, float | None]:
-    stream = data.labelled(source).stream(batch_size)
-
+def race_writers(folder: Path, source, stream, writers) -> dict[str, float | None]:
     def turn(write, path):
         remove(path)
         start = time.perf_counter()
@@ -32,7 +31,7 @@ def race_writers(folder: Path, source, batch_size, writers) -> dict[str, float |
         except ModuleNotFoundError:
             turns[name] = None
     paths = {f"{OURS} {name}": folder / f"ours{suffix}" for name, suffix in FORMATS.items()}
-    rates = best_of({**turns, **{n: partial(turn, ours, p) for n, p in paths.items()}}, rounds=5)
+    rates = best_of({**turns, **{n: partial(turn, ours, p) for n, p in paths.items()}}, rounds=9)
     for name, path in paths.items():
         if not np.array_equal(PreprocessedDataset(path)[:][0], source):
             raise AssertionError(f"{name} saved wrong values.")
@@ -45,11 +44,25 @@ def save_batches(folder: Path, scale: float) -> Iterator[Result]:
         "h5py": peers.append_h5py,
         "zarr with zarrs": peers.append_zarr,
     }
-    rates = race_writers(folder, data.images(int(100_000 * scale)), BATCH, writers)
+    source = data.images(int(100_000 * scale))
+    rates = race_writers(folder, source, data.labelled(source).stream(BATCH), writers)
     yield Result("Save a batch stream", rates).versus("limit", 0.4).versus("best peer", 1)
 
 
 def save_examples(folder: Path, scale: float) -> Iterator[Result]:
-    writers = {"ArrayRecord": peers.write_array_record, "LitData": peers.write_litdata}
-    rates = race_writers(folder, data.images(int(100_000 * scale)), None, writers)
+    source = data.images(int(100_000 * scale))
+    dataset = data.labelled(source)
+    peer_writers = {"ArrayRecord": peers.write_array_record, "LitData": peers.write_litdata}
+    writers = {
+        f"{LIMIT}file.write of batches": lambda path, _: peers.write_raw(
+            path, dataset.stream(BATCH)
+        ),
+        **peer_writers,
+    }
+    rates = race_writers(folder, source, dataset.stream(), writers)
     yield Result("Save an example stream", rates).versus("best peer", 3)
+
+    # Examples of arrays are saved in blocks. A user's function has to be given them one by one.
+    mapped = dataset.stream().pipe(Mapping, lambda example: example)
+    rates = race_writers(folder, source, mapped, peer_writers)
+    yield Result("Save examples that each pass through a Mapping", rates)

@@ -79,11 +79,13 @@ class Column:
 
     def _load(self, blocks: list[int], wanted: dict[int, list[tuple[int, Array]]]) -> None:
         codec = self.blocks.info.codec
+        pairs = list(zip(blocks, self.blocks.fetch(blocks), strict=True))
+        # Checksums hold the GIL, so threads that did them would keep one another waiting.
+        for block, data in pairs:
+            self.blocks.check(block, data)
 
         def load(pair: tuple[int, Array]) -> None:
             block, data = pair
-            # Checked here, the block is still in the processor's cache when it is decoded.
-            self.blocks.check(block, data)
             targets = wanted[block]
             # A block that is wanted whole goes straight to its place, and is not worth keeping.
             is_whole = len(targets) == 1 and len(targets[0][1]) == self.block_bytes
@@ -99,7 +101,7 @@ class Column:
             if not is_whole:
                 CACHE.put((self._token, block), data if codec else data.copy())
 
-        codecs.on_threads(load, list(zip(blocks, self.blocks.fetch(blocks), strict=True)))
+        codecs.on_threads(load, pairs)
 
     def _out_of_range(self) -> CorruptStoreError:
         return CorruptStoreError(
