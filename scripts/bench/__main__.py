@@ -1,6 +1,7 @@
 """Run the benchmark: ``python -m scripts.bench [JOB ...]``."""
 
 import argparse
+import logging
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"unknown jobs {sorted(unknown)}; choose from {', '.join(JOBS)}")
+    # A peer turns on every library's messages when it is imported.
+    logging.disable(logging.INFO)
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(report.machine(), end="\n\n")
     results = []

@@ -196,3 +196,7 @@ def test_another_kind_of_store_is_refused(path):
     preprocess_dataset(IndexableDataset(np.arange(3)), save_path=path)
     with pytest.raises(StoreError, match="not saved by BatchGenerator"):
         BatchGenerator.from_zarr(path)
+
+
+def test_workers_save_the_same_batches(path):
+    round_trip(BatchGenerator(climate(), **MONTHLY), path, workers=2)
