@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fuel_stream.storage.reading import files
-from fuel_stream.storage.writing import outbox, spool
+from fuel_stream.storage.reading import files, mapped
+from fuel_stream.storage.writing import outbox, spool, tray
 from tests.storage.remote.servers import Seaweed
 
 settings.register_profile(
@@ -29,7 +29,9 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(spool, "SHARD_BYTES", 1024)
     monkeypatch.setattr(spool, "_FLUSH_BYTES", 512)
     monkeypatch.setattr(spool, "_COMPRESSED_FLUSH_BYTES", 4096)
+    monkeypatch.setattr(tray, "_BLOCK_BYTES", 1200)
     monkeypatch.setattr(outbox, "PAGE_BYTES", 700)
+    monkeypatch.setattr(mapped, "_MOST_JOINED_BYTES", 600)
     monkeypatch.setattr(files, "_READ_WHOLE_BYTES", 0)
 
 

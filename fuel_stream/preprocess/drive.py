@@ -19,6 +19,7 @@ from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.progress import progress_bar
 from fuel_stream.spec import declared_spec
 from fuel_stream.storage.staging import BaseStaging
+from fuel_stream.storage.writing.tray import Tray, examples_in_block
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.rowwise import is_rowwise, read_batch
@@ -29,8 +30,6 @@ _SECONDS_BETWEEN_UPDATES = 0.1
 _SECONDS_WORTH_KEEPING = 1.0
 # Noting the stream's place may take one part in so many of the time.
 _WORK_PER_MARK = 100
-_BLOCK_BYTES = 2 << 20
-_MOST_BLOCK_EXAMPLES = 4096
 
 
 class Committer:
@@ -130,7 +129,7 @@ def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     if type(iterator) is DataIterator and not stream._is_batched and is_rowwise(stream):
         specs: Any = declared_spec(stream).values()
         example_bytes = sum(spec.dtype.itemsize * math.prod(spec.shape) for spec in specs)
-        size = min(_BLOCK_BYTES // max(example_bytes, 1), _MOST_BLOCK_EXAMPLES)
+        size = examples_in_block(example_bytes)
         while size > 1 and (block := read_batch(iterator, size)):
             yield block
 
@@ -146,6 +145,7 @@ def _write_items(
     now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
     blocks = _blocks_of_examples(iterator) if stop == math.inf else iter(())
+    tray, block = Tray(split), None
     while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
@@ -161,9 +161,14 @@ def _write_items(
             # Every item so far has been written whole, so none of them need be lost.
             if committer.is_worth_keeping:
                 with contextlib.suppress(OSError, StoreError):
+                    tray.flush()
                     committer.commit()
             raise
-        split.add(item)
+        # A mark and a stop each need an exact count, and a stream of blocks needs no gathering.
+        if cursor is None and stop == math.inf and not block:
+            tray.add(item)
+        else:
+            tray.write(item)
         now = monotonic()
         took = now - started
         if cursor is not None:
@@ -174,8 +179,10 @@ def _write_items(
                 committer.commit()
             now = monotonic()
         if block := next(blocks, None):
+            tray.flush()
             split.add_examples(block)
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield split.info.items - shown
             shown_at, shown = now, split.info.items
+    tray.flush()
     yield split.info.items - shown

@@ -19,13 +19,14 @@ from scripts.bench.harness import BATCH, FORMATS, Goal, Result, best_of, remove
 from scripts.bench.replay import fresh_epoch
 
 
-def best_seconds(actions: dict[object, Callable[[], object]], rounds: int) -> dict[object, float]:
-    def speed(action):
-        start = time.perf_counter()
-        action()
-        return 1 / (time.perf_counter() - start)
+def timed(action: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
 
-    speeds = best_of({key: partial(speed, action) for key, action in actions.items()}, rounds)
+
+def best_seconds(actions: dict[object, Callable[[], object]], rounds: int) -> dict[object, float]:
+    speeds = best_of({key: lambda a=a: 1 / timed(a) for key, a in actions.items()}, rounds)
     return {key: 1 / best for key, best in speeds.items()}
 
 
@@ -59,11 +60,15 @@ def tenfold(folder: Path, scale: float) -> Iterator[Result]:
         for count, path in paths.items():
             heaps[f"{name}, saving {count:,}"] = peak_megabytes(partial(save, count, path))
             heaps[f"{name}, shuffling {count:,}"] = peak_megabytes(partial(replay, path))
-        reading = best_seconds({c: partial(replay, path) for c, path in paths.items()}, rounds=5)
-        for count, path in [*paths.items()] * 3:
-            remove(path)
-            took = best_seconds({count: partial(save, count, path)}, rounds=1)[count]
-            saving[count] = min(saving[count], took)
+        # The small job runs ten times a turn: the best of many short turns would only be lucky.
+        reading = dict.fromkeys(counts, np.inf)
+        for count, path in [*paths.items()] * 4:
+            seconds = np.zeros(2)
+            for _ in range(repeats := counts[1] // count):
+                remove(path)
+                seconds += timed(save, count, path), timed(replay, path)
+            saving[count] = min(saving[count], seconds[0] / repeats)
+            reading[count] = min(reading[count], seconds[1] / repeats)
         for job, seconds in (("saving", saving), ("shuffling", reading)):
             times[f"{name}, {job}"] = seconds[counts[1]] / seconds[counts[0]]
         for path in paths.values():

@@ -52,7 +52,7 @@ def workers(folder: Path, scale: float) -> Iterator[Result]:
         f"{LIMIT}2 processes, saving nothing": bare_rate,
         f"{OURS}, 2 workers": partial(rate, 2),
     }
-    title = "Save a pure-Python mapping of 10 ms, start-up included"
+    title = "Save a pure-Python mapping of 10 ms"
     yield Result(title, best_of(turns, rounds=5)).versus("no workers", 1.7)
 
 

@@ -94,7 +94,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
         ]
         bars = panel.barh([name for _, name in rates], [rate for rate, _ in rates], color=colours)
         panel.bar_label(bars, [number(rate) for rate, _ in rates], padding=3, fontsize=8)
-        panel.set_title(f"{result.title} ({result.unit})", loc="left", fontsize=10)
+        panel.set_title(f"{result.title} ({result.unit})", loc="left", fontsize=9)
         panel.tick_params(labelsize=8)
         panel.set(xticks=[], xlim=(0, rates[-1][0] * 1.12))
         panel.spines[["top", "right", "bottom"]].set_visible(False)

@@ -11,11 +11,11 @@ from hypothesis.extra import numpy as hnp
 
 from fuel_stream import PreprocessedDataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
-from fuel_stream.preprocess import drive
 from fuel_stream.storage import open_store
 from fuel_stream.storage.reading import files
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.mapped import MappedColumn
+from fuel_stream.storage.writing import tray
 from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Cast, Mapping, Padding, Rename
 from tests.storage.test_conformance import images
@@ -134,7 +134,7 @@ def test_subclass_of_padding_sees_the_plain_batch(tmp_path):
 def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
     tmp_path, suffix, width, monkeypatch
 ):
-    monkeypatch.setattr(drive, "_MOST_BLOCK_EXAMPLES", 16)
+    monkeypatch.setattr(tray, "MOST_EXAMPLES", 16)
     dataset = IndexableDataset(
         {"x": np.arange(75 * width).reshape(75, -1), "y": np.arange(75, dtype="i2")}
     )
@@ -146,8 +146,9 @@ def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
     )
     stream = dataset.stream(shuffle=True).pipe(Cast, "float32", which_sources="x")
     saved(stream, tmp_path / f"fast{suffix}")
+    monkeypatch.setattr(tray, "MOST_EXAMPLES", 1)
     saved(stream.pipe(Mapping, lambda item: item), tmp_path / f"plain{suffix}")
-    assert sizes == [16] * 4
+    assert sizes[:4] == [16] * 4
     fast, plain = (open_store(tmp_path / f"{name}{suffix}") for name in ("fast", "plain"))
     for key, info in plain.manifest.arrays.items():
         assert fast.manifest.arrays[key].rows == info.rows

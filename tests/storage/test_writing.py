@@ -1,13 +1,18 @@
-"""How bytes reach the disk, where that decides speed and not contents."""
+"""The short cuts between a stream and the disk, which may change nothing but speed."""
 
 import numpy as np
 import pytest
 
-from fuel_stream import preprocess_dataset
+from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
+from fuel_stream.exceptions import IncompleteStoreError, SpecError
+from fuel_stream.preprocess import drive
 from fuel_stream.storage import disk
+from fuel_stream.storage.writing import tray
 from fuel_stream.storage.writing.outbox import PAGE_BYTES
-from tests.stores import every_format
+from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.transformers import Mapping
+from tests.stores import Items, assert_same, every_format, saved
 
 FEATURES = np.random.default_rng(0).integers(0, 256, (3000, 3001), np.uint8)
 
@@ -32,3 +37,65 @@ def test_large_data_is_written_once_and_in_whole_huge_pages(path, writes, batch_
     np.testing.assert_array_equal(saved[:][0], FEATURES)
     assert sum(size for _, size in writes) < 1.1 * FEATURES.nbytes
     assert {(page * PAGE_BYTES, PAGE_BYTES) for page in (1, 2, 3)} <= set(writes)
+
+
+@every_format
+@pytest.mark.parametrize("width", [70_000, 70_001])
+def test_large_rows_are_gathered_like_small_ones(path, width):
+    features, rows = FEATURES.ravel()[: 9 * width].reshape(9, -1), [8, 0, 3, 3]
+    assert_same(saved(IndexableDataset(features), path)[rows], (features[rows],))
+
+
+@pytest.fixture
+def blocks(monkeypatch):
+    """The size of each block of examples that is written; no mark cuts one short."""
+    sizes, add_examples = [], SplitWriter.add_examples
+    monkeypatch.setattr(drive, "_WORK_PER_MARK", 10**9)
+    monkeypatch.setattr(tray, "MOST_EXAMPLES", 4)
+    monkeypatch.setattr(
+        SplitWriter,
+        "add_examples",
+        lambda self, block: sizes.append(len(block[0])) or add_examples(self, block),
+    )
+    return sizes
+
+
+def outcome(items, path):
+    try:
+        return list(saved(Items(items, ("x", "y")), path, commit_interval=10**6))
+    except SpecError as error:
+        return str(error)
+
+
+USUAL = [3, 0.1, True, np.float32("nan"), np.array(3), np.arange(3, dtype=">i2"), np.ones((2, 1))]
+ODD = [*USUAL, 2**63, 2**70, np.ones(1), np.ones((1, 2)), np.ma.array([1, 2, 3]), "a", None]
+
+
+@every_format
+@pytest.mark.parametrize("usual", USUAL, ids=repr)
+def test_gathered_examples_are_saved_as_single_ones_are(quick_path, suffix, usual, blocks):
+    for number, odd in enumerate(ODD):
+        items = [(odd if row == 6 else usual, row) for row in range(10)]
+        gathered = outcome(items, quick_path / f"gathered{number}{suffix}")
+        assert blocks
+        blocks.clear()
+        # Lists are never gathered.
+        assert_same(gathered, outcome([*map(list, items)], quick_path / f"single{number}{suffix}"))
+        assert not blocks
+
+
+@every_format
+def test_a_failure_loses_no_gathered_example(path, blocks, monkeypatch):
+    def fail_once(example):
+        calls.append(example[0])
+        assert len(calls) != 8
+        return example
+
+    monkeypatch.setattr(drive, "_SECONDS_WORTH_KEEPING", 0)
+    calls, stream = [], IndexableDataset(np.arange(10)).stream().pipe(Mapping, fail_once)
+    with pytest.raises(AssertionError):
+        preprocess_dataset(stream, path, fingerprint="1")
+    with pytest.raises(IncompleteStoreError, match="7 of 10"):
+        PreprocessedDataset(path)
+    assert blocks == [4, 2]
+    assert saved(stream, path, fingerprint="1")[:][0].tolist() == list(range(10))

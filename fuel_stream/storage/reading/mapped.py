@@ -11,6 +11,10 @@ from fuel_stream.storage.reading.column import Column
 from fuel_stream.values import Array, prefix_mask
 
 _MOST_ITEM_BYTES = 1 << 24
+# Labels and offsets in several pieces are joined, to spare each batch the search for its blocks.
+_MOST_JOINED_BYTES = 1 << 24
+_LARGE_ROW_BYTES = 1 << 16
+_CACHE_LINE = 64
 _ALL_BITS = np.array(255, np.uint8)
 
 
@@ -55,10 +59,10 @@ class MappedColumn(Column):
         if self._is_contiguous:
             self._memory = self._memory[self._addresses[0] :][: self.nbytes]
             self._addresses -= self._addresses[0]
-            self._matrix = self._memory.reshape(-1, self.row_bytes)
         # What to add to a byte's place in the array to get its address, by block.
         self._shifts = self._addresses - np.arange(len(blocks.table)) * self.block_bytes
         self._view = self._memory.data
+        self._items: dict[int, Array] = {}
         self._checked = np.full(len(blocks.table), not blocks.verify)
         self._is_trusted = not blocks.verify
 
@@ -78,23 +82,37 @@ class MappedColumn(Column):
         """View the memory as overlapping items of `size` bytes, one starting at each byte."""
         return np.ndarray(len(self._memory) - size + 1, f"V{size}", self._view, strides=(1,))
 
+    def _pick(self, addresses: Array, size: int) -> Array:
+        """Copy `size` bytes from each address."""
+        if size not in self._items:
+            self._items[size] = self._items_of(size)
+        items = self._items[size]
+        if size < _LARGE_ROW_BYTES:
+            return items[addresses]
+        # NumPy's large buffers start 16 bytes into a page, and some processors are slow to copy
+        # there from the start of one.
+        room = np.empty(len(addresses) * size + _CACHE_LINE, np.uint8)
+        picked = np.ndarray(len(addresses), f"V{size}", room, -room.ctypes.data % _CACHE_LINE)
+        for row, address in enumerate(addresses.tolist()):
+            picked[row] = items[address]
+        return picked
+
     @cached_property
-    def _rows(self) -> Array:
-        return self._items_of(self.row_bytes)
+    def _matrix(self) -> Array:
+        whole = self._memory if self._is_contiguous else self.read(0, self.nbytes)
+        return whole.reshape(-1, self.row_bytes)
 
     def take(self, rows: Array | range) -> Array:
         if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
             return super().take(rows)
-        if self._is_contiguous:
-            if not self._is_trusted:
-                self._check(rows // self.block_rows)
-            return self._as_rows(self._matrix.take(rows, axis=0), len(rows))
-        blocks = rows // self.block_rows
         if not self._is_trusted:
-            self._check(blocks)
-        addresses = self._shifts.take(blocks)
+            self._check(rows // self.block_rows)
+        is_joined = self._is_contiguous or (self._is_trusted and self.nbytes <= _MOST_JOINED_BYTES)
+        if is_joined and self.row_bytes < _LARGE_ROW_BYTES:
+            return self._as_rows(self._matrix.take(rows, axis=0), len(rows))
+        addresses = self._shifts.take(rows // self.block_rows)
         addresses += rows * self.row_bytes
-        return self._as_rows(self._rows[addresses], len(rows))
+        return self._as_rows(self._pick(addresses, self.row_bytes), len(rows))
 
     def read(self, start: int, stop: int) -> Array:
         if not 0 <= start <= stop <= self.nbytes:
@@ -116,7 +134,7 @@ class MappedColumn(Column):
             return super().gather(starts, size)
         try:
             # The contiguous view holds nothing but this array, so no index can leave it.
-            items = self._items_of(size)[starts]
+            items = self._pick(starts, size)
         except IndexError:
             raise self._out_of_range() from None
         if not self._is_trusted:

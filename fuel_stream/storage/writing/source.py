@@ -81,10 +81,10 @@ class SourceWriter:
                 self.add_example(example)
 
     def is_usual(self, batch: Any) -> bool:
-        """Tell a batch of dense examples that are all like the last one."""
-        if self._usual is None or type(batch) is not np.ndarray or not len(batch):
+        """Tell a batch of examples that are just like those of a dense source."""
+        if self.info.kind != "dense" or type(batch) is not np.ndarray or not len(batch):
             return False
-        return bool((batch.dtype, batch.shape[1:]) == self._usual[1:3])
+        return bool(batch.dtype == self._dtype and list(batch.shape[1:]) == self.info.shape)
 
     def note_records(self, starts: Array) -> None:
         """Count usual examples whose records have been written already."""

@@ -1,0 +1,85 @@
+"""Gathers examples that are all alike, since one block costs less to write than its examples."""
+
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.values import Array
+
+_BLOCK_BYTES = 1 << 20
+MOST_EXAMPLES = 4096
+
+
+def examples_in_block(example_bytes: int) -> int:
+    return min(_BLOCK_BYTES // max(example_bytes, 1), MOST_EXAMPLES)
+
+
+def _is_numbers(value: Any) -> bool:
+    is_numpy = type(value) is np.ndarray or isinstance(value, np.number | np.bool_)
+    return value.dtype.kind in "biufc" if is_numpy else type(value) in (bool, int, float)
+
+
+class Tray:
+    """Stands before a split's writer, whose counts leave out what the tray holds."""
+
+    def __init__(self, split: SplitWriter) -> None:
+        self._split = split
+        self._is_wanted = not split.info.batched
+        # For each source: room for a block, and its values' type, with dtype and shape if arrays.
+        self._slots: list[tuple[Array, Any, Any]] = []
+        self._count = self._size = 0
+
+    def add(self, item: Any) -> None:
+        """Take a copy of an item, to be written by the next `flush` at the latest."""
+        if not self._hold(item):
+            self.write(item)
+        elif self._count == self._size:
+            self.flush()
+
+    def write(self, item: Any) -> None:
+        """Write an item now, after those that are held."""
+        self.flush()
+        self._split.add(item)
+        if self._is_wanted:
+            self._is_wanted = False
+            self._make_room_for(item)
+        elif self._size and any(source.info.kind != "dense" for source in self._split.sources):
+            # A source of objects tells a Python int from a NumPy one, which a block would not.
+            self._size = 0
+
+    def flush(self) -> None:
+        if count := self._count:
+            self._count = 0
+            self._split.add_examples([block[:count] for block, _, _ in self._slots])
+
+    def _make_room_for(self, item: Any) -> None:
+        if not all(map(_is_numbers, item)):
+            return
+        arrays = [np.asarray(value)[np.newaxis] for value in item]
+        size = examples_in_block(sum(array.nbytes for array in arrays))
+        sources = zip(self._split.sources, item, arrays, strict=True)
+        # Any Python int must have the dtype of this one, which is not so if this one is huge.
+        if size > 1 and all(
+            source.is_usual(array) and (type(value) is not int or array.dtype == np.int64)
+            for source, value, array in sources
+        ):
+            self._size = size
+            for value, array in zip(item, arrays, strict=True):
+                form = (value.dtype, value.shape) if type(value) is np.ndarray else None
+                block = np.empty((size, *array.shape[1:]), array.dtype)
+                self._slots.append((block, type(value), form))
+
+    def _hold(self, item: Any) -> bool:
+        if type(item) is not tuple or not self._size or len(item) != len(self._slots):
+            return False
+        row = self._count
+        for value, (block, kind, form) in zip(item, self._slots, strict=False):
+            if type(value) is not kind or (form and form != (value.dtype, value.shape)):
+                return False
+            try:
+                block[row] = value
+            except OverflowError:
+                return False
+        self._count = row + 1
+        return True
