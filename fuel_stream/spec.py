@@ -84,7 +84,8 @@ def dtype_name(dtype: Any) -> str:
 
 
 def same_dtype(first: Any, second: Any) -> bool:
-    return type(first) is type(second) and bool(first == second)
+    # A dtype equals a Python type that it can be made from, as dtype('O') does `object`.
+    return isinstance(first, np.dtype) == isinstance(second, np.dtype) and bool(first == second)
 
 
 def is_fixed(shape: Shape | None) -> bool:

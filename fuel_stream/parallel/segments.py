@@ -85,7 +85,7 @@ def why_unsendable(stage: AbstractDataStream) -> str | None:
 class _Chain:
     """One thread's copy of a segment, with a dataset state of its own."""
 
-    def __init__(self, templates: Sequence[Any]) -> None:
+    def __init__(self, templates: Sequence[Any], copies_reads: bool) -> None:
         self.stages = [copy.copy(template) for template in templates]
         head = self.stages[0]
         self.feed: _Feed | None = None
@@ -102,6 +102,8 @@ class _Chain:
                 stage.data_stream = self.iterators[-1].data_stream
             stage._epoch_progress = Progress()
             self.iterators.append(DataIterator(stage))
+        if copies_reads:
+            self.iterators[0]._short_cut = lambda request: snapshot(head.get_data(request))
 
     def set_epochs(self, epochs: Sequence[int]) -> None:
         for stage, epoch in zip(self.stages, epochs, strict=True):
@@ -132,6 +134,8 @@ class _Chain:
 class Segment:
     """Consecutive stateless stages, cut out of their chain."""
 
+    _copies_reads = False
+
     def __init__(self, members: Sequence[AbstractDataStream]) -> None:
         self.stages = [_detached(stage) for stage in members]
         self._idle: list[_Chain] = []
@@ -139,12 +143,18 @@ class Segment:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": []}
 
+    def rehearsal(self) -> "Segment":
+        """Give a twin for items that will be made again: its stages cannot edit the dataset."""
+        twin = copy.copy(self)
+        twin._copies_reads = True
+        return twin
+
     def outcomes(self, epochs: Sequence[int], start: int, inputs: Sequence[Any]) -> list[Any]:
         """Give an item, a `NoItem` or a `Failure` for each input; the first is at `start`."""
         try:
             chain = self._idle.pop()
         except IndexError:
-            chain = _Chain(self.stages)
+            chain = _Chain(self.stages, self._copies_reads)
         try:
             chain.set_epochs(epochs)
             return [snapshot(chain.outcome(*pair)) for pair in enumerate(inputs, start)]

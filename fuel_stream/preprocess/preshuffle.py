@@ -183,6 +183,7 @@ class _Examples(Transformer):
     """Like `Unpack`, but a save may take the rest of a batch whole, which spares cutting it up."""
 
     _transient = ("_batch", "_left")
+    _shown_name = "preshuffle"
 
     def __init__(self, batches: AbstractDataStream) -> None:
         super().__init__(batches, produces_examples=True)

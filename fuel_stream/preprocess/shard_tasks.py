@@ -1,5 +1,6 @@
 """A worker's part in a direct save: compute the items of one shard, and write its files."""
 
+import contextlib
 import copy
 import tempfile
 import time
@@ -88,12 +89,12 @@ class ShardJob(Job):
     def close(self) -> None:
         self._before.close()
 
-    def _items(self, stretch: Stretch) -> Iterator[Item]:
+    def _items(self, stretch: Stretch, head: Segment) -> Iterator[Item]:
         size, (before, after) = self._batch_size or 1, stretch.epochs
         starts = range(0, len(stretch.requests), size)
         for position, start in enumerate(starts, stretch.first_item):
             requests = stretch.requests[start : start + size]
-            items = _checked(self._before.outcomes(before, position * size, requests))
+            items = _checked(head.outcomes(before, position * size, requests))
             if self._batch_size is not None:
                 items = [tuple([stack(values) for values in zip(*items, strict=True)])]
             if self._after is not None:
@@ -102,10 +103,11 @@ class ShardJob(Job):
 
     def _sample(self, stretch: Stretch) -> Sample:
         # The first item also pays for imports and for opening files, so the second is timed.
-        items = self._items(stretch)
-        first, began = next(items), time.perf_counter()
-        next(items)
-        return Sample(first, time.perf_counter() - began)
+        with contextlib.closing(self._before.rehearsal()) as head:
+            items = self._items(stretch, head)
+            first, began = next(items), time.perf_counter()
+            next(items)
+            return Sample(first, time.perf_counter() - began)
 
     def _deliver(self, stretch: Stretch, target: Target) -> Written | str:
         if target.courier is None:
@@ -125,7 +127,7 @@ class ShardJob(Job):
         writer = StoreWriter(folder, copy.deepcopy(target.manifest))
         ((name, info),) = writer.manifest.splits.items()
         split = writer.open_split(name, target.spec, info.batched)
-        for count, item in enumerate(self._items(stretch), 1):
+        for count, item in enumerate(self._items(stretch, self._before), 1):
             split.add(item)
             is_regular = info.examples == count * target.item_rows and all(
                 source.info.kind == "dense" for source in split.sources

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 
+import loky
 import numpy as np
 import pytest
 import zarr
@@ -106,6 +107,18 @@ def test_workers_write_the_shards_of_a_regular_stream(build, processes, added, t
     assert_saved(saved, build())
     np.testing.assert_array_equal(zarr.open_group(tmp_path / "a.zarr")["features"], saved[:][0])
     assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
+
+
+def test_items_that_size_the_shards_are_not_edited_twice(added, tmp_path):
+    def halve_in_place(item):
+        item[0][...] /= 2
+        return item
+
+    stream = IndexableDataset(np.full((70, 3), 8.0)).stream().pipe(Mapping, halve_in_place)
+    with loky.ProcessPoolExecutor(1) as one_worker:
+        saved = preprocess_dataset(stream, tmp_path / "a.zarr", executor=one_worker)
+    assert not added
+    assert set(saved[:][0].ravel()) == {4}
 
 
 def test_workers_compress_shards_of_many_blocks(processes, added, tmp_path):

@@ -5,9 +5,11 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError, StoreError
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.site import LocalSite
@@ -148,3 +150,11 @@ def test_files_put_at_the_path_during_a_save_are_kept_and_so_is_the_work(has_sto
     work.made.clear()
     assert len(save()) == 3
     assert work.made == []
+
+
+@every_format
+def test_long_long_is_int64_when_a_store_is_continued(path):
+    stream = IndexableDataset(np.ones((3, 2), np.longlong)).stream()
+    for _ in range(2):
+        saved = preprocess_dataset(stream, path, if_exists="append")
+    assert (saved[:][0].dtype, saved[:][0].shape) == (np.int64, (6, 2))
