@@ -1,11 +1,13 @@
 """Run the benchmark: ``python -m scripts.bench [JOB ...]``."""
 
 import argparse
-import logging
+import multiprocessing
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from scripts.bench import growth, parallel, patches, replay, report, saving, transforms
+from scripts.bench.harness import results_of
 
 ROOT = Path(__file__).parents[2]
 JOBS = {
@@ -38,14 +40,17 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"unknown jobs {sorted(unknown)}; choose from {', '.join(JOBS)}")
-    # A peer turns on every library's messages when it is imported.
-    logging.disable(logging.INFO)
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(report.machine(), end="\n\n")
     results = []
     for name in arguments.jobs or JOBS:
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            for result in JOBS[name](Path(folder).resolve(), arguments.scale):
+        # A process for each job, so that none inherits the threads and heap of another's peers.
+        with (
+            tempfile.TemporaryDirectory(dir=arguments.folder) as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+        ):
+            job = process.submit(results_of, JOBS[name], Path(folder).resolve(), arguments.scale)
+            for result in job.result():
                 print(report.text(result), flush=True)
                 results.append(result)
     # Figures that are set side by side must come from one whole run.

@@ -66,7 +66,9 @@ def tenfold(folder: Path, scale: float) -> Iterator[Result]:
             seconds = np.zeros(2)
             for _ in range(repeats := counts[1] // count):
                 remove(path)
-                seconds += timed(save, count, path), timed(replay, path)
+                seconds[0] += timed(save, count, path)
+                # The start of a long save may have left the page cache by its end.
+                seconds[1] += min(timed(replay, path), timed(replay, path))
             saving[count] = min(saving[count], seconds[0] / repeats)
             reading[count] = min(reading[count], seconds[1] / repeats)
         for job, seconds in (("saving", saving), ("shuffling", reading)):

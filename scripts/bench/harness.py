@@ -66,6 +66,10 @@ class Result:
         return self
 
 
+def results_of(job: Callable[..., Iterator[Result]], folder: Path, scale: float) -> list[Result]:
+    return list(job(folder, scale))
+
+
 def prepared(makers: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
     """Set each contender up; one whose package is missing becomes None."""
     contenders = dict.fromkeys(makers)
