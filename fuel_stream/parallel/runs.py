@@ -177,8 +177,8 @@ class Run(ReadAhead):
 
     def _submit(self, task: _Task) -> None:
         if task.ticket is None:
-            epochs = epochs_of(self._iterators)
-            task.ticket = Ticket((self._number, epochs, task.start, task.inputs))
+            argument = (self._number, epochs_of(self._iterators), task.start, task.inputs)
+            task.ticket = Ticket(argument)
         self._workers.submit(task.ticket)
 
     def _wait_for(self, task: _Task) -> list[Any]:

@@ -75,7 +75,7 @@ def test_a_killed_worker_is_an_error_and_reading_on_loses_nothing(tmp_path):
         return item
 
     before, seen = leftovers(), []
-    iterator = iter(Parallel(rows().pipe(Mapping, die_once), 1))
+    iterator = iter(Parallel(rows().pipe(Mapping, die_once)))
     with pytest.raises(WorkerError, match=r"(?s)A worker died.*SIGKILL.*Mapping\(die_once\)"):
         seen.extend(iterator)
     assert leftovers() <= before
@@ -98,7 +98,7 @@ def test_a_daemonic_process_is_told_what_to_use_instead(monkeypatch):
     ids=["processes", "threads"],
 )
 def test_closing_or_dropping_leaves_nothing_behind(make, how):
-    before, inner = leftovers(), rows(10**6).pipe(Batch, ConstantScheme(2)).pipe(Mapping, tuple)
+    before, inner = leftovers(), rows(10**6).pipe(Batch, ConstantScheme(1000)).pipe(Mapping, tuple)
     stream = make(inner)
     assert leftovers() <= before
     next(iter(stream))

@@ -195,7 +195,7 @@ class CountsLoads:
 @pytest.mark.parametrize("ours", [True, False])
 def test_stages_go_to_each_worker_once_for_all_epochs(ours, processes, tmp_path):
     mapped = rows(60).pipe(Mapping, CountsLoads(tmp_path / "log"))
-    stream = Parallel(mapped, 1, executor=None if ours else processes)
+    stream = Parallel(mapped, executor=None if ours else processes)
     assert len([*stream, *stream]) == 120
     loads = (tmp_path / "log").read_text().split()
     assert 1 <= len(loads) == len(set(loads)) <= 2

@@ -72,7 +72,7 @@ def test_every_epoch_equals_the_serial_one_even_after_an_unfinished_one(build, w
     assert_same(epochs(wrap(build())), epochs(build()))
 
 
-@pytest.mark.parametrize("workers", [1, 5])
+@pytest.mark.parametrize("workers", [1, 2, 5])
 def test_our_processes_give_the_serial_output(workers):
     assert_same(epochs(Parallel(all_chains(), workers)), epochs(all_chains()))
 

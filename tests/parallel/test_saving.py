@@ -121,12 +121,13 @@ def test_items_that_size_the_shards_are_not_edited_twice(added, tmp_path):
     assert set(saved[:][0].ravel()) == {4}
 
 
-def test_workers_compress_shards_of_many_blocks(processes, added, tmp_path):
+@pytest.mark.parametrize("compression", ["lz4", "zstd", "gzip"])
+def test_workers_compress_shards_of_many_blocks(compression, processes, added, tmp_path):
     def build():
         return IndexableDataset(np.arange(130.0).repeat(10**4).reshape(130, -1)).stream()
 
     path = tmp_path / "a.zarr"
-    saved = preprocess_dataset(build(), path, executor=processes, compression="zstd")
+    saved = preprocess_dataset(build(), path, executor=processes, compression=compression)
     assert len(added) == 2
     assert_saved(saved, build())
     array = zarr.open_group(path)["data"]

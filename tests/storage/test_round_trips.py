@@ -11,6 +11,7 @@ from hypothesis.extra import numpy as hnp
 
 from fuel_stream import PreprocessedDataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
+from fuel_stream.preprocess import drive
 from fuel_stream.storage import open_store
 from fuel_stream.storage.reading import files
 from fuel_stream.storage.reading.column import Column
@@ -135,6 +136,7 @@ def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
     tmp_path, suffix, width, monkeypatch
 ):
     monkeypatch.setattr(tray, "MOST_EXAMPLES", 16)
+    monkeypatch.setattr(drive, "_WORK_PER_MARK", 10**9)
     dataset = IndexableDataset(
         {"x": np.arange(75 * width).reshape(75, -1), "y": np.arange(75, dtype="i2")}
     )
@@ -145,10 +147,11 @@ def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
         lambda self, block: sizes.append(len(block[0])) or add_examples(self, block),
     )
     stream = dataset.stream(shuffle=True).pipe(Cast, "float32", which_sources="x")
-    saved(stream, tmp_path / f"fast{suffix}")
+    saved(stream, tmp_path / f"fast{suffix}", commit_interval=10**6)
     monkeypatch.setattr(tray, "MOST_EXAMPLES", 1)
     saved(stream.pipe(Mapping, lambda item: item), tmp_path / f"plain{suffix}")
-    assert sizes[:4] == [16] * 4
+    # Too few are left for a fifth read, so the tray gathers them.
+    assert sizes == [16] * 4 + [6]
     fast, plain = (open_store(tmp_path / f"{name}{suffix}") for name in ("fast", "plain"))
     for key, info in plain.manifest.arrays.items():
         assert fast.manifest.arrays[key].rows == info.rows
