@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream import _compat as _compat
+from fuel_stream import _migration as _migration
 from fuel_stream.config_parser import config
-from fuel_stream.spec import SourceSpec
+from fuel_stream.core import compat as _compat  # noqa: F401
+from fuel_stream.core.spec import SourceSpec
 
 if TYPE_CHECKING:
     from fuel_stream.datasets import PreprocessedDataset

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import chain, repeat
 from fuel_stream.config_parser import config
-from fuel_stream.declarations import Declaring
-from fuel_stream.randomness import generators_in, get_states, set_states
-from fuel_stream.values import Array, ceil_div, whole_number
+from fuel_stream.core.compat import chain, repeat
+from fuel_stream.core.declarations import Declaring
+from fuel_stream.core.randomness import generators_in, get_states, set_states
+from fuel_stream.core.values import Array, ceil_div, whole_number
 
 __all__ = [
     "BatchScheme",

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import is_object_array, is_sparse
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import is_object_array, is_sparse
 
 __all__ = ["assert_resumable"]
 

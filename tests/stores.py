@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.core.values import is_sparse
 from fuel_stream.datasets import IterableDataset
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import is_sparse
 
 SUFFIXES = (".h5", ".zarr", ".records")
 # Set this to try every step of a save, and many more mutations. It takes some minutes.

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuel_stream.datasets import Dataset, IndexableDataset, IterableDataset
-from fuel_stream.epochs import rewind
 from fuel_stream.iterator import DataIterator
 from fuel_stream.schemes import (
     BatchSizeScheme,
@@ -21,6 +20,7 @@ from fuel_stream.schemes import (
     ShuffledScheme,
 )
 from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams.epochs import rewind
 from fuel_stream.testing import assert_resumable
 from fuel_stream.transformers import (
     Batch,
@@ -309,7 +309,7 @@ def test_unpack_goes_back_only_to_the_start_of_its_batch():
 def test_harmless_sharing_still_seeks(name, caplog):
     state, _ = state_after(PIPELINES[name](np.random.RandomState(7)), 3)
     restored(PIPELINES[name](np.random.RandomState(7)), state)
-    assert "fuel_stream.checkpoint" not in {record.name for record in caplog.records}
+    assert "fuel_stream.streams.checkpoint" not in {record.name for record in caplog.records}
 
 
 def test_a_replay_is_logged_with_its_cost(caplog):

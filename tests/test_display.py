@@ -5,8 +5,8 @@ import pytest
 
 from fuel_stream import SourceSpec, preprocess_dataset
 from fuel_stream.datasets import Dataset, IndexableDataset, IterableDataset
-from fuel_stream.epochs import root_epochs
 from fuel_stream.streams import DataStream
+from fuel_stream.streams.epochs import root_epochs
 from fuel_stream.transformers import Cast, Filter, Mapping, Merge, Take, Transformer
 from tests.transformers.test_every_builtin import ENTRIES
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
 
 HEAVY = {"h5py", "zarr", "numcodecs", "scipy", "PIL", "torch", "xarray", "pandas", "zmq", "loky"}
 

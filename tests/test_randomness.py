@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from fuel_stream.randomness import get_states, keyed_rng, resolve_seed, set_states
+from fuel_stream.core.randomness import get_states, keyed_rng, resolve_seed, set_states
 
 
 def test_no_two_keys_give_the_same_draws():

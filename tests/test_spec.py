@@ -6,10 +6,10 @@ import pytest
 import scipy.sparse
 
 from fuel_stream import SourceSpec
+from fuel_stream.core.spec import spec_of_examples
+from fuel_stream.core.values import object_array
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import SpecError
-from fuel_stream.spec import spec_of_examples
-from fuel_stream.values import object_array
 
 
 def test_a_spec_is_a_frozen_value():

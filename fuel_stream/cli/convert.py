@@ -6,12 +6,12 @@ from pathlib import Path
 
 from fuel_stream.cli.contents import Contents, open_contents, rows_at_once
 from fuel_stream.cli.terminal import complain, say, size_in_words
+from fuel_stream.core.tables import counted
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.preprocess import preprocess_dataset
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.tables import counted
 from fuel_stream.transformers import Unpack
 
 

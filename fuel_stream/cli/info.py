@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 from fuel_stream.cli.contents import Contents, open_contents, size_of
 from fuel_stream.cli.terminal import say, say_table, size_in_words
+from fuel_stream.core.spec import SourceSpec, Spec, declared_spec, dtype_name
+from fuel_stream.core.tables import counted
 from fuel_stream.exceptions import IncompleteStoreError
-from fuel_stream.spec import SourceSpec, Spec, declared_spec, dtype_name
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.opening import absolute_location, site_at
 from fuel_stream.storage.staging import SUFFIX, BaseStaging
-from fuel_stream.tables import counted
 
 Facts: TypeAlias = dict[str, Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.spec import SourceSpec
-from fuel_stream.tables import counted
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.tables import counted
+from fuel_stream.core.values import Array, Item
 from fuel_stream.transformers.image.base import PLANE_LABELS
 from fuel_stream.transformers.image.decoding import decode_picture, pillow
-from fuel_stream.values import Array, Item
 
 CELL, GAP, CAPTION = 128, 4, 14
 _COLUMNS = 8

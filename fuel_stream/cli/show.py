@@ -11,10 +11,10 @@ import numpy as np
 from fuel_stream.cli.contents import open_contents
 from fuel_stream.cli.sheet import draw_sheet
 from fuel_stream.cli.terminal import say, say_table
+from fuel_stream.core.spec import declared_spec
+from fuel_stream.core.tables import counted
+from fuel_stream.core.values import Item, is_sparse
 from fuel_stream.datasets import Dataset
-from fuel_stream.spec import declared_spec
-from fuel_stream.tables import counted
-from fuel_stream.values import Item, is_sparse
 
 _AS_TEXT, _AS_PICTURES = 5, 32
 _MOST_VALUES, _MOST_CHARACTERS, _MOST_BYTES = 10, 200, 24

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fuel_stream.tables import Rows, printable, text_table
+from fuel_stream.core.tables import Rows, printable, text_table
 
 PROGRAM = "fuel-stream"
 

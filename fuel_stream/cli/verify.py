@@ -6,9 +6,9 @@ from functools import partial
 
 from fuel_stream.cli.contents import Contents, open_contents, rows_at_once
 from fuel_stream.cli.terminal import progress_bar, say
+from fuel_stream.core.tables import counted
 from fuel_stream.datasets import Dataset, ImageFolder, PreprocessedDataset
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.tables import counted
 from fuel_stream.transformers.image.decoding import decode_picture
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.storage.foreign.splits import create_split_array
-from fuel_stream.values import Array
+from fuel_stream.core.values import Array
+from fuel_stream.readers.splits import create_split_array
 
 __all__ = ["fill_hdf5_file"]
 

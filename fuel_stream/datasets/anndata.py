@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import no_such_file
-from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.foreign import ForeignArray, HDF5Array, HDF5File, wrap
-from fuel_stream.storage.foreign.csr import CSRArray
-from fuel_stream.values import Array, as_tuple
+from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File, wrap
+from fuel_stream.readers.csr import CSRArray
 
 
 class AnnDataDataset(IndexableDataset):

@@ -7,16 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream import display
-from fuel_stream.declarations import Declaring, assignable
-from fuel_stream.labels import Labels, LabelView, labels_of, with_labels
-from fuel_stream.randomness import generators_in
+from fuel_stream.core.declarations import Declaring, assignable
+from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
+from fuel_stream.core.randomness import generators_in
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
+from fuel_stream.core.values import Item, as_tuple, examples_of
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import ConstantScheme, IterationScheme
-from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
-from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams import AbstractDataStream, DataStream, display
 from fuel_stream.transformers.batching import Batch
-from fuel_stream.values import Item, as_tuple, examples_of
 
 
 class Dataset(Declaring, ABC):

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.batches import joined, take
-from fuel_stream.datasets.base import Dataset
-from fuel_stream.exceptions import SpecError
-from fuel_stream.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
-from fuel_stream.values import (
+from fuel_stream.core.batches import joined, take
+from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
+from fuel_stream.core.values import (
     Array,
     Item,
     row_number,
     row_numbers,
 )
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.exceptions import SpecError
 
 # Attributes that say what a dataset's columns or label numbers stand for.
 _MEANINGS = ("var_names", "classes")

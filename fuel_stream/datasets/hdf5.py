@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import assignable
+from fuel_stream.core.values import Item, row_number, row_numbers
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.pytables import PytablesDataset
-from fuel_stream.declarations import assignable
-from fuel_stream.storage.foreign import ForeignArray
-from fuel_stream.storage.foreign.loaded import LoadedArray
-from fuel_stream.storage.foreign.splits import create_split_array
-from fuel_stream.storage.foreign.stored import open_layout
+from fuel_stream.readers import ForeignArray
+from fuel_stream.readers.loaded import LoadedArray
+from fuel_stream.readers.splits import create_split_array
+from fuel_stream.readers.stored import open_layout
 from fuel_stream.utils.subset import Subset, checked_indices, checked_slice
-from fuel_stream.values import Item, row_number, row_numbers
 
 __all__ = ["H5PYDataset", "PytablesDataset"]
 

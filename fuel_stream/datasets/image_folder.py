@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.datasets.indexable import IndexableDataset
-from fuel_stream.storage.foreign.file_contents import FileContents
+from fuel_stream.readers.file_contents import FileContents
 from fuel_stream.transformers.image import ImagesFromBytes
 
 logger = logging.getLogger(__name__)

@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import is_instance
-from fuel_stream.datasets.base import Dataset
-from fuel_stream.labels import Labels, labels_of
-from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
-from fuel_stream.spec import SourceSpec, spec_of_examples
-from fuel_stream.storage.foreign import ForeignArray, wrap
-from fuel_stream.values import (
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.labels import Labels, labels_of
+from fuel_stream.core.spec import SourceSpec, spec_of_examples
+from fuel_stream.core.values import (
     Array,
     Item,
     batch_length,
@@ -20,6 +17,9 @@ from fuel_stream.values import (
     is_table,
     row_number,
 )
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.readers import ForeignArray, wrap
+from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 
 
 class IndexableDataset(Dataset):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import assignable
+from fuel_stream.core.spec import SourceSpec, spec_of_examples
+from fuel_stream.core.values import Item, is_table
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.declarations import assignable
-from fuel_stream.spec import SourceSpec, spec_of_examples
-from fuel_stream.values import Item, is_table
 
 logger = logging.getLogger(__name__)
 

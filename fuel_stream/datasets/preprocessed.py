@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_number
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import attributes
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.reading.opening import absolute_location, open_selection
 from fuel_stream.storage.reading.selection import Selection
 from fuel_stream.streams import AbstractDataStream, DataStream
-from fuel_stream.values import Array, Item, as_tuple, checked_rows, row_number
 
 
 class PreprocessedDataset(IndexableDataset):

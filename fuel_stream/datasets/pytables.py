@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Sequence
 from typing import Any
 
+from fuel_stream.core.values import as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
-from fuel_stream.storage.foreign.pytables import TablesArray, TablesFile
-from fuel_stream.values import as_tuple
+from fuel_stream.readers.pytables import TablesArray, TablesFile
 
 
 class PytablesDataset(IndexableDataset):

@@ -8,13 +8,13 @@ from functools import cached_property
 from types import MethodDescriptorType
 from typing import Any, Literal
 
+from fuel_stream.core.declarations import assignable
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, spec_of_examples
+from fuel_stream.core.values import Item
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.declarations import assignable
 from fuel_stream.exceptions import no_such_file
 from fuel_stream.fingerprint import InputFile, attributes
-from fuel_stream.spec import UNKNOWN, SourceSpec, spec_of_examples
-from fuel_stream.storage.lines import LineReader
-from fuel_stream.values import Item
+from fuel_stream.readers.lines import LineReader
 
 __all__ = ["TextFile"]
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.values import Array, whole_number
 from fuel_stream.datasets.indexable import IndexableDataset
-from fuel_stream.randomness import resolve_seed
-from fuel_stream.values import Array, whole_number
 
 __all__ = ["Spiral", "SwissRoll"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import is_instance
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.values import mapped_root
 from fuel_stream.fingerprint.hooks import InputFile
 from fuel_stream.fingerprint.nodes import digest
-from fuel_stream.values import mapped_root
 
 _BLOCK_BYTES = 1 << 24
 

@@ -11,7 +11,7 @@ from enum import Enum
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from fuel_stream._compat import is_instance
+from fuel_stream.core.compat import is_instance
 from fuel_stream.fingerprint import arrays
 from fuel_stream.fingerprint.functions import (
     CONSTRUCTORS,

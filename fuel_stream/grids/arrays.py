@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import is_instance
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.grids.grid import Region
-from fuel_stream.storage.foreign import ForeignArray, wrap
-from fuel_stream.values import Array
+from fuel_stream.readers import ForeignArray, wrap
 
 _SLAB_BYTES = 16 << 20
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fuel_stream._compat import is_instance
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_fixed, widen
+from fuel_stream.core.values import Array, Item, is_plain, object_array, row_numbers
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.schemes import SequentialExampleScheme
-from fuel_stream.spec import UNKNOWN, SourceSpec, is_fixed, widen
-from fuel_stream.values import Array, Item, is_plain, object_array, row_numbers
 
 if TYPE_CHECKING:
     from fuel_stream.grids.batches import BatchGenerator

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Item
 from fuel_stream.datasets import PreprocessedDataset
 from fuel_stream.exceptions import SpecError, StoreError
 from fuel_stream.grids.batch_dataset import BatchDataset, fields_of, is_dataset, stacked_levels
 from fuel_stream.grids.tagged import decode, encode
 from fuel_stream.preprocess import preprocess_dataset
-from fuel_stream.spec import SourceSpec
-from fuel_stream.values import Item
 
 if TYPE_CHECKING:
     from fuel_stream.grids.batches import BatchGenerator

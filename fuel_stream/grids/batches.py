@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
+from fuel_stream.core.values import ceil_div
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.grids.batch_dataset import BatchDataset, describe_xarray, is_dataset
 from fuel_stream.grids.batch_loader import Loader, Spans, select
 from fuel_stream.grids.batch_store import SavedBatches, save_batches
 from fuel_stream.grids.grid import Axis, Edge, Grid, check_choice, per_axis
-from fuel_stream.values import ceil_div
 
 _ARGUMENTS = ("input_dims", "input_overlap", "batch_dims", "concat_input_dims", "edge")
 

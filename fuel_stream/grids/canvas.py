@@ -10,11 +10,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.grids.arrays import GridArray, fitted, slab
 from fuel_stream.grids.chunks import Regions
 from fuel_stream.grids.grid import Region
-from fuel_stream.values import Array
 
 Blend: TypeAlias = Literal["mean", "gaussian", "last"]
 

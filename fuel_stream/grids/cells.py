@@ -7,11 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from math import prod
 from typing import Any, TypeAlias
 
-from fuel_stream._compat import is_instance
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.values import Array
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.storage.cache import BlockCache
 from fuel_stream.storage.threads import READERS
-from fuel_stream.values import Array
 
 Coords: TypeAlias = tuple[int, ...]
 

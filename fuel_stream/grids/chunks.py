@@ -9,11 +9,11 @@ from typing import Any, overload
 
 import numpy as np
 
+from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.exceptions import SpecError
 from fuel_stream.grids.arrays import GridArray, fitted, refuse_masked
 from fuel_stream.grids.grid import Grid, Region, region_of
 from fuel_stream.storage.threads import READERS, ordered_map
-from fuel_stream.values import Array, ceil_div, whole_number
 
 _READ_AHEAD_BYTES = 256 << 20
 

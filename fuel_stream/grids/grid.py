@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from fuel_stream.values import Array, ceil_div, whole_number
+from fuel_stream.core.values import Array, ceil_div, whole_number
 
 Edge: TypeAlias = Literal["shift", "pad", "partial", "drop"]
 Region: TypeAlias = tuple[slice, ...]

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from fuel_stream.values import Array
+from fuel_stream.core.values import Array
 
 PadMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap", "constant"]
 

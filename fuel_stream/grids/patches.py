@@ -8,19 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fuel_stream.datasets.base import Dataset
-from fuel_stream.grids.canvas import Blend
-from fuel_stream.grids.grid import Axis, Edge, Grid, check_choice, per_axis
-from fuel_stream.grids.layout import POSITION, Layout
-from fuel_stream.grids.padding import PadMode
-from fuel_stream.grids.reader import PatchReader
-from fuel_stream.grids.selection import draw, union_volume
-from fuel_stream.grids.stitching import stitch
-from fuel_stream.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
-from fuel_stream.schemes import SequentialExampleScheme
-from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.cache import BlockCache
-from fuel_stream.values import (
+from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import (
     Array,
     Item,
     ceil_div,
@@ -29,6 +19,16 @@ from fuel_stream.values import (
     row_numbers,
     whole_number,
 )
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.grids.canvas import Blend
+from fuel_stream.grids.grid import Axis, Edge, Grid, check_choice, per_axis
+from fuel_stream.grids.layout import POSITION, Layout
+from fuel_stream.grids.padding import PadMode
+from fuel_stream.grids.reader import PatchReader
+from fuel_stream.grids.selection import draw, union_volume
+from fuel_stream.grids.stitching import stitch
+from fuel_stream.schemes import SequentialExampleScheme
+from fuel_stream.storage.cache import BlockCache
 
 _CACHE_BYTES = 512 << 20
 _RUN_BYTES = 32 << 20

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.grid import Axis, Grid, hull, region_of
-from fuel_stream.values import Array, ceil_div
 
 _BOXES_AT_ONCE = 1 << 16
 _CELLS_AT_ONCE = 1 << 22

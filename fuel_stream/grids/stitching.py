@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.datasets import PreprocessedDataset
 from fuel_stream.exceptions import AxisLabelsMismatchError, SpecError
 from fuel_stream.grids.arrays import GridArray, refuse_masked
 from fuel_stream.grids.canvas import Blend, Canvas
 from fuel_stream.grids.grid import Axis, Region, check_choice
 from fuel_stream.grids.layout import POSITION, Layout
-from fuel_stream.values import Array
 
 
 class _Patch(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from fuel_stream._compat import is_instance, require
+from fuel_stream.core.compat import is_instance, require
+from fuel_stream.core.values import object_array
 from fuel_stream.exceptions import SpecError
-from fuel_stream.values import object_array
 
 _TIMES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
 _CLOCK = ("year", "month", "day", "hour", "minute", "second", "microsecond")

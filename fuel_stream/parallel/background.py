@@ -4,8 +4,6 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream.checkpoint import Cursor
-from fuel_stream.epochs import stages
 from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.bookmarks import Bookmark, Trace
 from fuel_stream.parallel.failures import Failure
@@ -13,6 +11,8 @@ from fuel_stream.parallel.prefetching import Prefetcher
 from fuel_stream.parallel.segments import NoItem
 from fuel_stream.parallel.workers import Staff, Ticket, Workers
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.epochs import stages
 
 _ITEMS_PER_TRIP = 32
 

@@ -4,12 +4,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
-from fuel_stream import checkpoint, epochs
-from fuel_stream.checkpoint import Cursor
-from fuel_stream.epochs import Progress
-from fuel_stream.iterator import DataIterator
-from fuel_stream.randomness import generators_in, get_states, set_states
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.core.randomness import generators_in, get_states, set_states
+from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
+from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.epochs import Progress
+from fuel_stream.streams.iterator import DataIterator
 
 logger = logging.getLogger(__name__)
 

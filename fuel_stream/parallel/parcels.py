@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fuel_stream.values import Array, is_object_array, object_array
+from fuel_stream.core.values import Array, is_object_array, object_array
 
 # A pipe takes a message this small in one piece, so a worker that dies cannot leave half of one.
 _INLINE_BYTES = 2048

@@ -8,12 +8,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from fuel_stream import checkpoint, placement
-from fuel_stream.epochs import stages
 from fuel_stream.parallel.bookmarks import Bookmark, ReadAhead, parts_of
 from fuel_stream.parallel.failures import Failure, Interrupted
 from fuel_stream.parallel.parcels import snapshot
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, checkpoint, placement
+from fuel_stream.streams.epochs import stages
 
 # A thread cannot be killed. One that is stuck in a read is left to end when that returns.
 _PATIENCE_SECONDS = 5.0

@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream import checkpoint, epochs
-from fuel_stream.iterator import DataIterator
+from fuel_stream.core.values import is_object_array
 from fuel_stream.parallel.bookmarks import Bookmark, ReadAhead
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.parcels import snapshot
 from fuel_stream.parallel.segments import NoItem
 from fuel_stream.parallel.tally import count_on, epochs_of, iterators_up_to
 from fuel_stream.parallel.workers import Ticket, Workers
-from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import is_object_array
+from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
+from fuel_stream.streams.iterator import DataIterator
 
 # A task is long enough to hide the cost of sending it, and small enough to wait in memory.
 _TASK_SECONDS = 0.05

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from fuel_stream.epochs import Progress
-from fuel_stream.iterator import DataIterator
+from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.parcels import pickling_problem, snapshot
-from fuel_stream.ranks import stage_key
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams.epochs import Progress
+from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.ranks import stage_key
 
 
 class NoItem(Enum):

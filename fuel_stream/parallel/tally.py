@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream.iterator import DataIterator
+from fuel_stream.streams.iterator import DataIterator
 
 
 def iterators_up_to(last: DataIterator, stages: Sequence[Any]) -> list[DataIterator]:

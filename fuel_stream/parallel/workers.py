@@ -9,11 +9,11 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from fuel_stream.core.values import whole_number
 from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import Backend, Foreign, Job, Threads, width_of
 from fuel_stream.parallel.copies import Checked, Doubted
 from fuel_stream.parallel.failures import Failure, Interrupted
-from fuel_stream.values import whole_number
 
 # One task runs on each worker while the next waits, so that no worker idles between two.
 TASKS_PER_SLOT = 2

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args, overload
 
 import numpy as np
 
+from fuel_stream.core.values import whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.preprocess.job import IfExists, Job
@@ -16,7 +17,6 @@ from fuel_stream.storage.codecs import COMPRESSIONS
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, FORMATS, MAX_NESTING, nesting
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import whole_number
 
 _Data: TypeAlias = Dataset | AbstractDataStream
 _Path: TypeAlias = str | os.PathLike[str]

@@ -15,9 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fuel_stream import checkpoint
-from fuel_stream.checkpoint import Cursor
-from fuel_stream.iterator import DataIterator
+from fuel_stream.core.values import Item, batch_length
 from fuel_stream.parallel.segments import Segment
 from fuel_stream.parallel.workers import TASKS_PER_SLOT, Staff, Ticket, Workers
 from fuel_stream.preprocess.job import Job
@@ -27,8 +25,9 @@ from fuel_stream.storage import disk
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.spool import Spool
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
-from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import Item, batch_length
+from fuel_stream.streams import AbstractDataStream, checkpoint
+from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.iterator import DataIterator
 
 logger = logging.getLogger(__name__)
 

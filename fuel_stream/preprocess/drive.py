@@ -9,21 +9,20 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
-from fuel_stream import checkpoint
+from fuel_stream.core.spec import declared_spec
+from fuel_stream.core.values import Item
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import describe
-from fuel_stream.iterator import DataIterator
 from fuel_stream.preprocess.direct import DirectSave
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.progress import progress_bar
-from fuel_stream.spec import declared_spec
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.tray import Tray, examples_in_block
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, checkpoint
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.rowwise import is_rowwise, read_batch
-from fuel_stream.values import Item
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 # A save that fails sooner than this leaves nothing behind to stand in the way of a mended one.

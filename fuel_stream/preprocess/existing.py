@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fuel_stream.core.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
 from fuel_stream.preprocess.job import Job, Pipeline, changes
-from fuel_stream.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.storage.manifest import RESERVED, Manifest
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.site import Site

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from fuel_stream.epochs import stages
+from fuel_stream.core.spec import declared_spec
 from fuel_stream.fingerprint import describe, differences
-from fuel_stream.spec import declared_spec
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.epochs import stages
 from fuel_stream.transformers.mapping import CallsFunction
 
 IfExists: TypeAlias = Literal["reuse", "refresh", "overwrite", "append"]

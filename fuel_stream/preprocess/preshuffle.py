@@ -17,21 +17,21 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.batches import joined, take, take_one
+from fuel_stream.core.batches import joined, take, take_one
+from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.spec import SourceSpec, Spec, declared_spec
+from fuel_stream.core.values import Item, batch_length, is_sparse, whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
-from fuel_stream.epochs import progress_of
-from fuel_stream.iterator import DataIterator
 from fuel_stream.preprocess.api import preprocess_dataset
-from fuel_stream.randomness import resolve_seed
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import SourceSpec, Spec, declared_spec
 from fuel_stream.storage.reading.opening import absolute_location
 from fuel_stream.storage.staging import Staging
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.epochs import progress_of
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer
-from fuel_stream.values import Item, batch_length, is_sparse, whole_number
 
 # A pile exists twice while its pieces are joined, and reading and writing need room too.
 _PILES_IN_MEMORY = 4

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from fuel_stream.core.tables import printable
 from fuel_stream.preprocess.job import Job
 from fuel_stream.storage.writing.writer import SplitWriter
-from fuel_stream.tables import printable
 
 
 def someone_is_watching() -> bool:

@@ -6,7 +6,7 @@ import logging
 import uuid
 from typing import Any
 
-from fuel_stream import epochs
+from fuel_stream.core.spec import declared_spec
 from fuel_stream.fingerprint import running
 from fuel_stream.preprocess.drive import Committer, drive
 from fuel_stream.preprocess.existing import (
@@ -26,7 +26,6 @@ from fuel_stream.preprocess.job import (
     described_stages,
     is_inert,
 )
-from fuel_stream.spec import declared_spec
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.opening import site_at
 from fuel_stream.storage.reading.store import Store
@@ -35,6 +34,7 @@ from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.appending import continue_store
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.writer import StoreWriter
+from fuel_stream.streams import epochs
 
 logger = logging.getLogger(__name__)
 

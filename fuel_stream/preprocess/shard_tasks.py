@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array, Item, stack
 from fuel_stream.exceptions import StoreError
 from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.segments import NoItem, Segment
-from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.containers.base import Courier
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.pieces import batch_piece
 from fuel_stream.storage.writing.writer import StoreWriter
-from fuel_stream.values import Array, Item, stack
 
 UNSEEN = "a worker cannot see the store's folder"
 

@@ -3,14 +3,13 @@
 import itertools
 from typing import Any
 
-from fuel_stream import checkpoint, epochs, placement
-from fuel_stream.checkpoint import Cursor
-from fuel_stream.iterator import DataIterator
 from fuel_stream.parallel.segments import why_unsendable
 from fuel_stream.parallel.tally import count_on, epochs_of, iterators_up_to
 from fuel_stream.preprocess.shard_tasks import Stretch
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, checkpoint, epochs, placement
+from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.batching import Batch
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuel_stream.values import Array
+from fuel_stream.core.values import Array
 
 # The workers of an abandoned pass may still be starting when those of the next arrive.
 _REMEMBERED = 8

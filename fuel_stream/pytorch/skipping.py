@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream import placement
-from fuel_stream.epochs import can_seek, stages
-from fuel_stream.iterator import DataIterator
-from fuel_stream.randomness import keyed_rng
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.core.randomness import keyed_rng
+from fuel_stream.streams import AbstractDataStream, placement
+from fuel_stream.streams.epochs import can_seek, stages
+from fuel_stream.streams.iterator import DataIterator
 
 
 def next_epoch_of(stream: AbstractDataStream) -> int:

@@ -5,14 +5,14 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from fuel_stream.epochs import can_seek, stages
-from fuel_stream.iterator import DataIterator
+from fuel_stream.core.values import whole_number
 from fuel_stream.pytorch import skipping
 from fuel_stream.pytorch.ledger import Ledger
 from fuel_stream.pytorch.tensors import to_tensors, torch
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.epochs import can_seek, stages
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import checked_stream
-from fuel_stream.values import whole_number
 
 logger = logging.getLogger(__name__)
 

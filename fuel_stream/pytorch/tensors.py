@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import require
-from fuel_stream.values import Array, as_array, is_object_array, is_sparse, is_untyped
+from fuel_stream.core.compat import require
+from fuel_stream.core.values import Array, as_array, is_object_array, is_sparse, is_untyped
 
 torch = require("torch", "torch", "fuel_stream.pytorch")
 

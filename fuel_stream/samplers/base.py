@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
+from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
+from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
 from fuel_stream.samplers.plans import Cuts, Plan, Share
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.values import whole_number
 
 
 class Sampler(IterationScheme):

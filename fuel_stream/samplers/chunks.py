@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.plans import Plan, RunPlan
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.values import whole_number
 
 
 class ChunkSampler(EvenSampler):

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
 from fuel_stream.samplers.plans import Plan, Share
 from fuel_stream.schemes import Counts
-from fuel_stream.values import whole_number
 
 
 class DistributedSampler(Sampler):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fuel_stream.core.values import Array
 from fuel_stream.samplers.plans import Plan, Share, checksum, too_few_rows
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.samplers.windows import BatchRequest, Window
-from fuel_stream.values import Array
 
 
 @dataclass(frozen=True, eq=False)

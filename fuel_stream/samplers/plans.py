@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.randomness import keyed_rng
+from fuel_stream.core.randomness import keyed_rng
+from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.samplers.windows import BatchRequest, Window, example_requests
-from fuel_stream.values import Array, ceil_div
 
 _MARKED = 4096  # The rows or runs that a plan's mark looks at.
 _LISTED = 4096  # The rows that become Python ints at a time.

@@ -4,12 +4,12 @@ from typing import Literal
 
 import numpy as np
 
+from fuel_stream.core.values import ceil_div, whole_number
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.chunks import ChunkSampler
 from fuel_stream.samplers.distributed import DistributedSampler
 from fuel_stream.samplers.plans import Plan, RowPlan
 from fuel_stream.schemes import IterationScheme
-from fuel_stream.values import ceil_div, whole_number
 
 _RUN_ROWS = 64  # Where the data has no blocks of its own.
 _WINDOW_RUNS = 32

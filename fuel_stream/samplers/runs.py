@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuel_stream.values import Array
+from fuel_stream.core.values import Array
 
 
 class Runs:

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.plans import Plan, RowPlan, RunPlan
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.values import Array, ceil_div, whole_number
 
 
 class WeightedSampler(EvenSampler):

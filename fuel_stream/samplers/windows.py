@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuel_stream.batches import take, take_one
+from fuel_stream.core.batches import take, take_one
+from fuel_stream.core.values import Array, Item, batch_length
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.values import Array, Item, batch_length
 
 if TYPE_CHECKING:
     from fuel_stream.datasets.base import Dataset

@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fuel_stream.core.spec import SourceSpec, checked_spec
+from fuel_stream.core.values import Item, as_tuple, whole_number
 from fuel_stream.server import wire
-from fuel_stream.spec import SourceSpec, checked_spec
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import Item, as_tuple, whole_number
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import logging
 import traceback
 from typing import Any, NoReturn
 
+from fuel_stream.core.values import whole_number
 from fuel_stream.server import wire
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import checked_stream
-from fuel_stream.values import whole_number
 
 logger = logging.getLogger(__name__)
 

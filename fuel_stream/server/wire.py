@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from fuel_stream._compat import require
-from fuel_stream.values import Item, as_array, is_object_array, is_sparse, object_array
+from fuel_stream.core.compat import require
+from fuel_stream.core.values import Item, as_array, is_object_array, is_sparse, object_array
 
 _VERSION = 1
 _MARK = "fuel_stream"

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-from fuel_stream.values import Array
+from fuel_stream.core.values import Array
 
 _caches: "weakref.WeakSet[BlockCache]" = weakref.WeakSet()
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from google_crc32c import extend, value
 
-from fuel_stream.values import Array
+from fuel_stream.core.values import Array
 
 COMPRESSIONS = ("lz4", "zstd", "gzip")
 # HDF5's "gzip" filter holds zlib streams.

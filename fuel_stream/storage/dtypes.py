@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
 
 
 def _is_extension(dtype: np.dtype[Any]) -> bool:

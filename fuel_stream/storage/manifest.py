@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream.spec import Shape, SourceSpec
+from fuel_stream.core.spec import Shape, SourceSpec
 from fuel_stream.storage.dtypes import dtype_from_json
 
 VERSION = 1

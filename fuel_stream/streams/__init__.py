@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
-from fuel_stream.iterator import DataIterator as DataIterator
 from fuel_stream.streams.base import AbstractDataStream
+from fuel_stream.streams.iterator import DataIterator as DataIterator
 from fuel_stream.streams.reading import DataStream
 
 __all__ = ["AbstractDataStream", "DataStream"]

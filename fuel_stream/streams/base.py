@@ -4,13 +4,13 @@ from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from fuel_stream import display, epochs, placement
-from fuel_stream.declarations import Declaring, assignable, open_hook
-from fuel_stream.iterator import DataIterator, start_epoch
-from fuel_stream.labels import Labels, LabelView, labels_of, with_labels
-from fuel_stream.randomness import generators_in
+from fuel_stream.core.declarations import Declaring, assignable, open_hook
+from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
+from fuel_stream.core.randomness import generators_in
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, declared_spec
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.spec import UNKNOWN, SourceSpec, Spec, declared_spec
+from fuel_stream.streams import display, epochs, placement
+from fuel_stream.streams.iterator import DataIterator, start_epoch
 
 _Result = TypeVar("_Result")
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from fuel_stream.declarations import assignable
-from fuel_stream.iterator import DataIterator
-from fuel_stream.labels import Labels, rebatch
-from fuel_stream.randomness import generators_in
+from fuel_stream.core.declarations import assignable
+from fuel_stream.core.labels import Labels, rebatch
+from fuel_stream.core.randomness import generators_in
+from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.windows import WindowReader, WindowRequest, check_reach
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.spec import SourceSpec, declared_spec
 from fuel_stream.streams.base import AbstractDataStream
+from fuel_stream.streams.iterator import DataIterator
 
 if TYPE_CHECKING:
     from fuel_stream.datasets.base import Dataset

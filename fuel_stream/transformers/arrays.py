@@ -10,13 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fuel_stream.config_parser import config
-from fuel_stream.exceptions import AxisLabelsMismatchError
-from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec, declared_spec
-from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.floats import resolve_dtype
-from fuel_stream.transformers.sourcewise import SourcewiseTransformer
-from fuel_stream.values import (
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.values import (
     Array,
     as_tuple,
     is_object_array,
@@ -25,6 +21,10 @@ from fuel_stream.values import (
     stack,
     whole_number,
 )
+from fuel_stream.exceptions import AxisLabelsMismatchError
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.floats import resolve_dtype
+from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 
 
 class _ArrayTransformer(SourcewiseTransformer):

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream import checkpoint, epochs
-from fuel_stream.declarations import open_hook
-from fuel_stream.iterator import DataIterator, start_epoch
-from fuel_stream.labels import Labels, rebatch
-from fuel_stream.randomness import keyed_rng
-from fuel_stream.ranks import stage_key
+from fuel_stream.core.declarations import open_hook
+from fuel_stream.core.labels import Labels, rebatch
+from fuel_stream.core.randomness import keyed_rng
+from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import SourceSpec, declared_spec
-from fuel_stream.streams import AbstractDataStream
-from fuel_stream.values import Item, as_tuple
+from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
+from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.ranks import stage_key
 
 
 def checked_stream(stream: Any, user: str) -> AbstractDataStream:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.iterator import DataIterator
+from fuel_stream.core.values import Item, examples_of, stack
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples, Splitting, kept
 from fuel_stream.transformers.rowwise import is_rowwise, read_batch
-from fuel_stream.values import Item, examples_of, stack
 
 
 class Batch(KeepsExamples, Transformer):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream import checkpoint
-from fuel_stream._compat import is_instance
-from fuel_stream.iterator import DataIterator
-from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Item, object_array
+from fuel_stream.streams import checkpoint
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer
-from fuel_stream.values import Item, object_array
 
 _UNCHANGING = (int, float, str, bytes, np.number, np.bool_)
 # Enough for a batch of dicts of arrays. Stopping there also copes with an object that holds itself.

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuel_stream import checkpoint
-from fuel_stream.iterator import DataIterator
-from fuel_stream.labels import Labels
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Item, examples_of, is_plain, stack
 from fuel_stream.schemes import BatchSizeScheme, ConstantScheme, Counts, batch_counts
-from fuel_stream.spec import SourceSpec
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, checkpoint
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import data_changed, kept
-from fuel_stream.values import Item, examples_of, is_plain, stack
 
 
 class _Held(NamedTuple):

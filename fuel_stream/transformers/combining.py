@@ -7,17 +7,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream.iterator import DataIterator
-from fuel_stream.labels import Labels
-from fuel_stream.randomness import resolve_seed
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec
+from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts, total
-from fuel_stream.spec import SourceSpec, common_spec, declared_spec
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.joining import JoinedStream
 from fuel_stream.transformers.shuffling import Uniforms
-from fuel_stream.values import Item, whole_number
 
 
 class Take(KeepsExamples, Transformer):

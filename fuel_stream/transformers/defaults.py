@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.elementwise import Cast, ScaleAndShift
 from fuel_stream.transformers.image import ImagesFromBytes

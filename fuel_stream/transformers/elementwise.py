@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fuel_stream.labels import Labels
-from fuel_stream.spec import UNKNOWN, Shape, SourceSpec, declared_spec, is_fixed
-from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.floats import resolve_dtype
-from fuel_stream.transformers.sourcewise import ElementwiseTransformer, SourcewiseTransformer
-from fuel_stream.values import (
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import UNKNOWN, Shape, SourceSpec, declared_spec, is_fixed
+from fuel_stream.core.values import (
     is_masked,
     is_object_array,
     is_sparse,
@@ -21,6 +18,9 @@ from fuel_stream.values import (
     object_array,
     stack,
 )
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.floats import resolve_dtype
+from fuel_stream.transformers.sourcewise import ElementwiseTransformer, SourcewiseTransformer
 
 
 def _as_numpy(value: Any, dtype: DTypeLike | None = None) -> Any:

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuel_stream import epochs
 from fuel_stream.config_parser import config
-from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import is_object_array, is_sparse, leaf_types, object_array
+from fuel_stream.streams import AbstractDataStream, epochs
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
-from fuel_stream.values import is_object_array, is_sparse, leaf_types, object_array
 
 _EXAMPLES_SAMPLED = 100
 

@@ -4,14 +4,13 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fuel_stream import checkpoint, epochs
-from fuel_stream.iterator import DataIterator, start_epoch
-from fuel_stream.labels import Labels
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.values import Item
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import SourceSpec, declared_spec
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
+from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.transformers.base import checked_stream
-from fuel_stream.values import Item
 
 logger = logging.getLogger(__name__)
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
-from fuel_stream.declarations import assignable
-from fuel_stream.labels import Labels
-from fuel_stream.randomness import has_state
+from fuel_stream.core.declarations import assignable
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.randomness import has_state
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, checked_spec
+from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import UNKNOWN, SourceSpec, checked_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
-from fuel_stream.values import Item, as_tuple
 
 
 def function_name(function: Any) -> str:

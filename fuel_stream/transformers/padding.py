@@ -7,13 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuel_stream.iterator import DataIterator
-from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec, declared_spec
-from fuel_stream.streams import AbstractDataStream, DataStream
-from fuel_stream.transformers.base import Transformer, checked_names
-from fuel_stream.transformers.floats import resolve_dtype
-from fuel_stream.values import (
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.values import (
     Array,
     Item,
     PaddedRows,
@@ -24,6 +20,10 @@ from fuel_stream.values import (
     prefix_mask,
     rounds_integers,
 )
+from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.transformers.base import Transformer, checked_names
+from fuel_stream.transformers.floats import resolve_dtype
 
 
 def _read_padded(stream: DataStream, sources: list[str], request: Any) -> Any:

@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
-from fuel_stream import checkpoint, placement
-from fuel_stream.epochs import stages
-from fuel_stream.iterator import DataIterator
-from fuel_stream.labels import Labels
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import whole_number
 from fuel_stream.parallel.background import Background
 from fuel_stream.parallel.bookmarks import Part, Tracer, own_parts, parts_of
 from fuel_stream.parallel.copies import facts_of
@@ -17,10 +16,10 @@ from fuel_stream.parallel.prefetching import Prefetcher, halt
 from fuel_stream.parallel.runs import Run
 from fuel_stream.parallel.segments import Segments, why_unsendable
 from fuel_stream.parallel.workers import Staff, Workers
-from fuel_stream.spec import SourceSpec
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, checkpoint, placement
+from fuel_stream.streams.epochs import stages
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer, checked_stream
-from fuel_stream.values import whole_number
 
 _Result = TypeVar("_Result")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.iterator import DataIterator
-from fuel_stream.spec import UNKNOWN, SourceSpec, declared_spec, is_fixed
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, declared_spec, is_fixed
+from fuel_stream.core.values import Array, Item, is_object_array
 from fuel_stream.streams import AbstractDataStream, DataStream
-from fuel_stream.values import Array, Item, is_object_array
+from fuel_stream.streams.iterator import DataIterator
 
 # Small enough that a block's float64 temporaries stay in the processor's cache.
 _BLOCK_VALUES = 2**16

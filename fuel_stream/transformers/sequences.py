@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fuel_stream.labels import Labels
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, declared_spec
+from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.buffering import Splitting, kept
-from fuel_stream.values import Item, whole_number
 
 __all__ = ["NGrams", "Window"]
 

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from collections.abc import Mapping as MappingType
 from typing import Any, NamedTuple
 
-from fuel_stream import checkpoint, epochs
-from fuel_stream.iterator import DataIterator
-from fuel_stream.randomness import resolve_seed
+from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts
-from fuel_stream.spec import SourceSpec
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer, stage_rng
 from fuel_stream.transformers.buffering import KeepsExamples, data_changed, kept
 from fuel_stream.transformers.mapping import Mapping
-from fuel_stream.values import Item, whole_number
 
 _DRAWS_AT_ONCE = 1024
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.randomness import resolve_seed
+from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.values import Item, is_sparse, stack, whole_number
 from fuel_stream.schemes import Counts, batch_counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import stage_rng
 from fuel_stream.transformers.batching import split_batch
 from fuel_stream.transformers.buffering import KeepsExamples, Splitting, kept
 from fuel_stream.transformers.mapping import CallsFunction
-from fuel_stream.values import Item, is_sparse, stack, whole_number
 
 _BATCHES_IN_WINDOW = 100
 

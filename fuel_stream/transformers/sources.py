@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Item
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, checked_names
-from fuel_stream.values import Item
 
 logger = logging.getLogger(__name__)
 

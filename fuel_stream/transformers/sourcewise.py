@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fuel_stream.declarations import open_hook
+from fuel_stream.core.declarations import open_hook
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import UNKNOWN, SourceSpec
+from fuel_stream.core.values import Item, as_tuple, map_arrays
 from fuel_stream.exceptions import AxisLabelsMismatchError
-from fuel_stream.labels import Labels
-from fuel_stream.spec import UNKNOWN, SourceSpec
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_names
-from fuel_stream.values import Item, as_tuple, map_arrays
 
 logger = logging.getLogger(__name__)
 

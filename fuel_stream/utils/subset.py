@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fuel_stream.values import Array
+from fuel_stream.core.values import Array
 
 
 class OutOfRangeError(IndexError, ValueError):

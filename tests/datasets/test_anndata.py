@@ -16,7 +16,7 @@ from fuel_stream import SourceSpec, preshuffle
 from fuel_stream.datasets import AnnDataDataset, ConcatenatedDataset
 from fuel_stream.exceptions import CorruptStoreError, SpecError
 from fuel_stream.fingerprint import describe
-from fuel_stream.storage.foreign import csr
+from fuel_stream.readers import csr
 
 ROWS = 60
 DENSE = np.random.default_rng(0).poisson(0.4, (ROWS, 9)).astype("f4")

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuel_stream import SourceSpec
+from fuel_stream.core.values import object_array
 from fuel_stream.datasets import ConcatenatedDataset, IndexableDataset, IterableDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.testing import _equal, assert_resumable
-from fuel_stream.values import object_array
 from tests.samplers.helpers import ListsOnly, Recording
 
 COLUMNS = {

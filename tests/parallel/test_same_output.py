@@ -9,10 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fuel_stream import checkpoint
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.streams import DataStream
+from fuel_stream.streams import DataStream, checkpoint
 from fuel_stream.testing import assert_resumable
 from fuel_stream.transformers import (
     Batch,

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fuel_stream.values import object_array
+from fuel_stream.core.values import object_array
 
 torch = pytest.importorskip("torch")
 to_tensors = pytest.importorskip("fuel_stream.pytorch.tensors").to_tensors

@@ -9,11 +9,11 @@ import pytest
 import scipy.sparse
 
 from fuel_stream import preprocess_dataset
+from fuel_stream.core.values import object_array
 from fuel_stream.datasets import Dataset, IndexableDataset
 from fuel_stream.samplers import ChunkSampler, WeightedSampler
 from fuel_stream.streams import DataStream
 from fuel_stream.testing import _equal, assert_resumable
-from fuel_stream.values import object_array
 from tests.samplers.helpers import ListsOnly, Recording, batches, epoch
 
 

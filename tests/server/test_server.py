@@ -10,9 +10,9 @@ import pytest
 import fuel_stream
 from fuel_stream import SourceSpec, streams
 from fuel_stream.datasets import IndexableDataset
-from fuel_stream.epochs import check_unspent
 from fuel_stream.fingerprint import describe
 from fuel_stream.server import ServerDataStream, start_server
+from fuel_stream.streams.epochs import check_unspent
 from fuel_stream.transformers import Unpack
 
 HOST = "127.0.0.1"

@@ -6,9 +6,9 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
+from fuel_stream.core.values import object_array
 from fuel_stream.server import wire
 from fuel_stream.testing import _equal
-from fuel_stream.values import object_array
 
 
 def sent(value):

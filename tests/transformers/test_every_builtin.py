@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import fuel_stream.transformers
-from fuel_stream.epochs import rewind, stages
+from fuel_stream.core.randomness import generators_in, get_states
+from fuel_stream.core.spec import common_spec, fits, same_dtype, spec_of_value
 from fuel_stream.parallel import background
 from fuel_stream.parallel.workers import Staff
-from fuel_stream.randomness import generators_in, get_states
-from fuel_stream.spec import common_spec, fits, same_dtype, spec_of_value
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.epochs import rewind, stages
 from fuel_stream.testing import _compare, assert_resumable
 from fuel_stream.transformers.batching import split_batch
 from tests.transformers import catalogue

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.manifest import RESERVED, ArrayInfo, Manifest
 from fuel_stream.storage.writing.spool import Layout, Spool
-from fuel_stream.values import Array
 
 if TYPE_CHECKING:
     from fuel_stream.storage.writing.spools import Spools

@@ -12,7 +12,9 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
+from fuel_stream.core.values import Array
+from fuel_stream.readers.splits import split_table
 from fuel_stream.storage import disk
 from fuel_stream.storage.codecs import LEVELS
 from fuel_stream.storage.containers.base import (
@@ -26,11 +28,9 @@ from fuel_stream.storage.containers.base import (
 )
 from fuel_stream.storage.containers.single_file import copy_spool, finish_file, moved_table
 from fuel_stream.storage.dtypes import is_number
-from fuel_stream.storage.foreign.splits import split_table
 from fuel_stream.storage.manifest import RESERVED, ArrayInfo, Manifest
 from fuel_stream.storage.writing.spool import Layout, Spool
 from fuel_stream.storage.writing.spools import Spools
-from fuel_stream.values import Array
 
 _PAGE = 4096
 # One page for the user block, and one for the superblock and the root group.

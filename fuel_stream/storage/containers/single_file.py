@@ -6,12 +6,12 @@ from typing import IO
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.storage import disk
 from fuel_stream.storage.codecs import crc32c, extend_crc32c
 from fuel_stream.storage.header import HEADER_BYTES, Header, pack_header
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.spool import Spool
-from fuel_stream.values import Array
 
 
 def moved_table(spool: Spool, start: int) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.storage import disk
 from fuel_stream.storage.codecs import LEVELS, crc32c, with_crc
 from fuel_stream.storage.containers.base import (
@@ -21,7 +22,6 @@ from fuel_stream.storage.dtypes import is_number
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
 from fuel_stream.storage.writing.spool import Layout
 from fuel_stream.storage.writing.spools import Spools
-from fuel_stream.values import Array
 
 TABLE_FILE = f"{TABLE_PATH}/c/0/0"
 MANIFEST_FILE = f"{MANIFEST_PATH}/c/0"

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.reading.files import Files
-from fuel_stream.values import Array
 
 
 class Blocks:

@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import numpy as np
 
+from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.storage import codecs
 from fuel_stream.storage.cache import BlockCache
 from fuel_stream.storage.reading.blocks import Blocks
-from fuel_stream.values import Array, prefix_mask
 
 CACHE = BlockCache(256 << 20)
 

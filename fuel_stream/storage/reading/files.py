@@ -11,8 +11,8 @@ from typing import IO
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
-from fuel_stream.values import Array
 
 # A file this small costs less to read than to map.
 _READ_WHOLE_BYTES = 1 << 20

@@ -8,12 +8,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from fuel_stream.core.spec import SourceSpec, common_spec, is_fixed, spec_of_examples, spec_of_value
+from fuel_stream.core.values import as_array, object_array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
-from fuel_stream.spec import SourceSpec, common_spec, is_fixed, spec_of_examples, spec_of_value
 from fuel_stream.storage.npy import PickleRefusedError, load_record, read_npy_header
 from fuel_stream.storage.reading.selection import Selection, SourceView, chosen_splits
 from fuel_stream.storage.reading.sources import Rows
-from fuel_stream.values import as_array, object_array
 
 _OTHER_FORMATS = {
     b"\x89HDF": "an HDF5 file that preprocess_dataset did not write. Use H5PYDataset if it has "

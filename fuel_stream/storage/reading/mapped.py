@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import Column
-from fuel_stream.values import Array, prefix_mask
 
 _MOST_ITEM_BYTES = 1 << 24
 # Labels and offsets in several pieces are joined, to spare each batch the search for its blocks.

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.spec import SourceSpec, common_spec, is_fixed
+from fuel_stream.core.values import Array, checked_rows, row_number
 from fuel_stream.exceptions import StoreError
-from fuel_stream.spec import SourceSpec, common_spec, is_fixed
 from fuel_stream.storage.reading.sources import ObjectReader, Rows, reader_for
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.reading.verification import verify_store
-from fuel_stream.values import Array, checked_rows, row_number
 
 
 class SourceView(ABC):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.storage.codecs import crc32c, has_crc
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, TABLE_FILE
@@ -20,7 +21,6 @@ from fuel_stream.storage.reading.mapped import open_column
 from fuel_stream.storage.reading.places import name_rows
 from fuel_stream.storage.reading.validation import MAX_BYTES, NewerVersion, parse_manifest
 from fuel_stream.storage.staging import SUFFIX, Staging
-from fuel_stream.values import Array
 
 REMEDY = "Restore it from a copy, or save it again with if_exists='overwrite'."
 # A block larger than this is believed only once its file is seen to have room for it.

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
 from fuel_stream.exceptions import StoreError
 from fuel_stream.storage.remote.urls import is_web, without_secrets
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from fuel_stream.core.values import Array
 from fuel_stream.storage.remote.bucket import Bucket
 from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.lease import holder_of
 from fuel_stream.storage.remote.spool import shard_name
-from fuel_stream.values import Array
 
 
 class BucketCourier:

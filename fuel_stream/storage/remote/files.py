@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE
 from fuel_stream.storage.reading.files import Files
 from fuel_stream.storage.remote.bucket import Bucket
 from fuel_stream.storage.remote.client import Version
-from fuel_stream.values import Array
 
 # Reading across a gap this small costs less than another request.
 _GAP_BYTES = 256 << 10

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.storage import disk
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.remote.names import WORK
 from fuel_stream.storage.remote.shelf import Shelf
 from fuel_stream.storage.writing.spool import Layout, Spool, shard_index
-from fuel_stream.values import Array
 
 
 class _Part(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.storage.npy import ALIGNMENT, npy_header
 from fuel_stream.storage.writing.pieces import Piece
 from fuel_stream.storage.writing.spool import Spool, as_bytes
-from fuel_stream.values import Array
 
 
 def write_npy(body: Spool, array: Array) -> int | None:

@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream.spec import Shape, SourceSpec, dtype_name, is_fixed, widen
-from fuel_stream.storage.dtypes import is_storable
-from fuel_stream.values import (
+from fuel_stream.core.spec import Shape, SourceSpec, dtype_name, is_fixed, widen
+from fuel_stream.core.values import (
     Array,
     as_array,
     is_object_array,
@@ -17,6 +16,7 @@ from fuel_stream.values import (
     leaf_types,
     object_array,
 )
+from fuel_stream.storage.dtypes import is_storable
 
 _is_storable = lru_cache(maxsize=256)(is_storable)
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuel_stream.core.spec import Shape, SourceSpec, dtype_name, fits, is_fixed, same_dtype, widen
+from fuel_stream.core.values import Array, examples_of, is_sparse
 from fuel_stream.exceptions import SpecError
-from fuel_stream.spec import Shape, SourceSpec, dtype_name, fits, is_fixed, same_dtype, widen
 from fuel_stream.storage.dtypes import dtype_to_json, is_storable
 from fuel_stream.storage.manifest import Part, SourceInfo
 from fuel_stream.storage.writing import body
 from fuel_stream.storage.writing.pieces import Piece, batch_piece, example_piece, index_dtype
 from fuel_stream.storage.writing.spool import Spool
-from fuel_stream.values import Array, examples_of, is_sparse
 
 if TYPE_CHECKING:
     from fuel_stream.storage.writing.spools import Spools

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage import codecs, disk
 from fuel_stream.storage.codecs import crc32c, with_crc
 from fuel_stream.storage.dtypes import dtype_to_json
 from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, ArrayInfo
 from fuel_stream.storage.writing.outbox import Outbox
-from fuel_stream.values import Array
 
 BLOCK_BYTES = 128 << 10
 SHARD_BYTES = 1 << 30

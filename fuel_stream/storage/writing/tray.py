@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.storage.writing.writer import SplitWriter
-from fuel_stream.values import Array
 
 _BLOCK_BYTES = 1 << 20
 MOST_EXAMPLES = 4096

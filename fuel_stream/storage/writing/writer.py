@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array, examples_of
 from fuel_stream.exceptions import SpecError
-from fuel_stream.spec import SourceSpec
 from fuel_stream.storage.containers import Container, container_for
 from fuel_stream.storage.manifest import Manifest, Part, SourceInfo, SplitInfo
 from fuel_stream.storage.writing.body import write_examples
@@ -16,7 +17,6 @@ from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.storage.writing.source import Mismatch, SourceWriter
 from fuel_stream.storage.writing.spools import Spools
-from fuel_stream.values import Array, examples_of
 
 _INT64 = np.dtype("<i8")
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from fuel_stream.config_parser import config
-from fuel_stream.randomness import resolve_seed
+from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.values import Array, Item
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.base import (
     ImageTransformer,
@@ -18,7 +19,6 @@ from fuel_stream.transformers.image.base import (
     window_at,
 )
 from fuel_stream.transformers.image.resampling import ROTATION_FILTERS, checked_filters, rotated
-from fuel_stream.values import Array, Item
 
 
 class _RandomGeometry(ImageTransformer):

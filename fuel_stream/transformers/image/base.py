@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuel_stream.labels import Labels
-from fuel_stream.spec import SourceSpec
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array, is_object_array, object_array, whole_number
 from fuel_stream.transformers.image.decoding import IMAGE_AXES
 from fuel_stream.transformers.sourcewise import ExpectsAxisLabels, SourcewiseTransformer
-from fuel_stream.values import Array, is_object_array, object_array, whole_number
 
 Size: TypeAlias = tuple[int, int]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import require
-from fuel_stream.spec import SourceSpec
+from fuel_stream.core.compat import require
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.sourcewise import SourcewiseTransformer
-from fuel_stream.values import Array
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array, stack, whole_number
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.base import (
     ImageTransformer,
@@ -15,7 +16,6 @@ from fuel_stream.transformers.image.base import (
     window_at,
 )
 from fuel_stream.transformers.image.resampling import RESIZE_FILTERS, checked_filters, resized
-from fuel_stream.values import Array, stack, whole_number
 
 
 class _Rescaling(ImageTransformer):

@@ -10,7 +10,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from fuel_stream.fingerprint import describe
-from fuel_stream.storage.foreign import ForeignArray, wrap
+from fuel_stream.readers import ForeignArray, wrap
 
 DATA = np.random.default_rng(0).integers(0, 2**30, (203, 5, 7)).astype("int32")
 

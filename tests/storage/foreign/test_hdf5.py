@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.storage.foreign import HDF5Array, HDF5File, wrap
+from fuel_stream.readers import HDF5Array, HDF5File, wrap
 
 DATA = np.arange(600, dtype="int32").reshape(50, 12)
 DTYPES = ["u1", "?", ">i4", "f2", "c8", "S3", [("a", "u1"), ("b", ">f8")]]

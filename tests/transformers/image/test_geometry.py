@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+from fuel_stream.core.values import object_array
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import AxisLabelsMismatchError
 from fuel_stream.transformers import Cast
@@ -14,7 +15,6 @@ from fuel_stream.transformers.image import (
     RandomFlip,
     Resize,
 )
-from fuel_stream.values import object_array
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 11), np.uint8)
 CONTAINERS = {"array": IMAGES, "list": list(IMAGES), "objects": object_array(list(IMAGES))}

@@ -12,7 +12,8 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from fuel_stream.epochs import (
+from fuel_stream.core.randomness import get_states, set_states
+from fuel_stream.streams.epochs import (
     Progress,
     check_unspent,
     origin_of,
@@ -22,12 +23,11 @@ from fuel_stream.epochs import (
     scheme_seeks,
     stages,
 )
-from fuel_stream.randomness import get_states, set_states
-from fuel_stream.ranks import check_ranks, ranks_state
+from fuel_stream.streams.ranks import check_ranks, ranks_state
 
 if TYPE_CHECKING:
-    from fuel_stream.iterator import DataIterator
     from fuel_stream.streams import AbstractDataStream
+    from fuel_stream.streams.iterator import DataIterator
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.spec import SourceSpec, spec_of_examples
-from fuel_stream.storage.foreign.base import ForeignArray
-from fuel_stream.values import Array
+from fuel_stream.core.spec import SourceSpec, spec_of_examples
+from fuel_stream.core.values import Array
+from fuel_stream.readers.base import ForeignArray
 
 
 class PandasArray(ForeignArray):

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream.randomness import generators_in, get_states, set_states
+from fuel_stream.core.randomness import generators_in, get_states, set_states
 from fuel_stream.schemes import IterationScheme
 
 if TYPE_CHECKING:

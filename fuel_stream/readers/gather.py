@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.values import Array, ceil_div
 
 
 class Gather:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fuel_stream.epochs import stages
-from fuel_stream.spec import UNKNOWN, Spec, declared_spec
-from fuel_stream.tables import counted, html_table, printable
+from fuel_stream.core.spec import UNKNOWN, Spec, declared_spec
+from fuel_stream.core.tables import counted, html_table, printable
+from fuel_stream.streams.epochs import stages
 
 _Value = TypeVar("_Value")
 _MOST_SOURCES_IN_A_LINE = 8

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array, examples_of, is_sparse, object_array
 from fuel_stream.exceptions import SpecError
-from fuel_stream.values import Array, examples_of, is_sparse, object_array
 
 
 def take(batch: Any, positions: Array) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from fuel_stream.spec import SourceSpec, Spec
+from fuel_stream.core.spec import SourceSpec, Spec
 
 Labels: TypeAlias = dict[str, Any]
 

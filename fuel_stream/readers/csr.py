@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.foreign.base import ChunkedArray, ForeignArray
-from fuel_stream.storage.foreign.zarr import ZarrArray
+from fuel_stream.readers.base import ChunkedArray, ForeignArray
+from fuel_stream.readers.zarr import ZarrArray
 from fuel_stream.storage.threads import ordered_map
-from fuel_stream.values import Array
 
 _SPAN_VALUES = 1 << 22  # Where a merged read ends, so that scattered rows do not load everything.
 _THREADS = 4

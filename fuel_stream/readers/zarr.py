@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.values import Array
+from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 from fuel_stream.storage.cache import BlockCache
-from fuel_stream.storage.foreign.base import ChunkedArray, is_run, split_by_block
-from fuel_stream.values import Array
 
 _CACHE_BYTES = 64 << 20
 

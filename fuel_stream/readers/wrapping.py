@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import is_instance
-from fuel_stream.storage.foreign.hdf5 import HDF5Array
-from fuel_stream.storage.foreign.hdf5_file import HDF5File
-from fuel_stream.storage.foreign.memmap import MappedArray
-from fuel_stream.storage.foreign.pandas import PandasArray
-from fuel_stream.storage.foreign.zarr import ZarrArray
-from fuel_stream.values import mapped_root
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.values import mapped_root
+from fuel_stream.readers.hdf5 import HDF5Array
+from fuel_stream.readers.hdf5_file import HDF5File
+from fuel_stream.readers.memmap import MappedArray
+from fuel_stream.readers.pandas import PandasArray
+from fuel_stream.readers.zarr import ZarrArray
 
 
 def wrap(value: Any) -> Any:

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream.labels import Labels
-from fuel_stream.storage.foreign.base import ForeignArray
-from fuel_stream.storage.foreign.hdf5_file import HDF5File
-from fuel_stream.storage.foreign.ragged import is_ragged, open_source, source_labels
-from fuel_stream.storage.foreign.splits import read_splits
+from fuel_stream.core.labels import Labels
+from fuel_stream.readers.base import ForeignArray
+from fuel_stream.readers.hdf5_file import HDF5File
+from fuel_stream.readers.ragged import is_ragged, open_source, source_labels
+from fuel_stream.readers.splits import read_splits
 from fuel_stream.utils import Subset
 
 

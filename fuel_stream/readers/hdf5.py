@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.foreign.base import ChunkedArray, is_run, split_by_block
-from fuel_stream.storage.foreign.gather import Gather, plan_gather
-from fuel_stream.storage.foreign.hdf5_file import Handle, HDF5File
-from fuel_stream.values import Array
+from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
+from fuel_stream.readers.gather import Gather, plan_gather
+from fuel_stream.readers.hdf5_file import Handle, HDF5File
 
 # h5py's cost for a list of rows grows faster than the list.
 _MOST_LISTED = 256

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array, object_array
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.foreign.base import ForeignArray
-from fuel_stream.values import Array, object_array
+from fuel_stream.readers.base import ForeignArray
 
 
 class FileContents(ForeignArray):

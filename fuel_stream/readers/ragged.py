@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.foreign.base import ForeignArray
-from fuel_stream.storage.foreign.hdf5 import HDF5Array
-from fuel_stream.storage.foreign.hdf5_file import HDF5File
-from fuel_stream.storage.foreign.splits import as_text
-from fuel_stream.values import Array, object_array
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array, object_array
+from fuel_stream.readers.base import ForeignArray
+from fuel_stream.readers.hdf5 import HDF5Array
+from fuel_stream.readers.hdf5_file import HDF5File
+from fuel_stream.readers.splits import as_text
 
 
 def _scale(dataset: Any, name: str) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.storage.foreign.base import ForeignArray
-from fuel_stream.values import Array, mapped_root
+from fuel_stream.core.values import Array, mapped_root
+from fuel_stream.readers.base import ForeignArray
 
 
 class MappedArray(ForeignArray):

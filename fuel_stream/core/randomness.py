@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.config_parser import config
-from fuel_stream.values import whole_number
+from fuel_stream.core.values import whole_number
 
 # Stage 0 is the iteration scheme; seeded transformers count on from 1.
 SCHEME_STAGE = 0

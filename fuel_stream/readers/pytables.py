@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._compat import require
+from fuel_stream.core.compat import require
+from fuel_stream.core.spec import UNKNOWN, SourceSpec
+from fuel_stream.core.values import Array, object_array
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.spec import UNKNOWN, SourceSpec
-from fuel_stream.storage.foreign.base import ChunkedArray, is_run, split_by_block
-from fuel_stream.values import Array, object_array
+from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 
 _SPAN_BYTES = 1 << 16
 

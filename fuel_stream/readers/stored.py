@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.labels import Labels, labels_of
+from fuel_stream.core.spec import SourceSpec, common_spec, is_fixed
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.labels import Labels, labels_of
-from fuel_stream.spec import SourceSpec, common_spec, is_fixed
-from fuel_stream.storage.foreign.base import ForeignArray
-from fuel_stream.storage.foreign.hdf5_file import HDF5File
-from fuel_stream.storage.foreign.layout import FuelLayout, Layout
+from fuel_stream.readers.base import ForeignArray
+from fuel_stream.readers.hdf5_file import HDF5File
+from fuel_stream.readers.layout import FuelLayout, Layout
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import is_store, open_store
 from fuel_stream.storage.staging import Staging
 from fuel_stream.utils import Subset
-from fuel_stream.values import Array
 
 
 def open_layout(file_or_path: Any, driver: str | None = None) -> Layout:

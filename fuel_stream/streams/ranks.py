@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream.epochs import scheme_seeks, stages
 from fuel_stream.samplers import DistributedSampler
 from fuel_stream.schemes import ConcatenatedScheme, IterationScheme
+from fuel_stream.streams.epochs import scheme_seeks, stages
 
 if TYPE_CHECKING:
     from fuel_stream.streams import AbstractDataStream

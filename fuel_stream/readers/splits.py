@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.values import Array
 from fuel_stream.utils import Subset
-from fuel_stream.values import Array
 
 
 class SplitEntry(NamedTuple):

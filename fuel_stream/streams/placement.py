@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream.epochs import stages
-from fuel_stream.spec import declared_spec
+from fuel_stream.core.spec import declared_spec
+from fuel_stream.streams.epochs import stages
 
 if TYPE_CHECKING:
     from fuel_stream.streams import AbstractDataStream

@@ -3,9 +3,9 @@
 from functools import cached_property
 from typing import Any
 
-from fuel_stream.spec import SourceSpec
-from fuel_stream.storage.foreign.base import ForeignArray, copy_rows
-from fuel_stream.values import Array
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Array
+from fuel_stream.readers.base import ForeignArray, copy_rows
 
 
 class LoadedArray(ForeignArray):

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fuel_stream.core.tables import html_table, text_table
+from fuel_stream.core.values import as_array, as_tuple, is_sparse, is_untyped, whole_number
 from fuel_stream.exceptions import SpecError
-from fuel_stream.tables import html_table, text_table
-from fuel_stream.values import as_array, as_tuple, is_sparse, is_untyped, whole_number
 
 __all__ = ["SourceSpec"]
 

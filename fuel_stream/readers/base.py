@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.spec import SourceSpec, spec_of_examples
-from fuel_stream.values import (
+from fuel_stream.core.spec import SourceSpec, spec_of_examples
+from fuel_stream.core.values import (
     Array,
     is_object_array,
     is_sparse,

@@ -1,0 +1,1 @@
+"""What every layer shares: specs, labels, values and randomness. No streams, and no files."""
