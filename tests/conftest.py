@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fuel_stream.storage.reading import files, mapped
-from fuel_stream.storage.writing import outbox, spool, tray
+from fuel_stream.storage.writing import array_writer, example_buffer, write_buffer
 from tests.storage.remote.servers import Seaweed
 
 settings.register_profile(
@@ -25,12 +25,12 @@ settings.load_profile("seeded")
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a few kilobytes fill many blocks and shards, and be mapped like a large store."""
-    monkeypatch.setattr(spool, "BLOCK_BYTES", 256)
-    monkeypatch.setattr(spool, "SHARD_BYTES", 1024)
-    monkeypatch.setattr(spool, "_FLUSH_BYTES", 512)
-    monkeypatch.setattr(spool, "_COMPRESSED_FLUSH_BYTES", 4096)
-    monkeypatch.setattr(tray, "_BLOCK_BYTES", 1200)
-    monkeypatch.setattr(outbox, "PAGE_BYTES", 700)
+    monkeypatch.setattr(array_writer, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(array_writer, "SHARD_BYTES", 1024)
+    monkeypatch.setattr(array_writer, "_FLUSH_BYTES", 512)
+    monkeypatch.setattr(array_writer, "_COMPRESSED_FLUSH_BYTES", 4096)
+    monkeypatch.setattr(example_buffer, "_BLOCK_BYTES", 1200)
+    monkeypatch.setattr(write_buffer, "PAGE_BYTES", 700)
     monkeypatch.setattr(mapped, "_MOST_JOINED_BYTES", 600)
     monkeypatch.setattr(files, "_READ_WHOLE_BYTES", 0)
 

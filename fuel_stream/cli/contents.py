@@ -13,9 +13,9 @@ import numpy as np
 from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, PreprocessedDataset
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint.files import is_zarr_folder
-from fuel_stream.storage.reading.opening import absolute_location, site_at
+from fuel_stream.storage.location import LocalLocation
+from fuel_stream.storage.opening import absolute_location, store_location
 from fuel_stream.storage.reading.store import Store, check_exists
-from fuel_stream.storage.site import LocalSite
 
 logger = logging.getLogger(__name__)
 
@@ -75,11 +75,11 @@ def open_contents(
     path: str, allow_pickle: bool, storage_options: Mapping[str, Any] | None
 ) -> Contents:
     location = absolute_location(path)
-    site = site_at(location, storage_options)
-    if isinstance(site, LocalSite) and not site.is_store():
-        check_exists(site.path)
+    target = store_location(location, storage_options)
+    if isinstance(target, LocalLocation) and not target.is_store():
+        check_exists(target.path)
         return _other_data(location, allow_pickle)
-    store = site.open()
+    store = target.open()
     splits = {
         name: PreprocessedDataset(
             location, name, allow_pickle=allow_pickle, storage_options=storage_options

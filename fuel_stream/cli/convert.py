@@ -10,7 +10,7 @@ from fuel_stream.core.tables import counted
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.preprocess import preprocess_dataset
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX
-from fuel_stream.storage.reading.opening import absolute_location
+from fuel_stream.storage.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers import Unpack
 

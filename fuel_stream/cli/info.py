@@ -11,7 +11,7 @@ from fuel_stream.core.spec import SourceSpec, Spec, declared_spec, dtype_name
 from fuel_stream.core.tables import counted
 from fuel_stream.exceptions import IncompleteStoreError
 from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.reading.opening import absolute_location, site_at
+from fuel_stream.storage.opening import absolute_location, store_location
 from fuel_stream.storage.staging import SUFFIX, BaseStaging
 
 Facts: TypeAlias = dict[str, Any]
@@ -28,7 +28,7 @@ def info(options: Namespace) -> int:
     facts: Facts = {"path": location, "complete": contents is not None}
     if contents is not None:
         facts.update(_finished(contents))
-    staging = site_at(location, options.storage_options).staging()
+    staging = store_location(location, options.storage_options).staging()
     facts["unfinished"] = _unfinished(staging) if contents is None or staging.has_commit else None
     if options.json:
         print(json.dumps(facts, indent=2, default=_spec_facts))

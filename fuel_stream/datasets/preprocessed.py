@@ -15,7 +15,7 @@ from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import attributes
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.storage.reading.opening import absolute_location, open_selection
+from fuel_stream.storage.opening import absolute_location, open_selection
 from fuel_stream.storage.reading.selection import Selection
 from fuel_stream.streams import AbstractDataStream, DataStream
 

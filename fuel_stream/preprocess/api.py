@@ -15,7 +15,7 @@ from fuel_stream.preprocess.job import IfExists, Job
 from fuel_stream.preprocess.save import save
 from fuel_stream.storage.codecs import COMPRESSIONS
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, FORMATS, MAX_NESTING, nesting
-from fuel_stream.storage.reading.opening import absolute_location
+from fuel_stream.storage.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
 
 _Data: TypeAlias = Dataset | AbstractDataStream

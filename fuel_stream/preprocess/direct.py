@@ -23,7 +23,7 @@ from fuel_stream.preprocess.shard_tasks import UNSEEN, Sample, ShardJob, Target,
 from fuel_stream.preprocess.stretches import Line
 from fuel_stream.storage import disk
 from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream, checkpoint
 from fuel_stream.streams.checkpoint import Cursor
@@ -110,9 +110,9 @@ class DirectSave:
         return -self._split.sources[0].info.rows % self._shard_rows // self._item_rows
 
     @property
-    def _spools(self) -> dict[str, Spool]:
+    def _arrays(self) -> dict[str, ArrayWriter]:
         keys = [source.info.key("values") for source in self._split.sources]
-        return {key: self._writer.spools[key] for key in keys}
+        return {key: self._writer.arrays[key] for key in keys}
 
     @property
     def _is_dense(self) -> bool:
@@ -120,7 +120,7 @@ class DirectSave:
 
     @property
     def _shard_rows(self) -> int:
-        return _rows_in_shard(next(iter(self._spools.values())))
+        return _rows_in_shard(next(iter(self._arrays.values())))
 
     def _lay_out(self, sample: Sample) -> str | None:
         split = self._split
@@ -131,13 +131,13 @@ class DirectSave:
             self._item_rows = batch_length(sample.item[0])
             if not self._item_rows or not is_stacked(sample.item, spec):
                 return "its batches are not arrays of one size"
-        spools = self._spools.values()
-        if not any(spool.blocks for spool in spools):
+        arrays = self._arrays.values()
+        if not any(staged.blocks for staged in arrays):
             rows = self._choose_shard_rows(sample)
-            for spool in spools:
-                block_rows = next(n for n in range(spool.info.block_rows, 0, -1) if rows % n == 0)
-                spool.info.block_rows, spool.info.shard_blocks = block_rows, rows // block_rows
-        sizes = zip(map(_rows_in_shard, spools), split.sources, strict=True)
+            for staged in arrays:
+                block_rows = next(n for n in range(staged.info.block_rows, 0, -1) if rows % n == 0)
+                staged.info.block_rows, staged.info.shard_blocks = block_rows, rows // block_rows
+        sizes = zip(map(_rows_in_shard, arrays), split.sources, strict=True)
         places = {(size, source.info.rows % size) for size, source in sizes}
         if len(places) > 1 or math.gcd(*places.pop()) % self._item_rows:
             return "its items do not line up with the shards that the store already has"
@@ -151,10 +151,10 @@ class DirectSave:
         )
         slots = max(self._workers.capacity // TASKS_PER_SLOT, _FEWEST_SLOTS)
         rows_in_time = self._item_rows * _SHARD_SECONDS / max(sample.seconds, 1e-9)
-        most_bytes = self._writer.spools.layout.most_shard_bytes or _SHARD_BYTES
+        most_bytes = self._writer.arrays.layout.most_shard_bytes or _SHARD_BYTES
         rows = min(
             total / (_SHARDS_PER_SLOT * slots) if total else math.inf,
-            most_bytes / sum(spool.info.row_bytes for spool in self._spools.values()),
+            most_bytes / sum(staged.info.row_bytes for staged in self._arrays.values()),
             max(rows_in_time, total / _MOST_SHARDS_FOR_TIME),
         )
         return self._item_rows << max(int(rows // self._item_rows).bit_length() - 1, 0)
@@ -177,7 +177,7 @@ class DirectSave:
                 target = replace(target, numbers={k: n + 1 for k, n in target.numbers.items()})
 
         with (
-            _scratch_folder(self._writer.spools.folder) as folder,
+            _scratch_folder(self._writer.arrays.folder) as folder,
             contextlib.closing(self._workers.map(tasks(self._target(folder)))) as results,
         ):
             for result in results:
@@ -187,7 +187,7 @@ class DirectSave:
                     _say_why_not(self._split, result, level)
                     return
                 self._split.adopt(result.shards, items, self._item_rows)
-                if self._writer.spools.container.courier is None:
+                if self._writer.container.uploader is None:
                     shutil.rmtree(next(iter(result.shards.values()))[0].parent, ignore_errors=True)
                 before_last, self._end = places.popleft()
                 yield Step(items, before_last, result.digest)
@@ -200,16 +200,16 @@ class DirectSave:
             whole.compression,
             sources={source.name: replace(source.info, rows=0) for source in split.sources},
             splits={split.name: replace(split.info, items=0, examples=0)},
-            arrays={key: replace(spool.info) for key, spool in self._spools.items()},
+            arrays={key: replace(staged.info) for key, staged in self._arrays.items()},
         )
         spec = {source.name: source.declared for source in split.sources}
         numbers = {s.info.key("values"): s.info.rows // self._shard_rows for s in split.sources}
-        courier = self._writer.spools.container.courier
-        return Target(folder, manifest, spec, self._item_rows, courier, numbers)
+        uploader = self._writer.container.uploader
+        return Target(folder, manifest, spec, self._item_rows, uploader, numbers)
 
 
-def _rows_in_shard(spool: Spool) -> int:
-    return spool.info.block_rows * (spool.info.shard_blocks or 0)
+def _rows_in_shard(staged: ArrayWriter) -> int:
+    return staged.info.block_rows * (staged.info.shard_blocks or 0)
 
 
 def _say_why_not(split: SplitWriter, reason: str, level: int = logging.INFO) -> None:

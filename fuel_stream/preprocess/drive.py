@@ -18,7 +18,7 @@ from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.progress import progress_bar
 from fuel_stream.storage.staging import BaseStaging
-from fuel_stream.storage.writing.tray import Tray, examples_in_block
+from fuel_stream.storage.writing.example_buffer import ExampleBuffer, examples_in_block
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream, checkpoint
 from fuel_stream.streams.iterator import DataIterator
@@ -144,7 +144,7 @@ def _write_items(
     now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
     blocks = _blocks_of_examples(iterator) if stop == math.inf else iter(())
-    tray, block = Tray(split), None
+    buffer, block = ExampleBuffer(split), None
     while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
@@ -160,14 +160,14 @@ def _write_items(
             # Every item so far has been written whole, so none of them need be lost.
             if committer.is_worth_keeping:
                 with contextlib.suppress(OSError, StoreError):
-                    tray.flush()
+                    buffer.flush()
                     committer.commit()
             raise
         # A mark and a stop each need an exact count, and a stream of blocks needs no gathering.
         if cursor is None and stop == math.inf and not block:
-            tray.add(item)
+            buffer.add(item)
         else:
-            tray.write(item)
+            buffer.write(item)
         now = monotonic()
         took = now - started
         if cursor is not None:
@@ -178,10 +178,10 @@ def _write_items(
                 committer.commit()
             now = monotonic()
         if block := next(blocks, None):
-            tray.flush()
+            buffer.flush()
             split.add_examples(block)
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield split.info.items - shown
             shown_at, shown = now, split.info.items
-    tray.flush()
+    buffer.flush()
     yield split.info.items - shown

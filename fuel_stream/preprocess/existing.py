@@ -6,9 +6,9 @@ from dataclasses import replace
 from fuel_stream.core.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
 from fuel_stream.preprocess.job import Job, Pipeline, changes
+from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
 from fuel_stream.storage.reading.store import Store
-from fuel_stream.storage.site import Site
 
 _MOST_CHANGES_SHOWN = 12
 
@@ -17,35 +17,35 @@ class PathTakenError(StoreError, FileExistsError):
     """The path holds something that is not ours to replace."""
 
 
-def existing_store(job: Job, site: Site) -> Store | None:
-    """Open the store at `site`; None if there is none, or only one that is to be replaced."""
-    if not site.is_store():
-        if site.is_vacant():
+def existing_store(job: Job, target: StoreLocation) -> Store | None:
+    """Open the store at `target`; None if there is none, or only one that is to be replaced."""
+    if not target.is_store():
+        if target.is_vacant():
             return None
         # Another writer may have finished between those two looks.
-        if not site.is_store():
+        if not target.is_store():
             raise PathTakenError(
-                f"{site.location} exists and was not written by preprocess_dataset, so it is "
+                f"{target.name} exists and was not written by preprocess_dataset, so it is "
                 "left alone whatever if_exists says. Save to another path, or remove it yourself."
             )
     try:
-        return site.open()
+        return target.open()
     except CorruptStoreError:
         if job.if_exists in ("reuse", "append"):
             raise
         return None
 
 
-def check_replaceable(site: Site, store: Store | None) -> None:
+def check_replaceable(target: StoreLocation, store: Store | None) -> None:
     """Refuse to replace a folder that someone has put other things in."""
-    entries = [name for name in site.entries() if name != ".DS_Store"]
+    entries = [name for name in target.entries() if name != ".DS_Store"]
     if store is None:
-        own = {"zarr.json", RESERVED, *(n for n in entries if site.has(f"{n}/zarr.json"))}
+        own = {"zarr.json", RESERVED, *(n for n in entries if target.has(f"{n}/zarr.json"))}
     else:
         own = {name.split("/")[0] for name in store.manifest.files}
     if extra := [name for name in entries if name not in own]:
         raise PathTakenError(
-            f"{site.location} also holds {sorted(extra)}, which replacing the store would delete. "
+            f"{target.name} also holds {sorted(extra)}, which replacing the store would delete. "
             "Move that away first."
         )
 

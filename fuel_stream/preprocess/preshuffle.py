@@ -26,7 +26,7 @@ from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.preprocess.api import preprocess_dataset
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.schemes import Counts
-from fuel_stream.storage.reading.opening import absolute_location
+from fuel_stream.storage.opening import absolute_location
 from fuel_stream.storage.staging import Staging
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.epochs import progress_of

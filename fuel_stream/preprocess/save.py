@@ -26,12 +26,12 @@ from fuel_stream.preprocess.job import (
     described_stages,
     is_inert,
 )
+from fuel_stream.storage.appending import continue_store
+from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.reading.opening import site_at
+from fuel_stream.storage.opening import store_location
 from fuel_stream.storage.reading.store import Store
-from fuel_stream.storage.site import Site
 from fuel_stream.storage.staging import BaseStaging
-from fuel_stream.storage.writing.appending import continue_store
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.writer import StoreWriter
 from fuel_stream.streams import epochs
@@ -41,41 +41,41 @@ logger = logging.getLogger(__name__)
 
 def save(job: Job) -> list[str]:
     """Make the store at the job's location current, and give the names of the job's splits."""
-    site = site_at(job.location, job.storage_options)
-    site.check_can_save(job.format or job.default_format)
+    target = store_location(job.location, job.storage_options)
+    target.check_can_save(job.format or job.default_format)
     for stream in job.streams.values():
         epochs.rewind(stream)
     pipeline = describe_job(job)
     # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
-    store = existing_store(job, site)
+    store = existing_store(job, target)
     if _is_reusable(job, store, pipeline):
         assert store is not None
-        logger.info("Reusing %s.", site.location)
-        site.tidy(store.manifest.id)
+        logger.info("Reusing %s.", target.name)
+        target.tidy(store.manifest.id)
         return list(job.streams)
-    with site.staging() as staging:
-        store = existing_store(job, site)
+    with target.staging() as staging:
+        store = existing_store(job, target)
         if _is_reusable(job, store, pipeline):
             return list(job.streams)
-        check_replaceable(site, store)
+        check_replaceable(target, store)
         base = store if job.if_exists == "append" else None
         journal = _last_commit(staging)
         if journal is not None and store is not None and journal.manifest.id == store.manifest.id:
             # That save was stopped after its store had been moved into place.
             staging.clear()
-            if base is not None and _was_this_append(journal, pipeline, site):
+            if base is not None and _was_this_append(journal, pipeline, target):
                 return list(journal.job["done"])
             journal = None
         job = job if base is None else fit_to_append(job, base.manifest)
-        _build(job, pipeline, site, staging, journal, base)
+        _build(job, pipeline, target, staging, journal, base)
     return list(job.streams)
 
 
-def _was_this_append(journal: Journal, pipeline: Pipeline, site: Site) -> bool:
+def _was_this_append(journal: Journal, pipeline: Pipeline, target: StoreLocation) -> bool:
     if journal.job["if_exists"] != "append":
         return False
     if changes(journal.manifest.pipelines[-1], pipeline):
-        logger.warning("The last append to %s did finish; this one adds to it.", site.location)
+        logger.warning("The last append to %s did finish; this one adds to it.", target.name)
         return False
     return True
 
@@ -92,7 +92,7 @@ def _is_reusable(job: Job, store: Store | None, pipeline: Pipeline) -> bool:
 def _build(
     job: Job,
     pipeline: Pipeline,
-    site: Site,
+    target: StoreLocation,
     staging: BaseStaging,
     journal: Journal | None,
     base: Store | None,
@@ -117,7 +117,7 @@ def _build(
             committer.commit()
     store = writer.assemble()
     # The save may have taken days, and the path may no longer hold what it did.
-    check_replaceable(site, existing_store(job, site))
+    check_replaceable(target, existing_store(job, target))
     staging.publish(store)
 
 

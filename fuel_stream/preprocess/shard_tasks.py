@@ -16,8 +16,9 @@ from fuel_stream.exceptions import StoreError
 from fuel_stream.parallel.backends import Job
 from fuel_stream.parallel.failures import Failure
 from fuel_stream.parallel.segments import NoItem, Segment
-from fuel_stream.storage.containers.base import Courier
+from fuel_stream.storage.containers import container_for
 from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.writing.container import ShardUploader
 from fuel_stream.storage.writing.pieces import batch_piece
 from fuel_stream.storage.writing.writer import StoreWriter
 
@@ -44,7 +45,7 @@ class Target:
     spec: Mapping[str, SourceSpec]
     item_rows: int
     # For a store at a URL, what uploads the shards, and the number of each array's.
-    courier: Courier | None
+    uploader: ShardUploader | None
     numbers: dict[str, int]
 
 
@@ -78,7 +79,7 @@ class ShardJob(Job):
 
     def __call__(self, task: tuple[Stretch, Target | None]) -> Sample | Written | str:
         stretch, target = task
-        if target is not None and target.courier is None and not target.folder.is_dir():
+        if target is not None and target.uploader is None and not target.folder.is_dir():
             return UNSEEN
         try:
             return self._sample(stretch) if target is None else self._deliver(stretch, target)
@@ -110,7 +111,7 @@ class ShardJob(Job):
             return Sample(first, time.perf_counter() - began)
 
     def _deliver(self, stretch: Stretch, target: Target) -> Written | str:
-        if target.courier is None:
+        if target.uploader is None:
             # A folder for each attempt, so that one that is repeated or abandoned harms no other.
             folder = target.folder / uuid.uuid4().hex
             folder.mkdir()
@@ -118,13 +119,13 @@ class ShardJob(Job):
         with tempfile.TemporaryDirectory(prefix="fuel_stream-") as own:
             written = self._write(stretch, target, Path(own))
             try:
-                target.courier(written.shards, target.numbers)
+                target.uploader(written.shards, target.numbers)
             except (ImportError, StoreError, ValueError) as error:
                 return f"{UNSEEN} ({error})"
         return written
 
     def _write(self, stretch: Stretch, target: Target, folder: Path) -> Written:
-        writer = StoreWriter(folder, copy.deepcopy(target.manifest))
+        writer = StoreWriter(folder, copy.deepcopy(target.manifest), container_for("zarr"))
         ((name, info),) = writer.manifest.splits.items()
         split = writer.open_split(name, target.spec, info.batched)
         for count, item in enumerate(self._items(stretch, self._before), 1):
@@ -134,9 +135,9 @@ class ShardJob(Job):
             )
             if not is_regular or (info.batched and not is_stacked(item, target.spec)):
                 raise ValueError(f"item {stretch.first_item + count - 1} differs in shape")
-        for spool in writer.spools.values():
-            spool.commit()
-        shards = {key: (spool.file(), spool.table) for key, spool in writer.spools.items()}
+        for staged in writer.arrays.values():
+            staged.commit()
+        shards = {key: (staged.file(), staged.table) for key, staged in writer.arrays.items()}
         return Written(shards, self._digest(item))
 
 

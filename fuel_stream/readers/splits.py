@@ -1,11 +1,10 @@
 """Fuel's table of splits: the ``split`` attribute, with a row for each split and source."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fuel_stream.core.values import Array
+from fuel_stream.storage.containers.split_table import split_table
 from fuel_stream.utils import Subset
 
 
@@ -89,18 +88,3 @@ def create_split_array(split_dict: Mapping[str, Mapping[str, Sequence[Any]]]) ->
                 (split.encode(), source.encode(), start, stop, indices, source in entries, comment)
             )
     return split_table(rows)
-
-
-def split_table(entries: Iterable[Sequence[Any]]) -> Array:
-    """Lay out rows that have the fields of `SplitEntry`, names as bytes, and then a comment."""
-    import h5py
-
-    rows = [
-        (*place, indices or h5py.Reference(), available, (comment or ".").encode())
-        for *place, indices, available, comment in entries
-    ]
-    split_type, source_type, comment_type = (
-        f"S{max(1, *(len(row[field]) for row in rows))}" for field in (0, 1, -1)
-    )
-    types = (split_type, source_type, "<i8", "<i8", h5py.ref_dtype, "?", comment_type)
-    return np.array(rows, list(zip((*SplitEntry._fields, "comment"), types, strict=True)))

@@ -57,3 +57,8 @@ def is_number(dtype: np.dtype[Any]) -> bool:
     """Tell the booleans, integers, floats and complex numbers that every format has a name for."""
     is_standard = dtype.kind in "biufc" and not _is_extension(dtype)
     return is_standard and dtype.type not in (np.longdouble, np.clongdouble)
+
+
+def index_dtype(columns: int) -> np.dtype[Any]:
+    """Give the dtype of a sparse source's column numbers."""
+    return np.dtype("<i4" if columns < 2**31 else "<i8")

@@ -112,7 +112,7 @@ class SourceInfo:
 
 
 @dataclass
-class Part:
+class SplitSource:
     """One source within one split."""
 
     start: int
@@ -127,7 +127,7 @@ class SplitInfo:
     # The split's arrays have the keys "p<number>.<role>".
     number: int
     batched: bool
-    parts: dict[str, Part]
+    parts: dict[str, SplitSource]
     items: int = 0
     # None once a batch's sources have differed in length.
     examples: int | None = 0
@@ -177,7 +177,7 @@ class Manifest:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Manifest":
         def split(info: dict[str, Any]) -> SplitInfo:
-            parts = {name: Part(**part) for name, part in info["parts"].items()}
+            parts = {name: SplitSource(**part) for name, part in info["parts"].items()}
             return SplitInfo(**{**info, "parts": parts})
 
         return cls(

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError, StoreError
 from fuel_stream.storage import disk
-from fuel_stream.storage.containers import Container, container_for
+from fuel_stream.storage.containers import container_for
+from fuel_stream.storage.writing.container import Container
 from fuel_stream.storage.writing.journal import Journal
 
 SUFFIX = ".partial"

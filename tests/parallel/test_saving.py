@@ -14,7 +14,7 @@ from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError
 from fuel_stream.preprocess import direct
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.storage.writing import tray
+from fuel_stream.storage.writing import example_buffer
 from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Batch, Mapping, Parallel, Prefetch, RandomMapping
 from tests.parallel.pipelines import (
@@ -51,7 +51,7 @@ REGULAR = {
 def added(monkeypatch):
     """The items that pass through this process's writer."""
     items, add = [], SplitWriter.add
-    monkeypatch.setattr(tray, "MOST_EXAMPLES", 1)
+    monkeypatch.setattr(example_buffer, "MOST_EXAMPLES", 1)
     monkeypatch.setattr(
         SplitWriter, "add", lambda self, item: items.append(item) or add(self, item)
     )

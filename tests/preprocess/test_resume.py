@@ -14,7 +14,7 @@ from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError, StaleStoreError
 from fuel_stream.preprocess import drive
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.transformers import Batch, Filter, Mapping, Padding, RandomMapping, Shuffle
 from tests.preprocess.faults import SOURCES, contents, die, fill_disk, killed, raising, staging_of
 from tests.stores import assert_same, every_format
@@ -259,7 +259,9 @@ def test_a_passing_disk_error_on_resume_costs_no_work(path, work, monkeypatch):
 
     stop_at(7, work, save)
     with monkeypatch.context() as patch:
-        patch.setattr(Spool, "check_blocks", lambda _: raising(OSError(errno.EIO, "I/O error"))())
+        patch.setattr(
+            ArrayWriter, "check_blocks", lambda _: raising(OSError(errno.EIO, "I/O error"))()
+        )
         with pytest.raises(OSError, match="I/O error"):
             save()
     save()

@@ -11,8 +11,8 @@ import pytest
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError, StoreError
+from fuel_stream.storage.location import LocalLocation
 from fuel_stream.storage.reading.store import Store
-from fuel_stream.storage.site import LocalSite
 from tests.preprocess.faults import contents, die, exit_code, fork, killed, staging_of
 from tests.stores import every_format
 
@@ -98,7 +98,7 @@ def test_racing_appends_lose_no_rows(path, work):
 
 
 @every_format
-@pytest.mark.parametrize("look", [(LocalSite, "is_vacant"), (Store, "_check_claims")])
+@pytest.mark.parametrize("look", [(LocalLocation, "is_vacant"), (Store, "_check_claims")])
 def test_a_store_published_between_two_looks_is_appended_to(path, work, monkeypatch, look):
     def append(row):
         preprocess_dataset(work.stream([row]), path, if_exists="append", fingerprint=str(row))

@@ -15,7 +15,7 @@ from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StoreError
 from fuel_stream.storage import codecs, open_store
 from fuel_stream.storage.reading.mapped import MappedColumn
-from fuel_stream.storage.writing.spool import Layout, new_array
+from fuel_stream.storage.writing.array_writer import BlockLayout, new_array
 from tests.storage.samples import (
     LAYOUTS,
     MANIFEST_FILE,
@@ -247,4 +247,4 @@ def test_a_block_decodes_only_to_its_exact_size(codec, size):
 
 def test_a_row_too_large_for_a_compressed_block_is_refused_when_it_is_saved():
     with pytest.raises(SpecError, match="2 GiB"):
-        new_array(np.dtype("f4"), (2**15, 2**14), "zstd", Layout())
+        new_array(np.dtype("f4"), (2**15, 2**14), "zstd", BlockLayout())

@@ -16,7 +16,7 @@ from fuel_stream.storage import open_store
 from fuel_stream.storage.reading import files
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.mapped import MappedColumn
-from fuel_stream.storage.writing import tray
+from fuel_stream.storage.writing import example_buffer
 from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Cast, Mapping, Padding, Rename
 from tests.storage.test_conformance import images
@@ -135,7 +135,7 @@ def test_subclass_of_padding_sees_the_plain_batch(tmp_path):
 def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
     tmp_path, suffix, width, monkeypatch
 ):
-    monkeypatch.setattr(tray, "MOST_EXAMPLES", 16)
+    monkeypatch.setattr(example_buffer, "MOST_EXAMPLES", 16)
     monkeypatch.setattr(drive, "_WORK_PER_MARK", 10**9)
     dataset = IndexableDataset(
         {"x": np.arange(75 * width).reshape(75, -1), "y": np.arange(75, dtype="i2")}
@@ -148,9 +148,9 @@ def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
     )
     stream = dataset.stream(shuffle=True).pipe(Cast, "float32", which_sources="x")
     saved(stream, tmp_path / f"fast{suffix}", commit_interval=10**6)
-    monkeypatch.setattr(tray, "MOST_EXAMPLES", 1)
+    monkeypatch.setattr(example_buffer, "MOST_EXAMPLES", 1)
     saved(stream.pipe(Mapping, lambda item: item), tmp_path / f"plain{suffix}")
-    # Too few are left for a fifth read, so the tray gathers them.
+    # Too few are left for a fifth read, so the buffer gathers them.
     assert sizes == [16] * 4 + [6]
     fast, plain = (open_store(tmp_path / f"{name}{suffix}") for name in ("fast", "plain"))
     for key, info in plain.manifest.arrays.items():

@@ -8,8 +8,8 @@ from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError
 from fuel_stream.preprocess import drive
 from fuel_stream.storage import disk
-from fuel_stream.storage.writing import tray
-from fuel_stream.storage.writing.outbox import PAGE_BYTES
+from fuel_stream.storage.writing import example_buffer
+from fuel_stream.storage.writing.write_buffer import PAGE_BYTES
 from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Mapping
 from tests.stores import Items, assert_same, every_format, saved
@@ -51,7 +51,7 @@ def blocks(monkeypatch):
     """The size of each block of examples that is written; no mark cuts one short."""
     sizes, add_examples = [], SplitWriter.add_examples
     monkeypatch.setattr(drive, "_WORK_PER_MARK", 10**9)
-    monkeypatch.setattr(tray, "MOST_EXAMPLES", 4)
+    monkeypatch.setattr(example_buffer, "MOST_EXAMPLES", 4)
     monkeypatch.setattr(
         SplitWriter,
         "add_examples",

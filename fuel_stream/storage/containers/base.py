@@ -1,56 +1,18 @@
 """What the containers share: names for arrays, and the block table."""
 
 import hashlib
-import importlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.storage.codecs import crc32c
-from fuel_stream.storage.manifest import RESERVED, ArrayInfo, Manifest
-from fuel_stream.storage.writing.spool import Layout, Spool
-
-if TYPE_CHECKING:
-    from fuel_stream.storage.writing.spools import Spools
+from fuel_stream.storage.manifest import RESERVED, Manifest
 
 TABLE_PATH = f"{RESERVED}/blocks"
 MANIFEST_PATH = f"{RESERVED}/manifest"
 
-# Takes whole shards to the staging, given each array's file and table, and its shard's number.
-Courier: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, int]], None]
-
 _MOST_NAME_BYTES = 200
-
-
-class Container(ABC):
-    layout: Layout
-    # None if shards that others write are to be left in the staging folder.
-    courier: Courier | None = None
-
-    def spool(self, stem: Path, info: ArrayInfo) -> Spool:
-        return Spool(stem, info, self.layout)
-
-    def check(self, manifest: Manifest) -> None:  # noqa: B027
-        """Raise now, before any work is done, if the store could not be assembled."""
-
-    def check_sealed(self, spools: "Spools") -> None:
-        """Raise OSError unless `assemble`, which may have been cut short, can be run again."""
-        for spool in spools.values():
-            spool.check_blocks()
-
-    @abstractmethod
-    def assemble(self, manifest: Manifest, spools: "Spools") -> Path:
-        """Build the store from sealed spools, make it durable, and give its place."""
-
-
-def container_for(format: str) -> Container:
-    module = importlib.import_module(f"fuel_stream.storage.containers.{format}")
-    container: Container = module.CONTAINER
-    return container
 
 
 def _is_ordinary(name: str) -> bool:

@@ -14,23 +14,22 @@ import numpy as np
 
 from fuel_stream.core.compat import require
 from fuel_stream.core.values import Array
-from fuel_stream.readers.splits import split_table
 from fuel_stream.storage import disk
 from fuel_stream.storage.codecs import LEVELS
 from fuel_stream.storage.containers.base import (
     MANIFEST_PATH,
     TABLE_PATH,
-    Container,
     assign_paths,
     axis_labels,
     block_table,
     safe_names,
 )
-from fuel_stream.storage.containers.single_file import copy_spool, finish_file, moved_table
+from fuel_stream.storage.containers.single_file import copy_array, finish_file, moved_table
+from fuel_stream.storage.containers.split_table import split_table
 from fuel_stream.storage.dtypes import is_number
 from fuel_stream.storage.manifest import RESERVED, ArrayInfo, Manifest
-from fuel_stream.storage.writing.spool import Layout, Spool
-from fuel_stream.storage.writing.spools import Spools
+from fuel_stream.storage.writing.array_writer import ArrayWriter, BlockLayout
+from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 _PAGE = 4096
 # One page for the user block, and one for the superblock and the root group.
@@ -110,14 +109,14 @@ def _reserve(file: Any, path: str, dtype: Any, shape: tuple[int, ...]) -> int:
     return int(dataset.id.get_offset()) if dataset.size else 0
 
 
-def _write_chunks(file: Any, spool: Spool, codec: str) -> Array:
-    info, table = spool.info, spool.table
+def _write_chunks(file: Any, staged: ArrayWriter, codec: str) -> Array:
+    info, table = staged.info, staged.table
     dtype, row_shape = _outside_view(info)
     chunks = (info.block_rows, *row_shape)
     dataset = file.create_dataset(
         info.path, (info.rows, *row_shape), dtype, chunks=chunks, **_filter(codec)
     )
-    for number, block in enumerate(spool.stored_blocks()):
+    for number, block in enumerate(staged.stored_blocks()):
         dataset.id.write_direct_chunk((number * info.block_rows, *[0] * len(row_shape)), block)
 
     def note(chunk: Any) -> None:
@@ -151,23 +150,25 @@ def _describe(file: Any, manifest: Manifest, dense: dict[str, str]) -> None:
 
 
 class Hdf5Container(Container):
-    layout = Layout(head_bytes=_HEAD_BYTES, gzip_codec="zlib")
+    layout = BlockLayout(head_bytes=_HEAD_BYTES, gzip_codec="zlib")
 
     def check(self, manifest: Manifest) -> None:
         if manifest.compression not in (None, "gzip"):
             _filter(manifest.compression)
 
-    def assemble(self, manifest: Manifest, spools: Spools) -> Path:
-        plain = [spool for spool in spools.values() if spool.info.codec is None]
-        largest = max(plain, key=lambda spool: spool.nbytes, default=None)
+    def assemble(self, manifest: Manifest, arrays: ArrayWriters) -> Path:
+        plain = [staged for staged in arrays.values() if staged.info.codec is None]
+        largest = max(plain, key=lambda staged: staged.nbytes, default=None)
         if largest is not None and largest.nbytes >= _PAGE:
             try:
-                return self._build(largest.file(), manifest, spools, largest)
+                return self._build(largest.file(), manifest, arrays, largest)
             except _Misplaced:
                 pass
-        return self._build(spools.folder / "store", manifest, spools, None)
+        return self._build(arrays.folder / "store", manifest, arrays, None)
 
-    def _build(self, path: Path, manifest: Manifest, spools: Spools, kept: Spool | None) -> Path:
+    def _build(
+        self, path: Path, manifest: Manifest, arrays: ArrayWriters, kept: ArrayWriter | None
+    ) -> Path:
         dense = assign_paths(manifest)
         protected = range(_HEAD_BYTES, _HEAD_BYTES + kept.nbytes) if kept else range(0)
         with disk.open_to_write(path) as raw:
@@ -183,7 +184,7 @@ class Hdf5Container(Container):
                     alignment_interval=_PAGE,
                     track_order=True,
                 ) as file:
-                    tables = self._place_arrays(file, raw, spools, kept)
+                    tables = self._place_arrays(file, raw, arrays, kept)
                     _describe(file, manifest, dense)
                     table = block_table(manifest, tables)
                     manifest.table_offset = _reserve(file, TABLE_PATH, table.dtype, table.shape)
@@ -198,22 +199,19 @@ class Hdf5Container(Container):
         return finish_file(path, manifest, table, start, text)
 
     def _place_arrays(
-        self, file: Any, raw: IO[bytes], spools: Spools, kept: Spool | None
+        self, file: Any, raw: IO[bytes], arrays: ArrayWriters, kept: ArrayWriter | None
     ) -> dict[str, Array]:
         tables = {}
-        for key, spool in sorted(spools.items(), key=lambda pair: pair[1] is not kept):
-            info = spool.info
+        for key, staged in sorted(arrays.items(), key=lambda pair: pair[1] is not kept):
+            info = staged.info
             if info.codec is not None and info.rows:
-                tables[key] = _write_chunks(file, spool, info.codec)
+                tables[key] = _write_chunks(file, staged, info.codec)
                 continue
             dtype, row_shape = _outside_view(info)
             start = _reserve(file, info.path, dtype, (info.rows, *row_shape))
-            if spool is not kept:
-                copy_spool(spool, raw, start)
+            if staged is not kept:
+                copy_array(staged, raw, start)
             elif start != _HEAD_BYTES:
                 raise _Misplaced
-            tables[key] = moved_table(spool, start)
+            tables[key] = moved_table(staged, start)
         return tables
-
-
-CONTAINER = Hdf5Container()

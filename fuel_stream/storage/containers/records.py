@@ -6,13 +6,13 @@ from typing import IO, Any
 import numpy as np
 
 from fuel_stream.storage import disk
-from fuel_stream.storage.containers.base import Container, block_table
-from fuel_stream.storage.containers.single_file import copy_spool, finish_file, moved_table
+from fuel_stream.storage.containers.base import block_table
+from fuel_stream.storage.containers.single_file import copy_array, finish_file, moved_table
 from fuel_stream.storage.header import HEADER_BYTES
 from fuel_stream.storage.manifest import BODY, Manifest
 from fuel_stream.storage.npy import ALIGNMENT, npy_header
-from fuel_stream.storage.writing.spool import Layout
-from fuel_stream.storage.writing.spools import Spools
+from fuel_stream.storage.writing.array_writer import BlockLayout
+from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 
 def _begin_record(file: IO[bytes], at: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
@@ -22,7 +22,7 @@ def _begin_record(file: IO[bytes], at: int, dtype: np.dtype[Any], shape: tuple[i
 
 
 class RecordsContainer(Container):
-    layout = Layout(head_bytes=HEADER_BYTES)
+    layout = BlockLayout(head_bytes=HEADER_BYTES)
 
     def check(self, manifest: Manifest) -> None:
         if manifest.compression is not None:
@@ -31,18 +31,18 @@ class RecordsContainer(Container):
                 "Save to .zarr or .h5, or leave out compression."
             )
 
-    def assemble(self, manifest: Manifest, spools: Spools) -> Path:
-        body = spools[BODY]
+    def assemble(self, manifest: Manifest, arrays: ArrayWriters) -> Path:
+        body = arrays[BODY]
         path, end = body.file(), HEADER_BYTES + body.nbytes
         tables = {BODY: body.table}
         with disk.open_to_write(path) as file:
             file.truncate(end)
-            for key, spool in spools.items():
+            for key, staged in arrays.items():
                 if key != BODY:
-                    info = spool.info
+                    info = staged.info
                     start = _begin_record(file, end, info.numpy_dtype, (info.rows, *info.row_shape))
-                    copy_spool(spool, file, start)
-                    tables[key], end = moved_table(spool, start), start + spool.nbytes
+                    copy_array(staged, file, start)
+                    tables[key], end = moved_table(staged, start), start + staged.nbytes
             table = block_table(manifest, tables)
             manifest.table_offset = _begin_record(file, end, table.dtype, table.shape)
             disk.write(file, manifest.table_offset, table.tobytes())
@@ -50,6 +50,3 @@ class RecordsContainer(Container):
             start = _begin_record(file, end, np.dtype(np.uint8), (len(text),))
             disk.write(file, start, text)
         return finish_file(path, manifest, table, start, text)
-
-
-CONTAINER = RecordsContainer()

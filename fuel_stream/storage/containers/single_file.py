@@ -11,18 +11,18 @@ from fuel_stream.storage import disk
 from fuel_stream.storage.codecs import crc32c, extend_crc32c
 from fuel_stream.storage.header import HEADER_BYTES, Header, pack_header
 from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 
 
-def moved_table(spool: Spool, start: int) -> Array:
-    """Give a spool's block table for when its bytes lie at `start`."""
-    table = spool.table
-    table[:, 0] = table[:, 0] - np.uint64(spool.layout.head_bytes) + np.uint64(start)
+def moved_table(staged: ArrayWriter, start: int) -> Array:
+    """Give a staged's block table for when its bytes lie at `start`."""
+    table = staged.table
+    table[:, 0] = table[:, 0] - np.uint64(staged.layout.head_bytes) + np.uint64(start)
     return table
 
 
-def copy_spool(spool: Spool, file: IO[bytes], start: int) -> None:
-    for piece in spool.stored_bytes():
+def copy_array(staged: ArrayWriter, file: IO[bytes], start: int) -> None:
+    for piece in staged.stored_bytes():
         disk.write(file, start, piece)
         start += len(piece)
 

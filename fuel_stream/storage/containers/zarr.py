@@ -13,15 +13,14 @@ from fuel_stream.storage.codecs import LEVELS, crc32c, with_crc
 from fuel_stream.storage.containers.base import (
     MANIFEST_PATH,
     TABLE_PATH,
-    Container,
     assign_paths,
     axis_labels,
     block_table,
 )
 from fuel_stream.storage.dtypes import is_number
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
-from fuel_stream.storage.writing.spool import Layout
-from fuel_stream.storage.writing.spools import Spools
+from fuel_stream.storage.writing.array_writer import BlockLayout
+from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 TABLE_FILE = f"{TABLE_PATH}/c/0/0"
 MANIFEST_FILE = f"{MANIFEST_PATH}/c/0"
@@ -121,28 +120,28 @@ def manifest_metadata(size: int) -> bytes:
 
 
 class ZarrContainer(Container):
-    layout = Layout(sharded=True)
+    layout = BlockLayout(sharded=True)
 
-    def check_sealed(self, spools: Spools) -> None:
-        assign_paths(spools.manifest)
-        for spool in spools.values():
-            spool.info.stored_rank = len(_outside_view(spool.info)[1])
-            for shard in range(spool.shards):
-                if not spool.file(shard).exists():
+    def check_sealed(self, arrays: ArrayWriters) -> None:
+        assign_paths(arrays.manifest)
+        for staged in arrays.values():
+            staged.info.stored_rank = len(_outside_view(staged.info)[1])
+            for shard in range(staged.shards):
+                if not staged.file(shard).exists():
                     disk.rename(
-                        spools.folder / "store" / spool.info.file_of(shard), spool.file(shard)
+                        arrays.folder / "store" / staged.info.file_of(shard), staged.file(shard)
                     )
-        super().check_sealed(spools)
+        super().check_sealed(arrays)
 
-    def assemble(self, manifest: Manifest, spools: Spools) -> Path:
-        root = spools.folder / "store"
-        files = loose_files(manifest, {key: spool.table for key, spool in spools.items()})
-        for spool in spools.values():
-            spool.sync()
-            for shard in range(spool.shards):
-                target = root / spool.info.file_of(shard)
+    def assemble(self, manifest: Manifest, arrays: ArrayWriters) -> Path:
+        root = arrays.folder / "store"
+        files = loose_files(manifest, {key: staged.table for key, staged in arrays.items()})
+        for staged in arrays.values():
+            staged.sync()
+            for shard in range(staged.shards):
+                target = root / staged.info.file_of(shard)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                disk.rename(spool.file(shard), target)
+                disk.rename(staged.file(shard), target)
         for name, data in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             disk.write_file(root / name, data)
@@ -152,6 +151,3 @@ class ZarrContainer(Container):
         for folder, _, _ in os.walk(root):
             disk.sync(Path(folder))
         return root
-
-
-CONTAINER = ZarrContainer()

@@ -10,11 +10,11 @@ import numpy as np
 
 from fuel_stream.core.compat import require
 from fuel_stream.core.values import Array, PaddedRows, examples_of, object_array
+from fuel_stream.storage.dtypes import index_dtype
 from fuel_stream.storage.manifest import BODY, SplitInfo
 from fuel_stream.storage.npy import PickleRefusedError, load_record
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.store import Store
-from fuel_stream.storage.writing.pieces import index_dtype
 
 Rows = Array | range
 

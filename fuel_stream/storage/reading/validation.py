@@ -5,7 +5,7 @@ import math
 from typing import Any, get_args
 
 from fuel_stream.storage.codecs import CODECS, COMPRESSIONS
-from fuel_stream.storage.dtypes import dtype_from_json
+from fuel_stream.storage.dtypes import dtype_from_json, index_dtype
 from fuel_stream.storage.manifest import (
     BODY,
     FORMATS,
@@ -19,7 +19,6 @@ from fuel_stream.storage.manifest import (
     SplitInfo,
     nesting,
 )
-from fuel_stream.storage.writing.pieces import index_dtype
 
 MAX_BYTES = 2**56
 MAX_SHARD_BLOCKS = 2**20

@@ -14,7 +14,7 @@ from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.files import Files
 from fuel_stream.storage.reading.store import REMEDY, Store
-from fuel_stream.storage.writing.spool import shard_index
+from fuel_stream.storage.writing.array_writer import shard_index
 
 _BYTES_AT_ONCE = 32 << 20
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fuel_stream.storage.remote import relay
+from fuel_stream.storage.remote import request_subprocess
 from fuel_stream.storage.remote.client import Client, Conflict, Fetched, ServiceError, Version
 
 
@@ -18,8 +18,8 @@ class Bucket:
     def _run(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not calls:
             return []
-        if relay.is_needed():
-            return relay.run(self.url, self._options, method, calls)
+        if request_subprocess.is_needed():
+            return request_subprocess.run(self.url, self._options, method, calls)
         return self._client.run(method, calls)
 
     def _run_all(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:

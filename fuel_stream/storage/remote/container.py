@@ -11,17 +11,16 @@ from pathlib import Path
 from typing import cast
 
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.storage.containers import Container
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, loose_files
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
+from fuel_stream.storage.remote.array_writer import RemoteArrayWriter, Shard
 from fuel_stream.storage.remote.bucket import Bucket
-from fuel_stream.storage.remote.courier import BucketCourier
 from fuel_stream.storage.remote.lease import Lease
 from fuel_stream.storage.remote.names import CLAIM, STAGING
-from fuel_stream.storage.remote.shelf import Shelf
-from fuel_stream.storage.remote.spool import RemoteSpool, Shard
-from fuel_stream.storage.writing.spool import Layout
-from fuel_stream.storage.writing.spools import Spools
+from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
+from fuel_stream.storage.remote.upload_queue import UploadQueue
+from fuel_stream.storage.writing.array_writer import BlockLayout
+from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 # A shard waits on the local disk until it is full, and then goes up in one request.
 _SHARD_BYTES = 32 << 20
@@ -61,33 +60,33 @@ def _by_trust(names: Collection[str]) -> list[set[str]]:
 
 
 class RemoteContainer(Container):
-    layout = Layout(sharded=True, most_shard_bytes=_SHARD_BYTES)
+    layout = BlockLayout(sharded=True, most_shard_bytes=_SHARD_BYTES)
 
-    def __init__(self, shelf: Shelf, lease: Lease) -> None:
-        self._shelf, self._bucket, self._lease = shelf, shelf.bucket, lease
-        self.courier = BucketCourier(self._bucket, lease.name)
+    def __init__(self, uploads: UploadQueue, lease: Lease) -> None:
+        self._uploads, self._bucket, self._lease = uploads, uploads.bucket, lease
+        self.uploader = BucketShardUploader(self._bucket, lease.name)
         # The assembled store: its id, its small files, and its shards by their names in it.
         self._id = ""
         self._files: dict[str, bytes] = {}
         self._shards: dict[str, Shard] = {}
 
-    def spool(self, stem: Path, info: ArrayInfo) -> RemoteSpool:
-        return RemoteSpool(stem, info, self.layout, self._shelf)
+    def array_writer(self, stem: Path, info: ArrayInfo) -> RemoteArrayWriter:
+        return RemoteArrayWriter(stem, info, self.layout, self._uploads)
 
-    def check_sealed(self, spools: Spools) -> None:
-        self.assemble(spools.manifest, spools)
-        self._moves(self._shelf.found, Claim.read(self._bucket))
+    def check_sealed(self, arrays: ArrayWriters) -> None:
+        self.assemble(arrays.manifest, arrays)
+        self._moves(self._uploads.found, Claim.read(self._bucket))
 
-    def assemble(self, manifest: Manifest, spools: Spools) -> Path:
+    def assemble(self, manifest: Manifest, arrays: ArrayWriters) -> Path:
         """Only plan the store, since nothing can be built aside. `publish` carries the plan out."""
         self._id = manifest.id
-        self._files = loose_files(manifest, {key: spool.table for key, spool in spools.items()})
+        self._files = loose_files(manifest, {key: staged.table for key, staged in arrays.items()})
         self._shards = {
-            spool.info.file_of(number): shard
-            for spool in spools.values()
-            for number, shard in enumerate(cast(RemoteSpool, spool).sent_shards())
+            staged.info.file_of(number): shard
+            for staged in arrays.values()
+            for number, shard in enumerate(cast(RemoteArrayWriter, staged).sent_shards())
         }
-        return spools.folder
+        return arrays.folder
 
     def _moves(self, found: dict[str, int], claim: Claim | None) -> dict[str, str]:
         """Give the present name of each shard that is out of place; OSError if one is lost."""

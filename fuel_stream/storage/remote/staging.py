@@ -14,7 +14,7 @@ from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.container import Claim, RemoteContainer
 from fuel_stream.storage.remote.lease import Lease
 from fuel_stream.storage.remote.names import CLAIM, JOURNAL, STAGING, WORK
-from fuel_stream.storage.remote.shelf import Shelf
+from fuel_stream.storage.remote.upload_queue import UploadQueue
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.writer import StoreWriter
@@ -27,8 +27,8 @@ class RemoteStaging(BaseStaging):
 
     def __init__(self, bucket: Bucket) -> None:
         self.path, self.folder = bucket.url, f"{bucket.url}/{STAGING}"
-        self._bucket, self._lease, self._shelf = bucket, Lease(bucket), Shelf(bucket)
-        self._container = RemoteContainer(self._shelf, self._lease)
+        self._bucket, self._lease, self._uploads = bucket, Lease(bucket), UploadQueue(bucket)
+        self._container = RemoteContainer(self._uploads, self._lease)
 
     @property
     def has_commit(self) -> bool:
@@ -82,7 +82,7 @@ class RemoteStaging(BaseStaging):
         # Each further request would only wait out its retries, or meddle with another's save.
         is_cut_off = isinstance(failure[1], ServiceError | StoreBusyError)
         try:
-            self._shelf.close(wait=not is_cut_off)
+            self._uploads.close(wait=not is_cut_off)
             if not is_cut_off:
                 if not self.has_commit and self._lease.is_held():
                     self._bucket.delete(self._bucket.sizes(WORK))
@@ -102,10 +102,10 @@ class RemoteStaging(BaseStaging):
             file.unlink()
 
     def commit(self, journal: Journal) -> None:
-        self._shelf.wait()
+        self._uploads.wait()
         self._lease.check()
         self._bucket.put({JOURNAL: journal.to_bytes()})
-        self._shelf.sweep()
+        self._uploads.sweep()
 
     def publish(self, store: Path) -> None:
         self._container.publish()

@@ -8,11 +8,11 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.storage.npy import ALIGNMENT, npy_header
+from fuel_stream.storage.writing.array_writer import ArrayWriter, as_bytes
 from fuel_stream.storage.writing.pieces import Piece
-from fuel_stream.storage.writing.spool import Spool, as_bytes
 
 
-def write_npy(body: Spool, array: Array) -> int | None:
+def write_npy(body: ArrayWriter, array: Array) -> int | None:
     """Append an npy record and give where its data starts; None if npy would change it."""
     position = body.nbytes
     header = npy_header(array.dtype, array.shape, position % ALIGNMENT)
@@ -23,7 +23,7 @@ def write_npy(body: Spool, array: Array) -> int | None:
     return position + len(header)
 
 
-def write_examples(body: Spool, batch: Sequence[Array]) -> tuple[Array, Array] | None:
+def write_examples(body: ArrayWriter, batch: Sequence[Array]) -> tuple[Array, Array] | None:
     """Append at once the npy records that each example of a dense batch would get by itself.
 
     Give where their data starts and where they end, by example and source; or None, with nothing
@@ -46,7 +46,7 @@ def write_examples(body: Spool, batch: Sequence[Array]) -> tuple[Array, Array] |
     return items + starts, items + ends[1:]
 
 
-def _write_pickle(body: Spool, value: Any, wanted: Iterable[bytes] = ()) -> Array:
+def _write_pickle(body: ArrayWriter, value: Any, wanted: Iterable[bytes] = ()) -> Array:
     """Append a pickle record and give where each of `wanted` lies in it."""
     position, record = body.nbytes, pickle.dumps(value, protocol=5)
     starts, cursor = [], 0
@@ -62,13 +62,13 @@ def _write_pickle(body: Spool, value: Any, wanted: Iterable[bytes] = ()) -> Arra
     return np.array(starts, np.int64)
 
 
-def write_object(body: Spool, value: Any) -> None:
+def write_object(body: ArrayWriter, value: Any) -> None:
     is_array = type(value) is np.ndarray and value.ndim and value.dtype.kind != "T"
     if not is_array or write_npy(body, value) is None:
         _write_pickle(body, value)
 
 
-def write_piece(body: Spool, piece: Piece) -> list[Array]:
+def write_piece(body: ArrayWriter, piece: Piece) -> list[Array]:
     """Append a record. Give where each example's values start, and its indices if sparse."""
     value = piece.value
     if piece.kind == "sparse":

@@ -15,13 +15,13 @@ class Journal:
     manifest: Manifest
     # The saver's own state: which pipeline, and how far it has come.
     job: dict[str, Any]
-    spools: dict[str, dict[str, int]]
+    arrays: dict[str, dict[str, int]]
     # Each array's unfinished last block.
     pending: dict[str, bytes]
 
     def to_bytes(self) -> bytes:
         sizes = {key: len(data) for key, data in self.pending.items()}
-        line = json.dumps([self.manifest.to_json(), self.job, self.spools, sizes])
+        line = json.dumps([self.manifest.to_json(), self.job, self.arrays, sizes])
         return with_crc(b"".join([line.encode(), b"\n", *self.pending.values()]))
 
     @classmethod
@@ -30,13 +30,13 @@ class Journal:
         if not has_crc(data):
             raise ValueError("its journal fails its checksum")
         line, _, rest = data.partition(b"\n")
-        manifest, job, spools, sizes = json.loads(line)
+        manifest, job, arrays, sizes = json.loads(line)
         if manifest["version"] != VERSION:
             raise ValueError("it was started by another version of fuel_stream")
         pending, start = {}, 0
         for key, size in sizes.items():
             pending[key], start = rest[start : start + size], start + size
-        return cls(Manifest.from_json(manifest), job, spools, pending)
+        return cls(Manifest.from_json(manifest), job, arrays, pending)
 
     @property
     def progress(self) -> str:

@@ -16,7 +16,7 @@ from fuel_stream.core.values import (
     leaf_types,
     object_array,
 )
-from fuel_stream.storage.dtypes import is_storable
+from fuel_stream.storage.dtypes import index_dtype, is_storable
 
 _is_storable = lru_cache(maxsize=256)(is_storable)
 
@@ -115,10 +115,6 @@ def _sparse(matrix: Any) -> Piece:
     matrix.prune()
     matrix.indices = matrix.indices.astype(index_dtype(matrix.shape[1]), copy=False)
     return Piece("sparse", matrix, matrix.shape[0], matrix.dtype, matrix.shape[1:])
-
-
-def index_dtype(columns: int) -> np.dtype[Any]:
-    return np.dtype("<i4" if columns < 2**31 else "<i8")
 
 
 def example_piece(value: Any, declared: SourceSpec) -> Piece:

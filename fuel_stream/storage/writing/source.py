@@ -3,21 +3,19 @@
 import math
 import pickle
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.spec import Shape, SourceSpec, dtype_name, fits, is_fixed, same_dtype, widen
 from fuel_stream.core.values import Array, examples_of, is_sparse
 from fuel_stream.exceptions import SpecError
-from fuel_stream.storage.dtypes import dtype_to_json, is_storable
-from fuel_stream.storage.manifest import Part, SourceInfo
+from fuel_stream.storage.dtypes import dtype_to_json, index_dtype, is_storable
+from fuel_stream.storage.manifest import SourceInfo, SplitSource
 from fuel_stream.storage.writing import body
-from fuel_stream.storage.writing.pieces import Piece, batch_piece, example_piece, index_dtype
-from fuel_stream.storage.writing.spool import Spool
-
-if TYPE_CHECKING:
-    from fuel_stream.storage.writing.spools import Spools
+from fuel_stream.storage.writing.array_writer import ArrayWriter
+from fuel_stream.storage.writing.container import ArrayWriters
+from fuel_stream.storage.writing.pieces import Piece, batch_piece, example_piece
 
 _INT64 = np.dtype("<i8")
 _BYTE = np.dtype(np.uint8)
@@ -38,14 +36,19 @@ class SourceWriter:
     """Writes one source of one split."""
 
     def __init__(
-        self, name: str, info: SourceInfo, part: Part, declared: SourceSpec, spools: "Spools"
+        self,
+        name: str,
+        info: SourceInfo,
+        part: SplitSource,
+        declared: SourceSpec,
+        arrays: ArrayWriters,
     ) -> None:
         self.name, self.info, self.part, self.declared = name, info, part, declared
-        self._spools, self._body = spools, spools.body
+        self._arrays, self._body = arrays, arrays.body
         self._dtype = info.spec_dtype
         self._shape: Shape | None = None if part.shape is None else tuple(part.shape)
         # Once an example has gone into a dense source, others like it need no second look.
-        self._usual: tuple[Any, np.dtype[Any], Shape, Spool] | None = None
+        self._usual: tuple[Any, np.dtype[Any], Shape, ArrayWriter] | None = None
         try:
             self._admit_declared()
         except Mismatch as mismatch:
@@ -53,21 +56,21 @@ class SourceWriter:
 
     def add_example(self, value: Any) -> None:
         if self._usual is not None:
-            kind, dtype, shape, spool = self._usual
+            kind, dtype, shape, staged = self._usual
             if type(value) is kind and value.shape == shape and value.dtype == dtype:
                 if self._body is None:
-                    spool.append(value)
+                    staged.append(value)
                 else:
                     start = body.write_npy(self._body, value) or 0
-                    spool.append_bytes(start.to_bytes(8, "little"))
+                    staged.append_bytes(start.to_bytes(8, "little"))
                 self.info.rows += 1
                 return
         piece = example_piece(value, self.declared)
         self._add(piece, value)
         is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
         if self.info.kind == "dense" and is_numpy and body.fits_npy(piece.dtype):
-            spool = self._spools[self.info.key("values" if self._body is None else "values_at")]
-            self._usual = type(value), piece.dtype, value.shape, spool
+            staged = self._arrays[self.info.key("values" if self._body is None else "values_at")]
+            self._usual = type(value), piece.dtype, value.shape, staged
         else:
             self._usual = None
 
@@ -88,7 +91,7 @@ class SourceWriter:
 
     def note_records(self, starts: Array) -> None:
         """Count usual examples whose records have been written already."""
-        self._spools[self.info.key("values_at")].append(starts)
+        self._arrays[self.info.key("values_at")].append(starts)
         self.info.rows += len(starts)
 
     def add_batch(self, value: Any) -> bool:
@@ -114,7 +117,7 @@ class SourceWriter:
         if self.info.kind != "object":
             self.info.kind, self.info.dtype, self._dtype = "object", None, object
             for role in _ROLES:
-                self._spools.discard(self.info.key(role))
+                self._arrays.discard(self.info.key(role))
 
     def _admit_declared(self) -> None:
         """Let the declared spec settle what it can, which is all there is in an empty stream."""
@@ -242,19 +245,19 @@ class SourceWriter:
         if self._body is None:
             dtype = _BYTE if piece.dtype is None else piece.dtype
             row_shape = tuple(info.shape or ()) if info.kind == "dense" else ()
-            self._spools.create(info.key("values"), dtype, row_shape, compressed=True)
+            self._arrays.create(info.key("values"), dtype, row_shape, compressed=True)
             if info.kind == "sparse" and info.shape:
-                self._spools.create(info.key("indices"), index_dtype(info.shape[0]), (), True)
+                self._arrays.create(info.key("indices"), index_dtype(info.shape[0]), (), True)
 
-    def _new(self, role: str) -> Spool:
-        return self._spools.create(self.info.key(role), _INT64)
+    def _new(self, role: str) -> ArrayWriter:
+        return self._arrays.create(self.info.key(role), _INT64)
 
     def _become_ragged(self) -> None:
         """A dense source's bytes are already a ragged one's values; only the sizes are new."""
         info, shape = self.info, np.array(self.info.shape, _INT64)
         size = math.prod(shape.tolist())
         if self._body is None:
-            self._spools[info.key("values")].flatten()
+            self._arrays[info.key("values")].flatten()
         offsets, shapes = self._new("offsets"), self._new("shapes")
         offsets.append(np.zeros(1, _INT64))
         for rows in _runs(info.rows):
@@ -272,10 +275,10 @@ class SourceWriter:
     def _write_values(self, piece: Piece) -> None:
         if not piece.count or piece.spec_dtype is None:
             return
-        values = self._spools[self.info.key("values")]
+        values = self._arrays[self.info.key("values")]
         if piece.kind == "sparse":
             values.append(piece.value.data)
-            self._spools[self.info.key("indices")].append(piece.value.indices)
+            self._arrays[self.info.key("indices")].append(piece.value.indices)
         elif piece.stacked is not None:
             values.append(piece.stacked)
         elif piece.kind == "array":
@@ -284,13 +287,15 @@ class SourceWriter:
         else:
             values.append_bytes(b"".join(piece.examples))
 
-    def _write_record(self, spool: Spool, piece: Piece, original: Any) -> None:
+    def _write_record(self, staged: ArrayWriter, piece: Piece, original: Any) -> None:
         if self.info.kind != "object" and piece.kind != "empty":
-            for role, starts in zip(self._value_roles, body.write_piece(spool, piece), strict=True):
-                self._spools[self.info.key(f"{role}_at")].append(starts)
+            for role, starts in zip(
+                self._value_roles, body.write_piece(staged, piece), strict=True
+            ):
+                self._arrays[self.info.key(f"{role}_at")].append(starts)
             return
         try:
-            body.write_object(spool, original)
+            body.write_object(staged, original)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise Mismatch(
                 f"it cannot be pickled ({error}).\nTurn it into plain data before saving."
@@ -310,11 +315,11 @@ class SourceWriter:
                 shapes = [piece.stacked.shape[1:]] * piece.count
             sizes = [math.prod(shape) for shape in shapes]
             axes = np.array([size for shape in shapes for size in shape], _INT64)
-            self._spools[info.key("shapes")].append(axes)
+            self._arrays[info.key("shapes")].append(axes)
             if info.rank is None:
                 ends = info.axes + np.cumsum([len(shape) for shape in shapes], dtype=_INT64)
-                self._spools[info.key("shape_offsets")].append(ends)
+                self._arrays[info.key("shape_offsets")].append(ends)
             info.axes += len(axes)
         ends = info.size + np.asarray(sizes).cumsum(dtype=_INT64)
-        self._spools[info.key("offsets")].append(ends)
+        self._arrays[info.key("offsets")].append(ends)
         info.size = int(ends[-1])

@@ -10,13 +10,12 @@ import numpy as np
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, examples_of
 from fuel_stream.exceptions import SpecError
-from fuel_stream.storage.containers import Container, container_for
-from fuel_stream.storage.manifest import Manifest, Part, SourceInfo, SplitInfo
+from fuel_stream.storage.manifest import Manifest, SourceInfo, SplitInfo, SplitSource
 from fuel_stream.storage.writing.body import write_examples
+from fuel_stream.storage.writing.container import ArrayWriters, Container
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.storage.writing.source import Mismatch, SourceWriter
-from fuel_stream.storage.writing.spools import Spools
 
 _INT64 = np.dtype("<i8")
 
@@ -29,18 +28,18 @@ class SplitWriter:
         name: str,
         manifest: Manifest,
         spec: Mapping[str, SourceSpec],
-        spools: Spools,
+        arrays: ArrayWriters,
         settled: Collection[str] = (),
     ) -> None:
         self._settled = settled
         self.name, self.info = name, manifest.splits[name]
         self.sources = [
-            SourceWriter(source, manifest.sources[source], part, spec[source], spools)
+            SourceWriter(source, manifest.sources[source], part, spec[source], arrays)
             for source, part in self.info.parts.items()
         ]
-        self._spools, self._body = spools, spools.body
-        self._records = spools.get(self.info.key("records"))
-        self._batches = spools.get(self.info.key("batches"))
+        self._arrays, self._body = arrays, arrays.body
+        self._records = arrays.get(self.info.key("records"))
+        self._batches = arrays.get(self.info.key("batches"))
         self._where = f" of split {name!r}" if name != "train" else ""
 
     def add(self, item: Sequence[Any]) -> None:
@@ -92,7 +91,7 @@ class SplitWriter:
             starts, ends = places
             for source, own in zip(self.sources, starts.T, strict=True):
                 source.note_records(own)
-            self._spools[info.key("records")].append(ends)
+            self._arrays[info.key("records")].append(ends)
         else:
             for example in zip(*map(examples_of, batch), strict=True):
                 self.add(example)
@@ -111,7 +110,7 @@ class SplitWriter:
         """Add equal, dense items that are written already: a shard's file and table by key."""
         for source in self.sources:
             key = source.info.key("values")
-            self._spools[key].move_in(*shards[key])
+            self._arrays[key].move_in(*shards[key])
             source.info.rows += items * item_rows
         start = self.info.examples or 0
         self.info.items, self.info.examples = self.info.items + items, start + items * item_rows
@@ -151,27 +150,23 @@ class StoreWriter:
     manifest
         A new one, or that of the commit to be resumed.
     container
-        By default, the one that builds the manifest's format on this machine.
+        What builds the manifest's format from the staged arrays.
     """
 
-    def __init__(
-        self, folder: Path, manifest: Manifest, container: Container | None = None
-    ) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, container: Container) -> None:
         self.manifest = manifest
-        self._container = container or container_for(manifest.format)
-        self._container.check(manifest)
-        self.spools = Spools(folder, manifest, self._container)
+        self.container = container
+        self.container.check(manifest)
+        self.arrays = ArrayWriters(folder, manifest, container.layout, container.array_writer)
 
     @classmethod
-    def resume(
-        cls, folder: Path, journal: Journal, container: Container | None = None
-    ) -> "StoreWriter":
+    def resume(cls, folder: Path, journal: Journal, container: Container) -> "StoreWriter":
         """Go back to a commit; raise OSError if what it counts on is missing or damaged."""
         writer = cls(folder, journal.manifest, container)
-        for key, spool in writer.spools.items():
-            spool.resume(journal.spools[key], journal.pending[key], journal.manifest.complete)
+        for key, staged in writer.arrays.items():
+            staged.resume(journal.arrays[key], journal.pending[key], journal.manifest.complete)
         if journal.manifest.complete:
-            writer._container.check_sealed(writer.spools)
+            container.check_sealed(writer.arrays)
         return writer
 
     def open_split(
@@ -188,28 +183,28 @@ class StoreWriter:
             for source, own in spec.items():
                 info = manifest.sources.setdefault(source, SourceInfo(len(manifest.sources)))
                 labels = None if own.axis_labels is None else list(map(str, own.axis_labels))
-                parts[source] = Part(info.rows, axis_labels=labels)
+                parts[source] = SplitSource(info.rows, axis_labels=labels)
             split = manifest.splits[name] = SplitInfo(len(manifest.splits), batched, parts)
             if batched:
-                self.spools.create(split.key("batches"), _INT64, (1 + len(parts),))
-            if (body := self.spools.body) is not None:
-                records = self.spools.create(split.key("records"), _INT64)
+                self.arrays.create(split.key("batches"), _INT64, (1 + len(parts),))
+            if (body := self.arrays.body) is not None:
+                records = self.arrays.create(split.key("records"), _INT64)
                 records.append(np.array([body.nbytes], _INT64))
-        return SplitWriter(name, manifest, spec, self.spools, settled)
+        return SplitWriter(name, manifest, spec, self.arrays, settled)
 
     def commit(self, job: dict[str, Any]) -> Journal:
         """Make all that has been added durable, and give the journal that will say so."""
-        states = {key: spool.commit() for key, spool in self.spools.items()}
-        pending = {key: bytes(spool.pending) for key, spool in self.spools.items()}
+        states = {key: staged.commit() for key, staged in self.arrays.items()}
+        pending = {key: bytes(staged.pending) for key, staged in self.arrays.items()}
         return Journal(self.manifest, job, states, pending)
 
     def seal(self) -> None:
         """Write the last blocks. Nothing can be added afterwards."""
         if not self.manifest.complete:
-            for spool in self.spools.values():
-                spool.seal()
+            for staged in self.arrays.values():
+                staged.seal()
             self.manifest.complete = True
 
     def assemble(self) -> Path:
         """Build the durable, finished store from the sealed arrays. It can be run again."""
-        return self._container.assemble(self.manifest, self.spools)
+        return self.container.assemble(self.manifest, self.arrays)

@@ -31,8 +31,8 @@ from fuel_stream.exceptions import (
 )
 from fuel_stream.storage.remote import container, lease
 from fuel_stream.storage.remote.bucket import Bucket
-from fuel_stream.storage.remote.courier import BucketCourier
 from fuel_stream.storage.remote.names import LEASE, STAGING
+from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
 from tests.parallel.pipelines import local_cluster
 from tests.storage.remote.pipelines import Stop, assert_holds, counting, example, stop_at
 from tests.storage.remote.servers import BUCKET, KEY, SECRET, retries
@@ -183,10 +183,10 @@ def test_the_local_disk_holds_only_a_few_shards(place, tmp_path):
 KILLED = """
 import json, os, signal, sys
 from fuel_stream import preprocess_dataset
-from fuel_stream.storage.writing import spool
+from fuel_stream.storage.writing import array_writer
 from tests.storage.remote.pipelines import counting
 
-spool.BLOCK_BYTES, spool.SHARD_BYTES = 256, 1024
+array_writer.BLOCK_BYTES, array_writer.SHARD_BYTES = 256, 1024
 stream = counting(range(40), lambda number: number == 26 and os.kill(os.getpid(), signal.SIGKILL))
 options = json.loads(sys.argv[2])
 preprocess_dataset(stream, sys.argv[1], fingerprint="1", commit_interval=0, storage_options=options)
@@ -316,7 +316,9 @@ def test_workers_that_cannot_reach_the_bucket_leave_it_to_the_coordinator(
     place, client, monkeypatch, caplog
 ):
     elsewhere = Bucket(f"{place.url}/elsewhere", place.options)
-    monkeypatch.setattr(container, "BucketCourier", lambda _, name: BucketCourier(elsewhere, name))
+    monkeypatch.setattr(
+        container, "BucketShardUploader", lambda _, name: BucketShardUploader(elsewhere, name)
+    )
     assert_holds(place.save(counting(range(8)), executor=client), range(8))
     assert "through the coordinator, because a worker cannot see" in caplog.text
 

@@ -14,7 +14,7 @@ PAGE_BYTES = 2 << 20
 _EARLY_SYNC_BYTES = 8 << 20
 
 
-class Outbox:
+class AlignedWriteBuffer:
     """Holds the bytes that follow `offset` in the file `path`, until a page is full or `flush`."""
 
     def __init__(self, path: Path, offset: int) -> None:

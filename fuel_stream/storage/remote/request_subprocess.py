@@ -13,7 +13,7 @@ from typing import Any
 from fuel_stream.storage.remote.client import Client, ServiceError
 
 _MOST_CLIENTS = 64
-# Ctrl-C reaches the whole process group, but a relay ends when its pipe does.
+# Ctrl-C reaches the whole process group, but this process ends when its pipe does.
 _PROGRAM = f"""
 import pickle, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -23,12 +23,12 @@ serve()
 """
 
 _is_needed = False
-_idle: list["_Relay"] = []
-# A parent's relays are kept, since dropping one would warn that it is still running.
-_inherited: list["_Relay"] = []
+_idle: list["_RequestSubprocess"] = []
+# A parent's subprocesses are kept, since dropping one would warn that it is still running.
+_inherited: list["_RequestSubprocess"] = []
 
 
-class _Relay:
+class _RequestSubprocess:
     def __init__(self) -> None:
         self._process: Any = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -56,17 +56,17 @@ def run(url: str, options: Any, method: str, calls: Any) -> list[Any]:
 
     request = pickle.dumps((cloudpickle.dumps((url, options)), method, calls))
     try:
-        relay = _idle.pop()
+        process = _idle.pop()
     except IndexError:
-        relay = _Relay()
+        process = _RequestSubprocess()
     try:
-        reply = relay.ask(request)
+        reply = process.ask(request)
     except BaseException as error:
-        relay.close()
+        process.close()
         if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
             raise ServiceError(f"The process that makes requests to {url} has died.") from error
         raise
-    _idle.append(relay)
+    _idle.append(process)
     if isinstance(reply, Exception):
         raise reply
     return list(reply)

@@ -4,42 +4,40 @@ import copy
 from dataclasses import replace
 from pathlib import Path
 
-from fuel_stream.storage.containers import Container
 from fuel_stream.storage.reading.store import Store
-from fuel_stream.storage.writing.spool import Spool
+from fuel_stream.storage.writing.array_writer import ArrayWriter
+from fuel_stream.storage.writing.container import Container
 from fuel_stream.storage.writing.writer import StoreWriter
 
 _BYTES_AT_ONCE = 16 << 20
 
 
-def continue_store(
-    store: Store, folder: Path, new_id: str, container: Container | None = None
-) -> StoreWriter:
+def continue_store(store: Store, folder: Path, new_id: str, container: Container) -> StoreWriter:
     """Give a writer that has already written all that `store` holds."""
     old = store.manifest
     manifest = replace(copy.deepcopy(old), id=new_id, complete=False, arrays={})
     writer = StoreWriter(folder, manifest, container)
     for key, info in old.arrays.items():
         row_shape = tuple(info.row_shape)
-        spool = writer.spools.create(key, info.numpy_dtype, row_shape, info.codec is not None)
-        _link_shards(store, key, spool)
+        staged = writer.arrays.create(key, info.numpy_dtype, row_shape, info.codec is not None)
+        _link_shards(store, key, staged)
         column = store.column(key)
-        for start in range(spool.nbytes, column.nbytes, _BYTES_AT_ONCE):
-            spool.append(column.read(start, min(start + _BYTES_AT_ONCE, column.nbytes)))
+        for start in range(staged.nbytes, column.nbytes, _BYTES_AT_ONCE):
+            staged.append(column.read(start, min(start + _BYTES_AT_ONCE, column.nbytes)))
     return writer
 
 
-def _link_shards(store: Store, key: str, spool: Spool) -> None:
+def _link_shards(store: Store, key: str, staged: ArrayWriter) -> None:
     """Share an array's full shards with the old store, where the file system can."""
     info = store.manifest.arrays[key]
     # The only shard of a small array was cut to fit, and would be too small a unit to grow by.
     if info.shard_blocks is None or info.blocks <= info.shard_blocks:
         return
-    spool.info.block_rows, spool.info.shard_blocks = info.block_rows, info.shard_blocks
+    staged.info.block_rows, staged.info.shard_blocks = info.block_rows, info.shard_blocks
     table, size = store.table(key), info.shard_blocks
     for shard in range(info.rows // (info.block_rows * size)):
         try:
-            spool.link(store.files.location, info, shard)
+            staged.link(store.files.location, info, shard)
         except OSError:
             return
-        spool.adopt(table[shard * size : (shard + 1) * size])
+        staged.adopt(table[shard * size : (shard + 1) * size])

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, TABLE_FILE
+from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.remote.bucket import Bucket
@@ -13,23 +14,22 @@ from fuel_stream.storage.remote.files import RemoteFiles
 from fuel_stream.storage.remote.names import CLAIM, JOURNAL, LEASE
 from fuel_stream.storage.remote.staging import RemoteStaging
 from fuel_stream.storage.remote.urls import is_web, only_zarr_error
-from fuel_stream.storage.site import Site
 
 
-class RemoteSite(Site):
+class RemoteLocation(StoreLocation):
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         if not isinstance(options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}.")
-        self.location, self._bucket = url, Bucket(url, options or {})
+        self.name, self._bucket = url, Bucket(url, options or {})
 
     def check_can_save(self, format: str) -> None:
-        if is_web(self.location):
+        if is_web(self.name):
             raise ValueError(
-                f"{self.location} can only be read. Save to an s3://, gs:// or az:// URL, or to a "
+                f"{self.name} can only be read. Save to an s3://, gs:// or az:// URL, or to a "
                 "local folder that is then copied to the server."
             )
         if format != "zarr":
-            raise only_zarr_error(self.location)
+            raise only_zarr_error(self.name)
 
     def is_store(self) -> bool:
         # A store that has lost its manifest is damaged, unless a save has withdrawn it.
@@ -58,7 +58,7 @@ class RemoteSite(Site):
         if any(map(self.has, (JOURNAL, LEASE, CLAIM))):
             raise self.staging().incomplete_error()
         problem = "There is no zarr store made by preprocess_dataset at this URL"
-        raise FileNotFoundError(errno.ENOENT, problem, self.location)
+        raise FileNotFoundError(errno.ENOENT, problem, self.name)
 
     def staging(self) -> RemoteStaging:
         return RemoteStaging(self._bucket)

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from fuel_stream.core.values import Array
+from fuel_stream.storage.remote.array_writer import shard_name
 from fuel_stream.storage.remote.bucket import Bucket
 from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.lease import holder_of
-from fuel_stream.storage.remote.spool import shard_name
 
 
-class BucketCourier:
+class BucketShardUploader:
     """Acts for the save whose lease has the name `holder`. It can be pickled."""
 
     def __init__(self, bucket: Bucket, holder: bytes) -> None:

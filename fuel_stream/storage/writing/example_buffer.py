@@ -20,7 +20,7 @@ def _is_numbers(value: Any) -> bool:
     return value.dtype.kind in "biufc" if is_numpy else type(value) in (bool, int, float)
 
 
-class Tray:
+class ExampleBuffer:
     """Stands before a split's writer, whose counts leave out what the tray holds."""
 
     def __init__(self, split: SplitWriter) -> None:

@@ -11,13 +11,13 @@ from fuel_stream.storage.remote.bucket import Bucket
 _UPLOADS_AT_ONCE = 4
 
 
-class Shelf:
+class UploadQueue:
     """Uploads in the background, but holds a writer back that gets too far ahead."""
 
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
         self._pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
-        self._uploads: deque[Future[None]] = deque()
+        self._running: deque[Future[None]] = deque()
         self._obsolete: list[str] = []
 
     @cached_property
@@ -28,7 +28,7 @@ class Shelf:
     def put(self, name: str, data: bytes | Path) -> None:
         """Start an upload. A file is deleted once it is in the bucket."""
         self._wait_for(_UPLOADS_AT_ONCE - 1)
-        self._uploads.append(self._pool.submit(self._upload, name, data))
+        self._running.append(self._pool.submit(self._upload, name, data))
 
     def _upload(self, name: str, data: bytes | Path) -> None:
         self.bucket.put({name: data})
@@ -36,10 +36,10 @@ class Shelf:
             data.unlink(missing_ok=True)
 
     def _wait_for(self, most_running: int) -> None:
-        while len(self._uploads) > most_running:
+        while len(self._running) > most_running:
             # One that has failed stays, so that no later commit can count on it.
-            self._uploads[0].result()
-            self._uploads.popleft()
+            self._running[0].result()
+            self._running.popleft()
 
     def wait(self) -> None:
         self._wait_for(0)

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fuel_stream.storage.location import LocalLocation, StoreLocation
 from fuel_stream.storage.reading.handmade import HandmadeSelection
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
 from fuel_stream.storage.reading.store import check_exists
-from fuel_stream.storage.remote.site import RemoteSite
+from fuel_stream.storage.remote.location import RemoteLocation
 from fuel_stream.storage.remote.urls import check_not_mangled, checked_url, is_url
-from fuel_stream.storage.site import LocalSite, Site
 
 
 def absolute_location(path: str | os.PathLike[str]) -> str:
@@ -25,12 +25,12 @@ def absolute_location(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
-def site_at(location: str, storage_options: Mapping[str, Any] | None) -> Site:
+def store_location(location: str, storage_options: Mapping[str, Any] | None) -> StoreLocation:
     if is_url(location):
-        return RemoteSite(location, storage_options)
+        return RemoteLocation(location, storage_options)
     if storage_options:
         raise ValueError(f"storage_options is for URLs, and {location} is a local path.")
-    return LocalSite(location)
+    return LocalLocation(location)
 
 
 def open_selection(
@@ -41,8 +41,8 @@ def open_selection(
     verify: bool,
     storage_options: Mapping[str, Any] | None,
 ) -> Selection:
-    site = site_at(location, storage_options)
-    if isinstance(site, LocalSite) and not site.is_store():
-        check_exists(site.path)
-        return HandmadeSelection(site.path, which_sets, allow_pickle)
-    return StoreSelection(site.open(verify), which_sets, allow_pickle)
+    target = store_location(location, storage_options)
+    if isinstance(target, LocalLocation) and not target.is_store():
+        check_exists(target.path)
+        return HandmadeSelection(target.path, which_sets, allow_pickle)
+    return StoreSelection(target.open(verify), which_sets, allow_pickle)

@@ -16,7 +16,7 @@ from fuel_stream.storage import codecs, disk
 from fuel_stream.storage.codecs import crc32c, with_crc
 from fuel_stream.storage.dtypes import dtype_to_json
 from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, ArrayInfo
-from fuel_stream.storage.writing.outbox import Outbox
+from fuel_stream.storage.writing.write_buffer import AlignedWriteBuffer
 
 BLOCK_BYTES = 128 << 10
 SHARD_BYTES = 1 << 30
@@ -26,7 +26,7 @@ _COMPRESSED_FLUSH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class BlockLayout:
     """How a container wants its blocks laid out while they are staged."""
 
     # Room before the first block, so that the staged file can become the store itself.
@@ -40,7 +40,7 @@ class Layout:
 
 
 def new_array(
-    dtype: np.dtype[Any], row_shape: tuple[int, ...], codec: str | None, layout: Layout
+    dtype: np.dtype[Any], row_shape: tuple[int, ...], codec: str | None, layout: BlockLayout
 ) -> ArrayInfo:
     """Plan an array. A block's rows are a power of two, so that they line up with batches."""
     row_bytes = dtype.itemsize * math.prod(row_shape)
@@ -66,19 +66,19 @@ def as_bytes(values: Array) -> Array:
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
 
 
-class Spool:
+class ArrayWriter:
     """Appends rows to an array's staged files, and keeps its block table.
 
     Only whole blocks reach the files before `seal`, so a commit never fragments them.
     """
 
-    def __init__(self, stem: Path, info: ArrayInfo, layout: Layout) -> None:
+    def __init__(self, stem: Path, info: ArrayInfo, layout: BlockLayout) -> None:
         self.stem, self.info, self.layout = stem, info, layout
         # An offset, a length and a checksum for each block.
         self._table = array.array("Q")
         self._committed_blocks = 0
         self._unsynced: set[Path] = set()
-        self._outbox: Outbox | None = None
+        self._buffer: AlignedWriteBuffer | None = None
         self.pending = bytearray()
         self._written_bytes = 0
         least = _COMPRESSED_FLUSH_BYTES if info.codec else _FLUSH_BYTES
@@ -181,18 +181,18 @@ class Spool:
         table = np.array(self._table[-3 * blocks :], np.uint64).reshape(-1, 3)
         end = self._table[-3] + self._table[-2] + 4
         self._store(self.shards - 1, end, [shard_index(table, self.info.shard_blocks or 0)])
-        self._empty_outbox()
+        self._flush_buffer()
 
     def _store(self, shard: int, offset: int, pieces: list[Any]) -> None:
-        if self._outbox is None:
+        if self._buffer is None:
             self._unsynced.add(self.file(shard))
-            self._outbox = Outbox(self.file(shard), offset)
-        self._outbox.extend(pieces)
+            self._buffer = AlignedWriteBuffer(self.file(shard), offset)
+        self._buffer.extend(pieces)
 
-    def _empty_outbox(self) -> None:
-        if self._outbox is not None:
-            self._outbox.flush()
-            self._outbox = None
+    def _flush_buffer(self) -> None:
+        if self._buffer is not None:
+            self._buffer.flush()
+            self._buffer = None
 
     def link(self, store: str, info: ArrayInfo, shard: int) -> None:
         """Share a shard with the store at `store`, to be adopted; raise OSError if that fails."""
@@ -231,7 +231,7 @@ class Spool:
             self.pending = bytearray()
         if info.shard_blocks and not is_indexed:
             self._close_shard((self.blocks - 1) % info.shard_blocks + 1)
-        self._empty_outbox()
+        self._flush_buffer()
         self._written_bytes = info.rows * info.row_bytes
 
     def sync(self) -> None:
@@ -242,7 +242,7 @@ class Spool:
     def commit(self) -> dict[str, int]:
         """Make the whole blocks durable. The caller's journal must hold `pending`."""
         self._flush()
-        self._empty_outbox()
+        self._flush_buffer()
         if self.blocks > self._committed_blocks:
             self._unsynced.add(self._table_file)
             with disk.open_to_write(self._table_file) as file:

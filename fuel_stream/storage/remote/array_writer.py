@@ -16,11 +16,11 @@ from fuel_stream.storage import disk
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.remote.names import WORK
-from fuel_stream.storage.remote.shelf import Shelf
-from fuel_stream.storage.writing.spool import Layout, Spool, shard_index
+from fuel_stream.storage.remote.upload_queue import UploadQueue
+from fuel_stream.storage.writing.array_writer import ArrayWriter, BlockLayout, shard_index
 
 
-class _Part(NamedTuple):
+class _UploadedRange(NamedTuple):
     start: int
     stop: int
     crc: int
@@ -48,15 +48,17 @@ def shard_name(key: str, number: int, table: Array) -> str:
     return f"{WORK}/{key}.{number}-{crc32c(table.tobytes()):08x}"
 
 
-class RemoteSpool(Spool):
-    def __init__(self, stem: Path, info: ArrayInfo, layout: Layout, shelf: Shelf) -> None:
+class RemoteArrayWriter(ArrayWriter):
+    def __init__(
+        self, stem: Path, info: ArrayInfo, layout: BlockLayout, uploads: UploadQueue
+    ) -> None:
         super().__init__(stem, info, layout)
-        self._shelf = shelf
+        self._uploads = uploads
         # The shards that need nothing more from this machine.
         self._sent = 0
         self._kept = _Kept()
         # The parts of the block table and of the unfinished shard, by the name of the local file.
-        self._parts: dict[str, list[_Part]] = {}
+        self._parts: dict[str, list[_UploadedRange]] = {}
 
     @property
     def _shard_blocks(self) -> int:
@@ -76,7 +78,7 @@ class RemoteSpool(Spool):
 
     def _send(self, shards: int) -> None:
         for number in range(self._sent, shards):
-            self._shelf.put(self._shard(number).name, self.file(number))
+            self._uploads.put(self._shard(number).name, self.file(number))
             self._sent += 1
 
     def _close_shard(self, blocks: int) -> None:
@@ -88,7 +90,7 @@ class RemoteSpool(Spool):
         self._sent = shard + 1
 
     def move_in(self, shard: Path, table: Array) -> None:
-        """Count in a shard that a courier has uploaded."""
+        """Count in a shard that a uploader has uploaded."""
         self._flush()
         self.adopt(table)
         self._sent += 1
@@ -108,11 +110,11 @@ class RemoteSpool(Spool):
             self._add_part(self._table_file, before, 24 * self.blocks, merges=True)
         if self._sent < self.shards:
             self._add_part(self.file(self._sent), before, self._end()[1], merges=False)
-        self._shelf.retire(_names(before) - _names(self._parts))
+        self._uploads.retire(_names(before) - _names(self._parts))
         return {**state, "sent": self._sent, "kept": self._kept, "parts": self._parts}
 
     def _add_part(
-        self, file: Path, before: dict[str, list[_Part]], size: int, merges: bool
+        self, file: Path, before: dict[str, list[_UploadedRange]], size: int, merges: bool
     ) -> None:
         parts = self._parts[file.name] = list(before.get(file.name, ()))
         start = parts[-1].stop if parts else 0
@@ -123,32 +125,34 @@ class RemoteSpool(Spool):
         while merges and parts and parts[-1].stop - parts[-1].start <= 2 * (size - start):
             start = parts.pop().start
         data = b"".join(disk.read_pieces(file, start, size))
-        parts.append(_Part(start, size, crc32c(data)))
-        self._shelf.put(parts[-1].name(file.name), data)
+        parts.append(_UploadedRange(start, size, crc32c(data)))
+        self._uploads.put(parts[-1].name(file.name), data)
 
     def resume(self, state: dict[str, Any], pending: bytes, sealed: bool) -> None:
         self._sent, self._kept = state["sent"], _Kept(*state["kept"])
-        self._parts = {file: [_Part(*p) for p in parts] for file, parts in state["parts"].items()}
+        self._parts = {
+            file: [_UploadedRange(*p) for p in parts] for file, parts in state["parts"].items()
+        }
         for file, parts in self._parts.items():
             self._download(self.stem.with_name(file), parts)
         super().resume(state, pending, sealed)
 
-    def _download(self, file: Path, parts: list[_Part]) -> None:
+    def _download(self, file: Path, parts: list[_UploadedRange]) -> None:
         pieces = []
         names = [part.name(file.name) for part in parts]
-        replies = self._shelf.bucket.get_many([(name, None) for name in names])
+        replies = self._uploads.bucket.get_many([(name, None) for name in names])
         for part, name, reply in zip(parts, names, replies, strict=True):
             if reply is None or crc32c(reply.data) != part.crc:
-                raise OSError(f"{self._shelf.bucket.url}/{name} is missing or damaged.")
+                raise OSError(f"{self._uploads.bucket.url}/{name} is missing or damaged.")
             pieces.append(reply.data)
         disk.write_file(file, b"".join(pieces))
 
     def check_blocks(self) -> None:
         """Check the listing, not the bytes: an upload is whole, and every read checks its own."""
         for name, size in self.sent_shards():
-            if self._shelf.found.get(name) != size:
-                raise OSError(f"{self._shelf.bucket.url}/{name} is missing or damaged.")
+            if self._uploads.found.get(name) != size:
+                raise OSError(f"{self._uploads.bucket.url}/{name} is missing or damaged.")
 
 
-def _names(parts: dict[str, list[_Part]]) -> set[str]:
+def _names(parts: dict[str, list[_UploadedRange]]) -> set[str]:
     return {part.name(file) for file, own in parts.items() for part in own}

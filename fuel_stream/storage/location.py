@@ -8,11 +8,11 @@ from fuel_stream.storage.reading.store import Store, is_store, open_store
 from fuel_stream.storage.staging import BaseStaging, Staging
 
 
-class Site(ABC):
+class StoreLocation(ABC):
     """What a save asks of its path. Nothing is remembered, since others may be saving too."""
 
     # The path or URL, for messages.
-    location: str
+    name: str
 
     def check_can_save(self, format: str) -> None:  # noqa: B027
         """Raise ValueError if no store of this format can be saved here."""
@@ -39,16 +39,16 @@ class Site(ABC):
 
     @abstractmethod
     def staging(self) -> BaseStaging:
-        """Give the place where a store for this site is built."""
+        """Give the place where a store for this location is built."""
 
     def tidy(self, store_id: str) -> None:  # noqa: B027
         """Remove what the save of this very store left behind, if that is cheap to see."""
 
 
-class LocalSite(Site):
+class LocalLocation(StoreLocation):
     def __init__(self, location: str) -> None:
         self.path = Path(os.path.realpath(location))
-        self.location = str(self.path)
+        self.name = str(self.path)
 
     def is_store(self) -> bool:
         return is_store(self.path)

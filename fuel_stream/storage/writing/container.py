@@ -1,0 +1,90 @@
+"""The staged arrays of one store, and the interface of the container that assembles them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuel_stream.core.values import Array
+from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest
+from fuel_stream.storage.writing.array_writer import ArrayWriter, BlockLayout, new_array
+
+# Uploads whole shards to the staging, given each array's file and table, and its shard's number.
+ShardUploader: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, int]], None]
+
+
+class ArrayWriters(Mapping[str, ArrayWriter]):
+    """An `ArrayWriter` for each array of a manifest, by key."""
+
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        layout: BlockLayout,
+        make: Callable[[Path, ArrayInfo], ArrayWriter],
+    ) -> None:
+        self.folder, self.manifest, self.layout = folder, manifest, layout
+        self._make = make
+        self._arrays = {key: make(folder / key, info) for key, info in manifest.arrays.items()}
+        if manifest.format == "records" and BODY not in self:
+            self.create(BODY, np.dtype(np.uint8))
+
+    @property
+    def body(self) -> ArrayWriter | None:
+        """The records, in the one format that has them."""
+        return self._arrays.get(BODY)
+
+    def create(
+        self,
+        key: str,
+        dtype: np.dtype[Any],
+        row_shape: tuple[int, ...] = (),
+        compressed: bool = False,
+    ) -> ArrayWriter:
+        codec = self.manifest.compression if compressed else None
+        codec = self.layout.gzip_codec if codec == "gzip" else codec
+        info = self.manifest.arrays[key] = new_array(dtype, row_shape, codec, self.layout)
+        staged = self._arrays[key] = self._make(self.folder / key, info)
+        # An earlier run may have got further than its last commit.
+        for leftover in self.folder.glob(f"{key}.*"):
+            leftover.unlink()
+        return staged
+
+    def discard(self, key: str) -> None:
+        """Leave an array out of the store. Its files stay, as the last commit may need them."""
+        self._arrays.pop(key, None)
+        self.manifest.arrays.pop(key, None)
+
+    def __getitem__(self, key: str) -> ArrayWriter:
+        return self._arrays[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+class Container(ABC):
+    """Builds one format around the staged blocks."""
+
+    layout: BlockLayout
+    # None if shards that others write are to be left in the staging folder.
+    uploader: ShardUploader | None = None
+
+    def array_writer(self, stem: Path, info: ArrayInfo) -> ArrayWriter:
+        return ArrayWriter(stem, info, self.layout)
+
+    def check(self, manifest: Manifest) -> None:  # noqa: B027
+        """Raise now, before any work is done, if the store could not be assembled."""
+
+    def check_sealed(self, arrays: ArrayWriters) -> None:
+        """Raise OSError unless `assemble`, which may have been cut short, can be run again."""
+        for staged in arrays.values():
+            staged.check_blocks()
+
+    @abstractmethod
+    def assemble(self, manifest: Manifest, arrays: ArrayWriters) -> Path:
+        """Build the store from sealed arrays, make it durable, and give its place."""
