@@ -22,6 +22,7 @@ from fuel_stream.storage.writing.example_buffer import ExampleBuffer, examples_i
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream, checkpoint
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.transformers.joining import warn_of_uneven_merges
 from fuel_stream.transformers.rowwise import is_rowwise, read_batch
 
 _SECONDS_BETWEEN_UPDATES = 0.1
@@ -62,6 +63,7 @@ def drive(job: Job, stream: AbstractDataStream, split: SplitWriter, committer: C
     total = stream.num_batches if split.info.batched else stream.num_examples
     at = state["at"] or {"first": split.info.items}
     state["expected"][split.name] = None if total is None else at["first"] + total
+    warn_of_uneven_merges(stream)
     with fanned_out(stream, job) as source:
         iterator = iter(source)
         if "cursor" in at:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fuel_stream.core.values import whole_number
+from fuel_stream.core.values import ceil_div, whole_number
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.plans import Plan, RunPlan
 from fuel_stream.samplers.runs import Runs
@@ -53,6 +53,15 @@ class ChunkSampler(EvenSampler):
         self.chunk_size = whole_number(chunk_size, "chunk_size")
         self.preload_nchunks = whole_number(preload_nchunks, "preload_nchunks")
         self._reach = examples.stop if examples else 0
+
+    def _order_key(self, world_size: int) -> tuple[int, ...]:
+        """Give what decides the shuffled order, apart from the seed and the number of rows."""
+        batch_size = self.batch_size or 1
+        window_steps = max(1, self.chunk_size * self.preload_nchunks // batch_size)
+        run_rows = min(self.chunk_size, self._total)
+        if window_steps * batch_size >= ceil_div(self._total, world_size):
+            return (run_rows,)
+        return run_rows, window_steps, batch_size
 
     def _arrange(self, rng: "np.random.Generator") -> Plan:
         # The runs keep their places in the data, and so stay in line with stored blocks. What

@@ -1,5 +1,6 @@
 """Sharing any sampler's epochs between the processes of a training job."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
 from fuel_stream.samplers.plans import Plan, Share
 from fuel_stream.schemes import Counts
+
+logger = logging.getLogger(__name__)
 
 
 class DistributedSampler(Sampler):
@@ -66,7 +69,13 @@ class DistributedSampler(Sampler):
                 f"rank must be below world_size, but they are {self.rank} and {self.world_size}."
             )
         self._reach = sampler._reach
-        self._epoch_counts()  # Refuses an impossible share now, where the sizes are known.
+        # Counting refuses an impossible share now, where the sizes are known.
+        if self._epoch_counts()[0] == 0 and (total := sampler._counts_of(Share())[0]):
+            logger.warning(
+                "drop_last=True leaves nothing of %d examples on %d rank(s): every epoch is empty.",
+                total,
+                self.world_size,
+            )
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
         # Not through self: a subclass that wraps this method shares nothing out by itself.

@@ -1,6 +1,7 @@
 """The samplers behind ``dataset.stream(...)``."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 
@@ -79,3 +80,16 @@ def scheme_for(
         raise ValueError(f'shuffle must be False, True or "chunks", not {shuffle!r}.')
     # Also for one rank, whose checkpoints then restore on several.
     return DistributedSampler(sampler, rank=rank, world_size=world_size)
+
+
+def shuffle_orders(schemes: Iterable[Any]) -> dict[tuple[int, int | None], set[tuple[int, ...]]]:
+    """Group the shuffling schemes by rows and seed. Equal keys in a group mean equal orders."""
+    orders: dict[tuple[int, int | None], set[tuple[int, ...]]] = {}
+    for scheme in schemes:
+        is_shared = isinstance(scheme, DistributedSampler)
+        sampler, ranks = (scheme.sampler, scheme.world_size) if is_shared else (scheme, 1)
+        if isinstance(sampler, ChunkSampler | RowSampler) and sampler.shuffle:
+            key = sampler._order_key(ranks) if isinstance(sampler, ChunkSampler) else ()
+            if sampler._total > 1:
+                orders.setdefault((sampler._total, sampler.seed), set()).add(key)
+    return orders

@@ -1,6 +1,7 @@
 """Drawing rows by weight, or by class."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -63,6 +64,7 @@ class WeightedSampler(EvenSampler):
         chunk_size: int = 1,
         preload_nchunks: int = 64,
         seed: int | None = None,
+        ignore: Any = (),
     ) -> Self:
         """Draw classes in set proportions, and the rows of a class evenly, with replacement.
 
@@ -80,11 +82,18 @@ class WeightedSampler(EvenSampler):
             the data is grouped by class. Each row keeps its chance.
         preload_nchunks
             The draws that are read together and mixed, when `chunk_size` is above 1.
+        ignore
+            A label, or several, whose rows are never drawn, such as -1, NaN or None for
+            "missing". They are no classes, so `class_weights` leaves them out.
         """
         chunk_size = whole_number(chunk_size, "chunk_size")
         preload_nchunks = whole_number(preload_nchunks, "preload_nchunks")
-        classes, codes, counts = _classes_of(labels)
-        weights = (_class_shares(class_weights, classes.tolist()) / counts)[codes]
+        classes, codes = _classes_of(labels, ignore)
+        counts = np.bincount(codes)
+        if class_weights is None:
+            _warn_of_missing_labels(classes, counts)
+        chances = _class_shares(class_weights, classes) / counts[: len(classes)]
+        weights = np.append(chances, 0)[codes]
         sampler = cls(weights, batch_size, num_samples=num_samples, seed=seed)
         if chunk_size > 1:
             sampler._classes = _ClassRuns(codes, counts, chunk_size, preload_nchunks)
@@ -160,20 +169,59 @@ def _checked_weights(given: Any, name: str) -> Array:
     return weights
 
 
-def _classes_of(given: ArrayLike) -> tuple[Array, Array, Array]:
+def _classes_of(given: ArrayLike, ignore: Any) -> tuple[list[Any], Array]:
+    """Give the sorted classes and each row's code. Ignored rows get the code after the last."""
     labels = _unmasked(given, "labels", "Give such rows a class.")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1 or not labels.size:
         raise ValueError(f"labels must hold one class for each row, not the shape {labels.shape}.")
     try:
-        if len(missing := np.flatnonzero(labels != labels)):
-            raise ValueError(f"The label of row {missing[0]} is NaN. Give such rows a class.")
-        return np.unique(labels, return_inverse=True, return_counts=True)
+        is_kept = ~_is_among(labels, ignore)
+        if not is_kept.any():
+            raise ValueError("ignore covers every label, so nothing can be drawn.")
+        kept = labels[is_kept]
+        if len(missing := np.flatnonzero(is_kept)[kept != kept]):
+            raise ValueError(
+                f"The label of row {missing[0]} is NaN. Give such rows a class, or pass "
+                "ignore=[numpy.nan]."
+            )
+        classes, kept_codes = np.unique(kept, return_inverse=True)
     except TypeError as error:
         raise TypeError(
-            f"labels must be all numbers or all strings ({error}). Give every row a class."
+            f"labels must be all numbers or all strings ({error}). Give every row a class, or "
+            "name the label that means missing in ignore=."
         ) from None
+    codes = np.full(len(labels), len(classes), kept_codes.dtype)
+    codes[is_kept] = kept_codes
+    return classes.tolist(), codes
+
+
+def _is_among(labels: Array, chosen: Any) -> Array:
+    is_several = isinstance(chosen, Iterable) and not isinstance(chosen, str | bytes)
+    values = set(chosen) if is_several else {chosen}
+    if not values:
+        return np.zeros(len(labels), bool)
+    has_nan = any(map(_is_nan, values))
+    found = (label in values or (has_nan and _is_nan(label)) for label in labels.tolist())
+    return np.fromiter(found, bool, len(labels))
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and bool(value != value)
+
+
+def _warn_of_missing_labels(classes: list[Any], counts: Array) -> None:
+    # The lowest label comes first. -1 and 1 alone are the usual names of two real classes.
+    label = classes[0]
+    is_negative = isinstance(label, int | float) and label < 0 and classes != [-1, 1]
+    if is_negative or label in ("", b""):
+        warnings.warn(
+            f"The label {label!r} often means 'missing', but counts as a class: its {counts[0]} "
+            f"row(s) get {1 / len(classes):.0%} of the draws. Pass ignore=[{label!r}] to leave "
+            "them out, or class_weights= if it is a class.",
+            stacklevel=3,
+        )
 
 
 def _class_shares(given: Any, classes: list[Any]) -> Array:

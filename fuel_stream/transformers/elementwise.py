@@ -87,7 +87,11 @@ class ScaleAndShift(ElementwiseTransformer):
 
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) is np.ndarray or not is_sparse(source_data):
-            return _example_array(self, source_data, source_name) * self.scale + self.shift
+            array = _example_array(self, source_data, source_name)
+            if is_masked(array):
+                # Its own operators would widen float32 to float64, against the spec.
+                return np.add(np.multiply(array, self.scale), self.shift)
+            return array * self.scale + self.shift
         if np.any(self.shift):
             raise ValueError(f"A shift would make the sparse source {source_name!r} dense.")
         return source_data.multiply(self.scale).tocsr()

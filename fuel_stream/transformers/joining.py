@@ -1,12 +1,15 @@
 """Streams that read several others at once."""
 
+import itertools
 import logging
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item
+from fuel_stream.samplers.rows import shuffle_orders
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
 from fuel_stream.streams.iterator import DataIterator, start_epoch
@@ -65,6 +68,11 @@ class Merge(JoinedStream):
         A name for each source of each stream, in order.
     axis_labels
         Labels to use in place of the streams' own.
+
+    Raises
+    ------
+    ValueError
+        If two streams shuffle equally many rows with one seed, but into different orders.
     """
 
     _seeks = True
@@ -86,6 +94,23 @@ class Merge(JoinedStream):
                 "The streams given to Merge share a stage, and each reads it by itself, so their "
                 "items may not line up. Build each from its own dataset.stream()."
             )
+        self._check_orders()
+
+    def _check_orders(self) -> None:
+        orders = [
+            shuffle_orders(stage.iteration_scheme for stage in epochs.stages(stream))
+            for stream in self.data_streams
+        ]
+        for (first, ours), (second, theirs) in itertools.combinations(enumerate(orders), 2):
+            for rows, seed in ours.keys() & theirs.keys():
+                if ours[rows, seed] != theirs[rows, seed]:
+                    raise ValueError(
+                        f"Merge would pair the wrong rows: streams {first} and {second} shuffle "
+                        f"{rows} rows with seed {seed}, but into different orders, since the order "
+                        "of shuffle='chunks' depends on each dataset's block and row sizes. Use "
+                        "shuffle=True for all, or give each DataStream a ChunkSampler with the "
+                        "same arguments. If the rows need not pair up, use different seeds."
+                    )
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:
@@ -111,3 +136,21 @@ class Merge(JoinedStream):
             return None if None in examples else min(examples), None
         are_alike = len(set(examples)) == len(set(batches)) == 1
         return examples[0] if are_alike else None, None if None in batches else min(batches)
+
+
+def warn_of_uneven_merges(stream: AbstractDataStream) -> None:
+    """Warn of each `Merge` in a chain whose streams are known to differ in length."""
+    for stage in epochs.stages(stream):
+        if not isinstance(stage, Merge):
+            continue
+        for unit in ("examples", "batches"):
+            counts = [getattr(upstream, f"num_{unit}") for upstream in stage.data_streams]
+            if len(set(counts) - {None}) > 1:
+                shown = " and ".join("?" if count is None else str(count) for count in counts)
+                warnings.warn(
+                    f"The streams of a Merge hold {shown} {unit}. It ends with the shortest, so "
+                    "the rest is not saved, and the rows may not belong together. If that is "
+                    "meant, cut the longer streams with Take.",
+                    stacklevel=2,
+                )
+                break

@@ -1,6 +1,7 @@
 """Transformers that slide windows over sequences."""
 
 import operator
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, epochs
 from fuel_stream.transformers.buffering import Splitting, kept
 
 __all__ = ["NGrams", "Window"]
@@ -68,12 +69,30 @@ class Window(Splitting):
         lead = self.offset + (0 if self.overlapping else self.source_window)
         return max(-lead, 0), max(lead, 0)
 
-    def _pairs_in(self, length: int) -> int:
+    def _span(self) -> int:
+        """Give the length of the shortest sequence that holds a pair."""
         source, target = self._starts()
-        return max(length - max(source + self.source_window, target + self.target_window) + 1, 0)
+        return max(source + self.source_window, target + self.target_window)
+
+    def _pairs_in(self, length: int) -> int:
+        return max(length - self._span() + 1, 0)
+
+    def _warn_if_empty(self) -> None:
+        read = self.child_epoch_iterator._epoch_progress.position
+        if read and not epochs.progress_of(self).position:
+            warnings.warn(
+                f"{self._shown_name} gave nothing: all {read} examples of source "
+                f"{self.sources[0]!r} are shorter than the {self._span()} items that it needs. "
+                "It slides along each example's first axis, so a long series must be one example.",
+                stacklevel=2,
+            )
 
     def _read_stretch(self) -> int:
-        (self._sequence,) = kept(next(self.child_epoch_iterator))
+        try:
+            (self._sequence,) = kept(next(self.child_epoch_iterator))
+        except StopIteration:
+            self._warn_if_empty()
+            raise
         try:
             return self._pairs_in(len(self._sequence))
         except TypeError:

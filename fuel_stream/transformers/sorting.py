@@ -61,6 +61,21 @@ def _first_length(example: Item) -> int:
         ) from None
 
 
+def _shape(value: Any) -> tuple[int, ...]:
+    if isinstance(value, list | tuple):
+        return (len(value), *(_shape(value[0]) if value else ()))
+    return tuple(getattr(value, "shape", ()))
+
+
+def _varying_sizes(examples: list[Item]) -> list[int]:
+    """Give the first source's sizes along the first axis on which they differ."""
+    sizes = [_first_length(example) for example in examples]
+    if len(set(sizes)) > 1:
+        return sizes
+    axes = zip(*(_shape(example[0]) for example in examples), strict=False)
+    return next((list(axis) for axis in axes if len(set(axis)) > 1), sizes)
+
+
 class Bucket(KeepsExamples, Splitting, CallsFunction):
     """Make batches of examples of similar length.
 
@@ -75,7 +90,7 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
         The examples in a batch.
     key
         Takes an example, a tuple in source order, and returns what to sort by. By default, the
-        length of its first source.
+        size of its first source along the first axis that varies.
     window
         The examples that are sorted together, rounded down to whole batches. By default, 100
         batches' worth.
@@ -127,7 +142,8 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
         if not examples:
             raise StopIteration
         try:
-            keys = [self.key(example) for example in examples]
+            is_default = self.key is _first_length
+            keys = _varying_sizes(examples) if is_default else [self.key(e) for e in examples]
         except StopIteration as error:
             raise self._leak_error() from error
         # Ties fall at random, so that examples of one length meet others in each epoch.

@@ -341,3 +341,14 @@ def test_another_ranks_state_is_refused_behind_a_filter_until_the_epoch_ends():
         filtered(1).load_state_dict(first.state_dict())
     list(first)
     filtered(1).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_fewer_examples_than_ranks_get_advice_that_works(batch_size, caplog):
+    dataset = IndexableDataset(np.arange(3))
+    with pytest.raises(ValueError, match="at most 3 ranks"):
+        dataset.stream(batch_size, rank=0, world_size=7)
+    assert len(list(dataset.stream(batch_size, rank=2, world_size=3))) == 1
+    assert not caplog.records
+    assert not list(dataset.stream(batch_size, rank=0, world_size=7, drop_last=True))
+    assert "every epoch is empty" in caplog.text

@@ -118,3 +118,39 @@ def test_masked_or_missing_values_are_refused():
             make(masked, 2)
     with pytest.raises(TypeError, match="Give every row a class"):
         WeightedSampler.by_class(["cat", None, "dog"], 2)
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 1, -1], [0.0, 1.0, -100.0], ["a", "b", ""]])
+def test_a_label_that_usually_means_missing_is_warned_of(labels):
+    with pytest.warns(UserWarning, match=rf"33% of the draws. Pass ignore=\[{labels[-1]!r}\]"):
+        WeightedSampler.by_class(labels, 2)
+
+
+def test_negative_labels_that_are_classes_are_drawn_without_a_warning():
+    assert shares(WeightedSampler.by_class([-1, 1], 50, num_samples=100), 2).all()
+    stated = WeightedSampler.by_class([-1, 0, 1], 50, class_weights=[1, 1, 1], num_samples=100)
+    assert shares(stated, 3).all()
+
+
+@pytest.mark.parametrize("chunk_size", [1, 3])
+@pytest.mark.parametrize(
+    ("labels", "ignore"),
+    [
+        ([0, -1, 0, 1], -1),
+        ([0, 7, 0, 1], [7, 8]),
+        ([0, np.nan, 0, 1], [float("nan")]),
+        (["a", None, "a", "b"], [None]),
+        (np.array(["a", np.nan, "a", "b"], object), np.nan),
+        (["a", "unknown", "a", "b"], "unknown"),
+    ],
+)
+def test_ignored_labels_are_never_drawn_and_the_rest_are_balanced(labels, ignore, chunk_size):
+    options = {"num_samples": 6000, "chunk_size": chunk_size, "ignore": ignore}
+    found = shares(WeightedSampler.by_class(labels, 500, **options), 4)
+    assert found[1] == 0
+    assert np.allclose(found, [0.25, 0, 0.25, 0.5], atol=0.04)
+
+
+def test_ignoring_every_label_is_refused():
+    with pytest.raises(ValueError, match="every label"):
+        WeightedSampler.by_class([3, 3], 1, ignore=3)

@@ -177,6 +177,7 @@ def test_cache_cuts_sparse_batches_and_unmarked_ones():
     assert values(Cache(chunks, ConstantScheme(4))) == [[1, 2, 3, 4], [5]]
 
 
+@pytest.mark.filterwarnings("ignore:Window gave nothing")
 @given(st.integers(-5, 5), st.integers(1, 4), st.integers(1, 4), st.booleans())
 def test_window_gives_every_pair_that_fits(offset, source, target, overlapping):
     sentences = [list(range(9)), [], [20], list(range(30, 35))]
@@ -273,3 +274,22 @@ def uneven(batch):
 def test_bad_input_says_what_is_wrong(error, message, build):
     with pytest.raises(error, match=message):
         list(build())
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist])
+@pytest.mark.parametrize("leading", [(8,), (2, 3)])
+def test_bucket_sorts_by_the_axis_that_varies(leading, form):
+    spectrograms = [form(np.zeros((*leading, 1 + i % 5))) for i in range(20)]
+    batches = list(Bucket(IterableDataset({"x": spectrograms}).stream(), 4))
+    widths = sorted([np.shape(example)[-1] for example in batch] for (batch,) in batches)
+    assert widths == [[width] * 4 for width in range(1, 6)]
+
+
+def test_a_window_warns_only_when_every_example_is_too_short():
+    def ngrams(*sequences):
+        return list(NGrams(3, IterableDataset({"x": list(sequences)}).stream()))
+
+    with pytest.warns(UserWarning, match="all 2 examples of source 'x' are shorter than the 4"):
+        assert not ngrams([1, 2], [1, 2, 3])
+    assert ngrams([1, 2, 3, 4], [1]) == [([1, 2, 3], 4)]
+    assert not ngrams()

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
+from fuel_stream.exceptions import SpecError
 from fuel_stream.transformers import Cast, Flatten, ScaleAndShift
 
 
@@ -47,3 +49,18 @@ def test_sparse_sources_stay_sparse_or_say_why_not():
     assert (batch.dtype, batch.toarray().tolist()) == (np.float32, [[3, 0], [0, 3]])
     with pytest.raises(ValueError, match="dense"):
         list(ScaleAndShift(rows, 1, 1))
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+@pytest.mark.parametrize("shape", [(4,), (4, 3)])
+def test_masked_arrays_are_cast_and_saved_to_records_with_their_masks(tmp_path, shape, batch_size):
+    values = np.arange(np.prod(shape)).reshape(shape)
+    masked = np.ma.masked_array(values, values % 5 == 2)
+    cast = Cast(IndexableDataset({"x": masked}).stream(batch_size), "float32")
+    stream = ScaleAndShift(cast, 2, 0)
+    saved = preprocess_dataset(stream, tmp_path / "masked.records")
+    rows = [np.ma.asarray(saved[row][0]) for row in range(4)]
+    assert [row.tolist() for row in rows] == (2 * masked).tolist()
+    assert rows[0].dtype == np.float32
+    with pytest.raises(SpecError, match=r"MaskedArray(.|\n)*\.records"):
+        preprocess_dataset(stream, tmp_path / "masked.h5")

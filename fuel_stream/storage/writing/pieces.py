@@ -10,6 +10,7 @@ from fuel_stream.core.spec import Shape, SourceSpec, dtype_name, is_fixed, widen
 from fuel_stream.core.values import (
     Array,
     as_array,
+    is_masked,
     is_object_array,
     is_sparse,
     is_untyped,
@@ -40,6 +41,8 @@ class Piece:
     examples: list[Any] = field(default_factory=list)
     # For an "object", what it is.
     reason: str = ""
+    # Masked arrays are kept as objects, but have a dtype that a spec may declare.
+    masked: bool = False
 
     @property
     def spec_dtype(self) -> Any:
@@ -55,6 +58,11 @@ class Piece:
 
 
 def _object(value: Any, example: Any, count: int = 1) -> Piece:
+    if is_masked(example):
+        # The masked constant is a float64, whatever array it came from.
+        dtype = None if example is np.ma.masked else example.dtype
+        reason = f"a MaskedArray of {example.dtype}"
+        return Piece("object", value, count, dtype, reason=reason, masked=True)
     reason = f"a {type(example).__name__}"
     if type(example) in (list, tuple):
         reason += " that is not a rectangle of numbers of one type"

@@ -149,6 +149,8 @@ class SourceWriter:
         spec = self.declared
         if spec.dtype is object:
             return
+        if piece.masked and (piece.dtype is None or same_dtype(piece.dtype, spec.dtype)):
+            return
         if spec.dtype is not None and not (
             same_dtype(piece.spec_dtype, spec.dtype) and spec.sparse == (piece.kind == "sparse")
         ):
