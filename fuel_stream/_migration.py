@@ -18,6 +18,7 @@ MOVED = {
     "placement": "streams.placement",
     "randomness": "core.randomness",
     "spec": "core.spec",
+    "storage.cache": "core.cache",
     "storage.foreign": "readers",
     "storage.lines": "readers.lines",
     "values": "core.values",

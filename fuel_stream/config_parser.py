@@ -11,6 +11,8 @@ from fuel_stream.exceptions import ConfigurationError
 __all__ = ["Configuration", "config"]
 
 _UNSET: Any = object()
+# These change no result, so they make no store stale.
+_ONLY_SPEED = ("cache_bytes", "num_threads")
 
 
 @dataclass
@@ -80,7 +82,7 @@ class Configuration:
         return values
 
     def _fingerprint(self) -> dict[str, Any]:
-        return self._values()
+        return {key: value for key, value in self._values().items() if key not in _ONLY_SPEED}
 
     def _unknown(self, key: object) -> str:
         return f"unknown setting {key!r}. The settings are: {', '.join(self._settings)}."
@@ -123,10 +125,18 @@ def _word_list(value: Any) -> list[str]:
     return value.split() if isinstance(value, str) else list(value)
 
 
+def _count(value: Any) -> int:
+    if (count := int(value)) < 0:
+        raise ValueError("it must be 0 or more")
+    return count
+
+
 config = Configuration()
 config.add_config("data_path", _path_list, env_var="FUEL_DATA_PATH")
 config.add_config("floatX", str, default="float32", env_var="FUEL_FLOATX")
 config.add_config("default_seed", int, default=1)
+config.add_config("cache_bytes", _count, default=512 << 20, env_var="FUEL_CACHE_BYTES")
+config.add_config("num_threads", _count, default=32, env_var="FUEL_NUM_THREADS")
 # Unused, but a file written for Fuel may hold them.
 config.add_config("local_data_path", str, default="", env_var="FUEL_LOCAL_DATA_PATH")
 config.add_config("extra_downloaders", _word_list, default=(), env_var="FUEL_EXTRA_DOWNLOADERS")

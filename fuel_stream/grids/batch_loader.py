@@ -5,15 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fuel_stream.core.cache import BlockCache
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.batch_dataset import is_dataset
 from fuel_stream.grids.padding import folded
 from fuel_stream.grids.reader import PatchReader
-from fuel_stream.storage.cache import BlockCache
 
 Spans: TypeAlias = Mapping[Hashable, tuple[int, int]]
-
-_CACHE_BYTES = 256 << 20
 
 
 def select(data: Any, spans: Spans) -> Any:
@@ -39,7 +37,7 @@ class Loader:
     """
 
     def __init__(self, data: Any, typical: Spans) -> None:
-        self._data, cache = data, BlockCache(_CACHE_BYTES)
+        self._data, cache = data, BlockCache()
         self._readers: dict[Hashable, tuple[list[Hashable], PatchReader]] = {}
         for name, array in (data if is_dataset(data) else {None: data}).items():
             dims = [dim for dim in typical if dim in array.dims]

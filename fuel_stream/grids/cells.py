@@ -1,19 +1,26 @@
 """Decoded blocks of an array: cached, and read on threads shortly before they are needed."""
 
-import os
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from math import prod
 from typing import Any, TypeAlias
 
+from fuel_stream.config_parser import config
+from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.threads import Task, submit
 from fuel_stream.core.values import Array
 from fuel_stream.grids.arrays import GridArray
-from fuel_stream.storage.cache import BlockCache
-from fuel_stream.storage.threads import READERS
 
 Coords: TypeAlias = tuple[int, ...]
+
+_MOST_AHEAD = 8
+
+
+def read_ahead_depth(array: GridArray, room: int) -> int:
+    """Give the blocks to read ahead, where the cache has `room` for so many."""
+    return 0 if array.memory is not None else min(_MOST_AHEAD, room // 4, int(config.num_threads))
 
 
 class Cells:
@@ -37,24 +44,18 @@ class Cells:
         room = cache.max_bytes // max(1, prod(lengths) * array.dtype.itemsize)
         self.fit = room > 0
         # h5py lets only one thread read at a time.
-        self._depth = 0 if is_instance(array.native, "h5py", "Dataset") else min(READERS, room // 4)
-        self._started: dict[Coords, Future[Array]] = {}
-        self._pid = os.getpid()
+        is_serial = is_instance(array.native, "h5py", "Dataset")
+        self._depth = 0 if is_serial else read_ahead_depth(array, room)
+        self._started: dict[Coords, Task[Array]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_started": {}}
 
-    @property
-    def _early(self) -> dict[Coords, Future[Array]]:
-        if self._pid != os.getpid():  # The parent's threads do not run in a forked child.
-            self._started, self._pid = {}, os.getpid()
-        return self._started
-
     def __getitem__(self, coords: Coords) -> Array:
         cell = self._cache.get((self._key, coords))
         if cell is None:
-            future = self._early.pop(coords, None)
-            cell = self._read(coords) if future is None else future.result()
+            task = self._started.pop(coords, None)
+            cell = self._read(coords) if task is None else task.result()
             self._cache.put((self._key, coords), cell)
         return cell
 
@@ -68,24 +69,22 @@ class Cells:
         """Give a queue for `start`: those of `cells` that are neither cached nor under way."""
         if not self._depth:
             return deque()
-        wanted, early = dict.fromkeys(cells), self._early
+        wanted, early = dict.fromkeys(cells), self._started
         queue = deque(coords for coords in wanted if self._is_missing(coords))
         if queue and len(early) >= self._depth:
-            for coords, future in early.copy().items():
-                if coords not in wanted and future.done():
+            for coords, task in early.copy().items():
+                if coords not in wanted and task.done():
                     early.pop(coords, None)
-                    if future.exception() is None:
-                        self._cache.put((self._key, coords), future.result())
+                    # The error comes again if the cell is ever needed.
+                    with suppress(Exception):
+                        self._cache.put((self._key, coords), task.result())
         return queue
 
     def start(self, queue: deque[Coords]) -> None:
         """Start to read as many cells from the front of the queue as there is room for."""
-        while queue and len(self._early) < self._depth:
+        while queue and len(self._started) < self._depth:
             if self._is_missing(coords := queue.popleft()):
-                # The thread ends with its read, so there is nothing to close.
-                pool = ThreadPoolExecutor(1, "fuel_stream-reader")
-                self._early[coords] = pool.submit(self._read, coords)
-                pool.shutdown(wait=False)
+                self._started[coords] = submit(self._read, coords)
 
     def _is_missing(self, coords: Coords) -> bool:
-        return coords not in self._early and self._cache.get((self._key, coords)) is None
+        return coords not in self._started and self._cache.get((self._key, coords)) is None

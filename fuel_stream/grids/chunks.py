@@ -5,17 +5,18 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, overload
 
 import numpy as np
 
+from fuel_stream.config_parser import config
+from fuel_stream.core.threads import ordered_map
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.exceptions import SpecError
 from fuel_stream.grids.arrays import GridArray, fitted, refuse_masked
+from fuel_stream.grids.cells import read_ahead_depth
 from fuel_stream.grids.grid import Grid, Region, region_of
-from fuel_stream.storage.threads import READERS, ordered_map
-
-_READ_AHEAD_BYTES = 256 << 20
 
 
 class Regions(Sequence[Region]):
@@ -101,9 +102,9 @@ def iter_chunks(
     block = source.block(shards)
     regions = Regions(source.shape, block)
     wanted = regions if order is None else [regions._at(coords) for coords in order]
-    affordable = _READ_AHEAD_BYTES // max(1, math.prod(block) * source.dtype.itemsize)
-    threads = min(READERS, affordable) if source.memory is None else 0
-    return ordered_map(lambda region: (region, source.read(region)), wanted, threads)
+    room = config.cache_bytes // max(1, math.prod(block) * source.dtype.itemsize)
+    depth = read_ahead_depth(source, room)
+    return ordered_map(lambda region: (region, source.read(region)), wanted, depth)
 
 
 def map_chunks(fn: Callable[[Array], Any], array: Any, out: Any = None, *, workers: int = 0) -> Any:
@@ -150,8 +151,9 @@ def map_chunks(fn: Callable[[Array], Any], array: Any, out: Any = None, *, worke
             target.write(region, results)
 
     try:
-        for _ in ordered_map(run, Regions(source.shape, task), workers):
-            pass
+        with ThreadPoolExecutor(workers or 1, "fuel_stream-worker") as executor:
+            for _ in ordered_map(run, Regions(source.shape, task), workers, executor):
+                pass
     except Exception as error:
         error.add_note("map_chunks stopped part way: earlier chunks of the output are written.")
         raise

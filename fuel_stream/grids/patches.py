@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
@@ -28,9 +29,7 @@ from fuel_stream.grids.reader import PatchReader
 from fuel_stream.grids.selection import draw, union_volume
 from fuel_stream.grids.stitching import stitch
 from fuel_stream.schemes import SequentialExampleScheme
-from fuel_stream.storage.cache import BlockCache
 
-_CACHE_BYTES = 512 << 20
 _RUN_BYTES = 32 << 20
 _RUNS_AHEAD = 3
 
@@ -67,8 +66,9 @@ class PatchDataset(Dataset):
     min_coverage
         The share of a patch, without its halo, in which the mask must be true.
     cache_bytes
-        The most memory to keep decoded chunks in, for all the arrays together. Chunks that are
-        being read ahead take up to a quarter as much again, for each array.
+        The most memory to keep decoded chunks in, for all the arrays together. By default they
+        share ``config.cache_bytes`` with other datasets. Chunks that are being read ahead take
+        up to a quarter as much again, for each array.
     sources
         As for `Dataset`.
     """
@@ -89,7 +89,7 @@ class PatchDataset(Dataset):
         mask: Any = None,
         min_coverage: float = 0.0,
         *,
-        cache_bytes: int = _CACHE_BYTES,
+        cache_bytes: int | None = None,
         sources: Sequence[str] | None = None,
     ) -> None:
         check_choice(edge, Edge, "edge")
@@ -105,7 +105,9 @@ class PatchDataset(Dataset):
         ]
         self._halo = tuple(layout.halo.values())
         extents = [axis.size + 2 * n for axis, n in zip(self._axes, self._halo, strict=True)]
-        cache = BlockCache(whole_number(cache_bytes, "cache_bytes", 0))
+        if cache_bytes is not None:
+            cache_bytes = whole_number(cache_bytes, "cache_bytes", 0)
+        cache = BlockCache(cache_bytes)
         self._readers = {
             name: PatchReader(
                 array, layout.places(layout.labels[name]), extents, pad_mode, cache, name

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.cells import Cells, Coords
 from fuel_stream.grids.padding import PadMode, folded, runs_of
-from fuel_stream.storage.cache import BlockCache
 
 Spans: TypeAlias = Sequence[Sequence[int]]
 

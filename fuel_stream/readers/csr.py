@@ -6,11 +6,11 @@ import numpy as np
 
 from fuel_stream.core.compat import require
 from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.threads import ordered_map
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.readers.base import ChunkedArray, ForeignArray
 from fuel_stream.readers.zarr import ZarrArray
-from fuel_stream.storage.threads import ordered_map
 
 _SPAN_VALUES = 1 << 22  # Where a merged read ends, so that scattered rows do not load everything.
 _THREADS = 4

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
-from fuel_stream.storage.cache import BlockCache
-
-_CACHE_BYTES = 64 << 20
 
 
 class ZarrArray(ChunkedArray):
@@ -30,7 +28,7 @@ class ZarrArray(ChunkedArray):
         self._path: str | None = None
         if self._is_zip or type(store) is LocalStore:
             self._path = os.path.abspath(store.path if self._is_zip else store.root)
-        self._cache = BlockCache(_CACHE_BYTES)
+        self._cache = BlockCache()
 
     @property
     def native(self) -> Any:
@@ -57,7 +55,7 @@ class ZarrArray(ChunkedArray):
         # Small requests in order would decode one chunk again and again. What can be written to
         # is not kept, as it may change.
         is_local = rows[-1] // size - rows[0] // size <= 1
-        if is_local and self._read_only and 2 * size * self.row_bytes <= _CACHE_BYTES:
+        if is_local and self._read_only and 16 * size * self.row_bytes <= self._cache.max_bytes:
             groups = split_by_block(rows, size)
             parts = [self._block(int(group[0]) // size, size)[group % size] for group in groups]
             return np.concatenate(parts, dtype=parts[0].dtype)

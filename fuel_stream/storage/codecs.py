@@ -1,11 +1,9 @@
 """Compression of single blocks, and their checksums."""
 
-import os
 import zlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from google_crc32c import extend, value
@@ -18,11 +16,6 @@ CODECS = (*COMPRESSIONS, "zlib")
 LEVELS = {"lz4": 5, "zstd": 3, "gzip": 4, "zlib": 4}
 
 _WINDOW_BITS = {"zlib": 15, "gzip": 31}
-_BLOCKS_FOR_A_THREAD = 8
-_MOST_THREADS = 4
-
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 
 crc32c: Callable[[Any], int] = value
 extend_crc32c: Callable[[int, Any], int] = extend
@@ -88,18 +81,3 @@ def decode(codec: str, data: Any, out: Array) -> None:
             raise ValueError("it has the wrong size")
     except Exception as error:
         raise ValueError(f"a block cannot be decompressed ({error})") from error
-
-
-def on_threads(function: Callable[[_In], _Out], blocks: Sequence[_In]) -> list[_Out]:
-    """Map over blocks, on a few threads if there are enough. None outlives the call."""
-    threads = min(len(blocks) // _BLOCKS_FOR_A_THREAD, os.cpu_count() or 1, _MOST_THREADS)
-    if threads < 2:
-        return [function(block) for block in blocks]
-    size = -(-len(blocks) // threads)
-
-    def share(start: int) -> list[_Out]:
-        return [function(block) for block in blocks[start : start + size]]
-
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = pool.map(share, range(size, len(blocks), size))
-        return share(0) + [result for results in others for result in results]

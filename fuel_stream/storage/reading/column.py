@@ -1,20 +1,17 @@
 """Reads rows and byte ranges of one flat array, whatever its blocks are stored as."""
 
-import itertools
 from collections import defaultdict
 
 import numpy as np
 
+from fuel_stream.core.cache import BlockCache
+from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.storage import codecs
-from fuel_stream.storage.cache import BlockCache
 from fuel_stream.storage.reading.blocks import Blocks
 
-CACHE = BlockCache(256 << 20)
-
 _BYTES_AT_ONCE = 64 << 20
-_tokens = itertools.count()
 
 
 class Column:
@@ -25,7 +22,7 @@ class Column:
         self.blocks, self.dtype, self.row_shape = blocks, info.numpy_dtype, tuple(info.row_shape)
         self.row_bytes, self.block_bytes = info.row_bytes, info.block_bytes
         self.block_rows, self.nbytes = info.block_rows, info.rows * info.row_bytes
-        self._token = next(_tokens)
+        self._cache = BlockCache()
 
     def _as_rows(self, data: Array, count: int) -> Array:
         return np.ndarray((count, *self.row_shape), self.dtype, data)
@@ -60,7 +57,7 @@ class Column:
             wanted[block].append((low, out[end - size : end]))
         missing = []
         for block in sorted(wanted):
-            if (data := CACHE.get((self._token, block))) is None:
+            if (data := self._cache.get(block)) is None:
                 missing.append(block)
             else:
                 _copy_out(data, wanted[block])
@@ -99,9 +96,9 @@ class Column:
                     return
             _copy_out(data, targets)
             if not is_whole:
-                CACHE.put((self._token, block), data if codec else data.copy())
+                self._cache.put(block, data if codec else data.copy())
 
-        codecs.on_threads(load, pairs)
+        map_blocks(load, pairs)
 
     def _out_of_range(self) -> CorruptStoreError:
         return CorruptStoreError(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage import codecs, disk
@@ -144,7 +145,7 @@ class ArrayWriter:
         blocks: list[Any] = [data[start : start + size] for start in range(0, len(data), size)]
         if codec is not None:
             itemsize = self.info.numpy_dtype.itemsize
-            blocks = codecs.on_threads(lambda b: codecs.encode(codec, b, itemsize), blocks)
+            blocks = map_blocks(lambda b: codecs.encode(codec, b, itemsize), blocks)
         while blocks:
             limit = self.info.shard_blocks
             room = limit - self.blocks % limit if limit else len(blocks)

@@ -1,0 +1,117 @@
+"""The one pool of threads for decoding, compressing and I/O, which release the GIL.
+
+Users' functions never run here, since one that blocks would hold up every reader.
+"""
+
+import contextvars
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from typing import Any, Generic, TypeVar
+
+from fuel_stream.config_parser import config
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+# With fewer blocks than this, handing them to a thread costs more than it saves.
+_BLOCKS_FOR_A_THREAD = 8
+_MOST_THREADS_FOR_BLOCKS = 4
+
+_this_thread = threading.local()
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(size: int, pid: int) -> Executor:
+    """Give the pool, which is a new one after a fork or a change of ``config.num_threads``."""
+    return ThreadPoolExecutor(size, "fuel-stream-io", setattr, (_this_thread, "in_pool", True))
+
+
+class Task(Generic[_Out]):
+    """A call that runs in the background. It may start other tasks and wait for them."""
+
+    def __init__(self, call: Callable[[], _Out], executor: Executor | None = None) -> None:
+        self._call, self._pid = call, os.getpid()
+        if executor is None and (size := config.num_threads):
+            executor = _pool(size, self._pid)
+        self._future = executor.submit(contextvars.copy_context().run, call) if executor else None
+
+    @property
+    def _submitted(self) -> Future[_Out] | None:
+        # The parent's threads do not run in a forked child.
+        return self._future if self._pid == os.getpid() else None
+
+    def done(self) -> bool:
+        """Tell whether no thread is working on the task, or about to."""
+        return (future := self._submitted) is None or future.done()
+
+    def result(self) -> _Out:
+        """Wait for the result or the error. If no thread will make the call, make it here."""
+        future = self._submitted
+        # Pool threads that all waited for queued tasks would wait for ever.
+        if future is None or (hasattr(_this_thread, "in_pool") and future.cancel()):
+            future = Future()
+            try:
+                future.set_result(self._call())
+            except Exception as error:
+                future.set_exception(error)
+            self._future, self._pid = future, os.getpid()
+        return future.result()
+
+    def cancel(self, block: bool = False) -> None:
+        """Drop the task if it has not started. With `block`, wait for one that has."""
+        if (future := self._submitted) is not None and not future.cancel() and block:
+            wait([future])
+
+
+def submit(function: Callable[..., _Out], *arguments: Any) -> Task[_Out]:
+    """Start a call on the pool."""
+    return Task(functools.partial(function, *arguments))
+
+
+def ordered_map(
+    function: Callable[[_In], _Out],
+    items: Iterable[_In],
+    at_once: int,
+    executor: Executor | None = None,
+) -> Iterator[_Out]:
+    """Yield results in order, with at most `at_once` calls under way; 0 uses no thread.
+
+    No call outlives the iterator. Pass an `executor` to run a user's function.
+    """
+    if not at_once:
+        for item in items:
+            yield function(item)
+        return
+    tasks: deque[Task[_Out]] = deque()
+    try:
+        for item in items:
+            if len(tasks) == at_once:
+                yield tasks.popleft().result()
+            tasks.append(Task(functools.partial(function, item), executor))
+        while tasks:
+            yield tasks.popleft().result()
+    finally:
+        for task in reversed(tasks):
+            task.cancel(block=True)
+
+
+def map_blocks(function: Callable[[_In], _Out], blocks: Sequence[_In]) -> list[_Out]:
+    """Map over small pieces of CPU work, on a few threads if there are enough of them."""
+    threads = min(len(blocks) // _BLOCKS_FOR_A_THREAD, _MOST_THREADS_FOR_BLOCKS)
+    if threads < 2 or (threads := min(threads, os.cpu_count() or 1)) < 2:
+        return [function(block) for block in blocks]
+    size = -(-len(blocks) // threads)
+
+    def share(start: int) -> list[_Out]:
+        return [function(block) for block in blocks[start : start + size]]
+
+    others = [submit(share, start) for start in range(size, len(blocks), size)]
+    try:
+        return share(0) + [result for task in others for result in task.result()]
+    finally:
+        for task in others:
+            task.cancel(block=True)
