@@ -56,3 +56,45 @@ class _OldModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 sys.meta_path.append(_OldModules())
+
+
+def _stand_in(name: str) -> Any:
+    def method() -> None:
+        pass
+
+    method.__code__ = method.__code__.replace(co_qualname=name)
+    return method
+
+
+def _flags_and_methods(flags: str, methods: str) -> dict[str, Any]:
+    return dict.fromkeys(flags.split(), False) | {name: _stand_in(name) for name in methods.split()}
+
+
+# Release 0.1 put these private defaults into a user's class that overrode a data hook, and its
+# fingerprints count them as members of that class. The first base that is listed applies.
+_SEEKS = {"_seeks": property(_stand_in("_seeks"))}
+_TRANSFORMER = _SEEKS | _flags_and_methods(
+    "_is_transparent _keeps_examples _is_rowwise _takes_padded", "_passed_labels _epoch_counts"
+)
+_DEFAULTS_BY_BASE = {
+    "SourcewiseTransformer": _TRANSFORMER | _flags_and_methods("", "_source_spec"),
+    "Transformer": _TRANSFORMER,
+    "AbstractDataStream": _SEEKS
+    | _flags_and_methods(
+        "_epochs_are_alike _is_transparent", "_own_spec _own_labels _epoch_counts"
+    ),
+    "Dataset": {"_get_padded": None} | _flags_and_methods("_takes_arrays", "_own_spec"),
+    "Sampler": _flags_and_methods("_seeks", "_epoch_counts _plan _share _counts_of"),
+    "IterationScheme": _flags_and_methods("_seeks", "_epoch_counts"),
+}
+
+
+def fingerprinted_members(owner: Any) -> dict[str, Any]:
+    """Give the attributes of a class or function, with our own defaults as release 0.1 had them."""
+    members = dict(vars(owner))
+    if (reset := members.pop("_reset_declarations", None)) is None:
+        return members
+    for name in set(reset) - {"stateless", "transform_spec"}:
+        del members[name]
+    ours = {base.__name__ for base in owner.__mro__ if base.__module__.startswith(_PREFIX)}
+    return next(old for base, old in _DEFAULTS_BY_BASE.items() if base in ours) | members

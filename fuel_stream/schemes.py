@@ -41,27 +41,27 @@ class IterationScheme(Declaring, ABC):
     requests_examples: bool
 
     _data_hooks: tuple[str, ...] = ("get_request_iterator",)
-    _declarations: tuple[str, ...] = ("_seeks", "_epoch_counts")
-    # Whether `_get_epoch_state()`, taken before an epoch, settles all of that epoch's requests.
+    _declarations: tuple[str, ...] = ("_seeks", "epoch_counts")
+    # Whether `get_epoch_state()`, taken before an epoch, settles all of that epoch's requests.
     _seeks = False
 
     @abstractmethod
     def get_request_iterator(self) -> Iterator[Any]:
         """Start an epoch and return its requests."""
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         """Give the examples and the batches in an epoch, where known."""
         return None, None
 
     @property
-    def _requests_sizes(self) -> bool:
+    def requests_sizes(self) -> bool:
         """Whether requests say how many examples to read next, rather than which."""
         return False
 
-    def _get_epoch_state(self) -> Any:
+    def get_epoch_state(self) -> Any:
         return get_states(generators_in(self))
 
-    def _set_epoch_state(self, state: Any) -> None:
+    def set_epoch_state(self, state: Any) -> None:
         set_states(generators_in(self), state)
 
 
@@ -69,7 +69,7 @@ class BatchSizeScheme(IterationScheme):
     """A scheme whose requests are batch sizes."""
 
     requests_examples = False
-    _requests_sizes = True
+    requests_sizes = True
 
 
 def _as_indices(examples: int | Iterable[Any]) -> Any:
@@ -185,7 +185,7 @@ class ConstantScheme(BatchSizeScheme):
             return chain(repeat(self.batch_size, full), [rest] if rest else [])
         return repeat(self.batch_size, self.times)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         if self.num_examples is not None:
             return batch_counts(self.num_examples, self.batch_size)
         return (None, None) if self.times is None else (self.times * self.batch_size, self.times)
@@ -199,7 +199,7 @@ class SequentialScheme(BatchScheme):
     def get_request_iterator(self) -> Iterator[list[int]]:
         return _Requests(self.indices, self.batch_size)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return batch_counts(len(self.indices), self.batch_size)
 
 
@@ -232,7 +232,7 @@ class ShuffledScheme(BatchScheme):
     def get_request_iterator(self) -> Iterator[list[int]]:
         return _Requests(_shuffled(self.indices, self.rng), self.batch_size, self.sorted_indices)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return batch_counts(len(self.indices), self.batch_size)
 
 
@@ -244,7 +244,7 @@ class SequentialExampleScheme(IndexScheme):
     def get_request_iterator(self) -> Iterator[int]:
         return _Requests(self.indices, None)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return len(self.indices), None
 
 
@@ -270,7 +270,7 @@ class ShuffledExampleScheme(IndexScheme):
     def get_request_iterator(self) -> Iterator[int]:
         return _Requests(_shuffled(self.indices, self.rng), None)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return len(self.indices), None
 
 
@@ -302,19 +302,19 @@ class ConcatenatedScheme(IterationScheme):
         return all(scheme._seeks for scheme in self.schemes)
 
     @property
-    def _requests_sizes(self) -> bool:
-        return any(scheme._requests_sizes for scheme in self.schemes)
+    def requests_sizes(self) -> bool:
+        return any(scheme.requests_sizes for scheme in self.schemes)
 
-    def _epoch_counts(self) -> Counts:
-        examples, batches = zip(*(scheme._epoch_counts() for scheme in self.schemes), strict=True)
+    def epoch_counts(self) -> Counts:
+        examples, batches = zip(*(scheme.epoch_counts() for scheme in self.schemes), strict=True)
         return total(examples), total(batches)
 
-    def _get_epoch_state(self) -> Any:
-        return [scheme._get_epoch_state() for scheme in self.schemes]
+    def get_epoch_state(self) -> Any:
+        return [scheme.get_epoch_state() for scheme in self.schemes]
 
-    def _set_epoch_state(self, state: Any) -> None:
+    def set_epoch_state(self, state: Any) -> None:
         for scheme, own in zip(self.schemes, state, strict=True):
-            scheme._set_epoch_state(own)
+            scheme.set_epoch_state(own)
 
 
 def cross_validation(

@@ -25,6 +25,10 @@ PROTOCOLS = {
     "__next__",
 }
 
+# The engine's own protocol, which is no promise.
+ENGINE = set(re.findall(r"^\| `(\w+)", (PIN.parents[1] / "docs/architecture.md").read_text(), re.M))
+ENGINE -= {"stateless", "transform_spec"}
+
 
 def exports(module_name):
     module = importlib.import_module(module_name)
@@ -46,7 +50,7 @@ def members(cls):
     """Describe what a class offers, with what it inherits from classes of ours."""
     ours = [base for base in cls.__mro__ if base.__module__.startswith("fuel_stream")]
     for name in sorted({name for base in ours for name in vars(base)}):
-        if name.startswith("_") and name not in PROTOCOLS:
+        if (name.startswith("_") and name not in PROTOCOLS) or name in ENGINE:
             continue
         value = inspect.getattr_static(cls, name)
         if not inspect.isroutine(value) or not callable(getattr(cls, name)):

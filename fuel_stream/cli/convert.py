@@ -44,7 +44,7 @@ def convert(options: Namespace) -> int:
     saved = open_contents(destination, False, options.destination_options)
     splits = ", ".join(
         f"{name} ({counted(saved.batches_in(name) or 0, 'batch', 'batches')})"
-        if dataset._known_length is None
+        if dataset.known_length is None
         else f"{name} ({counted(len(dataset), 'example')})"
         for name, dataset in saved.splits.items()
     )

@@ -50,7 +50,7 @@ def _finished(contents: Contents) -> Facts:
         "bytes": contents.size(),
         "splits": {
             name: {
-                "examples": dataset._known_length,
+                "examples": dataset.known_length,
                 "batches": contents.batches_in(name),
                 "sources": declared_spec(dataset),
             }

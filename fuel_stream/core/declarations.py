@@ -34,6 +34,7 @@ class Declaring:
 
     _data_hooks: tuple[str, ...] = ()
     _declarations: tuple[str, ...] = ()
+    _reset_declarations: list[str]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -42,7 +43,9 @@ class Declaring:
         if all(_is_open(old) or getattr(cls, hook) is old for hook, old in inherited.items()):
             return
         own = cls.__mro__[: cls.__mro__.index(parent)]
+        cls._reset_declarations = []
         for name in cls._declarations:
             providers = [base for base in cls.__mro__ if name in vars(base)]
             if providers and providers[0] not in own:
                 setattr(cls, name, vars(providers[-1])[name])
+                cls._reset_declarations.append(name)

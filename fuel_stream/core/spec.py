@@ -150,7 +150,7 @@ def declared_spec(owner: Any) -> Spec:
     given = owner.spec
     if type(given) is Spec and tuple(given) == tuple(owner.sources):
         return given
-    spec: Spec = owner._derived_spec()
+    spec: Spec = owner.derived_spec()
     if _is_spec(given):
         spec.update({name: given[name] for name in spec if name in given})
     return spec

@@ -43,7 +43,7 @@ class Dataset(Declaring, ABC):
     stateless = False
 
     _data_hooks: tuple[str, ...] = ("get_data", "reset", "next_epoch")
-    _declarations = ("stateless", "_own_spec", "_takes_arrays", "_get_padded")
+    _declarations = ("stateless", "output_spec", "takes_arrays", "get_padded")
     _transient: tuple[str, ...] = ()
 
     _provides_sources: tuple[str, ...] | None = None
@@ -52,11 +52,11 @@ class Dataset(Declaring, ABC):
     _given_spec: Mapping[str, SourceSpec] = {}
     _example_iteration_scheme: IterationScheme | None
     # Whether a batch may be requested as a range or an array, not only as Fuel's list.
-    _takes_arrays = False
+    takes_arrays = False
     # A method (sources, rows) that reads a batch with those sources as `PaddedRows`, if it can.
-    _get_padded: Any = None
+    get_padded: Any = None
     # The rows that are read or decoded together, where storage has such blocks.
-    _block_rows: int | None = None
+    rows_per_block: int | None = None
     # Whether the dataset reads a one-shot iterator that has been read from.
     _is_spent = False
 
@@ -112,10 +112,10 @@ class Dataset(Declaring, ABC):
     @assignable
     def spec(self) -> Spec:
         """A `SourceSpec` for each source."""
-        return self._derived_spec()
+        return self.derived_spec()
 
-    def _derived_spec(self) -> Spec:
-        known = {**self._own_spec(), **self._given_spec}
+    def derived_spec(self) -> Spec:
+        known = {**self.output_spec(), **self._given_spec}
         spec = {name: known.get(name, UNKNOWN) for name in self.sources}
         # A subclass may have set axis_labels as a class attribute, in place of the property.
         is_property = type(self).axis_labels is Dataset.axis_labels
@@ -126,7 +126,7 @@ class Dataset(Declaring, ABC):
         """The spec's labels as Fuel gives them, with ``'batch'`` first; None if there are none."""
         if self._axis_labels is not None:
             return self._axis_labels
-        labels = labels_of({**self._own_spec(), **self._given_spec}, True)
+        labels = labels_of({**self.output_spec(), **self._given_spec}, True)
         return LabelView(self, labels) if labels else None
 
     @axis_labels.setter
@@ -223,8 +223,8 @@ class Dataset(Declaring, ABC):
                 drop_last=drop_last,
                 rank=rank,
                 world_size=world_size,
-                lists=not self._takes_arrays,
-                block_rows=self._block_rows,
+                lists=not self.takes_arrays,
+                block_rows=self.rows_per_block,
                 row_bytes=_row_bytes(declared_spec(self)) if shuffle == "chunks" else 0,
             )
             return DataStream(self, scheme)
@@ -240,7 +240,7 @@ class Dataset(Declaring, ABC):
         return Batch(examples, ConstantScheme(batch_size), strictness=int(drop_last))
 
     @property
-    def _known_length(self) -> int | None:
+    def known_length(self) -> int | None:
         has_own_len = type(self).__len__ is not Dataset.__len__
         count = getattr(self, "num_examples", None)
         if count is None and has_own_len:
@@ -249,7 +249,7 @@ class Dataset(Declaring, ABC):
 
     @property
     def _is_indexable(self) -> bool:
-        if self._known_length is None:
+        if self.known_length is None:
             return False
         if hasattr(self, "example_iteration_scheme"):
             return self.example_iteration_scheme is not None
@@ -261,7 +261,7 @@ class Dataset(Declaring, ABC):
         cls = type(self)
         return cls.next_epoch is not Dataset.next_epoch or cls.reset is not Dataset.reset
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return {}
 
     def _held_generators(self) -> list[Any]:
@@ -275,9 +275,9 @@ class Dataset(Declaring, ABC):
         return display.dataset_table(self)
 
     def __len__(self) -> int:
-        if self._known_length is None:
+        if self.known_length is None:
             raise TypeError(f"The length of this {type(self).__name__} is unknown.")
-        return self._known_length
+        return self.known_length
 
     def __bool__(self) -> bool:
         return True

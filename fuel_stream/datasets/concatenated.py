@@ -48,7 +48,7 @@ class ConcatenatedDataset(Dataset):
         different ``var_names`` or ``classes``.
     """
 
-    _takes_arrays = True
+    takes_arrays = True
     _transient = ("_recodings", "_spec", "_is_ragged", *_MEANINGS)
 
     def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
@@ -76,13 +76,13 @@ class ConcatenatedDataset(Dataset):
         return all(dataset.stateless for dataset in self.datasets)
 
     @property
-    def _block_rows(self) -> int | None:  # type: ignore[override]
-        return max(self.datasets, key=len)._block_rows
+    def rows_per_block(self) -> int | None:  # type: ignore[override]
+        return max(self.datasets, key=len).rows_per_block
 
     def _held_generators(self) -> list[Any]:
         return [generator for dataset in self.datasets for generator in dataset._held_generators()]
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
     def get_data(self, state: Any = None, request: Any = None) -> Item:
@@ -109,7 +109,7 @@ class ConcatenatedDataset(Dataset):
 
     def _read(self, number: int, rows: int | Array) -> Item:
         dataset = self.datasets[number]
-        request = rows if isinstance(rows, int) or dataset._takes_arrays else rows.tolist()
+        request = rows if isinstance(rows, int) or dataset.takes_arrays else rows.tolist()
         try:
             values = dict(zip(dataset.sources, dataset[request], strict=True))
         except Exception as error:

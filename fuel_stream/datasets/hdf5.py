@@ -48,8 +48,8 @@ class H5PYDataset(IndexableDataset):
     """
 
     stateless = True
-    _takes_arrays = True
-    _own_spec = IndexableDataset._own_spec
+    takes_arrays = True
+    output_spec = IndexableDataset.output_spec
     _transient = ("_hdf5_file", "_subsets", "driver", "sort_indices")
 
     create_split_array = staticmethod(create_split_array)

@@ -42,7 +42,7 @@ class IndexableDataset(Dataset):
     """
 
     stateless = True
-    _takes_arrays = True
+    takes_arrays = True
     _transient: tuple[str, ...] = ("_scanned",)
 
     def __init__(
@@ -85,7 +85,7 @@ class IndexableDataset(Dataset):
         self._hold({**vars(self).get("_indexables", {}), **given})
 
     @property
-    def _block_rows(self) -> int | None:  # type: ignore[override]
+    def rows_per_block(self) -> int | None:  # type: ignore[override]
         arrays = [self._indexables[name] for name in self.sources]
         chunked = [a for a in arrays if isinstance(a, ForeignArray) and a.block_rows]
         # The source with the largest rows is the one whose reading costs most.
@@ -123,7 +123,7 @@ class IndexableDataset(Dataset):
         except StopIteration as error:
             raise RuntimeError("A source's __getitem__ raised StopIteration.") from error
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):
             values = self._indexables[name]
             is_foreign = isinstance(values, ForeignArray)

@@ -136,7 +136,7 @@ class IterableDataset(Dataset):
             return True
         return self._was_read and any(isinstance(it, Iterator) for it in self.iterables)
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):
             self._scanned[name] = spec_of_examples(self._iterables[name])
         return self._scanned

@@ -50,7 +50,7 @@ class PreprocessedDataset(IndexableDataset):
     """
 
     stateless = True
-    _takes_arrays = True
+    takes_arrays = True
     _transient = ("_selection", "_indexables", "_options", "path")
 
     def __init__(
@@ -119,7 +119,7 @@ class PreprocessedDataset(IndexableDataset):
         rows = checked_rows(request, length)
         return tuple([views[name].batch(rows) for name in self.sources])
 
-    def _get_padded(self, padded: Collection[str], rows: Array | range) -> Item:
+    def get_padded(self, padded: Collection[str], rows: Array | range) -> Item:
         views, checked = self._selection.views, checked_rows(rows, len(self))
         reads = (views[n].padded if n in padded else views[n].batch for n in self.sources)
         return tuple([read(checked) for read in reads])
@@ -171,10 +171,10 @@ class PreprocessedDataset(IndexableDataset):
         return True
 
     @property
-    def _block_rows(self) -> int | None:  # type: ignore[override]
+    def rows_per_block(self) -> int | None:  # type: ignore[override]
         return self._selection.block_rows
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return {name: self._selection.views[name].spec for name in self.sources}
 
     def _fingerprint(self) -> dict[str, Any]:
@@ -232,11 +232,11 @@ class _SavedBatches(IterationScheme):
     def get_request_iterator(self) -> Iterator[SavedBatch]:
         return _SavedBatchRequests(self.order.get_request_iterator())
 
-    def _epoch_counts(self) -> Counts:
-        return self._examples, self.order._epoch_counts()[0]
+    def epoch_counts(self) -> Counts:
+        return self._examples, self.order.epoch_counts()[0]
 
-    def _get_epoch_state(self) -> Any:
-        return self.order._get_epoch_state()
+    def get_epoch_state(self) -> Any:
+        return self.order.get_epoch_state()
 
-    def _set_epoch_state(self, state: Any) -> None:
-        self.order._set_epoch_state(state)
+    def set_epoch_state(self, state: Any) -> None:
+        self.order.set_epoch_state(state)

@@ -143,7 +143,7 @@ class TextFile(Dataset):
             return UNKNOWN
         return SourceSpec(one.dtype, (None, *one.shape))
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return {"features": self._ids_spec}
 
     def _fingerprint(self) -> dict[str, Any]:

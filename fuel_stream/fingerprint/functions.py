@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._migration import fingerprinted_members
 from fuel_stream.fingerprint.bytecode import code_digest
 from fuel_stream.fingerprint.file_access import accessed_files
 from fuel_stream.fingerprint.generators import draws_globally, unseeded_calls
@@ -153,7 +154,7 @@ def _members(walk: Walk, owner: Any, name: str) -> Parts:
     """Describe the attributes of a class or function."""
     parts = []
     cls = owner if isinstance(owner, type) else object
-    for key, value in sorted(vars(owner).items()):
+    for key, value in sorted(fingerprinted_members(owner).items()):
         if (
             key not in _BOOKKEEPING
             and type(value) not in (GetSetDescriptorType, MemberDescriptorType)

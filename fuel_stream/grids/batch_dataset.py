@@ -55,7 +55,7 @@ class BatchDataset(Dataset):
     """Example `i` holds the variables of batch `i`."""
 
     stateless = True
-    _takes_arrays = True
+    takes_arrays = True
 
     def __init__(self, generator: "BatchGenerator", sources: Sequence[str] | None = None) -> None:
         self.generator, self.num_examples = generator, len(generator)
@@ -98,7 +98,7 @@ class BatchDataset(Dataset):
         fields = fields_of(self.generator[row])
         return tuple([np.array(fields[name].variable.values, order="C") for name in self.sources])
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
 

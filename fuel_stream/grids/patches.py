@@ -74,7 +74,7 @@ class PatchDataset(Dataset):
     """
 
     stateless = True
-    _takes_arrays = True
+    takes_arrays = True
     _transient = ("coverage",)
 
     def __init__(
@@ -185,7 +185,7 @@ class PatchDataset(Dataset):
 
     def _read_ahead(self, rows: range) -> None:
         """Each time a stream in order reaches another chunk, start to decode the next ones."""
-        run = self._block_rows
+        run = self.rows_per_block
         if run and rows.start // run != rows.stop // run:
             stop = min(rows.stop + _RUNS_AHEAD * run, self.num_examples)
             starts = self._boxes[np.arange(rows.stop, stop)][..., 0] - self._halo
@@ -247,7 +247,7 @@ class PatchDataset(Dataset):
         return stitch(self._layout, self._axes, stream, source, out, blend, axis_labels)
 
     @property
-    def _block_rows(self) -> int | None:  # type: ignore[override]
+    def rows_per_block(self) -> int | None:  # type: ignore[override]
         if self._tiles is None:
             return None
         tiles = math.prod(
@@ -257,7 +257,7 @@ class PatchDataset(Dataset):
         affordable = _RUN_BYTES // max(1, sum(r.patch_bytes for r in self._readers.values()))
         return max(1, min(int(ceil_div(self.num_examples, max(1, tiles))), affordable))
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         spec = {}
         for name, reader in self._readers.items():
             extents = zip(self._axes, reader.extents, strict=True)

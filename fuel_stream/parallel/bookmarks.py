@@ -67,14 +67,14 @@ class Tracer:
             # Reading ahead has gone as far as to start another epoch of this stage.
             stage._epoch_progress = progress
             if stage.iteration_scheme is not None and trace.scheme_state is not None:
-                stage.iteration_scheme._set_epoch_state(trace.scheme_state)
+                stage.iteration_scheme.set_epoch_state(trace.scheme_state)
         if progress is not None:
             remembers = getattr(stage, "stateful", False) is True or stage._is_spent
             if remembers and progress.position != trace.position:
                 logger.warning(
                     "An epoch was left unfinished after %s had been read %d items ahead. It "
                     "cannot be put back, so later epochs may differ from those of a serial run.",
-                    stage._shown_name,
+                    stage.stage_name,
                     progress.position - trace.position,
                 )
             progress.position, progress.ended = trace.position, trace.ended
@@ -91,7 +91,7 @@ def parts_of(stream: Any, stand_ins: Mapping[int, Part]) -> list[Part]:
 
 
 def own_parts(stream: AbstractDataStream, stand_ins: Mapping[int, Part]) -> list[Part]:
-    earlier = [part for upstream in stream._upstreams() for part in parts_of(upstream, stand_ins)]
+    earlier = [part for upstream in stream.stage_inputs() for part in parts_of(upstream, stand_ins)]
     return [*earlier, Tracer(stream)]
 
 

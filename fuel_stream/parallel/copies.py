@@ -15,7 +15,7 @@ def facts_of(stages: Iterable[AbstractDataStream]) -> dict[str, str]:
     """Describe the code and settings of stages; not datasets' contents, nor the files read."""
     facts = {}
     for number, stage in enumerate(stages):
-        subject = stage if stage._upstreams() else type(getattr(stage, "dataset", stage))
+        subject = stage if stage.stage_inputs() else type(getattr(stage, "dataset", stage))
         for label, text in describe(subject).facts.items():
             if not label.startswith(("file ", "files under ")):
                 facts[f"{number}: {label}"] = text

@@ -210,13 +210,13 @@ class _Delivery(AbstractDataStream):
         return self._run.next()
 
     @property
-    def _shown_name(self) -> str:
-        return " > ".join(stage._shown_name for stage in self._run.members)
+    def stage_name(self) -> str:
+        return " > ".join(stage.stage_name for stage in self._run.members)
 
-    def _tell(self) -> Any:
+    def get_stage_state(self) -> Any:
         # Only now is it known how many items a filter has let through.
         return {**self._run.cursor(), "position": epochs.progress_of(self).position}
 
-    def _seek(self, where: Any) -> None:
+    def set_stage_state(self, where: Any) -> None:
         self._run.seek(where)
         checkpoint._discard(iter(self._run.next, None), where.get("skip", 0))

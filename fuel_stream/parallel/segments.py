@@ -39,26 +39,26 @@ class _Feed(AbstractDataStream):
             raise StopIteration
         return self.waiting.pop()
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return self._known_counts
 
 
 class _FedScheme(IterationScheme):
     """Stands for a scheme, which stays in the coordinator with its indices and generators."""
 
-    _requests_sizes = False
+    requests_sizes = False
 
     def __init__(self, scheme: Any) -> None:
         self.requests_examples = scheme.requests_examples
-        self._known_counts: Counts = getattr(scheme, "_epoch_counts", lambda: (None, None))()
+        self._known_counts: Counts = getattr(scheme, "epoch_counts", lambda: (None, None))()
 
     def get_request_iterator(self) -> Iterator[Any]:
         raise RuntimeError("A worker's stream takes its requests from the coordinator.")
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return self._known_counts
 
 
@@ -69,7 +69,7 @@ def _detached(stage: AbstractDataStream) -> Any:
         vars(twin).pop(name, None)
     if stage._is_keyed:
         twin._stage_key = stage_key(stage)
-    if upstreams := stage._upstreams():
+    if upstreams := stage.stage_inputs():
         twin.data_stream = _Feed(upstreams[0])
     else:
         twin.iteration_scheme = _FedScheme(stage.iteration_scheme)

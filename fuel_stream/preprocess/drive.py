@@ -127,7 +127,7 @@ def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     if hasattr(stream, "_take_ready"):
         while True:
             yield stream._take_ready()
-    if type(iterator) is DataIterator and not stream._is_batched and is_rowwise(stream):
+    if type(iterator) is DataIterator and not stream.produces_batches and is_rowwise(stream):
         specs: Any = declared_spec(stream).values()
         example_bytes = sum(spec.dtype.itemsize * math.prod(spec.shape) for spec in specs)
         size = examples_in_block(example_bytes)

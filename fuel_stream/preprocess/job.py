@@ -61,7 +61,7 @@ def describe_job(job: Job) -> Pipeline:
     for name, stream in job.streams.items():
         entries: list[dict[str, Any]] = pipeline["splits"].setdefault(name, [])
         for stage in described_stages(stream):
-            entries.append({"stage": stage._shown_name})
+            entries.append({"stage": stage.stage_name})
             if job.fingerprint is None:
                 description = describe(stage)
                 entries[-1].update(facts=description.facts, unknown=list(description.unknown))

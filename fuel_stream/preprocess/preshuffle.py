@@ -107,10 +107,10 @@ class _Pass(AbstractDataStream):
     def close(self) -> None:
         self._batches.close()
 
-    def _own_spec(self) -> Spec:
+    def output_spec(self) -> Spec:
         return declared_spec(self.dataset)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return len(self.dataset), None
 
 
@@ -183,7 +183,7 @@ class _Examples(Transformer):
     """Like `Unpack`, but a save may take the rest of a batch whole, which spares cutting it up."""
 
     _transient = ("_batch", "_left")
-    _shown_name = "preshuffle"
+    stage_name = "preshuffle"
 
     def __init__(self, batches: AbstractDataStream) -> None:
         super().__init__(batches, produces_examples=True)
@@ -209,7 +209,7 @@ class _Examples(Transformer):
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         return spec
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, None
 
 

@@ -176,7 +176,7 @@ def _start(job: Job, pipeline: Pipeline, staging: BaseStaging, base: Store | Non
     else:
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
-            spec_to_append(base.manifest, name, declared_spec(stream), stream._is_batched)
+            spec_to_append(base.manifest, name, declared_spec(stream), stream.produces_batches)
         writer = continue_store(base, staging.work, new_id, staging.container(base.manifest.format))
     writer.manifest.pipelines.append(pipeline)
     writer.manifest.attrs.update(job.attrs)
@@ -194,7 +194,7 @@ def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
             if name in committer.state["done"]:
                 continue
             epochs.check_unspent(stream)
-            spec, batched = dict(declared_spec(stream)), stream._is_batched
+            spec, batched = dict(declared_spec(stream)), stream.produces_batches
             settled = []
             if base is not None:
                 spec = spec_to_append(base.manifest, name, spec, batched)

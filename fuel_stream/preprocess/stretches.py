@@ -32,10 +32,10 @@ class Line:
         batch = next(filter(_is_fixed_batch, stages), None)
         for stage, reason in plan.kept:
             if stage is not batch:
-                return f"{stage._shown_name} stays in the coordinator: {reason}"
+                return f"{stage.stage_name} stays in the coordinator: {reason}"
         for stage in stages:
             if stage is not batch and not stage._reads_one_item:
-                return f"{stage._shown_name} is not one-to-one"
+                return f"{stage.stage_name} is not one-to-one"
         if not epochs.scheme_seeks(stages[0]):
             return "its iteration scheme cannot seek"
         return cls(stages, batch)

@@ -56,9 +56,9 @@ def why_not_shared(stream: AbstractDataStream) -> str | None:
     """Say why workers cannot take turns at the stream's items, if they cannot."""
     for stage in stages(stream):
         if not (can_seek(stage) or stage._epochs_are_alike):
-            return f"{stage._shown_name} may not give the same items in each"
+            return f"{stage.stage_name} may not give the same items in each"
     return (
-        None if skippable_stages(stream) else f"each would have to run all of {stream._shown_name}"
+        None if skippable_stages(stream) else f"each would have to run all of {stream.stage_name}"
     )
 
 

@@ -50,7 +50,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         stream = self.stream
         length = stream.num_examples if stream.produces_examples else stream.num_batches
         if length is None:
-            raise TypeError(f"The length of {stream._shown_name} is unknown.")
+            raise TypeError(f"The length of {stream.stage_name} is unknown.")
         return length
 
     def __iter__(self) -> Iterator[Any]:

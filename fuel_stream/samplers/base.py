@@ -58,11 +58,11 @@ class Sampler(IterationScheme):
         return EpochRequests(self, self._next_epoch - 1)
 
     @property
-    def _shown_name(self) -> str:
+    def sampler_name(self) -> str:
         return type(self).__name__
 
     @property
-    def _reads_windows(self) -> bool:
+    def reads_windows(self) -> bool:
         return True
 
     def _plan(self, rng: "np.random.Generator") -> Plan:
@@ -71,11 +71,11 @@ class Sampler(IterationScheme):
             given = self.sample(rng)
             if not isinstance(given, Iterable):
                 raise TypeError(
-                    f"{self._shown_name}.sample must yield requests, but gave {given!r:.80}."
+                    f"{self.sampler_name}.sample must yield requests, but gave {given!r:.80}."
                 )
             yield from given
 
-        return BatchPlan(batches_of(loads(), self._shown_name))
+        return BatchPlan(batches_of(loads(), self.sampler_name))
 
     def _share(self) -> Share:
         return Share()
@@ -83,13 +83,13 @@ class Sampler(IterationScheme):
     def _counts_of(self, share: Share) -> Counts:
         return None, None
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return self._counts_of(self._share())
 
-    def _get_epoch_state(self) -> int:
+    def get_epoch_state(self) -> int:
         return self._next_epoch
 
-    def _set_epoch_state(self, state: int) -> None:
+    def set_epoch_state(self, state: int) -> None:
         self._next_epoch = state
 
 
@@ -151,7 +151,7 @@ class EpochRequests(Iterator[Any]):
         plan = sampler._plan(keyed_rng(resolve_seed(sampler.seed), SCHEME_STAGE, self.epoch))
         if self.mark not in (None, plan.mark):
             raise ValueError(
-                f"{sampler._shown_name} does not repeat epoch {self.epoch} as it was first "
+                f"{sampler.sampler_name} does not repeat epoch {self.epoch} as it was first "
                 "sampled, so that epoch cannot be continued. Build the sampler as it was, and let "
                 "sample() depend on nothing but its rng, self.epoch and attributes that do "
                 "not change."

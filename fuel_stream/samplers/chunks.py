@@ -73,4 +73,4 @@ class ChunkSampler(EvenSampler):
             seed = int(rng.integers(2**63))
         runs = Runs(starts, np.minimum(self.chunk_size, self.examples.stop - starts))
         window_rows = self.chunk_size * self.preload_nchunks
-        return RunPlan(runs, self.batch_size, window_rows, seed, self._shown_name)
+        return RunPlan(runs, self.batch_size, window_rows, seed, self.sampler_name)

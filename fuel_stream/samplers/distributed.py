@@ -70,7 +70,7 @@ class DistributedSampler(Sampler):
             )
         self._reach = sampler._reach
         # Counting refuses an impossible share now, where the sizes are known.
-        if self._epoch_counts()[0] == 0 and (total := sampler._counts_of(Share())[0]):
+        if self.epoch_counts()[0] == 0 and (total := sampler._counts_of(Share())[0]):
             logger.warning(
                 "drop_last=True leaves nothing of %d examples on %d rank(s): every epoch is empty.",
                 total,
@@ -83,12 +83,12 @@ class DistributedSampler(Sampler):
         return loads_of(plan.requests(share, 0))
 
     @property
-    def _shown_name(self) -> str:
-        return self.sampler._shown_name
+    def sampler_name(self) -> str:
+        return self.sampler.sampler_name
 
     @property
-    def _reads_windows(self) -> bool:
-        return self.sampler._reads_windows
+    def reads_windows(self) -> bool:
+        return self.sampler.reads_windows
 
     def _plan(self, rng: "np.random.Generator") -> Plan:
         self.sampler.epoch = self.epoch

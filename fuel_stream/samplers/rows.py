@@ -21,7 +21,7 @@ _WINDOW_BYTES = 256 * 2**20
 class RowSampler(EvenSampler):
     """Every row once, in order or uniformly shuffled, with one read for each item."""
 
-    _reads_windows = False
+    reads_windows = False
 
     def __init__(
         self,

@@ -100,7 +100,7 @@ class WeightedSampler(EvenSampler):
         return sampler
 
     @property
-    def _reads_windows(self) -> bool:
+    def reads_windows(self) -> bool:
         return self._classes is not None
 
     def _arrange(self, rng: "np.random.Generator") -> Plan:
@@ -111,7 +111,7 @@ class WeightedSampler(EvenSampler):
         runs = Runs.of(classes.continued(firsts)[: self._total])
         window_rows = classes.chunk_size * classes.preload_nchunks
         return RunPlan(
-            runs, self.batch_size, window_rows, int(rng.integers(2**63)), self._shown_name
+            runs, self.batch_size, window_rows, int(rng.integers(2**63)), self.sampler_name
         )
 
     def _draw(self, rng: "np.random.Generator", count: int) -> Array:

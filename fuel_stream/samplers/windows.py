@@ -84,7 +84,7 @@ def example_requests(window: Window, positions: Array) -> Iterator[ExampleReques
 
 def check_reach(sampler: str, stop: int, dataset: "Dataset") -> None:
     """Refuse a sampler that wants rows up to `stop` from a shorter dataset."""
-    length = dataset._known_length
+    length = dataset.known_length
     if length is not None and stop > length:
         raise IndexError(
             f"{sampler} asks for row {stop - 1}, which is out of range: the "
@@ -127,7 +127,7 @@ class WindowReader:
 def _read(window: Window, dataset: "Dataset", state: Any) -> Item:
     check_reach(window.sampler, int(window.runs.stops.max()), dataset)
     rows = window.runs.rows()
-    data = tuple(dataset.get_data(state, rows if dataset._takes_arrays else rows.tolist()))
+    data = tuple(dataset.get_data(state, rows if dataset.takes_arrays else rows.tolist()))
     for name, values in zip(dataset.sources, data, strict=True):
         if batch_length(values) != len(rows):
             raise ValueError(

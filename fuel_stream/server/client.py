@@ -138,7 +138,7 @@ class ServerDataStream(AbstractDataStream):
                 "Name one for each, in the server's order."
             )
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return self._given_spec
 
     def _fingerprint(self) -> dict[str, Any]:

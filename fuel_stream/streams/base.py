@@ -44,9 +44,9 @@ class AbstractDataStream(Declaring, ABC):
         "_seeks",
         "_epochs_are_alike",
         "_is_transparent",
-        "_own_spec",
-        "_own_labels",
-        "_epoch_counts",
+        "output_spec",
+        "output_labels",
+        "epoch_counts",
     )
     # Attributes that change as the stream runs, and so do not identify the pipeline.
     _transient: tuple[str, ...] = ("_epoch_progress", "_epoch_origin", "_stage_digest")
@@ -89,7 +89,7 @@ class AbstractDataStream(Declaring, ABC):
             return self.iteration_scheme.requests_examples
         if self._produces_examples is None:
             raise ValueError(
-                f"{self._shown_name} does not say whether it produces examples or batches. "
+                f"{self.stage_name} does not say whether it produces examples or batches. "
                 "Set produces_examples, or give it an iteration scheme."
             )
         return self._produces_examples
@@ -98,12 +98,12 @@ class AbstractDataStream(Declaring, ABC):
     def produces_examples(self, value: bool) -> None:
         if self.iteration_scheme is not None:
             raise ValueError(
-                f"{self._shown_name} has an iteration scheme, which decides produces_examples."
+                f"{self.stage_name} has an iteration scheme, which decides produces_examples."
             )
         self._produces_examples = value
 
     @property
-    def _is_batched(self) -> bool:
+    def produces_batches(self) -> bool:
         # A subclass may have put an attribute or property of its own in the place of ours.
         is_ours = type(self).produces_examples is AbstractDataStream.produces_examples
         is_unset = is_ours and self.iteration_scheme is None and self._produces_examples is None
@@ -112,23 +112,23 @@ class AbstractDataStream(Declaring, ABC):
     @assignable
     def spec(self) -> Spec:
         """A `SourceSpec` for each source, worked out without reading an item."""
-        return self._derived_spec()
+        return self.derived_spec()
 
-    def _derived_spec(self) -> Spec:
-        own, sources = self._own_spec(), self.sources
+    def derived_spec(self) -> Spec:
+        own, sources = self.output_spec(), self.sources
         if len(own) == len(sources) and set(own) != set(sources):
             # Assigning to `sources` renames them.
             own = dict(zip(sources, own.values(), strict=True))
         spec = {name: own.get(name, UNKNOWN) for name in sources}
-        return with_labels(spec, self._axis_labels, self._is_batched)
+        return with_labels(spec, self._axis_labels, self.produces_batches)
 
     @property
     def axis_labels(self) -> Labels | None:
         """The spec's labels as Fuel gives them: with ``'batch'`` first on a batch stream."""
         if self._axis_labels is not None:
             return self._axis_labels
-        declared = self._own_spec() and declared_spec(self)
-        labels = {**labels_of(declared, self._is_batched), **self._own_labels()}
+        declared = self.output_spec() and declared_spec(self)
+        labels = {**labels_of(declared, self.produces_batches), **self.output_labels()}
         return LabelView(self, labels) if labels else None
 
     @axis_labels.setter
@@ -138,17 +138,17 @@ class AbstractDataStream(Declaring, ABC):
     @assignable
     def num_examples(self) -> int | None:
         """The examples in an epoch, or None when unknown."""
-        return self._epoch_counts()[0]
+        return self.epoch_counts()[0]
 
     @assignable
     def num_batches(self) -> int | None:
         """The batches in an epoch; None when unknown, and on an example stream."""
-        return self._epoch_counts()[1]
+        return self.epoch_counts()[1]
 
     @open_hook
     def get_data(self, request: Any = None) -> Any:
         """Return the next item, or raise `StopIteration` at the end of the epoch."""
-        raise NotImplementedError(f"{self._shown_name} must define get_data or get_epoch_iterator.")
+        raise NotImplementedError(f"{self.stage_name} must define get_data or get_epoch_iterator.")
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         """Start an epoch and return its iterator, of dicts if `as_dict`, else of tuples."""
@@ -183,24 +183,24 @@ class AbstractDataStream(Declaring, ABC):
 
     def reset(self) -> None:
         """Go back to the start of the data."""
-        for upstream in self._upstreams():
+        for upstream in self.stage_inputs():
             upstream.reset()
 
     def close(self) -> None:
         """Release whatever the stream holds open."""
-        for upstream in self._upstreams():
+        for upstream in self.stage_inputs():
             upstream.close()
 
     def next_epoch(self) -> None:
         """Move the underlying data on to its next epoch."""
-        for upstream in self._upstreams():
+        for upstream in self.stage_inputs():
             upstream.next_epoch()
 
     @property
-    def _shown_name(self) -> str:
+    def stage_name(self) -> str:
         return type(self).__name__
 
-    def _upstreams(self) -> Sequence["AbstractDataStream"]:
+    def stage_inputs(self) -> Sequence["AbstractDataStream"]:
         """List the streams that this one reads: those that it holds, alone or in a list."""
         found: list[AbstractDataStream] = []
         for value in vars(self).values():
@@ -212,16 +212,16 @@ class AbstractDataStream(Declaring, ABC):
     @property
     def _reads_one_item(self) -> bool:
         """Whether the stage gives exactly one item for each item or request that it takes."""
-        return not self._upstreams()
+        return not self.stage_inputs()
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return {}
 
-    def _own_labels(self) -> Labels:
+    def output_labels(self) -> Labels:
         """Give the labels that pass through this stage as they were given, however loose."""
         return {}
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return None, None
 
     def _start_epoch(self) -> DataIterator:
@@ -239,12 +239,12 @@ class AbstractDataStream(Declaring, ABC):
 
     @property
     def _seeks(self) -> bool:
-        """Whether `_tell` and `_held_generators` cover all of the stage's state."""
+        """Whether `get_stage_state` and `_held_generators` cover all of the stage's state."""
         return self.stateless
 
-    def _tell(self) -> Any:
+    def get_stage_state(self) -> Any:
         """Give, for JSON, the stage's own state and its upstream's cursor."""
         return None
 
-    def _seek(self, where: Any) -> None:
-        """Go to what `_tell` gave. The stage's own `_epoch_progress` has already been set."""
+    def set_stage_state(self, where: Any) -> None:
+        """Go to what `get_stage_state` gave."""

@@ -40,7 +40,7 @@ def tell(iterator: "DataIterator") -> Cursor:
     """Give the cursor of the item that `iterator` will deliver next."""
     stream, progress = iterator.data_stream, iterator._epoch_progress
     if stream._is_transparent:
-        cursor: Cursor = stream._tell()
+        cursor: Cursor = stream.get_stage_state()
         return cursor
     cursor = {"epoch": progress.epoch, "position": progress.position, "ended": progress.ended}
     origin = origin_of(stream)
@@ -55,7 +55,7 @@ def tell(iterator: "DataIterator") -> Cursor:
         cursor["requests"] = requests.tell() if hasattr(requests, "tell") else None
     if origin.generators:
         cursor["generators"] = get_states(origin.generators)
-    cursor["stage"] = stream._tell()
+    cursor["stage"] = stream.get_stage_state()
     return cursor
 
 
@@ -69,13 +69,13 @@ def seek(iterator: "DataIterator", cursor: Cursor) -> None:
     stream, skip = iterator.data_stream, cursor.get("skip", 0)
     if stream._is_transparent:
         _set_progress(iterator, {**cursor, "position": cursor["position"] + skip})
-        stream._seek(cursor)
+        stream.set_stage_state(cursor)
         return
     if "stage" in cursor:
         if stream.iteration_scheme is not None:
             iterator.request_iterator = _seek_requests(iterator, cursor)
         _set_progress(iterator, cursor)
-        stream._seek(cursor["stage"])
+        stream.set_stage_state(cursor["stage"])
         set_states(origin_of(stream).generators, cursor.get("generators", ()))
     else:
         _replay(iterator, cursor)
@@ -116,12 +116,12 @@ def _seek_requests(iterator: "DataIterator", cursor: Cursor) -> Iterator[Any]:
     scheme: Any = stream.iteration_scheme
     requests: Any = iterator.request_iterator
     if "scheme" in cursor:
-        scheme._set_epoch_state(cursor["scheme"])
+        scheme.set_epoch_state(cursor["scheme"])
         requests = scheme.get_request_iterator()
     else:
         if _has_run(iterator):
             if (start := origin_of(stream).scheme_state) is not None:
-                scheme._set_epoch_state(start)
+                scheme.set_epoch_state(start)
             requests = scheme.get_request_iterator()
         for count, ended in _earlier_epochs(cursor):
             for _ in itertools.islice(requests, count + ended):
@@ -145,7 +145,7 @@ def _replay(iterator: "DataIterator", cursor: Cursor) -> None:
     if items := cursor["position"] + sum(count for count, _ in earlier):
         logger.warning(
             "%s cannot seek: replaying and discarding %d items to restore it.",
-            stream._shown_name,
+            stream.stage_name,
             items,
         )
         stream._explain_state("seeking")
@@ -165,7 +165,7 @@ def _replay(iterator: "DataIterator", cursor: Cursor) -> None:
         logger.warning(
             "What %s reads had also been read from elsewhere when the state was taken. A replay "
             "cannot repeat that, so any shuffling or random draws now differ from that run's.",
-            stream._shown_name,
+            stream.stage_name,
         )
 
 
@@ -186,7 +186,7 @@ def _signature(stream: "AbstractDataStream") -> list[list[str]]:
             seeds = [origin.generator_states, origin.scheme_state]
             facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
             stage._stage_digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
-        signature.append([stage._shown_name, stage._stage_digest])
+        signature.append([stage.stage_name, stage._stage_digest])
     return signature
 
 
@@ -194,10 +194,10 @@ def state_of(iterator: "DataIterator") -> dict[str, Any]:
     stream = iterator.data_stream
     # Only a stream that reads by index can have several epochs under way.
     if stream._epoch_progress is not iterator._epoch_progress and (
-        stream._upstreams() or not stream._seeks
+        stream.stage_inputs() or not stream._seeks
     ):
         raise ValueError(
-            f"{stream._shown_name} has been started again since this iterator was made, so the "
+            f"{stream.stage_name} has been started again since this iterator was made, so the "
             "iterator's place is lost. Take the state first, or build a second stream."
         )
     if iterator._failed_at == iterator._epoch_progress.position:
@@ -240,7 +240,7 @@ def restore(iterator: "DataIterator", state: Mapping[str, Any]) -> None:
 
 def _warn_of_memory(stream: "AbstractDataStream") -> None:
     names = [
-        stage._shown_name
+        stage.stage_name
         for stage in stages(stream)
         if not (stage._seeks or stage._is_transparent or stage._epochs_are_alike)
         or not scheme_seeks(stage)

@@ -38,7 +38,7 @@ def _spec_rows(owner: Any) -> list[tuple[str, str, str, str]]:
 
 def _dataset_size(dataset: Any) -> str:
     # Not len(), which a subclass may answer by reading everything.
-    length = _attempt(lambda: dataset._known_length, None)
+    length = _attempt(lambda: dataset.known_length, None)
     return "" if length is None else counted(length, "example")
 
 
@@ -59,11 +59,11 @@ def dataset_table(dataset: Any) -> str:
 
 
 def _name(stream: Any) -> str:
-    return _attempt(lambda: str(stream._shown_name), type(stream).__name__)
+    return _attempt(lambda: str(stream.stage_name), type(stream).__name__)
 
 
-def _upstreams(stream: Any) -> list[Any]:
-    return _attempt(lambda: list(stream._upstreams()), [])
+def _inputs(stream: Any) -> list[Any]:
+    return _attempt(lambda: list(stream.stage_inputs()), [])
 
 
 def _epoch_size(stream: Any) -> str:
@@ -80,7 +80,7 @@ def _epoch_size(stream: Any) -> str:
 def stream_line(stream: Any) -> str:
     """Name the stages back to the dataset, or to the last stage that joins streams."""
     chain = [stream]
-    while len(before := _upstreams(chain[0])) == 1 and not any(before[0] is s for s in chain):
+    while len(before := _inputs(chain[0])) == 1 and not any(before[0] is s for s in chain):
         chain.insert(0, before[0])
     names = [f"{len(before)} streams"] * (len(before) > 1) + list(map(_name, chain))
     return _line(" > ".join(names), _epoch_size(stream), stream)
@@ -94,7 +94,7 @@ def stream_table(stream: Any) -> str:
     above = None
     for stage in chain:
         number, name, spec = numbers[id(stage)], _name(stage), _spec_rows(stage)[1:]
-        inputs = [numbers.get(id(upstream), "?") for upstream in _upstreams(stage)]
+        inputs = [numbers.get(id(upstream), "?") for upstream in _inputs(stage)]
         follows = inputs == [str(int(number) - 1)]
         if inputs and not follows:
             name += f" of {', '.join(inputs)}"

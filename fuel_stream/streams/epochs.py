@@ -68,7 +68,7 @@ def following(last: Progress | None, scheme_state: Any) -> Progress:
 
 def _scheme_state(stream: "AbstractDataStream") -> Any:
     scheme: Any = stream.iteration_scheme
-    return scheme._get_epoch_state() if hasattr(scheme, "_get_epoch_state") else None
+    return scheme.get_epoch_state() if hasattr(scheme, "get_epoch_state") else None
 
 
 def present_origin(stream: "AbstractDataStream") -> Origin:
@@ -86,7 +86,7 @@ def present_origin(stream: "AbstractDataStream") -> Origin:
 def progress_of(stream: "AbstractDataStream") -> Progress:
     if stream._epoch_progress is None:
         raise ValueError(
-            f"{stream._shown_name} has no epoch under way: call get_epoch_iterator() first."
+            f"{stream.stage_name} has no epoch under way: call get_epoch_iterator() first."
         )
     return stream._epoch_progress
 
@@ -98,13 +98,13 @@ def origin_of(stream: "AbstractDataStream") -> Origin:
 
 def stages(stream: "AbstractDataStream") -> list["AbstractDataStream"]:
     """List a chain's streams once each, every one after those that it reads from."""
-    found = {id(stage): stage for upstream in stream._upstreams() for stage in stages(upstream)}
+    found = {id(stage): stage for upstream in stream.stage_inputs() for stage in stages(upstream)}
     return [*found.values(), stream]
 
 
 def root_epochs(stream: "AbstractDataStream") -> list[int | None]:
     """Give the epoch of each stream at the far end of the chain that `stream` reads."""
-    roots = [stage for stage in stages(stream)[:-1] if not stage._upstreams()]
+    roots = [stage for stage in stages(stream)[:-1] if not stage.stage_inputs()]
     return [root._epoch_progress.epoch if root._epoch_progress else None for root in roots]
 
 
@@ -130,7 +130,7 @@ def _scheme_parts(value: Any) -> set[int]:
 def _is_tangled(stream: "AbstractDataStream") -> bool:
     """Tell whether a stage and its branches share state, and so cannot be restored one by one."""
     own = set(map(id, stream._held_generators()))
-    branches = [stages(upstream) for upstream in stream._upstreams()]
+    branches = [stages(upstream) for upstream in stream.stage_inputs()]
     if not own and len(branches) < 2:
         return False
     parts = Counter([*own, *_scheme_parts(stream.iteration_scheme)])
@@ -140,7 +140,7 @@ def _is_tangled(stream: "AbstractDataStream") -> bool:
         drawn = {id(generator) for stage in branch for generator in stage._held_generators()}
         schemes = [_scheme_parts(stage.iteration_scheme) for stage in branch]
         parts.update(drawn.union(map(id, branch), *schemes))
-        moving.update(drawn, (id(stage) for stage in branch if stage._upstreams()))
+        moving.update(drawn, (id(stage) for stage in branch if stage.stage_inputs()))
     shared = {part for part, users in parts.items() if users > 1}
     if not shared:
         return False
@@ -160,7 +160,7 @@ def rewind(stream: "AbstractDataStream") -> None:
         origin = origin_of(stage)
         set_states(origin.generators, origin.generator_states)
         if stage.iteration_scheme is not None and origin.scheme_state is not None:
-            stage.iteration_scheme._set_epoch_state(origin.scheme_state)
+            stage.iteration_scheme.set_epoch_state(origin.scheme_state)
         stage._epoch_progress = None
 
 
@@ -169,6 +169,6 @@ def check_unspent(stream: "AbstractDataStream") -> None:
     for stage in stages(stream):
         if stage._is_spent:
             raise ValueError(
-                f"{stage._shown_name} reads a one-shot iterator that has already been read from, "
+                f"{stage.stage_name} reads a one-shot iterator that has already been read from, "
                 "so its first items are gone. Build the dataset again from a fresh iterator."
             )

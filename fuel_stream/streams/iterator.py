@@ -67,7 +67,7 @@ class DataIterator(Iterator[Any]):
         sources, values = self.data_stream.sources, tuple(data)
         if len(values) != len(sources):
             raise ValueError(
-                f"{self.data_stream._shown_name} gave {len(values)} values for the sources "
+                f"{self.data_stream.stage_name} gave {len(values)} values for the sources "
                 f"{sources}. Set its sources to name them all."
             )
         return dict(zip(sources, values, strict=True))
@@ -81,7 +81,7 @@ class DataIterator(Iterator[Any]):
         # The innermost stage sees the error first, and it is the one to name.
         if not any(str(note).startswith(_NOTE_START) for note in getattr(error, "__notes__", ())):
             position = self.data_stream._failing_position(self._epoch_progress.position)
-            error.add_note(f"{_NOTE_START}{self.data_stream._shown_name}, at item {position}.")
+            error.add_note(f"{_NOTE_START}{self.data_stream.stage_name}, at item {position}.")
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small state, fit for JSON, from which the next item can be reached again."""

@@ -41,13 +41,13 @@ def _reach(
 ) -> Iterator["AbstractDataStream"]:
     """Yield each stage once for every way that leads to it, upstream first."""
     if not stops(stage):
-        for upstream in stage._upstreams():
+        for upstream in stage.stage_inputs():
             yield from _reach(upstream, stops)
         yield stage
 
 
 def _why_kept(stage: "AbstractDataStream") -> str | None:
-    upstreams = stage._upstreams()
+    upstreams = stage.stage_inputs()
     if stage._is_transparent:
         return "it only reads ahead"
     if getattr(stage, "stateful", False) is True:
@@ -79,7 +79,7 @@ def _state_keys(chain: Iterator["AbstractDataStream"]) -> set[object]:
         keys.update(map(id, stage._held_generators()))
         if _draws_globally(stage):
             keys.add("global")
-        if stage._upstreams() or not stage.stateless:
+        if stage.stage_inputs() or not stage.stateless:
             keys.add(id(stage))
     return keys
 
@@ -107,7 +107,7 @@ def plan(
         if reason := reason or obstacle(stage):
             result.kept.append((stage, reason))
             continue
-        upstreams = stage._upstreams()
+        upstreams = stage.stage_inputs()
         run = open_runs.pop(id(upstreams[0]), []) if upstreams else []
         if not run:
             result.runs.append(run)
@@ -126,7 +126,7 @@ def explanation(stream: "AbstractDataStream") -> str:
         places.update(stage._placements())
     lines = []
     for stage in chain:
-        title = stage._shown_name
+        title = stage.stage_name
         if places:
             reason = _why_kept(stage) or "it is stateless, but no Parallel follows it"
             title += " runs " + places.get(id(stage), f"in this process: {reason}")

@@ -48,7 +48,7 @@ def check_ranks(stream: "AbstractDataStream", state: Mapping[str, Any]) -> None:
 
 
 def _shares(stream: "AbstractDataStream") -> list[tuple[int, int]]:
-    return [_share(stage.iteration_scheme) for stage in stages(stream) if not stage._upstreams()]
+    return [_share(stage.iteration_scheme) for stage in stages(stream) if not stage.stage_inputs()]
 
 
 def _share(value: Any) -> tuple[int, int]:
@@ -71,8 +71,8 @@ def _stage_of_own_pace(stage: "AbstractDataStream") -> str | None:
         if not stage._seeks:
             return None  # A replay counts the items delivered, on whichever rank it runs.
         if not (_is_in_step(stage) or stage._reads_alike):
-            return stage._shown_name
-    return next(filter(None, map(_stage_of_own_pace, stage._upstreams())), None)
+            return stage.stage_name
+    return next(filter(None, map(_stage_of_own_pace, stage.stage_inputs())), None)
 
 
 def _check_resizable(stream: "AbstractDataStream", is_between_epochs: bool) -> None:
@@ -82,7 +82,7 @@ def _check_resizable(stream: "AbstractDataStream", is_between_epochs: bool) -> N
         seeks = stage._seeks and scheme_seeks(stage) and not is_chained
         if not (stage._is_transparent or (seeks and (_is_in_step(stage) or is_between_epochs))):
             raise ValueError(
-                f"The state comes from another number of ranks, which {stage._shown_name} rules "
+                f"The state comes from another number of ranks, which {stage.stage_name} rules "
                 f"out, as it {'holds or drops items' if seeks else 'cannot seek'}. Restore it on "
                 f"as many ranks as before{', or take it between epochs' if seeks else ''}."
             )

@@ -48,7 +48,7 @@ class DataStream(AbstractDataStream):
         if iteration_scheme is None:
             self.produces_examples = True
         if axis_labels is not None:
-            self.axis_labels = rebatch(axis_labels, True, self._is_batched)
+            self.axis_labels = rebatch(axis_labels, True, self.produces_batches)
         self.dataset = dataset
         self.data_state = dataset.open()
         self._fresh_state = True
@@ -77,8 +77,8 @@ class DataStream(AbstractDataStream):
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         if isinstance(scheme := self.iteration_scheme, Sampler):
-            check_reach(scheme._shown_name, scheme._reach, self.dataset)
-        elif getattr(scheme, "_requests_sizes", False) and self.dataset._takes_arrays:
+            check_reach(scheme.sampler_name, scheme._reach, self.dataset)
+        elif getattr(scheme, "requests_sizes", False) and self.dataset.takes_arrays:
             raise ValueError(
                 f"{type(self.dataset).__name__} would take the batch sizes of "
                 f"{type(scheme).__name__} for indices, and give one example over and over. Use "
@@ -101,20 +101,20 @@ class DataStream(AbstractDataStream):
         self.data_state = self.dataset.next_epoch(self.data_state)
 
     @property
-    def _shown_name(self) -> str:
+    def stage_name(self) -> str:
         return f"{type(self).__name__}({type(self.dataset).__name__})"
 
     @property
     def _seeks(self) -> bool:
         # A request by index says all that there is to know about where the stream stands.
         scheme = self.iteration_scheme
-        if scheme is None or getattr(scheme, "_requests_sizes", False):
+        if scheme is None or getattr(scheme, "requests_sizes", False):
             return False
         dataset = self.dataset
         if dataset.stateless:
             return True
         # Reading a window again would make the dataset's random draws again.
-        draws_ahead = getattr(scheme, "_reads_windows", False) and dataset._held_generators()
+        draws_ahead = getattr(scheme, "reads_windows", False) and dataset._held_generators()
         return self.data_state is None and not (dataset._has_own_epochs or draws_ahead)
 
     @assignable
@@ -132,19 +132,19 @@ class DataStream(AbstractDataStream):
     def _held_generators(self) -> list[Any]:
         return generators_in(self) + self.dataset._held_generators()
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
-        if self.iteration_scheme is None and self._is_batched:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
+        if self.iteration_scheme is None and self.produces_batches:
             # What the dataset calls an example has been declared to be a batch.
             return {}
         return dict(zip(self.sources, declared_spec(self.dataset).values(), strict=False))
 
-    def _own_labels(self) -> Labels:
-        return rebatch(self.dataset.axis_labels or {}, True, self._is_batched)
+    def output_labels(self) -> Labels:
+        return rebatch(self.dataset.axis_labels or {}, True, self.produces_batches)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         scheme = self.iteration_scheme
         if scheme is None:
-            length = self.dataset._known_length
-            return (None, length) if self._is_batched else (length, None)
+            length = self.dataset.known_length
+            return (None, length) if self.produces_batches else (length, None)
         # A scheme of sizes cannot know when the dataset runs out.
-        return (None, None) if getattr(scheme, "_requests_sizes", True) else scheme._epoch_counts()
+        return (None, None) if getattr(scheme, "requests_sizes", True) else scheme.epoch_counts()

@@ -53,7 +53,7 @@ class _ArrayTransformer(SourcewiseTransformer):
         array: Array | None = None if is_sparse(value) else np.asanyarray(value)
         if array is None or array.dtype.kind in "OSUT":
             raise TypeError(
-                f"{self._shown_name} needs dense arrays of numbers, but source {name!r} holds "
+                f"{self.stage_name} needs dense arrays of numbers, but source {name!r} holds "
                 f"{value!r:.80}. Choose the sources with which_sources."
             )
         return array
@@ -65,7 +65,7 @@ class _ArrayTransformer(SourcewiseTransformer):
         labels = declared_spec(self.data_stream)[name].axis_labels
         if labels is None or axis not in labels:
             raise AxisLabelsMismatchError(
-                f"{self._shown_name} needs an axis {axis!r}, but source {name!r} has "
+                f"{self.stage_name} needs an axis {axis!r}, but source {name!r} has "
                 f"{f'the axes {labels}' if labels else 'no axis labels'}. Choose the sources with "
                 "which_sources, label the axes, or give the axis by number."
             )

@@ -76,7 +76,7 @@ class Transformer(AbstractDataStream):
         "_keeps_examples",
         "_is_rowwise",
         "_takes_padded",
-        "_epoch_counts",
+        "epoch_counts",
     )
     _transient: tuple[str, ...] = (
         "data_stream",
@@ -141,16 +141,12 @@ class Transformer(AbstractDataStream):
     @open_hook
     def transform_example(self, example: Item) -> Item:
         """Return what one example becomes."""
-        raise NotImplementedError(
-            f"{self._shown_name} does not take examples: put Batch before it."
-        )
+        raise NotImplementedError(f"{self.stage_name} does not take examples: put Batch before it.")
 
     @open_hook
     def transform_batch(self, batch: Item) -> Item:
         """Return what one batch becomes."""
-        raise NotImplementedError(
-            f"{self._shown_name} does not take batches: put Unpack before it."
-        )
+        raise NotImplementedError(f"{self.stage_name} does not take batches: put Unpack before it.")
 
     @property
     def _reads_one_item(self) -> bool:
@@ -159,18 +155,18 @@ class Transformer(AbstractDataStream):
     def _choose_hook(self) -> str:
         if self.produces_examples != self.data_stream.produces_examples:
             raise NotImplementedError(
-                f"{self._shown_name} turns examples into batches or the reverse, so it needs its "
+                f"{self.stage_name} turns examples into batches or the reverse, so it needs its "
                 "own get_data."
             )
         self._hook_name = "transform_example" if self.produces_examples else "transform_batch"
         return self._hook_name
 
     def _refuse_request(self) -> None:
-        raise ValueError(f"{self._shown_name} takes no requests, so give it no iteration scheme.")
+        raise ValueError(f"{self.stage_name} takes no requests, so give it no iteration scheme.")
 
     def _leak_error(self) -> RuntimeError:
         return RuntimeError(
-            f"{self._shown_name} raised StopIteration, which would have ended the epoch early. "
+            f"{self.stage_name} raised StopIteration, which would have ended the epoch early. "
             "Look for a next() on an exhausted iterator."
         )
 
@@ -178,32 +174,32 @@ class Transformer(AbstractDataStream):
         """Make the generator for the item that was last read from upstream."""
         return stage_rng(self, seed, self.child_epoch_iterator._epoch_progress.position - 1)
 
-    def _upstreams(self) -> Sequence[AbstractDataStream]:
+    def stage_inputs(self) -> Sequence[AbstractDataStream]:
         # A subclass may keep its upstream under a second name.
-        return list({id(stream): stream for stream in super()._upstreams()}.values())
+        return list({id(stream): stream for stream in super().stage_inputs()}.values())
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         return self.transform_spec(declared_spec(self.data_stream))
 
-    def _own_labels(self) -> Labels:
+    def output_labels(self) -> Labels:
         upstream = self.data_stream
         labels = self._passed_labels(dict(upstream.axis_labels or {}))
-        return rebatch(labels, upstream._is_batched, self._is_batched)
+        return rebatch(labels, upstream.produces_batches, self.produces_batches)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         """Pick the upstream's Fuel-style labels that this stage leaves as they are."""
         return {}
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         upstream = self.data_stream
-        if not upstream._is_batched:
+        if not upstream.produces_batches:
             return upstream.num_examples, None
         return upstream.num_examples if self._keeps_examples else None, upstream.num_batches
 
-    def _tell(self) -> Any:
+    def get_stage_state(self) -> Any:
         return checkpoint.tell(self.child_epoch_iterator)
 
-    def _seek(self, where: Any) -> None:
+    def set_stage_state(self, where: Any) -> None:
         checkpoint.seek(self.child_epoch_iterator, where)
 
 

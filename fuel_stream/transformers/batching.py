@@ -81,11 +81,11 @@ class Batch(KeepsExamples, Transformer):
                 raise StopIteration
         return tuple([stack(values) for values in zip(*examples, strict=True)])
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         scheme, available = self.iteration_scheme, self.data_stream.num_examples
         if type(scheme) is not ConstantScheme or available is None:
             return None, None
-        asked, batches = scheme._epoch_counts()
+        asked, batches = scheme.epoch_counts()
         if asked is not None and asked <= available:
             return asked, batches
         return batch_counts(available, scheme.batch_size, drop_last=self.strictness == 1)
@@ -123,5 +123,5 @@ class Unpack(KeepsExamples, Splitting):
     def _piece(self, index: int) -> Item:
         return self._examples[index]
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, None

@@ -93,13 +93,13 @@ class Splitting(Transformer):
         self._before = checkpoint.tell(self.child_epoch_iterator)
         self._pieces, self._taken = self._read_stretch(), 0
 
-    def _tell(self) -> Any:
+    def get_stage_state(self) -> Any:
         if self._taken == self._pieces:
-            return {"upstream": super()._tell(), "taken": 0}
+            return {"upstream": super().get_stage_state(), "taken": 0}
         return {"upstream": self._before, "taken": self._taken}
 
-    def _seek(self, where: Any) -> None:
-        super()._seek(where["upstream"])
+    def set_stage_state(self, where: Any) -> None:
+        super().set_stage_state(where["upstream"])
         self._pieces = 0
         if where["taken"]:
             try:
@@ -113,6 +113,6 @@ class Splitting(Transformer):
 
 def data_changed(stage: Transformer) -> ValueError:
     return ValueError(
-        f"{stage._shown_name} cannot refill its buffer: the stream now has less data than when the "
+        f"{stage.stage_name} cannot refill its buffer: the stream now has less data than when the "
         "state was taken."
     )

@@ -102,27 +102,27 @@ class Cache(Transformer):
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         # Fuel also cuts a stream whose "examples" are in truth batches.
-        return spec if self.data_stream._is_batched else {}
+        return spec if self.data_stream.produces_batches else {}
 
     def _passed_labels(self, labels: Labels) -> Labels:
-        return labels if self.data_stream._is_batched else {}
+        return labels if self.data_stream.produces_batches else {}
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         scheme, upstream = self.iteration_scheme, self.data_stream
-        available = upstream.num_examples if upstream._is_batched else None
+        available = upstream.num_examples if upstream.produces_batches else None
         if type(scheme) is not ConstantScheme or available is None:
             return None, None
-        asked = scheme._epoch_counts()[0]
+        asked = scheme.epoch_counts()[0]
         return batch_counts(
             available if asked is None else min(asked, available), scheme.batch_size
         )
 
-    def _tell(self) -> Any:
-        upstream = self._held[0].before if self._held else super()._tell()
+    def get_stage_state(self) -> Any:
+        upstream = self._held[0].before if self._held else super().get_stage_state()
         return {"upstream": upstream, "taken": self._taken, "waiting": self._waiting}
 
-    def _seek(self, where: Any) -> None:
-        super()._seek(where["upstream"])
+    def set_stage_state(self, where: Any) -> None:
+        super().set_stage_state(where["upstream"])
         self._empty()
         self._fill(needed := where["taken"] + where["waiting"])
         if self._waiting < needed:

@@ -46,7 +46,7 @@ class Take(KeepsExamples, Transformer):
             raise StopIteration
         return next(self.child_epoch_iterator)
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         examples, batches = self.data_stream.num_examples, self.data_stream.num_batches
         if self.produces_examples:
             return None if examples is None else min(examples, self.count), None
@@ -70,13 +70,13 @@ class _Interleaved(JoinedStream):
         for number, stream in enumerate(self.data_streams):
             if sorted(stream.sources) != sorted(self.sources):
                 raise ValueError(
-                    f"{self._shown_name} needs streams with the same sources, but stream 0 has "
+                    f"{self.stage_name} needs streams with the same sources, but stream 0 has "
                     f"{self.sources} and stream {number} has {stream.sources}. Use Rename or "
                     "FilterSources to make them alike."
                 )
         if self._shares_a_stage():
             raise ValueError(
-                f"The streams given to {self._shown_name} share a stage, so they would take each "
+                f"The streams given to {self.stage_name} share a stage, so they would take each "
                 "other's items. Build each from its own dataset.stream()."
             )
         self._columns = [
@@ -91,7 +91,7 @@ class _Interleaved(JoinedStream):
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:
-            raise ValueError(f"{self._shown_name} takes no requests.")
+            raise ValueError(f"{self.stage_name} takes no requests.")
         while self._open:
             number = self._choose()
             if (item := next(self.child_epoch_iterators[number], None)) is not None:
@@ -108,23 +108,23 @@ class _Interleaved(JoinedStream):
     def _open_after(self, ended: int) -> list[int]:
         return [number for number in self._open if number != ended]
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         specs = [declared_spec(stream) for stream in self.data_streams]
         return {name: common_spec([spec[name] for spec in specs]) for name in specs[0]}
 
-    def _own_labels(self) -> Labels:
+    def output_labels(self) -> Labels:
         first, *others = [stream.axis_labels or {} for stream in self.data_streams]
         return {n: axes for n, axes in first.items() if all(o.get(n) == axes for o in others)}
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         streams = [self.data_streams[number] for number in self._used()]
         return total(s.num_examples for s in streams), total(s.num_batches for s in streams)
 
-    def _tell(self) -> Any:
-        return {"upstreams": super()._tell(), "open": self._open}
+    def get_stage_state(self) -> Any:
+        return {"upstreams": super().get_stage_state(), "open": self._open}
 
-    def _seek(self, where: Any) -> None:
-        super()._seek(where["upstreams"])
+    def set_stage_state(self, where: Any) -> None:
+        super().set_stage_state(where["upstreams"])
         self._open = where["open"]
 
 
@@ -203,5 +203,5 @@ class Mix(_Interleaved):
     def _open_after(self, ended: int) -> list[int]:
         return super()._open_after(ended) if self.until == "all" else []
 
-    def _epoch_counts(self) -> Counts:
-        return super()._epoch_counts() if self.until == "all" else (None, None)
+    def epoch_counts(self) -> Counts:
+        return super().epoch_counts() if self.until == "all" else (None, None)

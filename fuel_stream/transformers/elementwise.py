@@ -155,7 +155,7 @@ class Flatten(SourcewiseTransformer):
 
     def _passed_labels(self, labels: Labels) -> Labels:
         def flat(axes: Any) -> Any:
-            return axes if axes is None else (*axes[: self._is_batched], "feature")
+            return axes if axes is None else (*axes[: self.produces_batches], "feature")
 
         chosen: Mapping[str, Any] = {n: flat(labels[n]) for n in self.which_sources if n in labels}
         return {**labels, **chosen}

@@ -32,11 +32,11 @@ class JoinedStream(AbstractDataStream):
     ) -> None:
         super().__init__(axis_labels=axis_labels)
         if isinstance(data_streams, AbstractDataStream):
-            raise TypeError(f"{self._shown_name} needs a list of streams, not a single one.")
-        self.data_streams = [checked_stream(stream, self._shown_name) for stream in data_streams]
+            raise TypeError(f"{self.stage_name} needs a list of streams, not a single one.")
+        self.data_streams = [checked_stream(stream, self.stage_name) for stream in data_streams]
         if len({stream.produces_examples for stream in self.data_streams}) != 1:
             raise ValueError(
-                f"{self._shown_name} needs one or more streams that all give examples, or that all "
+                f"{self.stage_name} needs one or more streams that all give examples, or that all "
                 "give batches. Use Batch or Unpack to make them alike."
             )
         self.produces_examples = self.data_streams[0].produces_examples
@@ -49,10 +49,10 @@ class JoinedStream(AbstractDataStream):
         stages = [id(stage) for stream in self.data_streams for stage in epochs.stages(stream)]
         return len(set(stages)) < len(stages)
 
-    def _tell(self) -> Any:
+    def get_stage_state(self) -> Any:
         return [checkpoint.tell(child) for child in self.child_epoch_iterators]
 
-    def _seek(self, where: Any) -> None:
+    def set_stage_state(self, where: Any) -> None:
         for child, cursor in zip(self.child_epoch_iterators, where, strict=True):
             checkpoint.seek(child, cursor)
 
@@ -120,16 +120,16 @@ class Merge(JoinedStream):
             values.extend(next(child))
         return tuple(values)
 
-    def _own_spec(self) -> Mapping[str, SourceSpec]:
+    def output_spec(self) -> Mapping[str, SourceSpec]:
         specs = (own for stream in self.data_streams for own in declared_spec(stream).values())
         return dict(zip(self.sources, specs, strict=True))
 
-    def _own_labels(self) -> Labels:
+    def output_labels(self) -> Labels:
         given = [(s.axis_labels or {}, name) for s in self.data_streams for name in s.sources]
         pairs = zip(self.sources, given, strict=True)
         return {new: labels[old] for new, (labels, old) in pairs if old in labels}
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         examples: list[Any] = [stream.num_examples for stream in self.data_streams]
         batches: list[Any] = [stream.num_batches for stream in self.data_streams]
         if self.produces_examples:

@@ -60,13 +60,13 @@ class CallsFunction(Transformer):
     def _explain_state(self, cost: str) -> None:
         if not self.stateful and (reached := self._reached_generators()):
             warnings.warn(
-                f"{self._shown_name} draws from {reached[0][0]}, which makes it stateful and rules "
+                f"{self.stage_name} draws from {reached[0][0]}, which makes it stateful and rules "
                 f"out {cost}. Use RandomMapping, which gives each item a generator of its own.",
                 stacklevel=2,
             )
 
     @property
-    def _shown_name(self) -> str:
+    def stage_name(self) -> str:
         return f"{type(self).__name__}({function_name(self._user_function)})"
 
 
@@ -133,14 +133,14 @@ class Mapping(CallsFunction, AgnosticTransformer):
             result = tuple(result)
         if not isinstance(result, tuple | list):
             raise TypeError(
-                f"{self._shown_name} must return a tuple with a value for each of "
+                f"{self.stage_name} must return a tuple with a value for each of "
                 f"{self.add_sources or self.sources}, not {type(result).__name__}. "
                 "For one source, write `return (value,)`."
             )
         item = (*data, *result) if self.add_sources else tuple(result)
         if len(item) != len(self.sources):
             raise ValueError(
-                f"{self._shown_name} returned {len(result)} values for the sources "
+                f"{self.stage_name} returned {len(result)} values for the sources "
                 f"{self.add_sources or self.sources}. Use add_sources to add some, or "
                 "FilterSources to drop some."
             )
@@ -149,10 +149,10 @@ class Mapping(CallsFunction, AgnosticTransformer):
     def _from_dict(self, result: Any) -> list[Any]:
         names = self.add_sources or self.sources
         if not isinstance(result, MappingType):
-            raise TypeError(f"{self._shown_name} must return a dict, not {type(result).__name__}.")
+            raise TypeError(f"{self.stage_name} must return a dict, not {type(result).__name__}.")
         if any(name not in result for name in names) or any(n not in self.sources for n in result):
             raise KeyError(
-                f"{self._shown_name} must return the sources {names}, not {tuple(result)}."
+                f"{self.stage_name} must return the sources {names}, not {tuple(result)}."
             )
         return [result[name] for name in names]
 
@@ -255,7 +255,7 @@ class Filter(KeepsExamples, CallsFunction):
                 raise self._leak_error() from error
         raise StopIteration
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return None, None
 
     def _failing_position(self, delivered: int) -> int:

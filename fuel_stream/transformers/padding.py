@@ -28,7 +28,7 @@ from fuel_stream.transformers.floats import resolve_dtype
 
 def _read_padded(stream: DataStream, sources: list[str], request: Any) -> Any:
     if type(request) in (np.ndarray, range):
-        return stream.dataset._get_padded(sources, request)
+        return stream.dataset.get_padded(sources, request)
     return stream.get_data(request)
 
 
@@ -80,7 +80,7 @@ class Padding(Transformer):
         child = self.child_epoch_iterator
         stream: Any = self.data_stream
         is_direct = type(child) is DataIterator and type(stream) is DataStream
-        if self._takes_padded and is_direct and stream.dataset._get_padded:
+        if self._takes_padded and is_direct and stream.dataset.get_padded:
             pairs = zip(stream.sources, stream.dataset.sources, strict=True)
             chosen = [own for name, own in pairs if name in self.mask_sources]
             child._short_cut = partial(_read_padded, stream, chosen)

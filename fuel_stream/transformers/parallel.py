@@ -28,7 +28,7 @@ class _Transparent(Transformer):
     """A stage that passes its input on as it is, and may own threads or processes."""
 
     _is_transparent = _seeks = _keeps_examples = True
-    _epoch_counts = Transformer._epoch_counts
+    epoch_counts = Transformer.epoch_counts
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         checked_stream(data_stream, type(self).__name__)
@@ -71,7 +71,7 @@ class _Transparent(Transformer):
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
 
-    def _upstreams(self) -> Sequence[AbstractDataStream]:
+    def stage_inputs(self) -> Sequence[AbstractDataStream]:
         return [self.data_stream]
 
     def _begin(self) -> None:
@@ -198,7 +198,7 @@ class Parallel(_Transparent):
     def _next(self) -> Any:
         return self._with_workers(next, self.child_epoch_iterator)
 
-    def _seek(self, where: Any) -> None:
+    def set_stage_state(self, where: Any) -> None:
         self._with_workers(checkpoint.seek, self.child_epoch_iterator, where)
 
     def _settle(self) -> None:
@@ -213,9 +213,9 @@ def _warn_about(plan: placement.Plan) -> None:
     for stage, reason in plan.kept:
         stage._explain_state("workers")
         # A dataset that holds an open file is common, and reading it is seldom the slow part.
-        if "pickled" in reason and stage._upstreams():
+        if "pickled" in reason and stage.stage_inputs():
             warnings.warn(
-                f"{stage._shown_name} cannot run in worker processes: {reason}. Let the function "
+                f"{stage.stage_name} cannot run in worker processes: {reason}. Let the function "
                 'make that object itself, or use backend="thread".',
                 stacklevel=2,
             )
@@ -255,10 +255,10 @@ class Prefetch(_Transparent):
     def _next(self) -> Any:
         return self._prefetcher.next()
 
-    def _tell(self) -> Any:
+    def get_stage_state(self) -> Any:
         return self._prefetcher.cursor()
 
-    def _seek(self, where: Any) -> None:
+    def set_stage_state(self, where: Any) -> None:
         self._prefetcher.seek(where)
 
     def _settle(self) -> None:

@@ -25,7 +25,7 @@ def _gives_arrays(dataset: Any) -> bool:
     held = vars(dataset).get("_indexables", {}).values()
     if any(isinstance(value, list | tuple | range) or is_object_array(value) for value in held):
         return False
-    own = dataset._own_spec() if dataset._takes_arrays else {}
+    own = dataset.output_spec() if dataset.takes_arrays else {}
     return all(_is_dense(own.get(name, UNKNOWN)) for name in dataset.sources)
 
 

@@ -156,19 +156,19 @@ class Shuffle(KeepsExamples, Transformer):
         order: list[int] = stage_rng(self, self.seed, 0).permutation(count).tolist()
         return order
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, self.data_stream.num_batches
 
-    def _tell(self) -> Any:
+    def get_stage_state(self) -> Any:
         if self._held:
             _, (start, upstream) = next(iter(self._held.values()))
         else:
-            start, upstream = self._read, super()._tell()
+            start, upstream = self._read, super().get_stage_state()
         left = None if self._last_slots is None else len(self._last_slots)
         return {"upstream": upstream, "start": start, "read": self._read, "left": left}
 
-    def _seek(self, where: Any) -> None:
-        super()._seek(where["upstream"])
+    def set_stage_state(self, where: Any) -> None:
+        super().set_stage_state(where["upstream"])
         self._empty(where["start"])
         while self._read < where["read"]:
             self._read_one()

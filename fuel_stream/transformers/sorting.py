@@ -127,8 +127,8 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
         return self.key
 
     @property
-    def _shown_name(self) -> str:
-        return type(self).__name__ if self.key is _first_length else super()._shown_name
+    def stage_name(self) -> str:
+        return type(self).__name__ if self.key is _first_length else super().stage_name
 
     @property
     def _seeks(self) -> bool:  # type: ignore[override]
@@ -156,6 +156,6 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
     def _piece(self, index: int) -> Item:
         return tuple([stack(values) for values in zip(*self._batches[index], strict=True)])
 
-    def _epoch_counts(self) -> Counts:
+    def epoch_counts(self) -> Counts:
         examples = self.data_stream.num_examples
         return (None, None) if examples is None else batch_counts(examples, self.batch_size)

@@ -21,7 +21,7 @@ class Recording(IndexableDataset):
         return super().get_data(state, request)
 
     stateless = True
-    _takes_arrays = True
+    takes_arrays = True
 
 
 class ListsOnly(Dataset):

@@ -47,7 +47,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
             kind = f"shape {image.shape}" if hasattr(image, "shape") else type(image).__name__
             forms = " or ".join(f"({', '.join(IMAGE_AXES[-rank:])})" for rank in self._ranks)
             raise self._rank_error(
-                f"{self._shown_name} needs {forms} arrays, but an example of source {name!r} has "
+                f"{self.stage_name} needs {forms} arrays, but an example of source {name!r} has "
                 f"{kind}. Choose the sources with which_sources, and decode files with "
                 "ImagesFromBytes."
             )
@@ -65,7 +65,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
             return
         actual: Any = (self.data_stream.axis_labels or {}).get(name)
         fits = actual is not None and tuple(actual[-2:]) in PLANE_LABELS
-        expected = ("batch", *IMAGE_AXES) if self._is_batched else IMAGE_AXES
+        expected = ("batch", *IMAGE_AXES) if self.produces_batches else IMAGE_AXES
         self.verify_axis_labels(actual if fits else expected, actual, name)
 
     def _room(self, shape: Sequence[int], window: Size, name: str) -> Size:
@@ -73,7 +73,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         room = shape[-2] - window[0], shape[-1] - window[1]
         if min(room) < 0:
             raise ValueError(
-                f"{self._shown_name} cannot cut a window of {window} from a picture of "
+                f"{self.stage_name} cannot cut a window of {window} from a picture of "
                 f"{tuple(shape[-2:])} in source {name!r}. Put MinimumImageDimensions or Resize "
                 "before it."
             )
