@@ -1,0 +1,58 @@
+"""What the maker of the fixtures and their tests share."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+from tests.release import sources, stages, user_code
+
+ARCHIVE = Path(__file__).with_name("fixtures.tar.xz")
+PIPELINES = {**stages.PIPELINES, **sources.PIPELINES, **user_code.PIPELINES}
+PICKLED = [name for name in PIPELINES if name not in user_code.UNPICKLABLE]
+IN_TORCH = ["augmented", "ChunkSampler", "Shuffle-dense-batches", "stream-shuffle-True-rank-0-of-2"]
+
+
+def plain(value):
+    """Give a value as JSON that tells apart types, dtypes, shapes and contents."""
+    if scipy.sparse.issparse(value):
+        return {type(value).__name__: plain(value.toarray())}
+    if isinstance(value, dict):
+        return {"dict": [[key, plain(part)] for key, part in value.items()]}
+    if isinstance(value, list | tuple):
+        return {type(value).__name__: [plain(part) for part in value]}
+    if not hasattr(value, "__array__"):
+        return repr(value)
+    kind = "array" if isinstance(value, np.ndarray) else type(value).__name__
+    array = value.numpy() if kind == "Tensor" else np.asarray(value)
+    if array.dtype == object:
+        content = [plain(part) for part in array.flat]
+    elif array.size > 1000:
+        content = hashlib.sha256(array.tobytes()).hexdigest()
+    elif array.dtype.kind == "f":
+        # The last bits of a sine differ between processors.
+        content = " ".join(f"{number:.10g}" for number in array.ravel().tolist())
+    else:
+        content = str(array.ravel().tolist())
+    return {f"{kind} {array.dtype} {array.shape}": content}
+
+
+def items(iterable):
+    return [plain(item) for item in iterable]
+
+
+def plain_spec(spec):
+    return {n: f"{s.dtype} {s.shape} {s.axis_labels} {s.sparse}" for n, s in spec.items()}
+
+
+def contents(saved):
+    """Give all that a user sees of what `preprocess_dataset` returned."""
+    if isinstance(saved, dict):
+        return {name: contents(split) for name, split in saved.items()}
+    return {"spec": plain_spec(saved.spec), "attrs": saved.attrs, "items": items(saved.stream())}
+
+
+def stamps(folder):
+    files = {path.relative_to(folder): path.stat() for path in folder.rglob("*") if path.is_file()}
+    return {name: (status.st_size, status.st_mtime_ns) for name, status in files.items()}
