@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,7 @@ class _Setting:
 
 
 class Configuration:
-    """A set of named settings, read and assigned as attributes."""
+    """A set of named settings, read and assigned as attributes. Assigning may add one."""
 
     _settings: dict[str, _Setting]
 
@@ -56,8 +57,15 @@ class Configuration:
 
     def load_yaml(self) -> None:
         """Read the file that ``FUEL_CONFIG`` names, or ``~/.fuelrc``, if it exists."""
-        path = os.environ.get("FUEL_CONFIG") or os.path.expanduser("~/.fuelrc")
+        named = os.environ.get("FUEL_CONFIG")
+        path = os.path.expanduser(named or "~/.fuelrc")
         if not os.path.isfile(path):
+            if named and named != os.devnull:
+                warnings.warn(
+                    f"FUEL_CONFIG names {named!r}, which is not a file, so no settings are read "
+                    "from it. Correct the variable, or unset it.",
+                    stacklevel=2,
+                )
             return
         import yaml
 
@@ -71,7 +79,7 @@ class Configuration:
         for key, value in values.items():
             if key not in self._settings:
                 raise _UnknownKeyError(f"{path}: {self._unknown(key)}")
-            self._settings[key].from_file = value
+            self._settings[key].from_file = _UNSET if value is None else value
 
     def _values(self) -> dict[str, Any]:
         """Give the settings that have a value, wherever it came from."""
@@ -94,7 +102,10 @@ class Configuration:
             raise AttributeError(self._unknown(key))
         setting = self._settings[key]
         from_env = os.environ.get(setting.env_var, _UNSET) if setting.env_var else _UNSET
-        for value in (setting.assigned, from_env, setting.from_file, setting.default):
+        written = [from_env, setting.from_file]
+        if setting.default is not _UNSET:
+            written = [value for value in written if value != ""]
+        for value in (setting.assigned, *written, setting.default):
             if value is not _UNSET:
                 try:
                     return setting.convert(value)
@@ -107,12 +118,33 @@ class Configuration:
 
     def __setattr__(self, key: str, value: Any) -> None:
         if key not in self._settings:
-            raise _UnknownKeyError(self._unknown(key))
-        self._settings[key].assigned = value
+            if key.startswith("_") or hasattr(type(self), key):
+                return object.__setattr__(self, key, value)
+            self._warn_if_misspelt(key)
+        self._assign(key, value)
+
+    def _assign(self, key: str, value: Any) -> None:
+        # A new key becomes a setting, so that fingerprints and workers see it too.
+        self._settings.setdefault(key, _Setting(_unchanged, _UNSET, None)).assigned = value
+
+    def _warn_if_misspelt(self, key: str) -> None:
+        import difflib
+
+        defined = {k.lower(): k for k, s in self._settings.items() if s.convert is not _unchanged}
+        for match in difflib.get_close_matches(key.lower(), defined, 1, cutoff=0.75):
+            warnings.warn(
+                f"config.{key} is a new setting. Did you mean config.{defined[match]}? If not, "
+                "define it with config.add_config first.",
+                stacklevel=3,
+            )
 
 
 class _UnknownKeyError(ConfigurationError, ValueError):
     """Fuel raises ValueError for an unknown key."""
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 def _path_list(value: Any) -> list[str]:

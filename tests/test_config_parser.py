@@ -1,10 +1,14 @@
+import contextlib
 import os
 import subprocess
 import sys
 
 import pytest
 
+import fuel_stream
 from fuel_stream.config_parser import Configuration, ConfigurationError
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.transformers import Mapping, Parallel
 
 
 @pytest.fixture
@@ -22,6 +26,7 @@ def config(settings_file):
 
 
 def test_code_beats_environment_beats_file_beats_default(config, settings_file, monkeypatch):
+    settings_file.touch()
     config.load_yaml()
     assert config.size == 1
     settings_file.write_text("size: 2")
@@ -44,10 +49,36 @@ def test_a_malformed_value_names_its_setting(config):
         config.size  # noqa: B018
 
 
-def test_a_misspelt_setting_is_refused(config):
-    assert not hasattr(config, "sise")
-    with pytest.raises(ValueError, match="size, name"):
-        config.sise = 2
+@pytest.mark.parametrize("key", ["sise", "SIZE", "sizes"])
+def test_a_misspelt_setting_is_warned_of(config, key):
+    assert not hasattr(config, key)
+    with pytest.warns(UserWarning, match=r"Did you mean config\.size"):
+        setattr(config, key, 2)
+    assert config.size == 1
+
+
+def test_a_new_setting_may_be_assigned_and_counts_in_fingerprints(config):
+    config.new_key, config.new_keys = 1, [2]
+    assert (config.new_key, config.new_keys) == (1, [2])
+    assert config._fingerprint()["new_key"] == 1
+
+
+@pytest.mark.parametrize("text", ["size:\nname:", "size: ''", "size: null"])
+def test_an_empty_value_leaves_a_setting_unset(config, settings_file, monkeypatch, text):
+    settings_file.write_text(text)
+    monkeypatch.setenv("FUEL_TEST_SIZE", "")
+    config.load_yaml()
+    assert config.size == 1
+    with pytest.raises(ConfigurationError, match="name is not set"):
+        config.name  # noqa: B018
+
+
+def test_a_named_file_that_is_missing_is_warned_of(config, monkeypatch, tmp_path):
+    with pytest.warns(UserWarning, match="FUEL_CONFIG names .*fuelrc"):
+        config.load_yaml()
+    monkeypatch.delenv("FUEL_CONFIG")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    config.load_yaml()
 
 
 @pytest.mark.parametrize("text", ["sise: 2", "- a list", "size: [unclosed"])
@@ -64,3 +95,17 @@ def test_a_file_written_for_fuel_is_read_on_import(settings_file, monkeypatch):
     code = "from fuel_stream import config as c; print(c.floatX, c.data_path, c.default_seed)"
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert output.strip() == "float64 ['one', 'two'] 1"
+
+
+def scaled_by_a_setting(item):
+    return (item[0] * fuel_stream.config.my_factor,)
+
+
+def test_a_new_setting_reaches_worker_processes(monkeypatch):
+    monkeypatch.setitem(vars(fuel_stream.config), "_settings", dict(fuel_stream.config._settings))
+    fuel_stream.config.my_factor = 3
+    stream = Parallel(
+        Mapping(IndexableDataset([1, 2]).stream(), scaled_by_a_setting), 1, backend="process"
+    )
+    with contextlib.closing(stream):
+        assert list(stream) == [(3,), (6,)]

@@ -95,7 +95,7 @@ def results(tmp_path_factory):
     (folder / "corpus.txt").write_text("The cat sat\nthe dog\nthe cat sat down\nCat\n")
     (folder / "experiment.py").write_text(re.sub(r"\bfuel\b", "fuel_stream", SCRIPT))
     environment = {name: value for name, value in os.environ.items() if "FUEL_" not in name}
-    environment["FUEL_CONFIG"] = str(folder / "no-such-file")
+    environment["FUEL_CONFIG"] = os.devnull
     environment["PYTHONPATH"] = str(Path(fuel_stream.__file__).parents[1])
     command = [sys.executable, "-W", "error", "experiment.py"]
     run = subprocess.run(command, cwd=folder, env=environment, capture_output=True)

@@ -10,7 +10,8 @@ from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.tables import counted
 from fuel_stream.core.values import Array, Item
 from fuel_stream.transformers.image.base import PLANE_LABELS
-from fuel_stream.transformers.image.decoding import decode_picture, pillow
+from fuel_stream.transformers.image.decoding import decode_picture
+from fuel_stream.transformers.image.loading import pillow
 
 CELL, GAP, CAPTION = 128, 4, 14
 _COLUMNS = 8

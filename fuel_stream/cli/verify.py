@@ -9,7 +9,7 @@ from fuel_stream.cli.terminal import progress_bar, say
 from fuel_stream.core.tables import counted
 from fuel_stream.datasets import Dataset, ImageFolder, PreprocessedDataset
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.transformers.image.decoding import decode_picture
+from fuel_stream.transformers.image.loading import load_picture
 
 
 def verify(options: Namespace) -> int:
@@ -66,4 +66,4 @@ def _reads(split: str, dataset: Dataset) -> Iterator[tuple[int, str, Callable[[]
 
 
 def _decode(folder: ImageFolder, row: int) -> object:
-    return decode_picture(folder[row][0], None, "features")
+    return load_picture(folder[row][0], "features")

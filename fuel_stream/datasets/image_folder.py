@@ -10,7 +10,7 @@ import numpy as np
 
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
-from fuel_stream.transformers.image import ImagesFromBytes
+from fuel_stream.transformers.image.loading import load_picture
 
 logger = logging.getLogger(__name__)
 
@@ -97,10 +97,9 @@ class ImageFolder(IndexableDataset):
     def find_broken(self) -> list[str]:
         """Decode every picture, and return the paths of those that cannot be read."""
         contents, broken = self._indexables["features"], []
-        decoder = ImagesFromBytes(self.stream(), color_mode=None)
         for row, path in enumerate(self.paths):
             try:
-                decoder.transform_source_example(contents[row], "features")
+                load_picture(contents[row], "features")
             except OSError:
                 broken.append(path)
         return broken

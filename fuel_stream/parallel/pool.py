@@ -43,8 +43,8 @@ class _Worker:
         # which a killed worker leaks.
         multiprocessing.set_start_method(method, force=True)
         cls.parcel, cls.folders = job, folders
-        for key in settings.keys() & config._settings.keys():
-            setattr(config, key, settings[key])
+        for key, value in settings.items():
+            config._assign(key, value)
         threading.Thread(target=cls.follow, args=(parent,), daemon=True).start()
 
     @classmethod

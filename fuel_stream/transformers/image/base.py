@@ -1,5 +1,6 @@
 """What the geometric transformers share: checking pictures, and keeping a batch's form."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -8,13 +9,16 @@ import numpy as np
 
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
-from fuel_stream.core.values import Array, is_object_array, object_array, whole_number
+from fuel_stream.core.values import Array, Item, is_object_array, object_array, whole_number
+from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.decoding import IMAGE_AXES
 from fuel_stream.transformers.sourcewise import ExpectsAxisLabels, SourcewiseTransformer
 
 Size: TypeAlias = tuple[int, int]
 
 PLANE_LABELS = (("height", "width"), ("y", "x"))
+# Boxes and keypoints have at most this many numbers in a row.
+_TABLE_COLUMNS = 8
 
 
 def checked_size(size: int | Iterable[int], name: str) -> Size:
@@ -36,11 +40,56 @@ def in_form_of(batch: Any, images: list[Array]) -> Any:
     return object_array(images) if is_object_array(batch) else images
 
 
+def _tables_among(shapes: dict[str, tuple[int, ...]]) -> list[str]:
+    """Name the sources that fit neither the likeliest picture nor a scaled mask of it."""
+    if not shapes:
+        return []
+    picture = max(shapes.values(), key=lambda s: (s[-1] > _TABLE_COLUMNS, len(s), s[-1]))
+    height, width = picture[-2:]
+
+    def is_table(shape: tuple[int, ...]) -> bool:
+        if shape[-1] <= _TABLE_COLUMNS:
+            return shape[-2:] != (height, width)
+        return len(shape) == 2 and abs(shape[0] * width - shape[1] * height) > height + width
+
+    return [name for name, shape in shapes.items() if is_table(shape)]
+
+
 class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
     """A transformer that moves pixels within the last two axes, and keeps dtype and labels."""
 
     _ranks: tuple[int, ...] = (2, 3)
     _rank_error: type[Exception] = ValueError
+    _transient: tuple[str, ...] = ("_must_check_sources",)
+    _must_check_sources = False
+
+    def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
+        super().__init__(data_stream, **kwargs)
+        self._must_check_sources = kwargs.get("which_sources") is None
+
+    def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
+        if self._must_check_sources:
+            self._warn_of_tables(data)
+            self._must_check_sources = False
+        return super()._apply_sourcewise(data, hook)
+
+    def _warn_of_tables(self, data: Item) -> None:
+        """Warn of sources that were chosen only by default, and do not look like pictures."""
+        shapes = {}
+        for name, value in zip(self.data_stream.sources, data, strict=False):
+            if self._is_batched:
+                value = next(iter(value), None) if np.iterable(value) else None
+            is_array = isinstance(value, np.ndarray) and value.ndim in self._ranks
+            if is_array and name in self.which_sources:
+                shapes[name] = value.shape
+        for name in _tables_among(shapes):
+            if name not in (self.data_stream.axis_labels or {}):
+                warnings.warn(
+                    f"{self._shown_name} treats source {name!r}, of shape {shapes[name]}, as a "
+                    "picture, which scrambles boxes, keypoints and the like. Name the pictures "
+                    "in which_sources, and move coordinates with them in a RandomMapping.",
+                    stacklevel=2,
+                )
 
     def _checked_image(self, image: Any, name: str) -> Array:
         if not isinstance(image, np.ndarray) or image.ndim not in self._ranks:

@@ -1,32 +1,30 @@
 """From the bytes of a picture file to an array."""
 
-import io
-import logging
-import struct
+import itertools
+import re
+import warnings
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.compat import require
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.image.loading import checked_limit, load_picture, pillow
 from fuel_stream.transformers.sourcewise import SourcewiseTransformer
-
-logger = logging.getLogger(__name__)
 
 IMAGE_AXES = ("channel", "height", "width")
 
-
-def pillow(module: str = "Image") -> Any:
-    return require(f"PIL.{module}", "image", "Working with pictures")
+# TIFF tags.
+_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC = 254, 258, 262
 
 
 class ImagesFromBytes(SourcewiseTransformer):
     """Decode picture files into ``(channel, height, width)`` arrays; a batch becomes a list.
 
-    A picture is turned upright by its EXIF orientation, and 16 bits are scaled down to 8.
-    One that cannot be decoded raises `OSError`.
+    A picture is turned upright by its EXIF orientation, and 12 or 16 bits are scaled down to 8.
+    One that cannot be decoded raises `OSError`. Of several pages or frames, the first is given,
+    with a warning.
 
     Parameters
     ----------
@@ -34,19 +32,30 @@ class ImagesFromBytes(SourcewiseTransformer):
         As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
     color_mode
         A Pillow mode, such as ``'RGB'``, ``'RGBA'`` or ``'L'``. None keeps each file's own, so
-        a palette picture gives its indices and 16-bit grey keeps its 16 bits.
+        a palette picture gives its indices and 16-bit grey keeps its 16 bits. 16-bit colour
+        then raises `ValueError`, since Pillow cannot read all of its bits.
+    max_pixels
+        A larger picture raises `OSError` before it is decoded. By default 2**28 (268 megapixels),
+        or Pillow's limit if ``PIL.Image.MAX_IMAGE_PIXELS`` has been changed.
     """
 
     stateless = True
+    max_pixels: int | None = None
+    _transient = ("max_pixels",)
 
     def __init__(
-        self, data_stream: AbstractDataStream, color_mode: str | None = "RGB", **kwargs: Any
+        self,
+        data_stream: AbstractDataStream,
+        color_mode: str | None = "RGB",
+        *,
+        max_pixels: int | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
         modes = pillow().MODES
         if color_mode is not None and color_mode not in modes:
             raise ValueError(f"color_mode must be None or one of {modes}, not {color_mode!r}.")
-        self.color_mode = color_mode
+        self.color_mode, self.max_pixels = color_mode, checked_limit(max_pixels)
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
         if not isinstance(source_example, bytes):
@@ -55,7 +64,7 @@ class ImagesFromBytes(SourcewiseTransformer):
                 f"{type(source_example).__name__}. Choose the sources with which_sources, or put "
                 "ToBytes before it."
             )
-        return decode_picture(source_example, self.color_mode, source_name)
+        return decode_picture(source_example, self.color_mode, source_name, self.max_pixels)
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> list[Array]:
         images: list[Array] = []
@@ -75,48 +84,84 @@ class ImagesFromBytes(SourcewiseTransformer):
         return SourceSpec(dtype, (len(mode.bands), None, None), IMAGE_AXES)
 
 
-def decode_picture(encoded: bytes, color_mode: str | None, source_name: str) -> Array:
-    picture = _upright_picture(encoded, source_name)
+def decode_picture(
+    encoded: bytes, color_mode: str | None, source_name: str, max_pixels: int | None = None
+) -> Array:
+    picture = load_picture(encoded, source_name, max_pixels)
+    bits = _stored_bits(picture, encoded)
+    if bits > 8 and not _is_wide(picture.mode) and (color_mode is None or _is_wide(color_mode)):
+        raise ValueError(
+            f"Source {source_name!r} holds a picture with several channels of {bits} bits, of "
+            "which Pillow reads only the top 8. Pass color_mode='RGB' or 'RGBA' if those are "
+            "enough, or decode it in a Mapping, with tifffile or imagecodecs for example."
+        )
+    converted = picture
     if color_mode is not None and color_mode != picture.mode:
-        picture = _converted(picture, color_mode, source_name)
-    pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+        converted = _converted(picture, color_mode, bits, source_name)
+    pixels = np.atleast_3d(np.asarray(converted)).transpose(2, 0, 1)
+    if _has_more_frames(picture):
+        warnings.warn(
+            f"Source {source_name!r} holds a {picture.format} file with several pages or frames, "
+            "and only the first is decoded. For all of them, decode it in a Mapping.",
+            stacklevel=2,
+        )
     return pixels.astype(pixels.dtype.newbyteorder("="), order="C")
 
 
-def _upright_picture(encoded: bytes, name: str) -> Any:
-    images, operations = pillow(), pillow("ImageOps")
-    try:
-        picture = images.open(io.BytesIO(encoded))
-        picture.load()
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's plugins raise many types on damaged data.
-        is_unknown = isinstance(error, images.UnidentifiedImageError)
-        raise OSError(
-            f"Source {name!r} holds a broken picture of {len(encoded)} bytes, starting "
-            f"{encoded[:12]!r}: {'its format is unknown' if is_unknown else error}. "
-            "Mend or remove the file; ImageFolder.find_broken() lists such files."
-        ) from error
-    try:
-        operations.exif_transpose(picture, in_place=True)
-    except (SyntaxError, ValueError, TypeError, struct.error) as error:
-        # The pixels are sound, and viewers show such a picture as it is stored.
-        logger.warning("Ignoring the damaged EXIF data of a picture in %r: %s", name, error)
-    return picture
+def _is_wide(mode: str) -> bool:
+    return mode.startswith(("I", "F"))
 
 
-def _converted(picture: Any, mode: Any, name: str) -> Any:
-    is_wide = picture.mode.startswith(("I", "F"))
-    if is_wide and not mode.startswith(("I", "F")):
-        # Pillow would clip at 255. It opens 16-bit PGM files in its 32-bit mode.
-        if not picture.mode.startswith("I;16") and (picture.mode, picture.format) != ("I", "PPM"):
-            raise ValueError(
-                f"Source {name!r} holds a picture of mode {picture.mode}, whose values have no "
-                f"set range to scale to {mode}. Pass color_mode=None and scale them yourself."
-            )
-        # The high byte is what Pillow keeps of 16-bit colour, so grey and colour agree.
-        picture = pillow().fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+def _stored_bits(picture: Any, encoded: bytes) -> int:
+    """Give the bits per channel in the file, which Pillow's mode does not tell."""
+    if picture.format == "TIFF":
+        return int(np.max(picture.tag_v2.get(_BITS_PER_SAMPLE, 1)))
+    if picture.format == "PNG":
+        return encoded[24]
+    if picture.format == "PPM" and picture.mode == "RGB":
+        highest = re.sub(rb"#.*", b"", encoded[:4096]).split()[3:4]
+        return int(highest[0]).bit_length() if highest else 8
+    return 16 if _is_wide(picture.mode) else 8
+
+
+def _has_more_frames(picture: Any) -> bool:
+    """Tell a file with further pictures that are not mere previews. This moves on from frame 0."""
+    # The further frames of a camera's JPEG are previews, and those of a PSD file its layers.
+    if picture.format in ("MPO", "PSD") or not hasattr(picture, "is_animated"):
+        return False
+    try:
+        if picture.format != "TIFF":
+            return bool(picture.is_animated)
+        pages = itertools.islice(pillow("ImageSequence").Iterator(picture), 1, None)
+        return picture.is_animated and any(not p.tag_v2.get(_SUBFILE_TYPE, 0) & 1 for p in pages)
+    except Exception:  # There is more, though Pillow cannot read it.
+        return True
+
+
+def _converted(picture: Any, mode: str, bits: int, name: str) -> Any:
+    if _is_wide(picture.mode) and not _is_wide(mode):
+        picture = pillow().fromarray(_top_byte(picture, mode, bits, name))
     elif picture.mode == "P" and "transparency" in picture.info:
         # Pillow warns when asked to drop a palette's transparency in one step.
         picture = picture.convert("RGBA")
     return picture.convert(mode)
+
+
+def _top_byte(picture: Any, mode: str, bits: int, name: str) -> Array:
+    """Scale deep grey to 8 bits as Pillow scales deep colour. It would clip grey at 255."""
+    # Pillow opens 16-bit PGM files in its 32-bit mode.
+    if not picture.mode.startswith("I;16") and (picture.mode, picture.format) != ("I", "PPM"):
+        raise ValueError(
+            f"Source {name!r} holds a picture of mode {picture.mode}, whose values have no "
+            f"set range to scale to {mode}. Pass color_mode=None and scale them yourself."
+        )
+    values = np.asarray(picture)
+    if bits == 16 and 0 < values.max() < 2**12:
+        warnings.warn(
+            f"Source {name!r} holds a 16-bit picture that uses 12 bits or fewer, so it is nearly "
+            "black in 8 bits. Pass color_mode=None to keep its values.",
+            stacklevel=2,
+        )
+    top: Array = (values >> (bits - 8)).astype(np.uint8)
+    # Pillow inverts a TIFF in which zero is white only up to 8 bits.
+    return ~top if picture.format == "TIFF" and picture.tag_v2.get(_PHOTOMETRIC) == 0 else top

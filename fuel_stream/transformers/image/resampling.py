@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.values import Array
-from fuel_stream.transformers.image.decoding import pillow
+from fuel_stream.transformers.image.loading import pillow
 
 ROTATION_FILTERS = ("nearest", "bilinear", "bicubic")
 RESIZE_FILTERS = (*ROTATION_FILTERS, "box", "hamming", "lanczos")

@@ -15,6 +15,7 @@ from fuel_stream.transformers.image.base import (
     is_dense,
     window_at,
 )
+from fuel_stream.transformers.image.loading import MAX_PIXELS
 from fuel_stream.transformers.image.resampling import RESIZE_FILTERS, checked_filters, resized
 
 
@@ -22,11 +23,18 @@ class _Rescaling(ImageTransformer):
     """Resamples each picture to its `_new_size`."""
 
     stateless = True
+    max_pixels = MAX_PIXELS
+    _transient = ("max_pixels",)
 
     def __init__(
-        self, data_stream: AbstractDataStream, resample: str | Mapping[str, str], **kwargs: Any
+        self,
+        data_stream: AbstractDataStream,
+        resample: str | Mapping[str, str],
+        max_pixels: int,
+        **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
+        self.max_pixels = whole_number(max_pixels, "max_pixels")
         self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
@@ -36,6 +44,14 @@ class _Rescaling(ImageTransformer):
         size: Any = self._new_size(*image.shape[-2:])
         if size == image.shape[-2:]:
             return image
+        # A size that was asked for outright is no surprise, and neither is a smaller picture.
+        is_fixed = None not in self._new_size(None, None)
+        if not is_fixed and math.prod(size) > max(self.max_pixels, math.prod(image.shape[-2:])):
+            raise ValueError(
+                f"{self._shown_name} would enlarge a picture in source {source_name!r} from "
+                f"{image.shape[-2:]} to {size}, past the limit of {self.max_pixels:,} pixels. "
+                "Filter such pictures out, Resize to a (height, width), or raise max_pixels."
+            )
         return resized(image, size[0], size[1], self.resample[source_name])
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
@@ -55,7 +71,7 @@ class MinimumImageDimensions(_Rescaling):
         As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
     minimum_shape
         The least ``(height, width)``.
-    resample
+    resample, max_pixels
         As for `Resize`.
     """
 
@@ -66,9 +82,11 @@ class MinimumImageDimensions(_Rescaling):
         data_stream: AbstractDataStream,
         minimum_shape: int | Iterable[int],
         resample: str | Mapping[str, str] = "nearest",
+        *,
+        max_pixels: int = MAX_PIXELS,
         **kwargs: Any,
     ) -> None:
-        super().__init__(data_stream, resample, **kwargs)
+        super().__init__(data_stream, resample, max_pixels, **kwargs)
         self.minimum_shape = checked_size(minimum_shape, "minimum_shape")
 
     def _new_size(self, height: int | None, width: int | None) -> tuple[int | None, int | None]:
@@ -93,6 +111,8 @@ class Resize(_Rescaling):
     resample
         ``'nearest'``, ``'bilinear'``, ``'bicubic'``, ``'box'``, ``'hamming'`` or ``'lanczos'``;
         or a dict with one for each source. A mask of class numbers needs ``'nearest'``.
+    max_pixels
+        Keeping the proportions makes a thin strip huge. Past this size, that raises `ValueError`.
     """
 
     def __init__(
@@ -100,9 +120,11 @@ class Resize(_Rescaling):
         data_stream: AbstractDataStream,
         shape: int | Iterable[int],
         resample: str | Mapping[str, str] = "bilinear",
+        *,
+        max_pixels: int = MAX_PIXELS,
         **kwargs: Any,
     ) -> None:
-        super().__init__(data_stream, resample, **kwargs)
+        super().__init__(data_stream, resample, max_pixels, **kwargs)
         self.shape: int | Size = (
             checked_size(shape, "shape")
             if isinstance(shape, Iterable)

@@ -106,6 +106,7 @@ def test_seeded_crop_reaches_every_offset():
     assert set(batch[:, 0, 0, 0]) == {0, 1, 2, 4, 5, 6}
 
 
+@pytest.mark.filterwarnings("ignore:RandomFixedSizeCrop treats")
 def test_seeded_crop_refuses_sources_that_cannot_stay_aligned():
     with pytest.raises(ValueError, match="sizes differ"):
         list(RandomFixedSizeCrop(pictures(mask=IMAGES[:, 0, :4]), 2, seed=0))
