@@ -77,7 +77,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         """Warn of sources that were chosen only by default, and do not look like pictures."""
         shapes = {}
         for name, value in zip(self.data_stream.sources, data, strict=False):
-            if self._is_batched:
+            if self.produces_batches:
                 value = next(iter(value), None) if np.iterable(value) else None
             is_array = isinstance(value, np.ndarray) and value.ndim in self._ranks
             if is_array and name in self.which_sources:
@@ -85,7 +85,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         for name in _tables_among(shapes):
             if name not in (self.data_stream.axis_labels or {}):
                 warnings.warn(
-                    f"{self._shown_name} treats source {name!r}, of shape {shapes[name]}, as a "
+                    f"{self.stage_name} treats source {name!r}, of shape {shapes[name]}, as a "
                     "picture, which scrambles boxes, keypoints and the like. Name the pictures "
                     "in which_sources, and move coordinates with them in a RandomMapping.",
                     stacklevel=2,
