@@ -8,13 +8,16 @@ from fuel_stream.fingerprint.description import (
     running,
 )
 from fuel_stream.fingerprint.hooks import InputFile, attributes
+from fuel_stream.fingerprint.observation import Accesses, report
 
 __all__ = [
+    "Accesses",
     "Description",
     "InputFile",
     "attributes",
     "describe",
     "differences",
     "reached_generators",
+    "report",
     "running",
 ]

@@ -8,7 +8,7 @@ import sysconfig
 from typing import Literal, NamedTuple
 
 _OWN_PACKAGE = __name__.partition(".")[0]
-_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 class Origin(NamedTuple):
@@ -84,7 +84,7 @@ def _location(package: str) -> str | None:
 def _classify(package: str, location: str | None) -> Origin:
     if package in ("__main__", "__mp_main__"):
         return Origin("user", package)
-    if location and _INSTALL_FOLDERS.intersection(location.split(os.sep)):
+    if location and INSTALL_FOLDERS.intersection(location.split(os.sep)):
         return Origin("installed" if version(package) else "user", package)
     if package in sys.stdlib_module_names:
         # A script's neighbour may shadow a standard module.

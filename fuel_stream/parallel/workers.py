@@ -14,6 +14,7 @@ from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import Backend, Foreign, Job, Threads, width_of
 from fuel_stream.parallel.copies import Checked, Doubted
 from fuel_stream.parallel.failures import Failure, Interrupted
+from fuel_stream.parallel.observed import Observed
 
 # One task runs on each worker while the next waits, so that no worker idles between two.
 TASKS_PER_SLOT = 2
@@ -64,6 +65,7 @@ class Staff:
         return isinstance(self.executor, ThreadPoolExecutor)
 
     def start(self, job: Job) -> Backend:
+        job = Observed(job)
         if _is_dask_client(self.executor):
             from fuel_stream.parallel.cluster import Cluster
 
@@ -163,8 +165,8 @@ class Workers:
             result.throw()
         if isinstance(result, Doubted):
             result.warn()
-            return result.result
-        return result
+            result = result.result
+        return Observed.unwrap(result)
 
     def discard(self, ticket: Ticket) -> None:
         self._forget_if_forked()

@@ -1,0 +1,244 @@
+"""The files and folders that pipelines open and list, as Python's audit hook reports them.
+
+An access is credited, by the call stack, to the streams and datasets that are being read, to the
+user's innermost functions, and to the `Accesses` that is recording. The first two let a save count
+what filled a cache before it began. An item that opens no file costs nothing.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import weakref
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from fuel_stream.fingerprint.origins import INSTALL_FOLDERS
+
+_MOST_PER_STREAM = 1 << 20
+_MOST_PER_FUNCTION = 1024
+_INNERMOST_FUNCTIONS = 4
+_STREAM_METHODS = {"open", "reset", "next_epoch", "get_epoch_iterator", "get_data"}
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_SYSTEM = ("/proc/", "/sys/", "/dev/", _STANDARD_LIBRARY)
+# These read code, which counts by what it does and not by its text.
+_CODE_READERS = (
+    *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata"),
+    *("zipimport", "pkgutil", "linecache", "coverage."),
+)
+
+
+class Access(NamedTuple):
+    """One use of a path. To "update" is to open for reading and writing both."""
+
+    kind: Literal["read", "update", "write", "list"]
+    path: str
+    was_relative: bool = False
+    pattern: str = ""  # What a listing matches, under the folder `path`.
+
+
+# A file's size and time when it was opened; None if there was none.
+Stamp: TypeAlias = tuple[int, int] | None
+Log: TypeAlias = dict[Access, Stamp]
+
+_recording: ContextVar["Accesses | None"] = ContextVar("recording", default=None)
+_logs: dict[int, Log] = {}
+
+
+class Accesses:
+    """Collects what stages open and list, for a save or for a worker."""
+
+    def __init__(self) -> None:
+        self._log: Log = {}
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Collect in this thread, and in those that run in a copy of its context."""
+        outer = _recording.get()
+        token = _recording.set(self)
+        try:
+            yield
+        finally:
+            _recording.reset(token)
+            if outer is not None:  # A stage may itself save a stream.
+                outer._log.update(self._log)
+
+    def take(self) -> Log:
+        """Give what has been collected since the last call. It can be pickled."""
+        taken: Log = {}
+        with contextlib.suppress(KeyError):  # Other threads may add and take meanwhile.
+            while True:
+                taken.update([self._log.popitem()])
+        return dict(reversed(taken.items()))
+
+
+def report(log: Mapping[Access, Stamp]) -> None:
+    """Count what a worker has collected as if this thread had done it."""
+    if log:
+        _credit(log, _callers(sys._getframe(1)))
+
+
+def earlier_accesses(owner: object) -> Log:
+    """Give what has been credited to a stream, a dataset or a function's code."""
+    return dict(_logs.get(id(owner), ()))
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+class _Callers(NamedTuple):
+    streams: list[object]
+    functions: list[object]
+    # Whether we called other people's code, as against opening a store or a declared file.
+    is_in_stage: bool
+
+
+@functools.cache
+def _role(module: object, file: object) -> str:
+    if not isinstance(module, str):
+        return "user"
+    if module.startswith(_CODE_READERS):
+        return "import"
+    if module.startswith("fuel_stream."):
+        calls_out = module.startswith(("fuel_stream.transformers.", "fuel_stream.datasets."))
+        return "stage" if calls_out else "own"
+    return "library" if isinstance(file, str) and _is_installed(file) else "user"
+
+
+def _is_installed(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) or not INSTALL_FOLDERS.isdisjoint(path.split(os.sep))
+
+
+def _frames(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
+    while frame is not None:
+        yield frame, _role(frame.f_globals.get("__name__"), frame.f_globals.get("__file__"))
+        frame = frame.f_back
+
+
+def _callers(innermost: FrameType) -> _Callers:
+    streams, functions = [], []
+    is_ours = is_in_stage = False
+    for frame, role in _frames(innermost):
+        if role == "import":
+            # A script's own module may be what is being imported.
+            return _Callers(streams, functions if is_in_stage else [], is_in_stage)
+        if role == "library":
+            continue
+        code = frame.f_code
+        if role == "user":
+            functions.append(code)
+        else:
+            is_in_stage = is_in_stage or bool(functions) or (role == "stage" and not is_ours)
+            is_ours = True
+        if code.co_name in _STREAM_METHODS:
+            owner = frame.f_locals.get("self")
+            if hasattr(type(owner), "_transient"):
+                streams.append(owner)
+    return _Callers(streams, functions, is_in_stage)
+
+
+def _credit(log: Mapping[Access, Stamp], callers: _Callers) -> None:
+    if (accesses := _recording.get()) is not None:
+        for access, stamp in log.items():
+            accesses._log.setdefault(access, stamp)
+    for stream in callers.streams:
+        _remember(stream, log, _MOST_PER_STREAM)
+
+
+def _remember(owner: object, news: Mapping[Access, Stamp], most: int) -> None:
+    if (log := _logs.get(id(owner))) is None:
+        weakref.finalize(owner, _logs.pop, id(owner), None).atexit = False
+        log = _logs[id(owner)] = {}
+    log.update(news if len(log) < most else {a: s for a, s in news.items() if a in log})
+
+
+def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None:
+    if isinstance(given, int):
+        return
+    roles = (role for _, role in _frames(frame) if role != "library")
+    if (nearest := next(roles, "import")) == "import" or (nearest == "own" and _is_routine(frame)):
+        return
+    name = os.fsdecode(os.curdir if given is None else given)
+    path = os.path.abspath(name)
+    if (path + os.sep).startswith(_SYSTEM) and not path.startswith("/dev/shm/"):
+        return
+    if _is_installed(path):
+        return
+    log = {Access(kind, path, not os.path.isabs(name), pattern): stamp_of(path)}
+    callers = _callers(frame)
+    if callers.is_in_stage:
+        _credit(log, callers)
+    for code in callers.functions[:_INNERMOST_FUNCTIONS]:
+        _remember(code, log, _MOST_PER_FUNCTION)
+
+
+def _is_routine(innermost: FrameType) -> bool:
+    """Tell our own reading of a declared file or a store from one that a stage's function began."""
+    is_users = False
+    for frame, role in _frames(innermost):
+        if role == "user":
+            is_users = True
+        elif not is_users and frame.f_globals["__name__"].startswith(__package__):
+            return True
+        elif is_users and role in ("own", "stage"):
+            return False
+    return True
+
+
+def _opened(frame: FrameType, path: Any, mode: Any, flags: int) -> None:
+    if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+        _observe("write", path, frame)
+    else:
+        _observe("update" if flags & os.O_RDWR else "read", path, frame)
+
+
+def _listed(frame: FrameType, folder: Any) -> None:
+    for outer, role in _frames(frame):
+        if role != "library":
+            break
+        # A glob has been noted by its pattern, so that files which it does not match do not count.
+        if outer.f_globals["__name__"] == "glob" or outer.f_code.co_name in ("glob", "rglob"):
+            return
+    _observe("list", folder, frame, "*")
+
+
+def _globbed(frame: FrameType, root: Any, pattern: Any) -> None:
+    parts = os.path.join(os.fsdecode(root or ""), os.fsdecode(pattern)).split(os.sep)
+    fixed = next((i for i, part in enumerate(parts) if set("*?[") & set(part)), len(parts) - 1)
+    folder = os.sep.join([*parts[:fixed], ""]) or None
+    _observe("list", folder, frame, os.sep.join(parts[fixed:]))
+
+
+def _made_folder(frame: FrameType, path: Any, *_: Any) -> None:
+    if not os.path.exists(path):
+        _observe("write", path, frame)
+
+
+_HANDLERS: dict[str, Any] = {
+    "open": _opened,
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "glob.glob/2": lambda frame, pattern, recursive, root, _: _globbed(frame, root, pattern),
+    "pathlib.Path.glob": _globbed,
+    "pathlib.Path.rglob": lambda frame, root, pattern: _globbed(frame, root, f"**/{pattern}"),
+    "os.mkdir": _made_folder,
+    "os.rename": lambda frame, old, new, *_: _observe("write", new, frame),
+    "sqlite3.connect": lambda frame, path: _observe("update", path, frame),
+}
+
+
+def _hook(event: str, arguments: tuple[Any, ...], handlers: dict[str, Any] = _HANDLERS) -> None:
+    if event in handlers:
+        # An error here would fail the caller's open, which has its own word on a bad path.
+        with contextlib.suppress(Exception):
+            handlers[event](sys._getframe(1), *arguments)
+
+
+sys.addaudithook(_hook)
