@@ -15,8 +15,8 @@ from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import attributes
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.storage.opening import absolute_location, open_selection
-from fuel_stream.storage.reading.selection import Selection
+from fuel_stream.storage.opening import absolute_location, open_selection, store_location
+from fuel_stream.storage.reading.selection import Selection, StoreSelection
 from fuel_stream.streams import AbstractDataStream, DataStream
 
 
@@ -70,7 +70,10 @@ class PreprocessedDataset(IndexableDataset):
             "verify": verify,
             "storage_options": storage_options,
         }
-        self._selection = self._open()
+        self._select(self._open(), sources)
+
+    def _select(self, selection: Selection, sources: Iterable[str] | None) -> None:
+        self._selection = selection
         self.which_sets = self.which_sets or self.splits
         super().__init__(self._selection.views, sources=sources)
         if self._selection.examples is None:
@@ -192,6 +195,19 @@ class PreprocessedDataset(IndexableDataset):
             raise StoreError(
                 f"{self.path} was replaced after this dataset was pickled. Open it again."
             )
+
+
+def open_splits(
+    path: str, names: Iterable[str], storage_options: Mapping[str, Any] | None
+) -> dict[str, PreprocessedDataset]:
+    """Open each split of a store that has just been saved, reading its manifest only once."""
+    store, datasets = store_location(path, storage_options).open(), {}
+    options = {"allow_pickle": True, "verify": True, "storage_options": storage_options}
+    for name in names:
+        dataset = datasets[name] = PreprocessedDataset.__new__(PreprocessedDataset)
+        dataset.path, dataset.which_sets, dataset._options = path, (name,), options
+        dataset._select(StoreSelection(store, (name,), allow_pickle=True), None)
+    return datasets
 
 
 class _NotIndexableError(StoreError, ValueError):

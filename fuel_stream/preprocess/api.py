@@ -1,6 +1,5 @@
 """`preprocess_dataset`: its arguments, checked and turned into a job."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,8 +12,9 @@ from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.preprocess.job import IfExists, Job
 from fuel_stream.preprocess.save import save
+from fuel_stream.storage.attrs import checked_attrs
 from fuel_stream.storage.codecs import COMPRESSIONS
-from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, FORMATS, MAX_NESTING, nesting
+from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, FORMATS
 from fuel_stream.storage.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
 
@@ -131,16 +131,11 @@ def preprocess_dataset(  # type: ignore[misc]
         commit_interval=commit_interval,
         workers=whole_number(workers, "workers", 0),
         executor=executor,
-        attrs=_checked_attrs({} if attrs is None else attrs),
+        attrs=checked_attrs({} if attrs is None else attrs),
         progress=progress,
         storage_options=storage_options,
     )
-    saved = {
-        name: PreprocessedDataset(
-            location, name, allow_pickle=True, storage_options=storage_options
-        )
-        for name in save(job)
-    }
+    saved = save(job)
     return saved if job.names_splits else next(iter(saved.values()))
 
 
@@ -176,27 +171,3 @@ def _stream_of(name: Any, data: Any, stages: _Stages) -> AbstractDataStream:
     if not sources or len(set(sources)) < len(sources) or {*map(type, sources)} - {str, np.str_}:
         raise ValueError(f"Sources must have different strings as names, unlike {sources}.")
     return stream
-
-
-def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
-            return value.tolist()
-        raise TypeError(f"{value!r:.80} is a {type(value).__name__}")
-
-    def check_keys(value: Any) -> None:
-        if isinstance(value, dict) and any(not isinstance(key, str) for key in value):
-            raise TypeError(f"the keys {list(value)!r:.80} are not all strings")
-        if isinstance(value, dict | list | tuple):
-            for child in value.values() if isinstance(value, dict) else value:
-                check_keys(child)
-
-    try:
-        check_keys(dict(attrs))
-        result: dict[str, Any] = json.loads(json.dumps(dict(attrs), default=plain, allow_nan=False))
-        if nesting(result) >= MAX_NESTING:
-            raise ValueError(f"they nest {MAX_NESTING} levels deep or more")
-    except (TypeError, ValueError, RecursionError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"attrs must be a dict of JSON values, but {error}.") from None
-    return result

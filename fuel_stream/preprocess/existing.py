@@ -8,7 +8,6 @@ from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError
 from fuel_stream.preprocess.job import Job, Pipeline, changes
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
-from fuel_stream.storage.reading.store import Store
 
 _MOST_CHANGES_SHOWN = 12
 
@@ -17,8 +16,8 @@ class PathTakenError(StoreError, FileExistsError):
     """The path holds something that is not ours to replace."""
 
 
-def existing_store(job: Job, target: StoreLocation) -> Store | None:
-    """Open the store at `target`; None if there is none, or only one that is to be replaced."""
+def existing_manifest(job: Job, target: StoreLocation) -> Manifest | None:
+    """Describe the store at `target`; None if there is none, or only one that is to be replaced."""
     if not target.is_store():
         if target.is_vacant():
             return None
@@ -29,20 +28,21 @@ def existing_store(job: Job, target: StoreLocation) -> Store | None:
                 "left alone whatever if_exists says. Save to another path, or remove it yourself."
             )
     try:
-        return target.open()
+        # The store is not kept open: Windows cannot replace an open file, nor NFS remove one.
+        return target.open().manifest
     except CorruptStoreError:
         if job.if_exists in ("reuse", "append"):
             raise
         return None
 
 
-def check_replaceable(target: StoreLocation, store: Store | None) -> None:
+def check_replaceable(target: StoreLocation, manifest: Manifest | None) -> None:
     """Refuse to replace a folder that someone has put other things in."""
     entries = [name for name in target.entries() if name != ".DS_Store"]
-    if store is None:
+    if manifest is None:
         own = {"zarr.json", RESERVED, *(n for n in entries if target.has(f"{n}/zarr.json"))}
     else:
-        own = {name.split("/")[0] for name in store.manifest.files}
+        own = {name.split("/")[0] for name in manifest.files}
     if extra := [name for name in entries if name not in own]:
         raise PathTakenError(
             f"{target.name} also holds {sorted(extra)}, which replacing the store would delete. "
@@ -50,8 +50,8 @@ def check_replaceable(target: StoreLocation, store: Store | None) -> None:
         )
 
 
-def store_changes(store: Store, pipeline: Pipeline) -> list[str]:
-    first, *appended = store.manifest.pipelines
+def store_changes(manifest: Manifest, pipeline: Pipeline) -> list[str]:
+    first, *appended = manifest.pipelines
     return ["more data has been appended to it"] if appended else changes(first, pipeline)
 
 

@@ -4,14 +4,16 @@ import contextlib
 import errno
 import logging
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 from fuel_stream.core.spec import declared_spec
+from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
 from fuel_stream.fingerprint import running
 from fuel_stream.preprocess.drive import Committer, drive
 from fuel_stream.preprocess.existing import (
     check_replaceable,
-    existing_store,
+    existing_manifest,
     fit_to_append,
     spec_to_append,
     stale_error,
@@ -30,7 +32,6 @@ from fuel_stream.storage.appending import continue_store
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.opening import store_location
-from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.writer import StoreWriter
@@ -39,36 +40,47 @@ from fuel_stream.streams import epochs
 logger = logging.getLogger(__name__)
 
 
-def save(job: Job) -> list[str]:
-    """Make the store at the job's location current, and give the names of the job's splits."""
+def save(job: Job) -> dict[str, PreprocessedDataset]:
+    """Make the store at the job's location current, and open the job's splits."""
     target = store_location(job.location, job.storage_options)
     target.check_can_save(job.format or job.default_format)
     for stream in job.streams.values():
         epochs.rewind(stream)
     pipeline = describe_job(job)
     # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
-    store = existing_store(job, target)
+    store = existing_manifest(job, target)
     if _is_reusable(job, store, pipeline):
         assert store is not None
         logger.info("Reusing %s.", target.name)
-        target.tidy(store.manifest.id)
-        return list(job.streams)
+        target.tidy(store.id)
+        return _opened(job, job.streams)
     with target.staging() as staging:
-        store = existing_store(job, target)
+        store = existing_manifest(job, target)
         if _is_reusable(job, store, pipeline):
-            return list(job.streams)
+            return _opened(job, job.streams)
         check_replaceable(target, store)
         base = store if job.if_exists == "append" else None
         journal = _last_commit(staging)
-        if journal is not None and store is not None and journal.manifest.id == store.manifest.id:
+        if journal is not None and store is not None and journal.manifest.id == store.id:
             # That save was stopped after its store had been moved into place.
-            staging.clear()
             if base is not None and _was_this_append(journal, pipeline, target):
-                return list(journal.job["done"])
+                return _finish(job, staging, journal.job["done"])
+            staging.clear()
             journal = None
-        job = job if base is None else fit_to_append(job, base.manifest)
+        job = job if base is None else fit_to_append(job, base)
         _build(job, pipeline, target, staging, journal, base)
-    return list(job.streams)
+        return _finish(job, staging, list(job.streams))
+
+
+def _opened(job: Job, splits: Iterable[str]) -> dict[str, PreprocessedDataset]:
+    return open_splits(job.location, list(splits), job.storage_options)
+
+
+def _finish(job: Job, staging: BaseStaging, splits: list[str]) -> dict[str, PreprocessedDataset]:
+    saved = _opened(job, splits)
+    # The journal goes last, since it tells a repeated append that its rows are there already.
+    staging.finish()
+    return saved
 
 
 def _was_this_append(journal: Journal, pipeline: Pipeline, target: StoreLocation) -> bool:
@@ -80,7 +92,7 @@ def _was_this_append(journal: Journal, pipeline: Pipeline, target: StoreLocation
     return True
 
 
-def _is_reusable(job: Job, store: Store | None, pipeline: Pipeline) -> bool:
+def _is_reusable(job: Job, store: Manifest | None, pipeline: Pipeline) -> bool:
     if store is None or job.if_exists not in ("reuse", "refresh"):
         return False
     found = store_changes(store, pipeline)
@@ -95,16 +107,16 @@ def _build(
     target: StoreLocation,
     staging: BaseStaging,
     journal: Journal | None,
-    base: Store | None,
+    base: Manifest | None,
 ) -> None:
-    base_id = None if base is None else base.manifest.id
+    base_id = None if base is None else base.id
     writer = None if journal is None else _resume(job, pipeline, staging, journal, base_id)
     state: dict[str, Any] = {"base": base_id, "expected": {}, "done": [], "at": None}
     if writer is None or journal is None:
         for stream in job.streams.values():
             epochs.check_unspent(stream)
         staging.clear()
-        writer = _start(job, pipeline, staging, base)
+        writer = _start(job, pipeline, target, staging, base)
     else:
         state = journal.job
     state["if_exists"] = job.if_exists
@@ -116,8 +128,9 @@ def _build(
         if staging.commits_sealed or committer.is_worth_keeping or job.if_exists == "append":
             committer.commit()
     store = writer.assemble()
+    target.check_assembled(store)
     # The save may have taken days, and the path may no longer hold what it did.
-    check_replaceable(target, existing_store(job, target))
+    check_replaceable(target, existing_manifest(job, target))
     staging.publish(store)
 
 
@@ -168,7 +181,9 @@ def _resume(
     return writer
 
 
-def _start(job: Job, pipeline: Pipeline, staging: BaseStaging, base: Store | None) -> StoreWriter:
+def _start(
+    job: Job, pipeline: Pipeline, target: StoreLocation, staging: BaseStaging, base: Manifest | None
+) -> StoreWriter:
     new_id = uuid.uuid4().hex
     if base is None:
         manifest = Manifest(new_id, job.format or job.default_format, job.compression)
@@ -176,8 +191,8 @@ def _start(job: Job, pipeline: Pipeline, staging: BaseStaging, base: Store | Non
     else:
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
-            spec_to_append(base.manifest, name, declared_spec(stream), stream.produces_batches)
-        writer = continue_store(base, staging.work, new_id, staging.container(base.manifest.format))
+            spec_to_append(base, name, declared_spec(stream), stream.produces_batches)
+        writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
     writer.manifest.pipelines.append(pipeline)
     writer.manifest.attrs.update(job.attrs)
     # Fail now, not after the work, if the attrs are too large.
@@ -185,7 +200,7 @@ def _start(job: Job, pipeline: Pipeline, staging: BaseStaging, base: Store | Non
     return writer
 
 
-def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
+def _write_splits(job: Job, committer: Committer, base: Manifest | None) -> None:
     stages = [stage for stream in job.streams.values() for stage in described_stages(stream)]
     # Watching costs two more passes over the arrays in memory.
     is_watched = job.fingerprint is None and not all(map(is_inert, stages))
@@ -197,8 +212,8 @@ def _write_splits(job: Job, committer: Committer, base: Store | None) -> None:
             spec, batched = dict(declared_spec(stream)), stream.produces_batches
             settled = []
             if base is not None:
-                spec = spec_to_append(base.manifest, name, spec, batched)
-                settled = [n for n, old in base.manifest.sources.items() if old.kind != "object"]
+                spec = spec_to_append(base, name, spec, batched)
+                settled = [n for n, old in base.sources.items() if old.kind != "object"]
             try:
                 split = committer.writer.open_split(name, spec, batched, settled)
                 drive(job, stream, split, committer)

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.writing.array_writer import ArrayWriter
@@ -15,7 +16,8 @@ _BYTES_AT_ONCE = 16 << 20
 def continue_store(store: Store, folder: Path, new_id: str, container: Container) -> StoreWriter:
     """Give a writer that has already written all that `store` holds."""
     old = store.manifest
-    manifest = replace(copy.deepcopy(old), id=new_id, complete=False, arrays={})
+    manifest = copy.deepcopy(replace(old, id=new_id, complete=False, arrays={}, pipelines=[]))
+    manifest.pipelines = _outlines(old.pipelines)
     writer = StoreWriter(folder, manifest, container)
     for key, info in old.arrays.items():
         row_shape = tuple(info.row_shape)
@@ -25,6 +27,23 @@ def continue_store(store: Store, folder: Path, new_id: str, container: Container
         for start in range(staged.nbytes, column.nbytes, _BYTES_AT_ONCE):
             staged.append(column.read(start, min(start + _BYTES_AT_ONCE, column.nbytes)))
     return writer
+
+
+def _outlines(pipelines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Cut earlier appends down to their distinct chains, so that the manifest does not grow.
+
+    Their facts are never compared again.
+    """
+    first, *appended = pipelines
+    outlines = {}
+    for pipeline in appended:
+        splits = {
+            name: [{"stage": entry["stage"]} for entry in chain]
+            for name, chain in pipeline["splits"].items()
+        }
+        outline = {"settings": {}, "fingerprint": pipeline["fingerprint"], "splits": splits}
+        outlines[repr(outline)] = outline
+    return [first, *outlines.values()]
 
 
 def _link_shards(store: Store, key: str, staged: ArrayWriter) -> None:

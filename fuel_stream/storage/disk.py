@@ -1,14 +1,26 @@
 """Every write, sync and rename of a save goes through here."""
 
 import ctypes
+import errno
 import functools
+import importlib
 import os
+import sys
+import warnings
 from collections.abc import Iterator
+from ctypes import c_char_p, c_int, c_int64, c_uint
 from pathlib import Path
 from typing import IO, Any
 
+fcntl: Any = importlib.import_module("fcntl") if os.name == "posix" else None
+
+# How file systems say that they lack an operation.
+UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY}
+
 _PIECE_BYTES = 4 << 20
 _SYNC_FILE_RANGE_WRITE = 2
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 def open_to_write(path: Path) -> IO[bytes]:
@@ -36,32 +48,67 @@ def read_pieces(path: Path, start: int, stop: int) -> Iterator[bytes]:
 
 def sync(path: Path) -> None:
     """Make a file's bytes, or a folder's entries, survive a power cut."""
-    if os.name == "nt" and path.is_dir():
+    is_folder = path.is_dir()
+    if os.name == "nt" and is_folder:
         return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            _sync_descriptor(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # A folder may let us add to it but not open it.
+        if error.errno not in UNSUPPORTED and not (is_folder and error.errno == errno.EACCES):
+            raise
+        # The text leaves the path out, so that Python shows it once and not for each file.
+        warnings.warn(
+            f"The file system of this save cannot sync {'folders' if is_folder else 'files'} "
+            f"({error.strerror}). The save survives a kill, but a power cut may lose or damage it.",
+            stacklevel=1,
+        )
+
+
+def _sync_descriptor(descriptor: int) -> None:
+    # macOS's fsync leaves the data in the drive's cache. Its network file systems have only that.
+    if (command := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, command)
+            return
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
+    os.fsync(descriptor)
 
 
 @functools.cache
-def _sync_file_range() -> Any:
-    function = getattr(ctypes.CDLL(None), "sync_file_range", None) if os.name == "posix" else None
-    if function is not None:
-        function.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
+def _libc(name: str, *argument_types: Any) -> Any:
+    """Give a function of the C library that only Linux has, or None."""
+    if sys.platform != "linux":
+        return None
+    if (function := getattr(ctypes.CDLL(None), name, None)) is not None:
+        function.argtypes = argument_types
     return function
 
 
 def start_sync(file: IO[bytes]) -> None:
     """Let the disk start on what has been written, so that `sync` has little left to wait for."""
-    if (function := _sync_file_range()) is not None:
-        # Only a hint, and only on Linux. Any error shows when the file is synced.
+    if function := _libc("sync_file_range", c_int, c_int64, c_int64, c_uint):
+        # This is only a hint. Any error shows when the file is synced.
         function(file.fileno(), 0, 0, _SYNC_FILE_RANGE_WRITE)
 
 
 def rename(source: Path, target: Path) -> None:
     os.replace(source, target)
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step. Give False, with nothing changed, where that cannot be done."""
+    function = _libc("renameat2", c_int, c_char_p, c_int, c_char_p, c_uint)
+    # Any failure but the lack of support recurs, and is reported, when the caller renames instead.
+    return function is not None and not function(
+        _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE
+    )
 
 
 def write_file(path: Path, data: Any) -> None:

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from pathlib import Path
 
+from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.storage.reading.store import Store, is_store, open_store
 from fuel_stream.storage.staging import BaseStaging, Staging
 
@@ -41,6 +42,9 @@ class StoreLocation(ABC):
     def staging(self) -> BaseStaging:
         """Give the place where a store for this location is built."""
 
+    def check_assembled(self, store: Path) -> None:  # noqa: B027
+        """Raise unless a store that is about to be published can be read."""
+
     def tidy(self, store_id: str) -> None:  # noqa: B027
         """Remove what the save of this very store left behind, if that is cheap to see."""
 
@@ -70,6 +74,19 @@ class LocalLocation(StoreLocation):
 
     def staging(self) -> Staging:
         return Staging(self.path)
+
+    def check_assembled(self, store: Path) -> None:
+        try:
+            opened = open_store(store)
+            for key, info in opened.manifest.arrays.items():
+                if size := info.rows * info.row_bytes:
+                    opened.column(key).read(0, 1)
+                    opened.column(key).read(size - 1, size)
+        except CorruptStoreError as error:
+            raise StoreError(
+                f"The store that was built for {self.name} cannot be read back, so the path was "
+                "left as it was. Check the disk, or save in another format."
+            ) from error
 
     def tidy(self, store_id: str) -> None:
         Staging(self.path).tidy(store_id)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -150,7 +150,7 @@ class Manifest:
     table_offset: int = 0
     # The checksum of each file of a zarr store that holds no blocks.
     files: dict[str, int] = field(default_factory=dict)
-    # What made the store: one entry for the first save, and one for each append.
+    # What made the store: the first save, and then the appends.
     pipelines: list[dict[str, Any]] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
 
@@ -166,7 +166,9 @@ class Manifest:
         return SourceSpec(info.spec_dtype, shape, axis_labels, sparse=info.kind == "sparse")
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        # The attrs and pipelines are JSON already, and may be too large to copy at each commit.
+        own = asdict(replace(self, pipelines=[], attrs={}))
+        return {**own, "pipelines": self.pipelines, "attrs": self.attrs}
 
     def to_bytes(self) -> bytes:
         data = json.dumps(self.to_json(), separators=(",", ":")).encode()

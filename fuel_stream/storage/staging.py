@@ -1,8 +1,12 @@
 """The folder ``PATH.partial``, where a store is built until it is whole."""
 
 import contextlib
+import errno
+import logging
 import os
 import shutil
+import uuid
+import warnings
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Self
@@ -13,15 +17,19 @@ from fuel_stream.storage.containers import container_for
 from fuel_stream.storage.writing.container import Container
 from fuel_stream.storage.writing.journal import Journal
 
+logger = logging.getLogger(__name__)
+
 SUFFIX = ".partial"
 _LOCK = "fuel_stream.lock"
+_SOFT_LOCK = "fuel_stream.softlock"
+# What is being deleted. NFS keeps it until its last reader has closed it.
+_TRASH = "fuel_stream.trash-"
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _entries(folder: Path) -> set[str]:
+    """List a staging folder, without what is only waiting to be removed."""
+    # NFS gives such a name to a file that is removed while it is open, as the lock is.
+    return {name for name in os.listdir(folder) if not name.startswith((_TRASH, ".nfs"))}
 
 
 class BaseStaging(ABC):
@@ -73,7 +81,12 @@ class BaseStaging(ABC):
     def commit(self, journal: Journal) -> None: ...
 
     @abstractmethod
-    def publish(self, store: Path) -> None: ...
+    def publish(self, store: Path) -> None:
+        """Move a finished store to its place, over whatever is there. The journal stays."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Remove the journal of a save that has been published."""
 
 
 class Staging(BaseStaging):
@@ -116,12 +129,12 @@ class Staging(BaseStaging):
     def _is_foreign(self) -> bool:
         # One listing decides, since another writer may come or go between two looks.
         try:
-            names = set(os.listdir(self.folder))
+            names = _entries(self.folder)
         except FileNotFoundError:
             return self.folder.is_symlink()
         except NotADirectoryError:
             return True
-        return bool(names) and names.isdisjoint({_LOCK, self.work.name})
+        return bool(names) and names.isdisjoint({_LOCK, _SOFT_LOCK, self.work.name})
 
     def __enter__(self) -> Self:
         import filelock
@@ -132,15 +145,17 @@ class Staging(BaseStaging):
                 f"{self.path} would be staged at {self.folder}, which holds something "
                 "else. Move that away, or save to another path."
             )
-        self._lock = filelock.FileLock(self.folder / _LOCK, timeout=0, thread_local=False)
         try:
             self.folder.mkdir(exist_ok=True)
-            self._lock.acquire()
+            self._acquire_lock()
         # The last two mean that a writer which is leaving has just removed the folder.
         except (filelock.Timeout, FileNotFoundError, FileExistsError):
+            soft_lock, remedy = self.folder / _SOFT_LOCK, "the lock goes when its process does"
+            if soft_lock.exists():
+                remedy = f"if it has died on another machine, remove {soft_lock}"
             raise StoreBusyError(
                 f"Another writer is saving to {self.path}. Wait for it to finish, or stop it; "
-                "the lock goes when its process does."
+                f"{remedy}."
             ) from None
         try:
             self.work.mkdir(exist_ok=True)
@@ -150,12 +165,31 @@ class Staging(BaseStaging):
             raise
         return self
 
+    def _acquire_lock(self) -> None:
+        import filelock
+
+        try:
+            self._lock = filelock.FileLock(self.folder / _LOCK, timeout=0, thread_local=False)
+            self._lock.acquire()
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, *disk.UNSUPPORTED):
+                raise
+            path = self.folder / _SOFT_LOCK
+            warnings.warn(
+                f"{self.folder} cannot be locked with flock ({error.strerror}), so the file "
+                f"{path.name} keeps other writers out. After a kill, a save from another machine "
+                "needs it removed by hand.",
+                stacklevel=5,
+            )
+            self._lock = filelock.SoftFileLock(path, timeout=0, thread_local=False)
+            self._lock.acquire()
+
     def __exit__(self, *_: object) -> None:
         try:
             if not self.has_commit and (self.path.exists() or not self._replaced.exists()):
                 self._empty()
                 # Removing it while it is held lets no one lock a file that is about to go.
-                with contextlib.suppress(PermissionError):
+                with contextlib.suppress(OSError):
                     (self.folder / _LOCK).unlink(missing_ok=True)
         finally:
             self._lock.release()
@@ -168,12 +202,22 @@ class Staging(BaseStaging):
         if self._replaced.exists() and not self.path.exists():
             disk.rename(self._replaced, self.path)
 
+    def _delete(self, *paths: Path) -> None:
+        """Rename files first, so that one that cannot be removed yet is in no save's way."""
+        for path in filter(os.path.lexists, paths):
+            os.replace(path, self.folder / f"{_TRASH}{uuid.uuid4().hex}")
+        for path in self._trash():
+            with contextlib.suppress(OSError):
+                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+
+    def _trash(self) -> list[Path]:
+        return list(self.folder.glob(f"{_TRASH}*"))
+
     def _empty(self) -> None:
-        # The journal goes first, since it vouches for the rest.
+        # The journal goes first, since it refers to the rest.
         self._journal.unlink(missing_ok=True)
-        for entry in sorted(self.folder.iterdir()):
-            if entry.name != _LOCK:
-                _remove(entry)
+        names = _entries(self.folder) - {_LOCK, _SOFT_LOCK}
+        self._delete(*(self.folder / name for name in names))
 
     def clear(self) -> None:
         """Forget the unfinished save, if any."""
@@ -181,7 +225,7 @@ class Staging(BaseStaging):
         self.work.mkdir()
 
     def commit(self, journal: Journal) -> None:
-        """Replace the last commit, atomically. What it vouches for must be durable already."""
+        """Replace the last commit, atomically. The staged files must be durable already."""
         if not self.has_commit:
             disk.sync(self.path.parent)
         new = self.folder / "journal.new"
@@ -192,25 +236,37 @@ class Staging(BaseStaging):
         disk.sync(self.folder)
 
     def publish(self, store: Path) -> None:
-        """Move a finished store to its path, in place of whatever is there."""
+        try:
+            self._move_into_place(store)
+        except PermissionError as error:
+            error.add_note(
+                f"If a dataset or another program has {self.path} open, which on Windows keeps it "
+                "from being replaced, close that and make the same call again."
+            )
+            raise
+        disk.sync(self.path.parent)
+
+    def _move_into_place(self, store: Path) -> None:
+        # One rename replaces a file by a file, but not where either is a folder.
         if self.path.is_dir() or (store.is_dir() and self.path.exists()):
-            _remove(self._replaced)
+            if disk.exchange(store, self.path):
+                return
+            self._delete(self._replaced)
             disk.rename(self.path, self._replaced)
         try:
             disk.rename(store, self.path)
         finally:
             self._put_back()
-        disk.sync(self.path.parent)
-        if self._replaced.exists():
-            # Half of a store must never be put back.
-            disk.rename(self._replaced, self.work / "discarded")
-        # The journal outlasts this slow step: it tells a repeated append that it is done.
-        _remove(self.work)
+
+    def finish(self) -> None:
+        self._delete(self._replaced, self.work)
+        for trash in self._trash():
+            logger.warning("%s is still in use. The next save removes it, or you can.", trash)
         self._journal.unlink(missing_ok=True)
 
     def tidy(self, store_id: str) -> None:
         """Remove what a dead writer left, unless it has commits that are yet to be published."""
-        if not self.exists:
+        if not self.exists and not self._trash():
             return
         with contextlib.suppress(StoreError, OSError, ValueError), self:
             journal = self.read_journal()

@@ -86,8 +86,9 @@ class Disk:
     """
 
     def __init__(self, monkeypatch):
-        self._write, self._rename = disk.write, disk.rename
-        for name in ("write", "sync", "rename"):
+        self._write, self._rename, self._exchange = disk.write, disk.rename, disk.exchange
+        self.can_exchange = True
+        for name in ("write", "sync", "rename", "exchange"):
             monkeypatch.setattr(disk, name, getattr(self, name))
         self.arm(None, None)
 
@@ -118,6 +119,13 @@ class Disk:
         self._rename(source, target)
         if "store" in target.parent.parts:
             self._unsynced.add(target.parent.stat().st_ino)
+
+    def exchange(self, first, second):
+        if not self.can_exchange:
+            return False
+        self._begin("rename", second)
+        assert not self._unsynced, f"{second} is made current before its data is synced"
+        return self._exchange(first, second)
 
 
 def contents(path):

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -7,9 +8,10 @@ import scipy.sparse
 from fuel_stream import PreprocessedDataset, SourceSpec, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
+from fuel_stream.preprocess import save
 from fuel_stream.storage import open_store
 from fuel_stream.storage.reading import files
-from tests.preprocess.faults import contents, raising, staging_of
+from tests.preprocess.faults import contents, die, killed, raising, staging_of
 from tests.stores import Items, assert_same, batches, declared, every_format, examples
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -175,3 +177,28 @@ def test_a_store_can_be_rewritten_from_itself(path):
     store = append(preprocess_dataset(IndexableDataset(VECTORS), path), path)
     store = preprocess_dataset(store.stream(50), path, if_exists="overwrite")
     assert_same(store[:], (np.concatenate([VECTORS, VECTORS]),))
+
+
+@pytest.mark.parametrize("suffix", [".h5"])
+def test_the_manifest_does_not_grow_with_the_number_of_appends(path):
+    sizes = []
+    for day in range(9):
+        append(IndexableDataset(np.array([day])), path)
+        sizes.append(len(repr(open_store(path).manifest.pipelines)))
+    assert len(set(sizes[2:])) == 1
+
+
+@every_format
+@pytest.mark.parametrize("step", [(save, "open_splits"), (shutil, "rmtree")])
+def test_an_append_killed_after_it_was_published_is_not_doubled(path, step, monkeypatch):
+    def die_once_published(*args, **kwargs):
+        return die() if len(PreprocessedDataset(path)) == 2 else original(*args, **kwargs)
+
+    append(examples([1]), path)
+    with monkeypatch.context() as patch:
+        original = getattr(*step)
+        patch.setattr(*step, die_once_published)
+        for _ in range(2):
+            killed(lambda: append(examples([2]), path))
+    assert append(examples([2]), path)[:][0].tolist() == [1, 2]
+    assert not staging_of(path).exists()

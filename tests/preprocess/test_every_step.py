@@ -11,8 +11,9 @@ import pytest
 
 from fuel_stream import preprocess_dataset
 from fuel_stream.exceptions import IncompleteStoreError
+from fuel_stream.storage.disk import exchange
 from tests.preprocess.faults import contents, die, fill_disk, killed, staging_of
-from tests.stores import THOROUGH, every_format
+from tests.stores import SUFFIXES, THOROUGH, every_format
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -43,10 +44,24 @@ def chosen_steps(steps, path):
     return sorted({*spread, *moves, len(steps) - 1})
 
 
-@every_format
+def can_exchange(folder):
+    (folder / "a").mkdir()
+    (folder / "b").mkdir()
+    return exchange(folder / "a", folder / "b")
+
+
 @pytest.mark.parametrize("ending", ["fails", "is killed"])
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_the_same_call_finishes_a_save_that_stopped_at_any_step(name, ending, path, work, disk):
+@pytest.mark.parametrize(
+    ("name", "suffix", "swaps"),
+    [
+        *((name, suffix, True) for name in SCENARIOS for suffix in SUFFIXES),
+        *((name, ".zarr", False) for name in ("overwrite", "append")),
+    ],
+)
+def test_the_same_call_finishes_a_save_that_stopped_at_any_step(
+    name, ending, swaps, path, work, disk
+):
+    disk.can_exchange = swaps and can_exchange(path.parent)
     scenario, original = SCENARIOS[name], path.with_stem("original")
     options = {**scenario._asdict(), "fingerprint": "new"}
     splits = options.pop("splits")
@@ -82,7 +97,8 @@ def test_the_same_call_finishes_a_save_that_stopped_at_any_step(name, ending, pa
         if path.exists():
             assert contents(path) == (clean if ("rename", path.name) in steps[:step] else old)
         elif staging_of(path).exists():
-            assert old is None or (ending, steps[step]) == ("is killed", ("rename", path.name))
+            is_between_renames = (ending, steps[step]) == ("is killed", ("rename", path.name))
+            assert old is None or (is_between_renames and not disk.can_exchange)
             with pytest.raises(IncompleteStoreError):
                 contents(path)
         else:

@@ -1,5 +1,7 @@
 """The short cuts between a stream and the disk, which may change nothing but speed."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError
 from fuel_stream.preprocess import drive
 from fuel_stream.storage import disk
+from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing import example_buffer
 from fuel_stream.storage.writing.write_buffer import PAGE_BYTES
 from fuel_stream.storage.writing.writer import SplitWriter
@@ -99,3 +102,12 @@ def test_a_failure_loses_no_gathered_example(path, blocks, monkeypatch):
         PreprocessedDataset(path)
     assert blocks == [4, 2]
     assert saved(stream, path, fingerprint="1")[:][0].tolist() == list(range(10))
+
+
+@every_format
+def test_a_save_reads_its_manifest_no_more_often_for_having_many_splits(path, monkeypatch):
+    parsed, from_json = [], Manifest.from_json
+    monkeypatch.setattr(Manifest, "from_json", lambda data: parsed.append(1) or from_json(data))
+    splits = preprocess_dataset({str(n): IndexableDataset(np.array([n])) for n in range(9)}, path)
+    assert len(parsed) == 2
+    assert [pickle.loads(pickle.dumps(split))[0][0] for split in splits.values()] == [*range(9)]

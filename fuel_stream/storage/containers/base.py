@@ -29,14 +29,15 @@ def _is_ordinary(name: str) -> bool:
 def safe_names(names: Iterable[str]) -> dict[str, str]:
     """Give each name one that HDF5, zarr and any file system take, itself if it is ordinary."""
     result: dict[str, str] = {}
+    taken: set[str] = set()
     for name in names:
-        taken = {other.casefold() for other in result.values()}
         safe = name
         while not _is_ordinary(safe) or safe.casefold() in taken:
             kept = "".join(c if c.isascii() and c.isalnum() else "_" for c in name[:40])
             digest = hashlib.sha256(safe.encode("utf-8", "surrogatepass")).hexdigest()[:8]
             safe = f"{kept.strip('_') or 'source'}-{digest}"
         result[name] = safe
+        taken.add(safe.casefold())
     return result
 
 
@@ -47,9 +48,10 @@ def assign_paths(manifest: Manifest) -> dict[str, str]:
     for name, split in manifest.splits.items():
         owners[f"p{split.number}"] = f"{RESERVED}/splits/{splits[name]}"
     dense = {name: s.key("values") for name, s in manifest.sources.items() if s.kind == "dense"}
+    dense_keys = set(dense.values())
     for key, array in manifest.arrays.items():
         owner, role = key.split(".")
-        array.path = owners[owner] if key in dense.values() else f"{owners[owner]}/{role}"
+        array.path = owners[owner] if key in dense_keys else f"{owners[owner]}/{role}"
     return dense
 
 

@@ -4,6 +4,7 @@ libhdf5 is not involved until the last block has been staged, so a kill cannot c
 It then lays its metadata out around the largest array, which stays where it was written.
 """
 
+import functools
 import io
 import json
 from pathlib import Path
@@ -109,6 +110,17 @@ def _reserve(file: Any, path: str, dtype: Any, shape: tuple[int, ...]) -> int:
     return int(dataset.id.get_offset()) if dataset.size else 0
 
 
+@functools.cache
+def _chunk_offset_error() -> int:
+    """Measure how far short libhdf5 reports a chunk's offset: 1.14.3 leaves out the user block."""
+    buffer, mark = io.BytesIO(), b"fuel_stream"
+    with h5py.File(buffer, "w", userblock_size=_PAGE) as file:
+        dataset = file.create_dataset("x", data=np.frombuffer(mark, np.uint8), chunks=len(mark))
+        offsets: list[int] = []
+        dataset.id.chunk_iter(lambda chunk: offsets.append(chunk.byte_offset))
+    return buffer.getvalue().index(mark) - offsets[0]
+
+
 def _write_chunks(file: Any, staged: ArrayWriter, codec: str) -> Array:
     info, table = staged.info, staged.table
     dtype, row_shape = _outside_view(info)
@@ -123,6 +135,7 @@ def _write_chunks(file: Any, staged: ArrayWriter, codec: str) -> Array:
         table[chunk.chunk_offset[0] // info.block_rows, 0] = chunk.byte_offset
 
     dataset.id.chunk_iter(note)
+    table[:, 0] += np.uint64(_chunk_offset_error())
     return table
 
 

@@ -1,4 +1,4 @@
-"""Where a store for a URL is built: in the bucket, with a small workbench on this machine."""
+"""Where a store for a URL is built: in the bucket, with a small local temporary folder."""
 
 import contextlib
 import logging
@@ -109,4 +109,6 @@ class RemoteStaging(BaseStaging):
 
     def publish(self, store: Path) -> None:
         self._container.publish()
+
+    def finish(self) -> None:
         self._bucket.delete([JOURNAL])

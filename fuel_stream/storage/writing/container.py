@@ -47,9 +47,6 @@ class ArrayWriters(Mapping[str, ArrayWriter]):
         codec = self.layout.gzip_codec if codec == "gzip" else codec
         info = self.manifest.arrays[key] = new_array(dtype, row_shape, codec, self.layout)
         staged = self._arrays[key] = self._make(self.folder / key, info)
-        # An earlier run may have got further than its last commit.
-        for leftover in self.folder.glob(f"{key}.*"):
-            leftover.unlink()
         return staged
 
     def discard(self, key: str) -> None:

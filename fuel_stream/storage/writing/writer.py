@@ -163,6 +163,10 @@ class StoreWriter:
     def resume(cls, folder: Path, journal: Journal, container: Container) -> "StoreWriter":
         """Go back to a commit; raise OSError if what it counts on is missing or damaged."""
         writer = cls(folder, journal.manifest, container)
+        # The earlier run may have started arrays after its last commit.
+        for file in folder.glob("*.*"):
+            if file.stem not in journal.arrays:
+                file.unlink()
         for key, staged in writer.arrays.items():
             staged.resume(journal.arrays[key], journal.pending[key], journal.manifest.complete)
         if journal.manifest.complete:

@@ -1,5 +1,6 @@
 """Saves that are cut off at every single write, in obstore's in-memory store."""
 
+import contextlib
 import itertools
 import threading
 
@@ -77,8 +78,10 @@ def test_a_save_cut_off_at_any_write_is_finished_by_the_same_call(service, if_ex
     for writes in itertools.count(1):
         service.reset(before)
         service.writes_left = writes
-        with pytest.raises(ServiceError):
+        # Once the journal has gone, nothing may fail: a repeated append would add its rows again.
+        with contextlib.suppress(ServiceError):
             save(counting(new), **options)
+            break
         service.writes_left = float("inf")
         try:
             found = PreprocessedDataset(URL)
@@ -87,8 +90,6 @@ def test_a_save_cut_off_at_any_write_is_finished_by_the_same_call(service, if_ex
         else:
             states.append("new" if len(found) == len(whole) else "old")
             assert_holds(found, whole if states[-1] == "new" else old)
-        if states[-1] == "new" and f"{STAGING}/journal" not in service.objects:
-            break
         computed = []
         assert_holds(save(counting(new, computed.append), **options), whole)
         if states[-1] != "new":
