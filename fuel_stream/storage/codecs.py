@@ -1,12 +1,11 @@
 """Compression of single blocks, and their checksums."""
 
 import zlib
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
-from google_crc32c import extend, value
+from google_crc32c import extend
 
 from fuel_stream.core.values import Array
 
@@ -17,8 +16,15 @@ LEVELS = {"lz4": 5, "zstd": 3, "gzip": 4, "zlib": 4}
 
 _WINDOW_BITS = {"zlib": 15, "gzip": 31}
 
-crc32c: Callable[[Any], int] = value
-extend_crc32c: Callable[[int, Any], int] = extend
+
+def extend_crc32c(crc: int, data: Any) -> int:
+    # Before 1.9.1, google-crc32c refuses a memoryview or a bytearray, but takes an array.
+    result: int = extend(crc, np.frombuffer(data, np.uint8))
+    return result
+
+
+def crc32c(data: Any) -> int:
+    return extend_crc32c(0, data)
 
 
 def with_crc(data: bytes) -> bytes:
