@@ -20,11 +20,12 @@ MOVED = {
     "spec": "core.spec",
     "storage.cache": "core.cache",
     "storage.foreign": "readers",
+    "storage.foreign.stored": "datasets.hdf5_store",
     "storage.lines": "readers.lines",
     "values": "core.values",
 }
 # Single names of such modules that went elsewhere, or are now called otherwise.
-RENAMED: dict[str, str] = {}
+RENAMED: dict[str, str] = {"storage.foreign.base.RowView": "core.rows.RowView"}
 
 _PREFIX = "fuel_stream."
 

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.rows import (
+    RowNumbers,
+)
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
@@ -138,7 +141,7 @@ class _Widened(ForeignArray):
     def native(self) -> Any:
         return self.array.native
 
-    def take(self, rows: Array) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         return self.array.take(rows).astype(self.dtype)
 
     def example_spec(self) -> SourceSpec:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.batches import joined, take
 from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
 from fuel_stream.core.values import (
     Array,
@@ -14,6 +13,7 @@ from fuel_stream.core.values import (
     row_numbers,
 )
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.datasets.rows import ConcatenatedRows, DatasetRows
 from fuel_stream.exceptions import SpecError
 
 # Attributes that say what a dataset's columns or label numbers stand for.
@@ -49,7 +49,8 @@ class ConcatenatedDataset(Dataset):
     """
 
     takes_arrays = True
-    _transient = ("_recodings", "_spec", "_is_ragged", *_MEANINGS)
+    _transient = ("_recodings", "_spec", "_is_ragged", "_joined_rows", *_MEANINGS)
+    _joined_rows: tuple[tuple[str, ...], ConcatenatedRows] | None = None
 
     def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
         self.datasets = _checked_datasets(datasets)
@@ -91,33 +92,38 @@ class ConcatenatedDataset(Dataset):
                 f"{type(self).__name__} needs a request and takes no state. Use dataset.stream()."
             )
         if isinstance(request, int | np.integer):
-            row = row_number(int(request), self.num_examples)
-            number = int(self._edges.searchsorted(row, "right")) - 1
-            return self._read(number, row - int(self._edges[number]))
-        rows = row_numbers(request, self.num_examples)
-        owners = self._edges.searchsorted(rows, "right") - 1
-        order = owners.argsort(kind="stable")
-        numbers, firsts = np.unique(owners[order], return_index=True)
-        groups = np.split((rows - self._edges[owners])[order], firsts[1:])
-        parts = list(map(self._read, numbers.tolist() or [0], groups))
-        columns = zip(self.sources, zip(*parts, strict=True), strict=True)
-        batches = (joined(name, own, self._is_ragged[name]) for name, own in columns)
-        if (owners[1:] >= owners[:-1]).all():
-            return tuple(batches)
-        places = order.argsort()
-        return tuple([take(batch, places) for batch in batches])
+            return self._all_rows().example(row_number(int(request), self.num_examples))
+        return self._all_rows().take(row_numbers(request, self.num_examples))
 
-    def _read(self, number: int, rows: int | Array) -> Item:
-        dataset = self.datasets[number]
-        request = rows if isinstance(rows, int) or dataset.takes_arrays else rows.tolist()
+    def _all_rows(self) -> ConcatenatedRows:
+        # `sources` may be assigned at any time.
+        if self._joined_rows is None or self._joined_rows[0] != self.sources:
+            pairs = enumerate(zip(self.datasets, self._recodings, strict=True))
+            parts = [_Part(dataset, self.sources, n, codes) for n, (dataset, codes) in pairs]
+            is_ragged = {name: self._is_ragged[name] for name in self.sources}
+            self._joined_rows = self.sources, ConcatenatedRows(parts, is_ragged)
+        return self._joined_rows[1]
+
+
+class _Part(DatasetRows):
+    """One of the datasets, with its codes translated."""
+
+    def __init__(
+        self, dataset: Dataset, sources: Sequence[str], number: int, recodings: Mapping[str, Array]
+    ) -> None:
+        super().__init__(dataset, sources)
+        self._number, self._recodings = number, recodings
+
+    def _read(self, request: Any) -> Item:
         try:
-            values = dict(zip(dataset.sources, dataset[request], strict=True))
+            values = super()._read(request)
+            return tuple(map(self._recoded, self.sources, values)) if self._recodings else values
         except Exception as error:
-            error.add_note(f"While reading dataset {number} of a {type(self).__name__}.")
+            error.add_note(f"While reading dataset {self._number} of a ConcatenatedDataset.")
             raise
-        for name, codes in self._recodings[number].items():
-            values[name] = codes[values[name]]
-        return tuple([values[name] for name in self.sources])
+
+    def _recoded(self, name: str, value: Any) -> Any:
+        return self._recodings[name][value] if name in self._recodings else value
 
 
 def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.declarations import assignable
+from fuel_stream.core.rows import (
+    Rows,
+)
 from fuel_stream.core.values import Item, row_number, row_numbers
+from fuel_stream.datasets.hdf5_store import open_layout
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.pytables import PytablesDataset
-from fuel_stream.readers import ForeignArray
 from fuel_stream.readers.loaded import LoadedArray
 from fuel_stream.readers.splits import create_split_array
-from fuel_stream.readers.stored import open_layout
 from fuel_stream.utils.subset import Subset, checked_indices, checked_slice
 
 __all__ = ["H5PYDataset", "PytablesDataset"]
@@ -89,7 +91,7 @@ class H5PYDataset(IndexableDataset):
         self.load()
         self._hdf5_file.release()
 
-    def _chosen_rows(self, arrays: dict[str, ForeignArray]) -> dict[str, ForeignArray]:
+    def _chosen_rows(self, arrays: dict[str, Rows]) -> dict[str, Rows]:
         return {name: arrays[name].select(subset.rows) for name, subset in self._subsets.items()}
 
     @assignable

@@ -7,9 +7,12 @@ import numpy as np
 
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.labels import Labels, labels_of
-from fuel_stream.core.spec import SourceSpec, spec_of_examples
+from fuel_stream.core.rows import (
+    MemoryRows,
+    Rows,
+)
+from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
-    Array,
     Item,
     batch_length,
     checked_rows,
@@ -18,7 +21,7 @@ from fuel_stream.core.values import (
     row_number,
 )
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.readers import ForeignArray, wrap
+from fuel_stream.readers import wrap
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 
 
@@ -43,7 +46,8 @@ class IndexableDataset(Dataset):
 
     stateless = True
     takes_arrays = True
-    _transient: tuple[str, ...] = ("_scanned",)
+    _transient: tuple[str, ...] = ("_scanned", "_rows_by_source")
+    _rows_by_source: Mapping[str, Rows] = {}
 
     def __init__(
         self, indexables: Any, start: int | None = None, stop: int | None = None, **kwargs: Any
@@ -52,13 +56,13 @@ class IndexableDataset(Dataset):
         self.provides_sources = tuple(given)
         super().__init__(**kwargs)
         self.start, self.stop = start, stop
-        self._hold({name: _by_rows(value) for name, value in given.items()})
+        self._hold({name: _by_position(value) for name, value in given.items()})
         if start is not None or stop is not None:
             rows = slice(start, stop)
             self._hold({name: _window(value, rows) for name, value in self._indexables.items()})
         if kwargs.get("axis_labels") is None:
-            foreign = {n: v for n, v in self._indexables.items() if isinstance(v, ForeignArray)}
-            labelled = {n: v.example_spec() for n, v in foreign.items() if v.axis_labels}
+            lazy = {n: v for n, v in self._indexables.items() if isinstance(v, Rows)}
+            labelled = {n: v.example_spec() for n, v in lazy.items() if v.axis_labels}
             self._adopt_labels(labels_of(labelled, True))
 
     def _adopt_labels(self, labels: Labels) -> None:
@@ -70,9 +74,14 @@ class IndexableDataset(Dataset):
         lengths = {name: _length(name, indexables[name]) for name in self.sources}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The sources must have one length, but they have {lengths}.")
-        self._indexables = indexables
+        self._indexables, self._rows_by_source = indexables, _NotPickled()
         self.num_examples = lengths[self.sources[0]]
         self._scanned: dict[str, SourceSpec] = {}
+
+    def _wrap_sources(self) -> Mapping[str, Rows]:
+        wrapped = {name: _as_rows(values) for name, values in self._indexables.items()}
+        self._rows_by_source = _NotPickled(wrapped)
+        return wrapped
 
     @property
     def indexables(self) -> list[Any]:
@@ -81,13 +90,13 @@ class IndexableDataset(Dataset):
 
     @indexables.setter
     def indexables(self, values: Sequence[Any]) -> None:
-        given = dict(zip(self.sources, map(_by_rows, values), strict=True))
+        given = dict(zip(self.sources, map(_by_position, values), strict=True))
         self._hold({**vars(self).get("_indexables", {}), **given})
 
     @property
     def rows_per_block(self) -> int | None:  # type: ignore[override]
         arrays = [self._indexables[name] for name in self.sources]
-        chunked = [a for a in arrays if isinstance(a, ForeignArray) and a.block_rows]
+        chunked = [a for a in arrays if isinstance(a, Rows) and a.block_rows]
         # The source with the largest rows is the one whose reading costs most.
         return max(chunked, key=lambda array: array.row_bytes).block_rows if chunked else None
 
@@ -111,24 +120,29 @@ class IndexableDataset(Dataset):
                 f"{type(self).__name__} needs a request and takes no state. Give its DataStream "
                 "an iteration scheme, or use dataset.stream()."
             )
-        indexables = [self._indexables[name] for name in self.sources]
+        readers = self._rows_by_source or self._wrap_sources()
         try:
             if isinstance(request, int | np.integer):
                 row = row_number(int(request), self.num_examples)
-                return tuple([_example(indexable, row) for indexable in indexables])
+                return tuple([readers[name].example(row) for name in self.sources])
             if isinstance(request, slice):
-                return tuple([indexable[request] for indexable in indexables])
+                return tuple([self._indexables[name][request] for name in self.sources])
             rows = checked_rows(request, self.num_examples)
-            return tuple([_batch(indexable, rows) for indexable in indexables])
+            return tuple([readers[name].take(rows) for name in self.sources])
         except StopIteration as error:
             raise RuntimeError("A source's __getitem__ raised StopIteration.") from error
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):
-            values = self._indexables[name]
-            is_foreign = isinstance(values, ForeignArray)
-            self._scanned[name] = values.example_spec() if is_foreign else spec_of_examples(values)
+            self._scanned[name] = _as_rows(self._indexables[name]).example_spec()
         return self._scanned
+
+
+class _NotPickled(dict[str, Rows]):
+    """Pickles empty, so that a subclass can leave its data out of a pickle."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ()
 
 
 class _Indexables(list[Any]):
@@ -156,13 +170,13 @@ def _by_name(indexables: Any) -> dict[str, Any]:
     return {"data": indexables}
 
 
-def _by_rows(indexable: Any) -> Any:
+def _by_position(indexable: Any) -> Any:
     """Give a form of a source that is indexed by row position."""
     return indexable.tocsr() if is_sparse(indexable) else wrap(indexable)
 
 
 def _unwrapped(indexable: Any) -> Any:
-    return indexable.native if isinstance(indexable, ForeignArray) else indexable
+    return indexable.native if isinstance(indexable, Rows) else indexable
 
 
 def _length(name: str, indexable: Any) -> int:
@@ -176,24 +190,10 @@ def _length(name: str, indexable: Any) -> int:
 
 
 def _window(indexable: Any, rows: slice) -> Any:
-    if isinstance(indexable, ForeignArray):
+    if isinstance(indexable, Rows):
         return indexable.select(range(len(indexable))[rows]) if indexable.shape else indexable
     return indexable[rows]
 
 
-def _example(indexable: Any, row: int) -> Any:
-    if type(indexable) is not np.ndarray and is_sparse(indexable):
-        return indexable[row : row + 1]
-    return indexable[row]
-
-
-def _batch(indexable: Any, rows: Array | range) -> Any:
-    if isinstance(rows, range):
-        if type(indexable) is np.ndarray and indexable.flags.c_contiguous:
-            return indexable[rows.start : rows.stop].copy()
-        rows = np.arange(rows.start, rows.stop)
-    if isinstance(indexable, np.ndarray) or is_sparse(indexable):
-        return indexable[rows]
-    if isinstance(indexable, ForeignArray):
-        return indexable.take(rows)
-    return [indexable[row] for row in rows.tolist()]
+def _as_rows(indexable: Any) -> Rows:
+    return indexable if isinstance(indexable, Rows) else MemoryRows(indexable)

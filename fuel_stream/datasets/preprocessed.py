@@ -13,10 +13,13 @@ from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_num
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import attributes
+from fuel_stream.readers.handmade import HandmadeSelection
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import Counts, IterationScheme
-from fuel_stream.storage.opening import absolute_location, open_selection, store_location
+from fuel_stream.storage.location import LocalLocation
+from fuel_stream.storage.opening import absolute_location, store_location
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
+from fuel_stream.storage.reading.store import check_exists
 from fuel_stream.streams import AbstractDataStream, DataStream
 
 
@@ -85,7 +88,13 @@ class PreprocessedDataset(IndexableDataset):
         super()._hold(indexables)
 
     def _open(self) -> Selection:
-        return open_selection(self.path, self.which_sets, **self._options)
+        options = self._options
+        place = store_location(self.path, options["storage_options"])
+        if isinstance(place, LocalLocation) and not place.is_store():
+            check_exists(place.path)
+            return HandmadeSelection(place.path, self.which_sets, options["allow_pickle"])
+        store = place.open(options["verify"])
+        return StoreSelection(store, self.which_sets, options["allow_pickle"])
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -120,11 +129,11 @@ class PreprocessedDataset(IndexableDataset):
             row = row_number(int(request), length)
             return tuple([views[name].example(row) for name in self.sources])
         rows = checked_rows(request, length)
-        return tuple([views[name].batch(rows) for name in self.sources])
+        return tuple([views[name].take(rows) for name in self.sources])
 
     def get_padded(self, padded: Collection[str], rows: Array | range) -> Item:
         views, checked = self._selection.views, checked_rows(rows, len(self))
-        reads = (views[n].padded if n in padded else views[n].batch for n in self.sources)
+        reads = (views[n].take_padded if n in padded else views[n].take for n in self.sources)
         return tuple([read(checked) for read in reads])
 
     def stream(
@@ -178,7 +187,7 @@ class PreprocessedDataset(IndexableDataset):
         return self._selection.block_rows
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
-        return {name: self._selection.views[name].spec for name in self.sources}
+        return {name: self._selection.views[name].example_spec() for name in self.sources}
 
     def _fingerprint(self) -> dict[str, Any]:
         # A copy of a store is the same data, and a store saved again at the same path is not.

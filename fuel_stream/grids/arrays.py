@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.rows import (
+    Rows,
+)
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.grids.grid import Region
-from fuel_stream.readers import ForeignArray, wrap
+from fuel_stream.readers import wrap
 
 _SLAB_BYTES = 16 << 20
 
@@ -58,7 +61,7 @@ class GridArray:
 
     @property
     def native(self) -> Any:
-        return self.data.native if isinstance(self.data, ForeignArray) else self.data
+        return self.data.native if isinstance(self.data, Rows) else self.data
 
     @property
     def memory(self) -> Array | None:
@@ -78,7 +81,7 @@ class GridArray:
     def read(self, region: Region) -> Array:
         """Give a copy of a region."""
         values = self.data[(*region, ...)]
-        return np.asarray(values, copy=True if not isinstance(self.data, ForeignArray) else None)
+        return np.asarray(values, copy=True if not isinstance(self.data, Rows) else None)
 
     def write(self, region: Region, values: Array) -> None:
         self.native[(*region, ...)] = values

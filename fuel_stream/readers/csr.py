@@ -1,10 +1,15 @@
 """A CSR matrix whose three arrays lie in a file."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.rows import (
+    RowNumbers,
+    row_array,
+)
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.threads import ordered_map
 from fuel_stream.core.values import Array
@@ -32,7 +37,7 @@ class CSRArray(ChunkedArray):
         if len(indptr) != shape[0] + 1 or len(indices) != len(data):
             raise self._damage("its arrays do not fit each other or its shape")
 
-    @property
+    @cached_property
     def block_rows(self) -> int | None:
         """About as many rows as have their values in one chunk."""
         values = self._data.block_rows
@@ -41,14 +46,13 @@ class CSRArray(ChunkedArray):
     def example_spec(self) -> SourceSpec:
         return SourceSpec(self.dtype, self.shape[1:], sparse=True)
 
-    def __getitem__(self, key: Any) -> Any:
-        return super().__getitem__([key] if isinstance(key, int | np.integer) else key)
-
     def region(self, key: tuple[Any, ...]) -> Any:
         return self[key[0]][(slice(None), *key[1:])]
 
-    def take(self, rows: Array) -> Any:
-        return super().take(rows) if len(rows) and self.row_bytes else self._read_sorted(rows)
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        if len(rows) and self.row_bytes:
+            return super().take(rows)
+        return self._read_sorted(row_array(rows))
 
     def _read_sorted(self, rows: Array) -> Any:
         sparse = require("scipy.sparse", "sparse", f"Reading {self._name}")

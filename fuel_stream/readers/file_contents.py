@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.rows import (
+    RowNumbers,
+    row_array,
+)
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, object_array
 from fuel_stream.fingerprint import InputFile
@@ -18,8 +22,8 @@ class FileContents(ForeignArray):
         self.paths = tuple(paths)
         self.shape, self.dtype = (len(self.paths),), np.dtype(object)
 
-    def take(self, rows: Array) -> Array:
-        return object_array([_content(self.paths[row]) for row in rows.tolist()])
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        return object_array([_content(self.paths[row]) for row in row_array(rows).tolist()])
 
     def select(self, rows: range | Array) -> "FileContents":
         return FileContents([self.paths[row] for row in rows])

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.rows import (
+    RowNumbers,
+    row_array,
+)
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array
 from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
-from fuel_stream.readers.gather import Gather, plan_gather
 from fuel_stream.readers.hdf5_file import Handle, HDF5File
+from fuel_stream.readers.hdf5_map import MappedDataset, map_dataset
 
 # h5py's cost for a list of rows grows faster than the list.
 _MOST_LISTED = 256
@@ -27,8 +31,8 @@ class _Opened:
         self._mapping = handle.mapping if dataset.id.fileno == handle.file.id.fileno else None
 
     @cached_property
-    def gather(self) -> Gather | None:
-        return plan_gather(self.dataset, self._mapping)
+    def gather(self) -> MappedDataset | None:
+        return map_dataset(self.dataset, self._mapping)
 
     @cached_property
     def reader(self) -> Any:
@@ -83,9 +87,9 @@ class HDF5Array(ChunkedArray):
             return super().example_spec()
         return SourceSpec(self._element, () if isinstance(self._element, type) else (None,))
 
-    def take(self, rows: Array) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         gather = self._opened.gather
-        return super().take(rows) if gather is None else gather.take(rows)
+        return super().take(rows) if gather is None else gather.take(row_array(rows), out)
 
     def example(self, row: int) -> Any:
         gather = self._opened.gather

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuel_stream.core.labels import Labels
-from fuel_stream.readers.base import ForeignArray
+from fuel_stream.core.rows import (
+    Rows,
+)
 from fuel_stream.readers.hdf5_file import HDF5File
 from fuel_stream.readers.ragged import is_ragged, open_source, source_labels
 from fuel_stream.readers.splits import read_splits
@@ -36,7 +38,7 @@ class Layout(ABC):
     def axis_labels(self, splits: Sequence[str]) -> Labels: ...
 
     @abstractmethod
-    def array(self, source: str, splits: Sequence[str]) -> ForeignArray:
+    def array(self, source: str, splits: Sequence[str]) -> Rows:
         """Give all of a source's rows, described as those of `splits` are."""
 
     @abstractmethod
@@ -77,7 +79,7 @@ class FuelLayout(Layout):
     def axis_labels(self, splits: Sequence[str]) -> Labels:
         return {name: source_labels(dataset) for name, dataset in self._datasets.items()}
 
-    def array(self, source: str, splits: Sequence[str]) -> ForeignArray:
+    def array(self, source: str, splits: Sequence[str]) -> Rows:
         if source not in self._datasets:
             raise ValueError(
                 f"{self.file.name} lists the source {source!r}, but has no such array."

@@ -3,6 +3,11 @@
 from functools import cached_property
 from typing import Any
 
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+    row_array,
+)
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ForeignArray, copy_rows
@@ -11,7 +16,7 @@ from fuel_stream.readers.base import ForeignArray, copy_rows
 class LoadedArray(ForeignArray):
     """Reads all of another array on first use, and still pickles as that array does."""
 
-    def __init__(self, array: ForeignArray) -> None:
+    def __init__(self, array: Rows) -> None:
         self._array = array
         self.shape, self.dtype, self.axis_labels = array.shape, array.dtype, array.axis_labels
 
@@ -19,8 +24,8 @@ class LoadedArray(ForeignArray):
     def native(self) -> Any:
         return self._array[:]
 
-    def take(self, rows: Array) -> Any:
-        return copy_rows(self.native, rows)
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        return copy_rows(self.native, row_array(rows))
 
     def example_spec(self) -> SourceSpec:
         return self._array.example_spec()

@@ -5,6 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+    row_array,
+    take_rows,
+)
 from fuel_stream.core.values import Array, mapped_root
 from fuel_stream.readers.base import ForeignArray
 
@@ -20,16 +26,13 @@ class MappedArray(ForeignArray):
     def native(self) -> Array:
         return self._array
 
-    def take(self, rows: Array) -> Array:
-        plain = self._plain
-        # `take` is the faster, but first copies the whole of any other array.
-        is_simple = plain.flags.c_contiguous and plain.flags.aligned
-        return plain.take(rows, axis=0) if is_simple else plain[rows]
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        return take_rows(self._plain, row_array(rows), out)
 
     def region(self, key: tuple[Any, ...]) -> Any:
         return self._plain[key].copy()
 
-    def select(self, rows: range | Array) -> ForeignArray:
+    def select(self, rows: range | Array) -> Rows:
         if isinstance(rows, range) and rows.step > 0:
             return MappedArray(self._array[rows.start : rows.stop : rows.step])
         return super().select(rows)

@@ -4,6 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+    row_array,
+)
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ForeignArray
@@ -27,15 +32,15 @@ class PandasArray(ForeignArray):
     def native(self) -> Any:
         return self._data
 
-    def take(self, rows: Array) -> Any:
-        data = self._data
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        data, rows = self._data, row_array(rows)
         if data.ndim == 1 and isinstance(data.dtype, np.dtype):
             return data.to_numpy()[rows]
         # to_numpy alone would pass categories that have gaps through floats.
         return data.take(rows).astype(self.dtype).to_numpy(copy=True)
 
     def region(self, key: tuple[Any, ...]) -> Any:
-        return self.select(range(len(self))).region(key)
+        return Rows.region(self, key)
 
     def example_spec(self) -> SourceSpec:
         if self.dtype.kind != "O" or self.ndim != 1:

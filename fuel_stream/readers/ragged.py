@@ -3,6 +3,10 @@
 import math
 from typing import Any
 
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+)
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, object_array
 from fuel_stream.readers.base import ForeignArray
@@ -27,7 +31,7 @@ def source_labels(dataset: Any) -> tuple[str, ...]:
     return labels
 
 
-def open_source(file: HDF5File, name: str) -> ForeignArray:
+def open_source(file: HDF5File, name: str) -> Rows:
     """Wrap a dataset that may be one of Fuel's ragged sources."""
     values = HDF5Array(file, name)
     shapes = _scale(values.native, "shapes")
@@ -50,7 +54,7 @@ class RaggedArray(ForeignArray):
         axes = math.prod(self._shapes.shape[1:])
         return SourceSpec(self._values.example_spec().dtype, (None,) * axes)
 
-    def take(self, rows: Array) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         examples = []
         shapes = self._shapes.take(rows).tolist()
         for row, flat, shape in zip(rows, self._values.take(rows), shapes, strict=True):

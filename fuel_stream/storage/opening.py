@@ -1,13 +1,10 @@
-"""Tells what is at a path, by its content, and opens it."""
+"""Tells where a store is, from the path or URL that a user gave."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from fuel_stream.storage.location import LocalLocation, StoreLocation
-from fuel_stream.storage.reading.handmade import HandmadeSelection
-from fuel_stream.storage.reading.selection import Selection, StoreSelection
-from fuel_stream.storage.reading.store import check_exists
 from fuel_stream.storage.remote.location import RemoteLocation
 from fuel_stream.storage.remote.urls import check_not_mangled, checked_url, is_url
 
@@ -31,18 +28,3 @@ def store_location(location: str, storage_options: Mapping[str, Any] | None) -> 
     if storage_options:
         raise ValueError(f"storage_options is for URLs, and {location} is a local path.")
     return LocalLocation(location)
-
-
-def open_selection(
-    location: str,
-    which_sets: Sequence[str] | None,
-    *,
-    allow_pickle: bool,
-    verify: bool,
-    storage_options: Mapping[str, Any] | None,
-) -> Selection:
-    target = store_location(location, storage_options)
-    if isinstance(target, LocalLocation) and not target.is_store():
-        check_exists(target.path)
-        return HandmadeSelection(target.path, which_sets, allow_pickle)
-    return StoreSelection(target.open(verify), which_sets, allow_pickle)

@@ -5,7 +5,6 @@ import copy
 import os
 import random
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,16 +75,11 @@ def guarded(monkeypatch):
     def __init__(self, *args, original=MappedColumn.__init__):
         original(self, *args)
         if not self._is_contiguous:
+            items_of = self._gather.items_of
             self._view = Guard(self, self._view)
-
-    def items_of(self, size, original=MappedColumn._items_of):
-        if self._is_contiguous:
-            return original(self, size)
-        unguarded = SimpleNamespace(_memory=self._memory, _view=self._view.view)
-        return Guard(self, original(unguarded, size), size)
+            self._gather.items_of = lambda size: Guard(self, items_of(size), size)
 
     monkeypatch.setattr(MappedColumn, "__init__", __init__)
-    monkeypatch.setattr(MappedColumn, "_items_of", items_of)
 
 
 def read_or_refuse(path, verify):

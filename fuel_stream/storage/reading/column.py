@@ -5,6 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+)
 from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.exceptions import CorruptStoreError
@@ -14,12 +18,15 @@ from fuel_stream.storage.reading.blocks import Blocks
 _BYTES_AT_ONCE = 64 << 20
 
 
-class Column:
+class Column(Rows):
     """The plain path: fetch blocks, decode them and copy from them. Results are new arrays."""
+
+    block_rows: int
 
     def __init__(self, blocks: Blocks) -> None:
         info = blocks.info
         self.blocks, self.dtype, self.row_shape = blocks, info.numpy_dtype, tuple(info.row_shape)
+        self.shape = (info.rows, *self.row_shape)
         self.row_bytes, self.block_bytes = info.row_bytes, info.block_bytes
         self.block_rows, self.nbytes = info.block_rows, info.rows * info.row_bytes
         self._cache = BlockCache()
@@ -31,8 +38,7 @@ class Column:
         """Read the rows from `start` up to `stop`."""
         return self._as_rows(self.read(start * self.row_bytes, stop * self.row_bytes), stop - start)
 
-    def take(self, rows: Array | range) -> Array:
-        """Read rows, which must be within the array; a range must have a step of 1."""
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         if isinstance(rows, range):
             return self.between(rows.start, rows.start + len(rows))
         return self._as_rows(self.gather(rows * self.row_bytes, self.row_bytes), len(rows))

@@ -1,10 +1,16 @@
 """The fast path: uncompressed blocks, gathered from memory maps by one vectorised index."""
 
+import weakref
 from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
+from fuel_stream.core.rows import (
+    RowNumbers,
+    take_rows,
+)
 from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.reading.blocks import Blocks
@@ -13,9 +19,11 @@ from fuel_stream.storage.reading.column import Column
 _MOST_ITEM_BYTES = 1 << 24
 # Labels and offsets in several pieces are joined, to spare each batch the search for its blocks.
 _MOST_JOINED_BYTES = 1 << 24
-_LARGE_ROW_BYTES = 1 << 16
-_CACHE_LINE = 64
+# The copies are private memory, so all stores together get only so much.
+_ALL_JOINED_BYTES = 1 << 25
 _ALL_BITS = np.array(255, np.uint8)
+
+_joined: "weakref.WeakKeyDictionary[Column, None]" = weakref.WeakKeyDictionary()
 
 
 def open_column(blocks: Blocks) -> Column:
@@ -59,10 +67,8 @@ class MappedColumn(Column):
         if self._is_contiguous:
             self._memory = self._memory[self._addresses[0] :][: self.nbytes]
             self._addresses -= self._addresses[0]
-        # What to add to a byte's place in the array to get its address, by block.
-        self._shifts = self._addresses - np.arange(len(blocks.table)) * self.block_bytes
+        self._gather = Gather(self._memory, self._addresses, self.block_rows, self.row_bytes)
         self._view = self._memory.data
-        self._items: dict[int, Array] = {}
         self._checked = np.full(len(blocks.table), not blocks.verify)
         self._is_trusted = not blocks.verify
 
@@ -78,41 +84,32 @@ class MappedColumn(Column):
             self._checked[unchecked] = True
             self._is_trusted = bool(self._checked.all())
 
-    def _items_of(self, size: int) -> Array:
-        """View the memory as overlapping items of `size` bytes, one starting at each byte."""
-        return np.ndarray(len(self._memory) - size + 1, f"V{size}", self._view, strides=(1,))
-
-    def _pick(self, addresses: Array, size: int) -> Array:
-        """Copy `size` bytes from each address."""
-        if size not in self._items:
-            self._items[size] = self._items_of(size)
-        items = self._items[size]
-        if size < _LARGE_ROW_BYTES:
-            return items[addresses]
-        # NumPy's large buffers start 16 bytes into a page, and some processors are slow to copy
-        # there from the start of one.
-        room = np.empty(len(addresses) * size + _CACHE_LINE, np.uint8)
-        picked = np.ndarray(len(addresses), f"V{size}", room, -room.ctypes.data % _CACHE_LINE)
-        for row, address in enumerate(addresses.tolist()):
-            picked[row] = items[address]
-        return picked
-
     @cached_property
-    def _matrix(self) -> Array:
-        whole = self._memory if self._is_contiguous else self.read(0, self.nbytes)
-        return whole.reshape(-1, self.row_bytes)
+    def _matrix(self) -> Array | None:
+        """All the rows as one array, where that is cheap to have and faster to read."""
+        if self.row_bytes >= LARGE_ROW_BYTES:
+            return None
+        if self._is_contiguous:
+            return self._memory.reshape(-1, self.row_bytes)
+        held = sum(column.nbytes for ref in _joined.keyrefs() if (column := ref()) is not None)
+        if self.nbytes > min(_MOST_JOINED_BYTES, _ALL_JOINED_BYTES - held):
+            return None
+        _joined[self] = None
+        return self.read(0, self.nbytes).reshape(-1, self.row_bytes)
 
-    def take(self, rows: Array | range) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
             return super().take(rows)
         if not self._is_trusted:
             self._check(rows // self.block_rows)
-        is_joined = self._is_contiguous or (self._is_trusted and self.nbytes <= _MOST_JOINED_BYTES)
-        if is_joined and self.row_bytes < _LARGE_ROW_BYTES:
-            return self._as_rows(self._matrix.take(rows, axis=0), len(rows))
-        addresses = self._shifts.take(rows // self.block_rows)
-        addresses += rows * self.row_bytes
-        return self._as_rows(self._pick(addresses, self.row_bytes), len(rows))
+        matrix = self._matrix if self._is_contiguous or self._is_trusted else None
+        if matrix is None:
+            data = self._gather.take(rows, out)
+        elif out is None:
+            data = matrix.take(rows, axis=0)
+        else:
+            data = take_rows(matrix, rows, np.ndarray((len(rows), self.row_bytes), np.uint8, out))
+        return self._as_rows(data, len(rows))
 
     def read(self, start: int, stop: int) -> Array:
         if not 0 <= start <= stop <= self.nbytes:
@@ -134,7 +131,7 @@ class MappedColumn(Column):
             return super().gather(starts, size)
         try:
             # The contiguous view holds nothing but this array, so no index can leave it.
-            items = self._pick(starts, size)
+            items = self._gather.pick(starts, size)
         except IndexError:
             raise self._out_of_range() from None
         if not self._is_trusted:
@@ -173,8 +170,8 @@ class MappedColumn(Column):
         if not self._is_contiguous:
             blocks = starts // self.block_bytes
             is_awkward |= (starts + (width - 1)) // self.block_bytes != blocks
-            addresses = self._shifts.take(blocks, mode="clip") + starts
-        items = self._items_of(width)[np.where(is_awkward, self._addresses[0], addresses)]
+            addresses = self._gather.shifts.take(blocks, mode="clip") + starts
+        items = self._gather.items_of(width)[np.where(is_awkward, self._addresses[0], addresses)]
         matrix = np.ndarray((len(items), width), np.uint8, items)
         for row in is_awkward.nonzero()[0].tolist():
             matrix[row, : sizes[row]] = self.read(int(starts[row]), int(stops[row]))

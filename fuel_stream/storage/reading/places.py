@@ -2,16 +2,22 @@
 
 from bisect import bisect_left, bisect_right
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from fuel_stream.exceptions import StoreError
 from fuel_stream.storage.manifest import BODY, Manifest
-
-if TYPE_CHECKING:
-    from fuel_stream.storage.reading.store import Store
+from fuel_stream.storage.reading.column import Column
 
 
-def _entries_over(store: "Store", key: str, start: int, stop: int) -> tuple[int, int]:
+class Columns(Protocol):
+    """What is needed of an open store."""
+
+    manifest: Manifest
+
+    def column(self, key: str) -> Column: ...
+
+
+def _entries_over(store: Columns, key: str, start: int, stop: int) -> tuple[int, int]:
     """Find the entries of an array of offsets that overlap a range of what it indexes."""
     column, entries = store.column(key), range(store.manifest.arrays[key].rows)
 
@@ -22,7 +28,7 @@ def _entries_over(store: "Store", key: str, start: int, stop: int) -> tuple[int,
     return first, min(bisect_left(entries, stop, key=offset), len(entries) - 1)
 
 
-def _name_records(store: "Store", start: int, stop: int) -> str:
+def _name_records(store: Columns, start: int, stop: int) -> str:
     places = []
     for name, split in store.manifest.splits.items():
         first, last = _entries_over(store, split.key("records"), start, stop)
@@ -51,7 +57,7 @@ def _name_source_rows(manifest: Manifest, source: str, start: int, stop: int) ->
     return ", ".join([f"source {source!r}", *places])
 
 
-def name_rows(store: "Store", key: str, start: int, stop: int) -> str:
+def name_rows(store: Columns, key: str, start: int, stop: int) -> str:
     """Name the source and rows that depend on some rows of an array, as closely as possible."""
     manifest = store.manifest
     owner, _, role = key.partition(".")

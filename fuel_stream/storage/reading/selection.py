@@ -1,50 +1,30 @@
 """Some splits of a store, as one run of examples and of saved batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.spec import SourceSpec, common_spec, is_fixed
-from fuel_stream.core.values import Array, checked_rows, row_number
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+    RowView,
+    row_array,
+)
+from fuel_stream.core.spec import common_spec
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
-from fuel_stream.storage.reading.sources import ObjectReader, Rows, reader_for
+from fuel_stream.storage.manifest import SplitInfo
+from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.reading.verification import verify_store
-
-
-class SourceView(ABC):
-    """One source of a selection. It can be indexed like an array, and reads only what is asked."""
-
-    spec: SourceSpec
-    length: int
-
-    @abstractmethod
-    def example(self, row: int) -> Any:
-        """Read one row, which is in range."""
-
-    @abstractmethod
-    def batch(self, rows: Rows) -> Any:
-        """Read rows that are in range; a range has a step of 1."""
-
-    def padded(self, rows: Rows) -> Any:
-        """Read a batch that is about to be padded: as `PaddedRows`, where that saves work."""
-        return self.batch(rows)
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, request: Any) -> Any:
-        if isinstance(request, int | np.integer):
-            return self.example(row_number(int(request), self.length))
-        return self.batch(checked_rows(request, self.length))
 
 
 class Selection(ABC):
     """What `PreprocessedDataset` reads."""
 
-    views: dict[str, SourceView]
+    views: Mapping[str, Rows]
     splits: tuple[str, ...]
     attrs: dict[str, Any]
     # What tells this file from any that replaces it.
@@ -63,39 +43,34 @@ class Selection(ABC):
         raise NotImplementedError
 
 
-class _StoredView(SourceView):
-    def __init__(self, store: Store, splits: Sequence[str], name: str, allow_pickle: bool) -> None:
-        manifest = store.manifest
-        self.reader = reader_for(store, name, allow_pickle)
-        self.spec = common_spec([manifest.spec(split, name) for split in splits])
-        self._stacked = is_fixed(self.spec.shape)
-        sizes = np.array([manifest.splits[split].examples or 0 for split in splits])
-        starts = np.array([manifest.splits[split].parts[name].start for split in splits])
+class _ScatteredSplits(RowView):
+    """The rows of splits that do not follow one another in the source."""
+
+    def __init__(self, array: Rows, starts: Array, sizes: Array) -> None:
         self._ends = sizes.cumsum()
-        self.length = int(self._ends[-1])
+        super().__init__(array, range(int(self._ends[-1])))
         # What to add to a row of each split to get the source's own row.
         self._shifts = starts - (self._ends - sizes)
-        self._shift = int(starts[0]) if (self._shifts == starts[0]).all() else None
 
-    def _own_rows(self, rows: Rows) -> Rows:
-        if self._shift is None:
-            rows = np.asarray(rows, np.int64)
-            own: Array = rows + self._shifts[self._ends.searchsorted(rows, side="right")]
-            return own
-        if isinstance(rows, range):
-            return range(rows.start + self._shift, rows.stop + self._shift)
-        return rows + self._shift
+    def _translate(self, rows: RowNumbers) -> Array:
+        rows = row_array(rows)
+        own: Array = rows + self._shifts[self._ends.searchsorted(rows, side="right")]
+        return own
 
     def example(self, row: int) -> Any:
-        if self._shift is None:
-            return self.reader.example(int(self._own_rows(range(row, row + 1))[0]))
-        return self.reader.example(row + self._shift)
+        return self.array.example(int(self._translate(range(row, row + 1))[0]))
 
-    def batch(self, rows: Rows) -> Any:
-        return self.reader.batch(rows if self._shift == 0 else self._own_rows(rows), self._stacked)
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"array": self.array, "ends": self._ends, "shifts": self._shifts}
 
-    def padded(self, rows: Rows) -> Any:
-        return self.reader.padded(rows if self._shift == 0 else self._own_rows(rows))
+
+def _rows_of(reader: SourceReader, splits: Sequence[SplitInfo]) -> Rows:
+    sizes = np.array([split.examples or 0 for split in splits])
+    starts = np.array([split.parts[reader.name].start for split in splits])
+    if (np.diff(starts) != sizes[:-1]).any():
+        return _ScatteredSplits(reader, starts, sizes)
+    rows = range(int(starts[0]), int(starts[0] + sizes.sum()))
+    return reader if rows == range(reader.shape[0]) else reader.select(rows)
 
 
 class StoreSelection(Selection):
@@ -110,25 +85,18 @@ class StoreSelection(Selection):
         shared = [name for name in chosen[0].parts if all(name in s.parts for s in chosen)]
         if not shared:
             raise ValueError(f"The splits {names} of {location} have no source in common.")
-        self._views = {name: _StoredView(store, names, name, allow_pickle) for name in shared}
-        self.views = dict(self._views)
+        specs = {name: common_spec([manifest.spec(s, name) for s in names]) for name in shared}
+        self._readers = {n: reader_for(store, n, spec, allow_pickle) for n, spec in specs.items()}
+        self.views = {name: _rows_of(reader, chosen) for name, reader in self._readers.items()}
         counts = [split.examples for split in chosen]
         self.examples = None if None in counts else sum(count or 0 for count in counts)
         if all(split.batched for split in chosen):
             self.batches = sum(split.items for split in chosen)
         elif self.examples is None:
             raise StoreError(f"The splits {names} of {location} can only be opened one by one.")
-        self.block_rows = self._block_rows(shared)
-
-    def _block_rows(self, sources: Sequence[str]) -> int | None:
-        """Give the examples in a block of the largest source."""
-        manifest = self.store.manifest
-        infos = [manifest.sources[name] for name in sources]
-        stored = [(manifest.arrays.get(info.key("values")), info.rows) for info in infos]
-        sizes = [
-            array.block_rows * rows // array.rows for array, rows in stored if array and array.rows
-        ]
-        return max(min(sizes), 1) if sizes else None
+        # The largest source has the fewest rows in a block.
+        sizes = [reader.block_rows for reader in self._readers.values()]
+        self.block_rows = min(filter(None, sizes), default=None)
 
     def saved_batch(self, number: int, sources: Sequence[str]) -> tuple[Any, ...]:
         for split in self._chosen:
@@ -143,11 +111,9 @@ class StoreSelection(Selection):
         stacked = dict(zip(split.parts, flags, strict=True))
         values = []
         for name in sources:
-            reader, first = self._views[name].reader, split.parts[name].start
-            if isinstance(reader, ObjectReader):
-                values.append(reader.record(split, number))
-            else:
-                values.append(reader.batch(range(first + start, first + stop), stacked[name]))
+            first = split.parts[name].start
+            rows = range(first + start, first + stop)
+            values.append(self._readers[name].saved_batch(split, number, rows, stacked[name]))
         return tuple(values)
 
     def verify(self, on_progress: Callable[[int, int], None] | None = None) -> None:

@@ -2,13 +2,18 @@
 
 import io
 import math
-from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+    shape_and_dtype,
+)
+from fuel_stream.core.spec import SourceSpec, is_fixed
 from fuel_stream.core.values import Array, PaddedRows, examples_of, object_array
 from fuel_stream.storage.dtypes import index_dtype
 from fuel_stream.storage.manifest import BODY, SplitInfo
@@ -16,32 +21,38 @@ from fuel_stream.storage.npy import PickleRefusedError, load_record
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.store import Store
 
-Rows = Array | range
 
+class SourceReader(Rows):
+    """One source, with the rows of all splits. `spec` describes those that will be read."""
 
-class SourceReader(ABC):
-    """Reads a source by its row numbers across all splits. A range must have a step of 1."""
-
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: Store, name: str, spec: SourceSpec, allow_pickle: bool) -> None:
         self.store, self.name, self.info = store, name, store.manifest.sources[name]
-        self.dtype = self.info.spec_dtype
+        self.shape, self.dtype = shape_and_dtype(self.info.rows, spec)
+        self._spec, self._allow_pickle = spec, allow_pickle
+        self._value_dtype = self.info.spec_dtype
         self._has_body = store.manifest.format == "records"
 
-    @abstractmethod
-    def batch(self, rows: Rows, stacked: bool) -> Any:
-        """Read rows; `stacked` asks for one array, and promises that they have one shape."""
+    def saved_batch(self, split: SplitInfo, number: int, rows: range, stacked: bool) -> Any:
+        """Read a split's batch, which has these rows, in the form in which it was saved."""
+        return self.take(rows)
 
-    def example(self, row: int) -> Any:
-        return self.batch(range(row, row + 1), False)[0]
+    def example_spec(self) -> SourceSpec:
+        return self._spec
 
-    def padded(self, rows: Rows) -> Any:
-        """Read rows that are about to be padded: as `PaddedRows`, where that saves work."""
-        return self.batch(rows, False)
+    @cached_property
+    def block_rows(self) -> int | None:
+        values = self.store.manifest.arrays.get(self.info.key("values"))
+        if values is None or not values.rows:
+            return None
+        return max(1, values.block_rows * self.info.rows // values.rows)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"store": self.store.manifest.id, "source": self.name}
 
     def _column(self, role: str) -> Column:
         return self.store.column(self.info.key(role))
 
-    def _bounds(self, rows: Rows, role: str = "offsets") -> tuple[Array, Array]:
+    def _bounds(self, rows: RowNumbers, role: str = "offsets") -> tuple[Array, Array]:
         offsets = self._column(role)
         if isinstance(rows, range):
             bounds = offsets.between(rows.start, rows.start + len(rows) + 1)
@@ -49,7 +60,9 @@ class SourceReader(ABC):
         bounds = offsets.take(np.concatenate((rows, rows + 1)))
         return bounds[: len(rows)], bounds[len(rows) :]
 
-    def _values(self, rows: Rows, starts: Array, stops: Array, dtype: Any, role: str) -> Array:
+    def _values(
+        self, rows: RowNumbers, starts: Array, stops: Array, dtype: Any, role: str
+    ) -> Array:
         """Read the values of variable-length rows, end to end."""
         size = dtype.itemsize
         if self._has_body:
@@ -64,14 +77,12 @@ class SourceReader(ABC):
 
 
 class DenseReader(SourceReader):
-    def batch(self, rows: Rows, stacked: bool) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         if not self._has_body:
-            array = self._own.take(rows)
-        else:
-            shape = (len(rows), *(self.info.shape or ()))
-            data = self.store.column(BODY).gather(self._own.take(rows), self._row_bytes)
-            array = np.ndarray(shape, self.dtype, data)
-        return array
+            return self._own.take(rows, out)
+        shape = (len(rows), *(self.info.shape or ()))
+        data = self.store.column(BODY).gather(self._own.take(rows), self._row_bytes)
+        return np.ndarray(shape, self._value_dtype, data)
 
     @cached_property
     def _own(self) -> Column:
@@ -79,7 +90,7 @@ class DenseReader(SourceReader):
 
     @cached_property
     def _row_bytes(self) -> int:
-        return int(math.prod(self.info.shape or ()) * self.dtype.itemsize)
+        return int(math.prod(self.info.shape or ()) * self._value_dtype.itemsize)
 
 
 def _cut(values: Any, sizes: Array) -> list[Any]:
@@ -88,12 +99,26 @@ def _cut(values: Any, sizes: Array) -> list[Any]:
 
 
 class RaggedReader(SourceReader):
-    def batch(self, rows: Rows, stacked: bool) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        return self._read(rows, self._is_stacked)
+
+    def example(self, row: int) -> Any:
+        return self._read(range(row, row + 1), False)[0]
+
+    def saved_batch(self, split: SplitInfo, number: int, rows: range, stacked: bool) -> Array:
+        return self._read(rows, stacked)
+
+    @cached_property
+    def _is_stacked(self) -> bool:
+        # The splits that are read may have one shape, though others differ.
+        return is_fixed(self._spec.shape)
+
+    def _read(self, rows: RowNumbers, stacked: bool) -> Array:
         starts, stops = self._bounds(rows)
-        if self.dtype is None:
+        if self._value_dtype is None:
             values = np.empty(0)
         else:
-            values = self._values(rows, starts, stops, self.dtype, "values")
+            values = self._values(rows, starts, stops, self._value_dtype, "values")
         try:
             if stacked and len(rows):
                 return values.reshape(len(rows), *self._shapes(rows[:1])[0])
@@ -105,21 +130,22 @@ class RaggedReader(SourceReader):
             raise self.store.damage("", f"source {self.name!r} has absurd shapes") from error
         return object_array(examples)
 
-    def padded(self, rows: Rows) -> Any:
+    def take_padded(self, rows: RowNumbers) -> Any:
+        dtype = self._value_dtype
         # Padding joins its rows, which makes their byte order native.
-        if self.info.rank != 1 or self.dtype is None or not self.dtype.isnative or not len(rows):
-            return super().padded(rows)
+        if self.info.rank != 1 or dtype is None or not dtype.isnative or not len(rows):
+            return self._read(rows, False)
         starts, stops = self._bounds(rows)
-        lengths, size = stops - starts, self.dtype.itemsize
+        lengths, size = stops - starts, dtype.itemsize
         if self._has_body:
             column, at = self.store.column(BODY), self._column("values_at").take(rows)
         else:
             column, at = self._column("values"), starts * size
         matrix = column.padded(at, at + lengths * size)
         shape = len(rows), matrix.shape[1] // size
-        return PaddedRows(np.ndarray(shape, self.dtype, matrix), lengths)
+        return PaddedRows(np.ndarray(shape, dtype, matrix), lengths)
 
-    def _shapes(self, rows: Rows) -> list[list[int]]:
+    def _shapes(self, rows: RowNumbers) -> list[list[int]]:
         if (rank := self.info.rank) is None:
             starts, stops = self._bounds(rows, "shape_offsets")
         else:
@@ -130,11 +156,11 @@ class RaggedReader(SourceReader):
 
 
 class StringReader(SourceReader):
-    def batch(self, rows: Rows, stacked: bool) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         starts, stops = self._bounds(rows)
         data = self._values(rows, starts, stops, np.dtype(np.uint8), "values").tobytes()
         examples = _cut(data, stops - starts)
-        if self.dtype is str:
+        if self._value_dtype is str:
             try:
                 examples = [example.decode("utf-8", "surrogatepass") for example in examples]
             except UnicodeDecodeError as error:
@@ -143,11 +169,11 @@ class StringReader(SourceReader):
 
 
 class SparseReader(SourceReader):
-    def batch(self, rows: Rows, stacked: bool) -> Any:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         sparse = require("scipy.sparse", "sparse", f"Reading the sparse source {self.name!r}")
         columns = (self.info.shape or [0])[0]
         starts, stops = self._bounds(rows)
-        values = self._values(rows, starts, stops, self.dtype, "values")
+        values = self._values(rows, starts, stops, self._value_dtype, "values")
         indices = self._values(rows, starts, stops, index_dtype(columns), "indices")
         # SciPy trusts indices, and would read and write out of bounds on bad ones.
         if len(indices) and indices.view(indices.dtype.str.replace("i", "u")).max() >= columns:
@@ -157,20 +183,19 @@ class SparseReader(SourceReader):
         kind = sparse.csr_matrix if self.info.matrix else sparse.csr_array
         return kind((values, indices, pointers), shape=(len(rows), columns))
 
-    def example(self, row: int) -> Any:
-        return self.batch(range(row, row + 1), False)
-
 
 class ObjectReader(SourceReader):
     """Reads by decoding whole records."""
 
-    def __init__(self, store: Store, name: str, allow_pickle: bool) -> None:
-        super().__init__(store, name)
-        self._allow_pickle = allow_pickle
+    def __init__(self, store: Store, name: str, spec: SourceSpec, allow_pickle: bool) -> None:
+        super().__init__(store, name, spec, allow_pickle)
         self._splits = [s for s in store.manifest.splits.values() if name in s.parts and s.examples]
         self._ends: dict[int, Array] = {}
 
-    def record(self, split: SplitInfo, item: int) -> Any:
+    def saved_batch(self, split: SplitInfo, number: int, rows: range, stacked: bool) -> Any:
+        return self._record(split, number)
+
+    def _record(self, split: SplitInfo, item: int) -> Any:
         entry = item * len(split.parts) + list(split.parts).index(self.name)
         start, stop = self.store.column(split.key("records")).between(entry, entry + 2).tolist()
         data = self.store.column(BODY).read(start, stop)
@@ -180,14 +205,14 @@ class ObjectReader(SourceReader):
             place = f"{self.store.files.location}, source {self.name!r}, item {item}"
             raise PickleRefusedError(f"{place}: {error}") from None
 
-    def _examples(self, rows: Rows) -> list[Any]:
+    def _examples(self, rows: RowNumbers) -> list[Any]:
         examples: list[Any] = []
         held, batch = None, []
         for row in map(int, rows):
             split = next(s for s in reversed(self._splits) if s.parts[self.name].start <= row)
             row -= split.parts[self.name].start
             if not split.batched:
-                examples.append(self.record(split, row))
+                examples.append(self._record(split, row))
                 continue
             if split.number not in self._ends:
                 batches = self.store.column(split.key("batches"))
@@ -195,34 +220,32 @@ class ObjectReader(SourceReader):
             ends = self._ends[split.number]
             item = int(ends.searchsorted(row, side="right"))
             if held != (split.number, item):
-                held, batch = (split.number, item), list(examples_of(self.record(split, item)))
+                held, batch = (split.number, item), list(examples_of(self._record(split, item)))
             examples.append(batch[row - (int(ends[item - 1]) if item else 0)])
         return examples
 
     def example(self, row: int) -> Any:
         return self._examples(range(row, row + 1))[0]
 
-    def batch(self, rows: Rows, stacked: bool) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         return object_array(self._examples(rows))
 
 
 class EmptyReader(SourceReader):
     """A source that never had an example."""
 
-    def batch(self, rows: Rows, stacked: bool) -> Array:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         return object_array([])
 
 
-def reader_for(store: Store, name: str, allow_pickle: bool) -> SourceReader:
-    kind = store.manifest.sources[name].kind
-    if kind == "object":
-        return ObjectReader(store, name, allow_pickle)
+def reader_for(store: Store, name: str, spec: SourceSpec, allow_pickle: bool) -> SourceReader:
     readers: dict[str | None, type[SourceReader]] = {
         "dense": DenseReader,
         "ragged": RaggedReader,
         "text": StringReader,
         "bytes": StringReader,
         "sparse": SparseReader,
+        "object": ObjectReader,
         None: EmptyReader,
     }
-    return readers[kind](store, name)
+    return readers[store.manifest.sources[name].kind](store, name, spec, allow_pickle)

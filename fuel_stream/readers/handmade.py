@@ -8,12 +8,18 @@ from typing import IO, Any
 
 import numpy as np
 
-from fuel_stream.core.spec import SourceSpec, common_spec, is_fixed, spec_of_examples, spec_of_value
-from fuel_stream.core.values import as_array, object_array
+from fuel_stream.core.rows import (
+    MemoryRows,
+    RowNumbers,
+    Rows,
+    row_array,
+    shape_and_dtype,
+)
+from fuel_stream.core.spec import SourceSpec, common_spec, spec_of_value
+from fuel_stream.core.values import Array, as_array, object_array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.storage.npy import PickleRefusedError, load_record, read_npy_header
-from fuel_stream.storage.reading.selection import Selection, SourceView, chosen_splits
-from fuel_stream.storage.reading.sources import Rows
+from fuel_stream.storage.reading.selection import Selection, chosen_splits
 
 _OTHER_FORMATS = {
     b"\x89HDF": "an HDF5 file that preprocess_dataset did not write. Use H5PYDataset if it has "
@@ -28,28 +34,38 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 
-class _ArrayView(SourceView):
-    def __init__(self, values: Any) -> None:
-        self._values, self.length = values, len(values)
+class _Column(MemoryRows):
+    """An array from the dict. As a store does, it gives copies, and text as objects."""
+
+    @property
+    def native(self) -> Any:
+        return self
+
+    def example_spec(self) -> SourceSpec:
+        return self._spec
 
     @cached_property
-    def spec(self) -> SourceSpec:  # type: ignore[override]
-        return spec_of_examples(self._values)
+    def _spec(self) -> SourceSpec:
+        return super().example_spec()
 
     def example(self, row: int) -> Any:
-        return self.batch(range(row, row + 1))[0]
+        return self.take(range(row, row + 1))[0]
 
-    def batch(self, rows: Rows) -> Any:
-        batch = self._values[np.asarray(rows, np.int64)]
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        batch = self._values[row_array(rows)]
         return batch.astype(object) if batch.dtype.kind in "UST" and batch.ndim == 1 else batch
 
 
-class _RecordsView(SourceView):
+class _Records(Rows):
     def __init__(self, path: Path, starts: list[int], spec: SourceSpec, allow_pickle: bool) -> None:
         self._path, self._starts, self._allow_pickle = path, starts, allow_pickle
-        self._stamp, self.spec, self.length = _stamp(path), spec, len(starts) - 1
+        self._stamp, self._spec = _stamp(path), spec
+        self.shape, self.dtype = shape_and_dtype(len(starts) - 1, spec)
 
-    def _load(self, rows: Rows) -> list[Any]:
+    def example_spec(self) -> SourceSpec:
+        return self._spec
+
+    def _load(self, rows: RowNumbers) -> list[Any]:
         # A handle of its own for each read, since one shared across a fork shares its offset.
         with open(self._path, "rb") as file:
             if _stamp(self._path) != self._stamp:
@@ -63,12 +79,11 @@ class _RecordsView(SourceView):
     def example(self, row: int) -> Any:
         return self._load(range(row, row + 1))[0]
 
-    def batch(self, rows: Rows) -> Any:
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         examples = self._load(rows)
-        if isinstance(self.spec.dtype, np.dtype) and is_fixed(self.spec.shape):
-            sizes: Any = self.spec.shape
-            return np.array(examples, self.spec.dtype).reshape(len(examples), *sizes)
-        return object_array(examples)
+        if self.dtype == object:
+            return object_array(examples)
+        return np.array(examples, self.dtype).reshape(len(examples), *self.shape[1:])
 
 
 def _columns(record: Any) -> dict[str, Any] | None:
@@ -99,9 +114,9 @@ class HandmadeSelection(Selection):
         starts, spec, first = self._scan()
         columns = _columns(first) if len(starts) == 2 else None
         if columns is None:
-            self.views = {"data": _RecordsView(path, starts, spec, allow_pickle)}
+            self.views = {"data": _Records(path, starts, spec, allow_pickle)}
         else:
-            self.views = {name: _ArrayView(values) for name, values in columns.items()}
+            self.views = {name: _Column(values) for name, values in columns.items()}
         lengths = {name: len(view) for name, view in self.views.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The arrays in {path} must have one length, but have {lengths}.")

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.gather import Gather
+from fuel_stream.core.rows import (
+    take_rows,
+)
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.exceptions import CorruptStoreError
 
 
-class Gather:
+class MappedDataset:
     """Reads rows, given where each chunk lies. A contiguous dataset is one chunk."""
 
     def __init__(
@@ -21,9 +25,10 @@ class Gather:
         self._piece_bytes = self._dtype.itemsize * math.prod(chunks[1:])
         self._end = int(offsets.max()) + chunks[0] * self._piece_bytes
         self._check_size()
-        # Item i is the part of a row that starts at byte i, so one index gathers from anywhere.
-        count = self._end - self._piece_bytes + 1
-        self._pieces = np.ndarray((count,), f"V{self._piece_bytes}", mapping, strides=(1,))
+        # Where rows are cut into tiles, the gather wants the chunks of each tile in a row.
+        starts = offsets.reshape(len(offsets), -1).T if offsets[0].size > 1 else offsets.ravel()
+        memory = np.frombuffer(mapping, np.uint8, self._end)
+        self._gather = Gather(memory, np.ascontiguousarray(starts), chunks[0], self._piece_bytes)
         self._whole: Array | None = None
         if chunks == self._shape:
             self._whole = np.ndarray(self._shape, self._dtype, mapping, offsets.item())
@@ -42,16 +47,14 @@ class Gather:
         start = self._offsets.item(chunk) + within * self._piece_bytes
         return np.ndarray(self._shape[1:], self._dtype, self._mapping, start).copy()[()]
 
-    def take(self, rows: Array) -> Array:
+    def take(self, rows: Array, out: Array | None = None) -> Array:
         self._check_size()
         if self._whole is not None and self._whole.flags.aligned:
-            return self._whole.take(rows, axis=0)
-        chunk, within = np.divmod(rows, self._chunks[0])
+            return take_rows(self._whole, rows, out)
         grid, inner, count = self._offsets.shape[1:], self._chunks[1:], len(rows)
-        starts = self._offsets[chunk] + (within * self._piece_bytes).reshape(-1, *[1] * len(grid))
-        pieces: Array = self._pieces[starts.reshape(-1)].view(self._dtype)
         if inner == self._shape[1:]:
-            return pieces.reshape(count, *inner)
+            return np.ndarray((count, *inner), self._dtype, self._gather.take(rows, out))
+        pieces = self._gather.take(rows).view(self._dtype)
         # Put each axis of the grid next to the same axis of the chunk, then cut the padding.
         order = [axis for i in range(1, len(grid) + 1) for axis in (i, i + len(grid))]
         tiles = pieces.reshape(count, *grid, *inner).transpose(0, *order)
@@ -67,17 +70,17 @@ class Gather:
             )
 
 
-def plan_gather(dataset: Any, mapping: mmap.mmap | None) -> Gather | None:
-    """Give a `Gather`, if the bytes in the file are all there and are the values themselves."""
+def map_dataset(dataset: Any, mapping: mmap.mmap | None) -> MappedDataset | None:
+    """Map a dataset, if the bytes in the file are all there and are the values themselves."""
     if mapping is None or not _is_raw(dataset):
         return None
     if dataset.chunks is not None:
         offsets = _chunk_offsets(dataset)
-        return None if offsets is None else Gather(mapping, dataset, dataset.chunks, offsets)
+        return None if offsets is None else MappedDataset(mapping, dataset, dataset.chunks, offsets)
     offset = dataset.id.get_offset()
     if offset is None or dataset.id.get_storage_size() != dataset.nbytes:
         return None
-    return Gather(mapping, dataset, dataset.shape, np.full([1] * dataset.ndim, offset))
+    return MappedDataset(mapping, dataset, dataset.shape, np.full([1] * dataset.ndim, offset))
 
 
 def _is_raw(dataset: Any) -> bool:

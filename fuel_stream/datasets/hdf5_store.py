@@ -1,22 +1,24 @@
-"""Our own HDF5 stores behind the same interface, read with their checksums and no libhdf5."""
+"""Our own HDF5 stores as `H5PYDataset` reads them: with their checksums, and no libhdf5."""
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fuel_stream.core.labels import Labels, labels_of
-from fuel_stream.core.spec import SourceSpec, common_spec, is_fixed
+from fuel_stream.core.rows import (
+    RowNumbers,
+    Rows,
+)
+from fuel_stream.core.spec import SourceSpec, common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.readers.base import ForeignArray
 from fuel_stream.readers.hdf5_file import HDF5File
 from fuel_stream.readers.layout import FuelLayout, Layout
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
-from fuel_stream.storage.reading.store import is_store, open_store
+from fuel_stream.storage.reading.store import Store, is_store, open_store
 from fuel_stream.storage.staging import Staging
 from fuel_stream.utils import Subset
 
@@ -37,42 +39,38 @@ class StoreFile:
     def __init__(self, path: str, identity: str) -> None:
         self.path = self.name = path
         self._identity = identity
+        self._store: Store | None = None
         self._readers: dict[str, SourceReader] = {}
 
-    def reader(self, source: str) -> SourceReader:
+    def reader(self, source: str, spec: SourceSpec) -> SourceReader:
         if (reader := self._readers.get(source)) is None:
-            store = open_store(self.path)
+            store = self._store or open_store(self.path)
             if store.manifest.id != self._identity:
                 raise StoreError(f"{self.path} was replaced after it was opened. Open it again.")
-            names = store.manifest.sources
-            readers = self._readers = {name: reader_for(store, name, False) for name in names}
-            reader = readers[source]
+            self._store = store
+            reader = self._readers[source] = reader_for(store, source, spec, False)
         return reader
 
     def release(self) -> None:
-        self._readers = {}
+        self._store, self._readers = None, {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoreFile, (self.path, self._identity)
 
 
-class StoredArray(ForeignArray):
+class StoredArray(Rows):
     """One source of a store, with the rows of all splits."""
 
-    def __init__(
-        self, file: StoreFile, source: str, rows: int, spec: SourceSpec, block_rows: int | None
-    ) -> None:
-        self._file, self._source, self._spec, self._block_rows = file, source, spec, block_rows
-        self._is_dense = is_fixed(spec.shape) and isinstance(spec.dtype, np.dtype)
-        row_shape: Any = spec.shape if self._is_dense else ()
-        self.shape, self.dtype = (rows, *row_shape), np.dtype(spec.dtype if self._is_dense else "O")
+    def __init__(self, file: StoreFile, reader: SourceReader) -> None:
+        self._file, self._source, self._spec = file, reader.name, reader.example_spec()
+        self.shape, self.dtype, self._block_rows = reader.shape, reader.dtype, reader.block_rows
 
-    @property
+    @cached_property
     def block_rows(self) -> int | None:
         return self._block_rows
 
-    def take(self, rows: Array) -> Any:
-        return self._file.reader(self._source).batch(rows, self._is_dense)
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        return self._file.reader(self._source, self._spec).take(rows, out)
 
     def example_spec(self) -> SourceSpec:
         return self._spec
@@ -85,7 +83,8 @@ class StoreLayout(Layout):
     """A file that `preprocess_dataset` wrote."""
 
     def __init__(self, path: str) -> None:
-        self._manifest = manifest = open_store(path).manifest
+        self._store = open_store(path)
+        self._manifest = manifest = self._store.manifest
         if manifest.format != "hdf5":
             raise ValueError(
                 f"{path} is a {manifest.format} store, not HDF5. Open it with PreprocessedDataset."
@@ -104,13 +103,9 @@ class StoreLayout(Layout):
     def axis_labels(self, splits: Sequence[str]) -> Labels:
         return labels_of({name: self._spec(name, splits) for name in self.sources}, True)
 
-    def array(self, source: str, splits: Sequence[str]) -> ForeignArray:
-        info = self._manifest.sources[source]
-        values = self._manifest.arrays.get(info.key("values"))
-        block_rows = None
-        if values is not None and values.rows:
-            block_rows = max(1, values.block_rows * info.rows // values.rows)
-        return StoredArray(self.file, source, info.rows, self._spec(source, splits), block_rows)
+    def array(self, source: str, splits: Sequence[str]) -> Rows:
+        reader = reader_for(self._store, source, self._spec(source, splits), False)
+        return StoredArray(self.file, reader)
 
     def _rows(self, source: str, split: str, length: int) -> Subset:
         info = self._manifest.splits[split]

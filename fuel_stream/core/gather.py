@@ -1,0 +1,51 @@
+"""Copies scattered rows out of a memory map with one vectorised index."""
+
+import numpy as np
+
+from fuel_stream.core.values import Array
+
+LARGE_ROW_BYTES = 1 << 16
+_CACHE_LINE = 64
+
+
+class Gather:
+    """Reads rows of `row_bytes` that lie in `memory`, in blocks of `block_rows`.
+
+    `starts` has the address of each block. It has a row of them for each tile, if the rows are
+    cut into tiles; `row_bytes` is then the size of a row's part in one tile.
+    """
+
+    def __init__(self, memory: Array, starts: Array, block_rows: int, row_bytes: int) -> None:
+        self._memory, self._block_rows, self._row_bytes = memory, block_rows, row_bytes
+        # What to add to a byte's place in the array to get its address, by block.
+        self.shifts = starts - np.arange(starts.shape[-1]) * (block_rows * row_bytes)
+        self._items: dict[int, Array] = {}
+
+    def take(self, rows: Array, out: Array | None = None) -> Array:
+        """Copy rows, as one item for each row and tile."""
+        addresses = self.shifts.take(rows // self._block_rows, -1)
+        addresses += rows * self._row_bytes
+        if addresses.ndim > 1:
+            addresses = addresses.T.ravel()
+        return self.pick(addresses, self._row_bytes, out)
+
+    def items_of(self, size: int) -> Array:
+        """View the memory as overlapping items of `size` bytes, one starting at each byte."""
+        return np.ndarray(len(self._memory) - size + 1, f"V{size}", self._memory, strides=(1,))
+
+    def pick(self, addresses: Array, size: int, out: Array | None = None) -> Array:
+        """Copy `size` bytes from each address. Only large items go to `out`."""
+        if size not in self._items:
+            self._items[size] = self.items_of(size)
+        items = self._items[size]
+        if size < LARGE_ROW_BYTES:
+            return items[addresses]
+        if out is None:
+            # NumPy's large buffers start 16 bytes into a page, and some processors are slow to
+            # copy there from the start of one.
+            room = np.empty(len(addresses) * size + _CACHE_LINE, np.uint8)
+            out = room[-room.ctypes.data % _CACHE_LINE :]
+        picked = np.ndarray(len(addresses), f"V{size}", out)
+        for row, address in enumerate(addresses.tolist()):
+            picked[row] = items[address]
+        return picked

@@ -1,0 +1,205 @@
+"""The one interface for random access: to an array, a stored source or a whole dataset."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from operator import length_hint
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuel_stream.core.spec import SourceSpec, is_fixed, spec_of_examples
+from fuel_stream.core.values import Array, checked_rows, is_sparse, row_number
+
+# Rows that are known to be in range: int64, in any order, or a range with a step of 1.
+RowNumbers: TypeAlias = Array | range
+
+
+def row_array(rows: RowNumbers) -> Array:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def shape_and_dtype(length: int, spec: SourceSpec) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Describe so many examples as one array, which is of objects unless they stack."""
+    if is_fixed(spec.shape) and isinstance(spec.dtype, np.dtype):
+        sizes: Any = spec.shape
+        return (length, *sizes), spec.dtype
+    return (length,), np.dtype(object)
+
+
+class Rows(ABC):
+    """Examples that are read by number. A subclass sets `shape` and `dtype`, and writes `take`.
+
+    The methods trust their row numbers, so that a request is checked once, however many views
+    it passes through. Indexing checks them: it takes an int, a slice or a list of rows, or a
+    tuple of ints and slices for an N-D region.
+
+    Attributes
+    ----------
+    shape, dtype
+        Of all the rows as one array, which is 1-D and of objects if they do not stack.
+    axis_labels
+        A name for every axis, with ``""`` for one that has none; None if none has.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    axis_labels: tuple[str, ...] | None = None
+
+    @abstractmethod
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        """Read a batch, which is the caller's own.
+
+        `out` offers C-contiguous memory of the batch's shape and dtype. A reader fills it only
+        where that saves an allocation, so always use what is returned.
+        """
+
+    def example(self, row: int) -> Any:
+        """Read one row. A sparse one stays a matrix."""
+        batch = self.take(range(row, row + 1))
+        return batch if type(batch) is not np.ndarray and is_sparse(batch) else batch[0]
+
+    def take_padded(self, rows: RowNumbers) -> Any:
+        """Read a batch that is about to be padded: as `PaddedRows`, where that saves work."""
+        return self.take(rows)
+
+    def prefetch(self, rows: RowNumbers) -> None:  # noqa: B027
+        """Hear which rows will be taken soon. It is a hint, and changes no result."""
+
+    def select(self, rows: range | Array) -> "Rows":
+        """Narrow to some of the rows, reading nothing."""
+        return RowView(self, rows)
+
+    def region(self, key: tuple[Any, ...]) -> Any:
+        """Read what a tuple of ints and slices selects."""
+        if not key or key[0] is Ellipsis:
+            return self[:][key]
+        if isinstance(key[0], int | np.integer):
+            return self[[key[0]]][(0, *key[1:])]
+        return self[key[0]][(slice(None), *key[1:])]
+
+    def example_spec(self) -> SourceSpec:
+        """Describe one row, reading nothing from a file."""
+        spec = spec_of_examples(np.empty((0, *self.shape[1:]), self.dtype))
+        labels = self.axis_labels
+        if labels is None or spec.shape is None or not all(labels[1:]):
+            return spec
+        return SourceSpec(spec.dtype, spec.shape, labels[1:])
+
+    @property
+    def native(self) -> Any:
+        """What users get as the source: its library's own array, if there is one."""
+        return self
+
+    @cached_property
+    def block_rows(self) -> int | None:
+        """The rows that are stored together."""
+        return None
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape[1:])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d array has no length.")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple) or key is Ellipsis:
+            return self.region(key if isinstance(key, tuple) else (key,))
+        if isinstance(key, int | np.integer):
+            return self.example(row_number(int(key), len(self)))
+        return self.take(checked_rows(key, len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:] if self.shape else self[()], dtype)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+
+class RowView(Rows):
+    """Some rows of another `Rows`."""
+
+    def __init__(self, array: Rows, rows: range | Array) -> None:
+        self.array, self.rows = array, rows
+        self.shape, self.dtype = (len(rows), *array.shape[1:]), array.dtype
+        self.axis_labels = array.axis_labels
+
+    def _translate(self, rows: RowNumbers) -> RowNumbers:
+        own = self.rows
+        if not isinstance(own, range):
+            return own.take(row_array(rows))
+        if own.step != 1:
+            return own.start + row_array(rows) * own.step
+        if isinstance(rows, range):
+            return own[rows.start : rows.stop]
+        shifted: Array = rows + own.start
+        return shifted
+
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        return self.array.take(self._translate(rows), out)
+
+    def example(self, row: int) -> Any:
+        return self.array.example(int(self.rows[row]))
+
+    def take_padded(self, rows: RowNumbers) -> Any:
+        return self.array.take_padded(self._translate(rows))
+
+    def prefetch(self, rows: RowNumbers) -> None:
+        self.array.prefetch(self._translate(rows))
+
+    def example_spec(self) -> SourceSpec:
+        return self.array.example_spec()
+
+    @cached_property
+    def block_rows(self) -> int | None:
+        return self.array.block_rows
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"array": self.array, "rows": self.rows}
+
+
+class MemoryRows(Rows):
+    """A user's array, sparse matrix, list or other sequence. A batch is of the same kind."""
+
+    def __init__(self, values: Any) -> None:
+        self._values, self._is_sparse = values, is_sparse(values)
+        self._is_array = self._is_sparse or isinstance(values, np.ndarray)
+        self.shape = values.shape if self._is_array else (length_hint(values),)
+        self.dtype = values.dtype if self._is_array else np.dtype(object)
+
+    @property
+    def native(self) -> Any:
+        return self._values
+
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
+        values = self._values
+        if not self._is_array:
+            return [values[row] for row in (rows if isinstance(rows, range) else rows.tolist())]
+        if type(values) is np.ndarray and values.flags.c_contiguous:
+            if isinstance(rows, range):
+                return values[rows.start : rows.stop].copy()
+            if out is not None:
+                return take_rows(values, rows, out)
+        return values[row_array(rows)]
+
+    def example(self, row: int) -> Any:
+        return self._values[row : row + 1] if self._is_sparse else self._values[row]
+
+    def example_spec(self) -> SourceSpec:
+        return spec_of_examples(self._values)
+
+
+def take_rows(array: Array, rows: Array, out: Array | None = None) -> Array:
+    """Copy rows of an array in the fastest way, into `out` if that is no slower."""
+    # `take` is the faster, but first copies the whole of any other array.
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        return array[rows]
+    # In its default mode, NumPy fills a buffer of its own and copies that to `out`.
+    return array.take(rows, 0) if out is None else array.take(rows, 0, out, "clip")
