@@ -136,11 +136,8 @@ class RowView(Rows):
         if not isinstance(own, range):
             return own.take(row_array(rows))
         if own.step != 1:
-            return own.start + row_array(rows) * own.step
-        if isinstance(rows, range):
-            return own[rows.start : rows.stop]
-        shifted: Array = rows + own.start
-        return shifted
+            rows = row_array(rows) * own.step
+        return own[rows.start : rows.stop] if isinstance(rows, range) else rows + own.start
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         return self.array.take(self._translate(rows), out)

@@ -99,7 +99,7 @@ class PreprocessedDataset(IndexableDataset):
     @property
     def splits(self) -> tuple[str, ...]:
         """The names of all the store's splits, chosen or not."""
-        return self._selection.splits
+        return tuple(self._selection.splits)
 
     @property
     def attrs(self) -> dict[str, Any]:

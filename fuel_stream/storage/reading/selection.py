@@ -1,7 +1,7 @@
 """Some splits of a store, as one run of examples and of saved batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Selection(ABC):
     """What `PreprocessedDataset` reads."""
 
     views: Mapping[str, Rows]
-    splits: tuple[str, ...]
+    splits: Collection[str]
     attrs: dict[str, Any]
     # What tells this file from any that replaces it.
     identity: str
@@ -79,7 +79,7 @@ class StoreSelection(Selection):
     def __init__(self, store: Store, which_sets: Sequence[str] | None, allow_pickle: bool) -> None:
         manifest, location = store.manifest, store.files.location
         self.store, self.identity = store, manifest.id
-        self.splits, self.attrs = tuple(manifest.splits), manifest.attrs
+        self.splits, self.attrs = manifest.splits, manifest.attrs
         names = chosen_splits(which_sets, self.splits, location)
         self._chosen = chosen = [manifest.splits[name] for name in names]
         shared = [name for name in chosen[0].parts if all(name in s.parts for s in chosen)]
@@ -121,15 +121,15 @@ class StoreSelection(Selection):
 
 
 def chosen_splits(
-    which_sets: Sequence[str] | None, splits: tuple[str, ...], location: str
+    which_sets: Sequence[str] | None, splits: Collection[str], location: str
 ) -> tuple[str, ...]:
     if which_sets is None and len(splits) == 1:
-        return splits
+        return tuple(splits)
     if which_sets is None:
         raise ValueError(
-            f"{location} has the splits {splits}. Say which to read, as in "
-            f"which_sets=({splits[0]!r},)."
+            f"{location} has the splits {tuple(splits)}. Say which to read, as in "
+            f"which_sets=({next(iter(splits))!r},)."
         )
     if not which_sets or any(name not in splits for name in which_sets):
-        raise ValueError(f"which_sets is {tuple(which_sets)}, but {location} has {splits}.")
+        raise ValueError(f"which_sets is {tuple(which_sets)}, but {location} has {tuple(splits)}.")
     return tuple(dict.fromkeys(which_sets))
