@@ -57,8 +57,15 @@ class Axis:
     step: int
     edge: Edge
 
+    @property
+    def unit(self) -> int:
+        """Every window starts at a multiple of this."""
+        return 1
+
     @classmethod
-    def checked(cls, label: Hashable, length: int, size: int, overlap: int, edge: Edge) -> "Axis":
+    def checked(
+        cls, label: Hashable, length: int, size: int, overlap: int, edge: Edge, unit: int = 1
+    ) -> "Axis":
         if overlap >= size:
             raise ValueError(
                 f"The overlap on axis {label!r} is {overlap}, not less than the size, {size}."
@@ -70,6 +77,8 @@ class Axis:
             )
         if edge == "partial" and size > length > 0:
             size, overlap = length, 0
+        if unit > 1:
+            return AlignedAxis(length, size, size - overlap, edge, unit)
         return cls(length, size, size - overlap, edge)
 
     @property
@@ -97,8 +106,15 @@ class Axis:
         """Give the starts and stops of windows, by number. A stop never passes the edge."""
         starts = windows * self.step
         if self.edge == "shift":
-            starts = _at_most(starts, self.length - self.size)
+            starts = _at_most(starts, ceil_div(self.length - self.size, self.unit) * self.unit)
         return starts, _at_most(starts + self.size, self.length)
+
+
+@dataclass(frozen=True)
+class AlignedAxis(Axis):
+    """Windows that start on the pixels of a coarser array. A shifted one may need padding."""
+
+    unit: int = 1
 
 
 class Grid:

@@ -1,15 +1,46 @@
 """Lining arrays up by the names of their axes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fuel_stream.core.values import whole_number
 from fuel_stream.exceptions import AxisLabelsMismatchError
 from fuel_stream.grids.arrays import GridArray
-from fuel_stream.grids.grid import per_axis
+from fuel_stream.grids.grid import Axis, Edge, per_axis
+from fuel_stream.grids.scales import Scale, ScaleArgument, Scales, checked_scales, scale_by_spacing
 from fuel_stream.grids.selection import Mask
+from fuel_stream.readers.pyramids import Level, open_level
 
 POSITION = "position"
 _MASK = "mask"
+
+
+def open_images(
+    arrays: Any,
+    mask: Any,
+    level: int | Mapping[str, int],
+    storage_options: Mapping[str, Any] | None,
+) -> tuple[dict[str, Level], Level | None]:
+    """Open the sources and the mask, each at its level if it is a pyramid."""
+    arrays = dict(arrays) if isinstance(arrays, Mapping) else {"data": arrays}
+    if not arrays:
+        raise ValueError("There are no arrays to cut. Give a dict from source name to array.")
+    if POSITION in arrays:
+        raise ValueError(f"The source name {POSITION!r} is taken. Call that array another.")
+    named = [*arrays.items(), *([] if mask is None else [(_MASK, mask)])]
+    levels = level if isinstance(level, Mapping) else {name: level for name, _ in named}
+    if unknown := levels.keys() - {name for name, _ in named}:
+        raise ValueError(f"level names {sorted(unknown)}, but the arrays are {tuple(arrays)}.")
+    opened, plain = [], []
+    for name, image in named:
+        number = whole_number(levels.get(name, 0), "level", 0)
+        opened.append(open_level(image, number, f"Source {name!r}", storage_options))
+        if number and opened[-1].spacing is None:
+            plain.append(name)
+    if plain and (isinstance(level, Mapping) or len(plain) == len(named)):
+        raise ValueError(f"level needs an OME-Zarr or TIFF pyramid, but {plain[0]!r} is an array.")
+    return dict(zip(arrays, opened, strict=False)), None if mask is None else opened[-1]
 
 
 class Layout:
@@ -21,21 +52,21 @@ class Layout:
         For each source, the name of each of its axes.
     size, halo, lengths
         For each axis that is cut, in the order of the user's `size`.
+    scales
+        For each source whose resolution is not that of the grid.
     """
+
+    scales: Mapping[str, Scales] = {}
 
     def __init__(
         self,
-        arrays: Any,
+        images: Mapping[str, Level],
         size: Mapping[str, int],
         halo: Mapping[str, int] | None,
         axis_labels: Mapping[str, Sequence[str]] | Sequence[str] | None,
+        scale: Mapping[str, ScaleArgument] | None,
     ) -> None:
-        arrays = dict(arrays) if isinstance(arrays, Mapping) else {"data": arrays}
-        if not arrays:
-            raise ValueError("There are no arrays to cut. Give a dict from source name to array.")
-        if POSITION in arrays:
-            raise ValueError(f"The source name {POSITION!r} is taken. Call that array another.")
-        self.arrays = {name: GridArray(array, f"Source {name!r}") for name, array in arrays.items()}
+        self.arrays = arrays = {n: GridArray(i.array, f"Source {n!r}") for n, i in images.items()}
 
         if axis_labels is not None and not isinstance(axis_labels, Mapping):
             axis_labels = dict.fromkeys(arrays, axis_labels)
@@ -43,14 +74,16 @@ class Layout:
         self._mask_labels = None if _MASK in arrays else given.pop(_MASK, None)
         if unknown := [name for name in given if name not in arrays]:
             raise ValueError(f"axis_labels names {unknown}, but the arrays are {tuple(arrays)}.")
-        self.labels = {n: checked_labels(given.get(n), a, n) for n, a in self.arrays.items()}
+        self.labels = {
+            n: checked_labels(given.get(n, images[n].labels), a, n) for n, a in arrays.items()
+        }
 
         known = dict.fromkeys(label for labels in self.labels.values() for label in labels)
         self.size = per_axis(size, "size", known, 1)
         if not self.size:
             raise ValueError(f"size must name at least one of the axes {tuple(known)}.")
         self.halo = dict.fromkeys(self.size, 0) | per_axis(halo, "halo", self.size, 0)
-        self.lengths = {label: self._length(label) for label in self.size}
+        self._line_up({} if scale is None else scale, images)
         self._check_directions(self.arrays)
 
     def _check_directions(self, arrays: Mapping[str, GridArray]) -> None:
@@ -63,18 +96,80 @@ class Layout:
                     f"{names[False]!r}, so they do not line up. Use sortby({label!r}) on both."
                 )
 
-    def _length(self, label: str) -> int:
-        lengths = {}
-        for name, labels in self.labels.items():
-            if label not in labels:
-                raise AxisLabelsMismatchError(
-                    f"size names the axis {label!r}, but source {name!r} has only {labels}. "
-                    "Every array needs every axis that is cut."
+    def lengths_of(self, name: str) -> list[int]:
+        """Give a source's own length on each axis that is cut."""
+        labels = self.labels[name]
+        if missing := [label for label in self.size if label not in labels]:
+            raise AxisLabelsMismatchError(
+                f"size names the axis {missing[0]!r}, but source {name!r} has only {labels}. "
+                "Every array needs every axis that is cut."
+            )
+        return [self.arrays[name].shape[place] for place in self.places(labels)]
+
+    def _line_up(self, given: Mapping[str, ScaleArgument], images: Mapping[str, Level]) -> None:
+        """Set `lengths` from the first array that has no scale, and `scales` for the others."""
+        if not isinstance(given, Mapping) or given.keys() - self.arrays.keys():
+            raise ValueError(
+                f"scale must be a dict by source, such as {{'labels': 1 / 4}}, not {given!r}. "
+                f"The sources are {tuple(self.arrays)}."
+            )
+        stated = {n: checked_scales(s, f"scale[{n!r}]", self.size) for n, s in given.items()}
+        unscaled = (Scale(),) * len(self.size)
+        first = next((name for name in self.arrays if stated.get(name, unscaled) == unscaled), None)
+        if first is None:
+            raise ValueError("Leave one array out of scale: size and positions count its pixels.")
+        self.lengths = dict(zip(self.size, self.lengths_of(first), strict=True))
+        scales = {name: self._find_scales(name, first, stated, images) for name in self.arrays}
+        if scaled := {name: own for name, own in scales.items() if own != unscaled}:
+            self.scales = scaled
+
+    def _find_scales(
+        self, name: str, first: str, stated: Mapping[str, Scales], images: Mapping[str, Level]
+    ) -> Scales:
+        def spacing(source: str, label: str) -> float:
+            sizes = images[source].spacing
+            return sizes[self.labels[source].index(label)] if sizes else math.nan
+
+        scales = []
+        for k, (label, length) in enumerate(zip(self.size, self.lengths_of(name), strict=True)):
+            full = self.lengths[label]
+            scale: Scale | None = stated[name][k] if name in stated else Scale()
+            # Equal lengths outweigh pixel sizes, which label images often leave at 1.
+            if name not in stated and length != full:
+                scale = scale_by_spacing(full, spacing(first, label), length, spacing(name, label))
+            if scale is None or not scale.fits(full, length):
+                remedy = (
+                    f"That does not fit a scale of {float(scale):g} for {name!r}."
+                    if scale
+                    else "If they show one region at resolutions a whole factor apart, say so, "
+                    f"as in scale={{{name!r}: {'2' if length > full else '1 / 2'}}}."
                 )
-            lengths[name] = self.arrays[name].shape[labels.index(label)]
-        if len(set(lengths.values())) > 1:
-            raise ValueError(f"The arrays must agree on axis {label!r}, but it is {lengths} long.")
-        return lengths[name]
+                raise ValueError(
+                    f"The arrays must agree on axis {label!r}, but it is "
+                    f"{ {first: full, name: length} } long. {remedy}"
+                )
+            scales.append(scale)
+        return tuple(scales)
+
+    def scales_of(self, source: str) -> Scales:
+        """Give a source's scale on each axis that is cut."""
+        return self.scales.get(source) or (Scale(),) * len(self.size)
+
+    def axes(self, overlap: Mapping[str, int] | None, edge: Edge) -> list[Axis]:
+        """Lay the windows out so that they start and end on whole pixels of every array."""
+        overlap, axes = per_axis(overlap, "overlap", self.size, 0), []
+        for k, (label, size) in enumerate(self.size.items()):
+            unit = math.lcm(*(scales[k].down for scales in self.scales.values()))
+            numbers = {"size": size, "overlap": overlap.get(label, 0), "halo": self.halo[label]}
+            for what, number in numbers.items():
+                if number % unit:
+                    raise ValueError(
+                        f"The {what} on axis {label!r} is {number}, which would split the pixels "
+                        f"of a coarser array. Make it a multiple of {unit}."
+                    )
+            length = self.lengths[label]
+            axes.append(Axis.checked(label, length, size, numbers["overlap"], edge, unit))
+        return axes
 
     def places(self, labels: Sequence[Any]) -> tuple[int, ...]:
         """Find each axis that is cut among `labels`."""
@@ -85,7 +180,7 @@ class Layout:
         labels = self.labels.get(source or "") or next(iter(self.labels.values()))
         return tuple(label for label in labels if label in self.size)
 
-    def mask(self, mask: Any, min_coverage: float) -> Mask | None:
+    def mask(self, mask: Level | None, min_coverage: float) -> Mask | None:
         """Check a mask, and line it up with the axes that are cut."""
         if not 0 <= min_coverage <= 1:
             raise ValueError(f"min_coverage is a share from 0 to 1, not {min_coverage!r}.")
@@ -93,13 +188,17 @@ class Layout:
             if min_coverage:
                 raise ValueError("min_coverage is the share of a patch under a mask: give a mask.")
             return None
-        cells = GridArray(mask, "mask")
+        cells = GridArray(mask.array, "mask")
         if cells.dtype.kind not in "biuf":
             raise TypeError(f"mask must be boolean, True where to keep, not {cells.dtype}.")
         labels = checked_labels(
-            self._mask_labels or cells.labels or self.cut_labels(), cells, _MASK
+            self._mask_labels or mask.labels or cells.labels or self.cut_labels(), cells, _MASK
         )
-        counts = dict(zip(labels, cells.shape, strict=True))
+        # A label image has axes of length 1 for time, channel and depth.
+        sizes = zip(labels, cells.shape, strict=True)
+        counts = {label: n for label, n in sizes if label in self.size or n != 1}
+        if not counts:
+            raise ValueError(f"The mask has the axes {labels}, but none of {tuple(self.size)}.")
         for label, count in per_axis(counts, "mask", self.size, 1).items():
             if count > self.lengths[label]:
                 raise ValueError(
@@ -107,7 +206,7 @@ class Layout:
                     f"{self.lengths[label]}. It must be as fine as they are, or coarser."
                 )
         self._check_directions({**self.arrays, "the mask": cells})
-        axes = [list(self.size).index(label) for label in labels]
+        axes = [list(self.size).index(label) if label in counts else None for label in labels]
         return Mask(cells, axes, list(self.lengths.values()), min_coverage)
 
 

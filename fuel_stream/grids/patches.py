@@ -22,10 +22,11 @@ from fuel_stream.core.values import (
 )
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.grids.canvas import Blend
-from fuel_stream.grids.grid import Axis, Edge, Grid, check_choice, per_axis
-from fuel_stream.grids.layout import POSITION, Layout
+from fuel_stream.grids.grid import Edge, Grid, check_choice
+from fuel_stream.grids.layout import POSITION, Layout, open_images
 from fuel_stream.grids.padding import PadMode
 from fuel_stream.grids.reader import PatchReader
+from fuel_stream.grids.scales import ScaleArgument
 from fuel_stream.grids.selection import draw, union_volume
 from fuel_stream.grids.stitching import stitch
 from fuel_stream.schemes import SequentialExampleScheme
@@ -46,6 +47,8 @@ class PatchDataset(Dataset):
     arrays
         A dict from source name to a NumPy, zarr, h5py or xarray array; or one array, which is
         named ``"data"``. They must agree on the axes in `size`, and may differ on the others.
+        In place of an array, give the path or URL of a zarr array or an OME-Zarr image, such an
+        image's group, or the path of a TIFF or OME-TIFF file.
     size
         A patch's length on each axis that is cut, by label. The other axes stay whole.
     axis_labels
@@ -65,6 +68,16 @@ class PatchDataset(Dataset):
         the first array's order unless it has names, and is stretched to fit if it is coarser.
     min_coverage
         The share of a patch, without its halo, in which the mask must be true.
+    level
+        Which resolution of each pyramid to read, from 0 for the finest; or a dict with one for
+        some sources and for ``"mask"``.
+    scale
+        A dict from source to its length over that of the others: a whole number, one over a
+        whole number, or a dict of these by axis. By default, what the pyramids' pixel sizes
+        state. `size`, `overlap`, `halo` and positions count the pixels of the first array
+        that is not named here.
+    storage_options
+        For arrays at URLs, as for `PreprocessedDataset`.
     cache_bytes
         The most memory to keep decoded chunks in, for all the arrays together. By default they
         share ``config.cache_bytes`` with other datasets. Chunks that are being read ahead take
@@ -89,36 +102,49 @@ class PatchDataset(Dataset):
         mask: Any = None,
         min_coverage: float = 0.0,
         *,
+        level: int | Mapping[str, int] = 0,
+        scale: Mapping[str, ScaleArgument] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         cache_bytes: int | None = None,
         sources: Sequence[str] | None = None,
     ) -> None:
         check_choice(edge, Edge, "edge")
         check_choice(pad_mode, PadMode, "pad_mode")
-        self._layout = layout = Layout(arrays, size, halo, axis_labels)
+        images, mask = open_images(arrays, mask, level, storage_options)
+        self._layout = layout = Layout(images, size, halo, axis_labels, scale)
         self.provides_sources = (*layout.arrays, POSITION)
         super().__init__(sources)
 
-        overlap = per_axis(overlap, "overlap", layout.size, 0)
-        self._axes = [
-            Axis.checked(label, layout.lengths[label], length, overlap.get(label, 0), edge)
-            for label, length in layout.size.items()
-        ]
+        self._axes = layout.axes(overlap, edge)
         self._halo = tuple(layout.halo.values())
         extents = [axis.size + 2 * n for axis, n in zip(self._axes, self._halo, strict=True)]
         if cache_bytes is not None:
             cache_bytes = whole_number(cache_bytes, "cache_bytes", 0)
         cache = BlockCache(cache_bytes)
-        self._readers = {
-            name: PatchReader(
-                array, layout.places(layout.labels[name]), extents, pad_mode, cache, name
-            )
-            for name, array in layout.arrays.items()
-        }
-        chunked = [reader for reader in self._readers.values() if reader.array.chunks]
-        self._tiles = max(chunked, key=lambda r: r.array.nbytes).cell if chunked else None
+        self._readers = {}
+        for name, array in layout.arrays.items():
+            places = layout.places(layout.labels[name])
+            own = self._in_pixels_of(name, np.array(extents)).tolist()
+            self._readers[name] = PatchReader(array, places, own, pad_mode, cache, name)
+        self._tiles = self._largest_cell()
 
         grid, wanted = Grid(self._axes, self._tiles), layout.mask(mask, min_coverage)
         self._hold(grid if wanted is None else wanted.select(grid))
+
+    def _largest_cell(self) -> tuple[int, ...] | None:
+        """Give what is decoded at once of the largest chunked array, in the grid's pixels."""
+        chunked = {name: r for name, r in self._readers.items() if r.array.chunks}
+        if not chunked:
+            return None
+        name = max(chunked, key=lambda name: chunked[name].array.nbytes)
+        sides = zip(chunked[name].cell, self._layout.scales_of(name), strict=True)
+        return tuple(side * scale.down // scale.up for side, scale in sides)
+
+    def _in_pixels_of(self, source: str, places: Array) -> Array:
+        """Convert places on the grid, which have the axes that are cut last."""
+        if (scales := self._layout.scales.get(source)) is None:
+            return places
+        return np.stack([scale(places[..., k]) for k, scale in enumerate(scales)], axis=-1)
 
     @classmethod
     def random(
@@ -149,7 +175,9 @@ class PatchDataset(Dataset):
         if unused := sorted(kwargs.keys() & {"overlap", "edge"}):
             raise TypeError(f"Random patches lie on no grid, so leave out {' and '.join(unused)}.")
         count = whole_number(num_patches, "num_patches")
-        patches = cls(arrays, size, **kwargs)
+        level, options = kwargs.pop("level", 0), kwargs.pop("storage_options", None)
+        images, mask = open_images(arrays, mask, level, options)
+        patches = cls(images, size, **kwargs)
         # No shuffle uses position 1, so the same seed can serve for both.
         rng = keyed_rng(resolve_seed(seed), SCHEME_STAGE, epoch=0, position=1)
         boxes = draw(patches._axes, count, patches._layout.mask(mask, min_coverage), rng)
@@ -190,7 +218,7 @@ class PatchDataset(Dataset):
             stop = min(rows.stop + _RUNS_AHEAD * run, self.num_examples)
             starts = self._boxes[np.arange(rows.stop, stop)][..., 0] - self._halo
             for name in self._readers.keys() & set(self.sources):
-                self._readers[name].read_ahead(starts)
+                self._readers[name].read_ahead(self._in_pixels_of(name, starts))
 
     def _example(self, source: str, box: Sequence[Sequence[int]]) -> Array:
         if source == POSITION:
@@ -199,6 +227,8 @@ class PatchDataset(Dataset):
             (start - halo, start + axis.extent(start, stop) + halo)
             for (start, stop), axis, halo in zip(box, self._axes, self._halo, strict=True)
         ]
+        if source in self._layout.scales:
+            spans = self._in_pixels_of(source, np.transpose(spans)).T.tolist()
         return self._readers[source].read_one(spans)
 
     def _batch(self, source: str, boxes: Array) -> Array:
@@ -206,7 +236,7 @@ class PatchDataset(Dataset):
             return boxes
         if any(axis.is_ragged for axis in self._axes):
             return object_array([self._example(source, box) for box in boxes.tolist()])
-        return self._readers[source].read(boxes[..., 0] - self._halo)
+        return self._readers[source].read(self._in_pixels_of(source, boxes[..., 0] - self._halo))
 
     def stitch(
         self,
@@ -216,6 +246,7 @@ class PatchDataset(Dataset):
         *,
         blend: Blend = "mean",
         axis_labels: Sequence[str] | None = None,
+        scale: ScaleArgument | None = None,
     ) -> Any:
         """Put patches, or what a model made of them, back into one array.
 
@@ -239,12 +270,15 @@ class PatchDataset(Dataset):
         axis_labels
             The names of the axes of `source`, needed only if neither the stream nor `out` names
             them and their lengths do not tell.
+        scale
+            The length of `source` over the patch's: a whole number, one over a whole number, or
+            a dict of these by axis. By default, that of the array of that name, or else 1.
 
         Returns
         -------
         `out`, or a new NumPy array.
         """
-        return stitch(self._layout, self._axes, stream, source, out, blend, axis_labels)
+        return stitch(self._layout, self._axes, stream, source, out, blend, axis_labels, scale)
 
     @property
     def rows_per_block(self) -> int | None:  # type: ignore[override]

@@ -25,7 +25,8 @@ class Mask:
     cells
         An array that is nonzero where data is wanted. It is read a part at a time.
     axes
-        For each of its axes, the axis of the boxes that it lies along.
+        For each of its axes, the axis of the boxes that it lies along; None for an extra axis
+        of length 1.
     lengths
         The length of the data on each axis of the boxes.
     min_coverage
@@ -33,11 +34,17 @@ class Mask:
     """
 
     def __init__(
-        self, cells: GridArray, axes: Sequence[int], lengths: Sequence[int], min_coverage: float
+        self,
+        cells: GridArray,
+        axes: Sequence[int | None],
+        lengths: Sequence[int],
+        min_coverage: float,
     ) -> None:
-        self.cells, self.axes, self.min_coverage = cells, list(axes), min_coverage
+        self.cells, self.min_coverage = cells, min_coverage
+        self.axes = [axis for axis in axes if axis is not None]
+        self._places = [place for place, axis in enumerate(axes) if axis is not None]
         self.lengths = np.array(lengths)[self.axes, None]
-        self.shape = np.array(cells.shape)[:, None]
+        self.shape = np.array(cells.shape)[self._places, None]
 
     def select(self, grid: Grid, sizes: Array | None = None) -> Array:
         """List the grid's boxes that pass `accepts`."""
@@ -69,7 +76,9 @@ class Mask:
                 for half in np.array_split(np.argsort(starts[:, widest]), 2):
                     wanted[half] = self._wanted(scaled[half])
                 return wanted
-        table = _summed(self.cells.read(region_of(zip(first, last, strict=True))))
+        box = np.tile([0, 1], (len(self.cells.shape), 1))
+        box[self._places] = np.stack([first, last], axis=-1)
+        table = _summed(self.cells.read(region_of(box)).reshape(last - first))
         scaled = scaled - first[:, None] * self.lengths
         pieces = [_pieces(scaled[:, k], length) for k, length in enumerate(self.lengths[:, 0])]
         for combination in itertools.product(*pieces):
@@ -114,17 +123,18 @@ def _box_sums(table: Array, spans: Sequence[Any]) -> Any:
 def draw(axes: Sequence[Axis], count: int, mask: Mask | None, rng: "np.random.Generator") -> Array:
     """Draw boxes uniformly, with replacement, from all that fit and that the mask accepts."""
     sizes = np.array([axis.size for axis in axes])
-    choices = np.array([axis.length for axis in axes]) - sizes + 1
+    units = np.array([axis.unit for axis in axes])
+    choices = (np.array([axis.length for axis in axes]) - sizes) // units + 1
 
     def boxes_at(starts: Array) -> Array:
         return np.stack([starts, starts + sizes], axis=-1)
 
     if mask is None:
-        return boxes_at(rng.integers(choices, size=(count, len(axes))))
+        return boxes_at(rng.integers(choices, size=(count, len(axes))) * units)
 
     # Drawing from the whole array would hardly ever hit a sparse mask, so first find the
     # neighbourhoods that hold enough for one box.
-    sides = np.minimum(sizes, choices)
+    sides = np.minimum(sizes, choices * units)
     around = [
         Axis(axis.length, axis.size + side - 1, side, "partial")
         for axis, side in zip(axes, sides.tolist(), strict=True)
@@ -138,8 +148,9 @@ def draw(axes: Sequence[Axis], count: int, mask: Mask | None, rng: "np.random.Ge
                 "and more than none. Lower min_coverage, or choose a smaller size."
             )
         tries = min(2 * count + 256 + failures, _BOXES_AT_ONCE)
-        starts = rng.choice(origins, tries) + rng.integers(sides, size=(tries, len(axes)))
-        boxes = boxes_at(starts[(starts < choices).all(axis=1)])
+        starts = rng.choice(origins, tries)
+        starts += rng.integers(sides // units, size=(tries, len(axes))) * units
+        boxes = boxes_at(starts[(starts < choices * units).all(axis=1)])
         found.append(boxes[mask.accepts(boxes)] if len(boxes) else boxes)
         total += len(found[-1])
         failures = 0 if len(found[-1]) else failures + tries

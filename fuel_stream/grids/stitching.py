@@ -3,6 +3,7 @@
 import itertools
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from fuel_stream.grids.arrays import GridArray, refuse_masked
 from fuel_stream.grids.canvas import Blend, Canvas
 from fuel_stream.grids.grid import Axis, Region, check_choice
 from fuel_stream.grids.layout import POSITION, Layout
+from fuel_stream.grids.scales import ScaleArgument, Scales, checked_scales
 
 
 class _Patch(NamedTuple):
@@ -31,6 +33,7 @@ def stitch(
     out: Any,
     blend: Blend,
     labels: Sequence[str] | None,
+    scale: ScaleArgument | None,
 ) -> Any:
     """Do the work of `PatchDataset.stitch`."""
     check_choice(blend, Blend, "blend")
@@ -39,8 +42,14 @@ def stitch(
         target.check_writable()
     if isinstance(stream, str | os.PathLike):
         stream = PreprocessedDataset(stream)
-    patches = _patches(stream, source, axes)
-    fitter = _Fitter(layout, axes, source, target)
+    scales = layout.scales_of(source)
+    if scale is not None:
+        scales = checked_scales(scale, "scale", layout.size)
+    patches = _patches(stream, source, axes, scales)
+    axes = _output_axes(layout, axes, scales, source, target)
+    # A halo that is no whole number of output pixels can only have been trimmed already.
+    halos = zip(layout.halo.values(), scales, strict=True)
+    fitter = _Fitter(layout, axes, [0 if n % s.down else s(n) for n, s in halos], source, target)
     seen = fitter.find_axes(patches, labels or _declared_labels(layout, stream, source, target))
 
     sizes = {place: axis.size for place, axis in zip(fitter.places, axes, strict=True)}
@@ -62,6 +71,22 @@ def stitch(
     return canvas.result() if target is None else out
 
 
+def _output_axes(
+    layout: Layout, axes: Sequence[Axis], scales: Scales, source: str, out: GridArray | None
+) -> list[Axis]:
+    """Scale the axes. A part of a pixel is kept, unless `out` or the source's array lacks it."""
+    pairs = list(zip(axes, scales, strict=True))
+    lengths = [scale(axis.length) for axis, scale in pairs]
+    if source in layout.scales and scales == layout.scales[source]:
+        lengths = layout.lengths_of(source)
+    if out is not None and not Counter(lengths) <= Counter(out.shape):
+        lengths = [axis.length * scale.up // scale.down for axis, scale in pairs]
+    return [
+        Axis(length, scale(axis.size), scale(axis.step), axis.edge)
+        for length, (axis, scale) in zip(lengths, pairs, strict=True)
+    ]
+
+
 def _declared_labels(layout: Layout, stream: Any, source: str, out: GridArray | None) -> Any:
     spec = getattr(stream, "spec", {}).get(source)
     for labels in (spec and spec.axis_labels, out and out.labels):
@@ -70,8 +95,8 @@ def _declared_labels(layout: Layout, stream: Any, source: str, out: GridArray | 
     return None
 
 
-def _patches(stream: Any, source: str, axes: Sequence[Axis]) -> Iterator[_Patch]:
-    """Yield the patches of a stream one at a time, whether it has examples or batches."""
+def _patches(stream: Any, source: str, axes: Sequence[Axis], scales: Scales) -> Iterator[_Patch]:
+    """Yield the patches of a stream one at a time, with their boxes in the output's pixels."""
     sources, count = getattr(stream, "sources", None), itertools.count()
     lengths = [axis.length for axis in axes]
     for item in stream:
@@ -103,7 +128,13 @@ def _patches(stream: Any, source: str, axes: Sequence[Axis]) -> Iterator[_Patch]
                     "Stitch with the dataset that the patches came from."
                 )
             refuse_masked(patch, name)
-            yield _Patch(name, np.asarray(patch), box)
+            pairs = list(zip(box, scales, strict=True))
+            if any(start % scale.down for (start, _), scale in pairs):
+                raise SpecError(
+                    f"{name} lies at {box}, which starts within a pixel of the smaller output. "
+                    'Make size and overlap multiples of the factor, and use edge="pad".'
+                )
+            yield _Patch(name, np.asarray(patch), [[s(a), s(b)] for (a, b), s in pairs])
 
 
 class _Fitter:
@@ -113,8 +144,14 @@ class _Fitter:
     shape: tuple[int, ...]
 
     def __init__(
-        self, layout: Layout, axes: Sequence[Axis], source: str, out: GridArray | None
+        self,
+        layout: Layout,
+        axes: Sequence[Axis],
+        halo: Sequence[int],
+        source: str,
+        out: GridArray | None,
     ) -> None:
+        self._halo = halo
         self._layout, self._axes, self._source, self._out = layout, axes, source, out
 
     def find_axes(self, patches: Iterator[_Patch], labels: Sequence[str] | None) -> list[_Patch]:
@@ -134,12 +171,15 @@ class _Fitter:
         if options is None:
             raise ValueError("There is nothing to stitch: the stream gave no patch.")
         self.places = self._choose(options, seen[-1])
-        self.shape = self._whole(seen[-1], self.places)
+        self.shape = self._whole(seen[-1].values.shape, self.places)
         return seen
 
     def trim(self, patch: _Patch) -> tuple[Region, Array]:
         """Give the region that a patch fills, and the patch without halo and padding."""
-        if patch.values.ndim != len(self.shape) or self._whole(patch, self.places) != self.shape:
+        if (
+            patch.values.ndim != len(self.shape)
+            or self._whole(patch.values.shape, self.places) != self.shape
+        ):
             raise SpecError(
                 f"{patch.name} has the shape {patch.values.shape}, but the earlier patches make "
                 f"an array of {self.shape}. Only the axes that are cut may vary."
@@ -149,6 +189,7 @@ class _Fitter:
             raise self._misfit(patch)
         region, core = [slice(None)] * len(self.shape), [slice(None)] * len(self.shape)
         for place, (start, stop), margin in zip(self.places, patch.box, margins, strict=True):
+            stop = min(stop, self.shape[place])
             region[place], core[place] = slice(start, stop), slice(margin, margin + stop - start)
         return tuple(region), patch.values[tuple(core)]
 
@@ -169,7 +210,7 @@ class _Fitter:
     def _choose(self, options: list[tuple[int, ...]], patch: _Patch) -> tuple[int, ...]:
         layout = self._layout
         if self._out is not None:
-            shapes = [self._whole(patch, places) for places in options]
+            shapes = [self._whole(patch.values.shape, places) for places in options]
             options = [p for p, s in zip(options, shapes, strict=True) if s == self._out.shape]
             if not options:
                 raise ValueError(
@@ -179,7 +220,8 @@ class _Fitter:
             # Patches that are shaped just like those of an input are laid out like them.
             names = [self._source] if self._source in layout.arrays else list(layout.arrays)
             inputs = [(layout.places(layout.labels[n]), layout.arrays[n].shape) for n in names]
-            options = [p for p in options if (p, self._whole(patch, p)) in inputs]
+            inputs = [(places, self._whole(shape, places)) for places, shape in inputs]
+            options = [p for p in options if (p, self._whole(patch.values.shape, p)) in inputs]
         if len(options) != 1:
             raise AxisLabelsMismatchError(
                 f"{patch.name} has the shape {patch.values.shape}, which does not tell which axes "
@@ -187,9 +229,9 @@ class _Fitter:
             )
         return options[0]
 
-    def _whole(self, patch: _Patch, places: Sequence[int]) -> tuple[int, ...]:
+    def _whole(self, shape: Sequence[int], places: Sequence[int]) -> tuple[int, ...]:
         lengths = {place: axis.length for place, axis in zip(places, self._axes, strict=True)}
-        return tuple(lengths.get(place, n) for place, n in enumerate(patch.values.shape))
+        return tuple(lengths.get(place, n) for place, n in enumerate(shape))
 
     def _cores(self, patch: _Patch) -> list[int]:
         """Give a patch's length on each cut axis, with its padding but without its halo."""
@@ -199,7 +241,7 @@ class _Fitter:
     def _margins(self, patch: _Patch, places: Sequence[int]) -> list[int] | None:
         """Give the halo that a patch still has on each cut axis; None if it does not fit."""
         margins, shape = [], patch.values.shape
-        axes = zip(places, self._cores(patch), self._layout.halo.values(), patch.box, strict=True)
+        axes = zip(places, self._cores(patch), self._halo, patch.box, strict=True)
         for place, core, halo, (start, stop) in axes:
             if (
                 place >= len(shape)
@@ -212,9 +254,10 @@ class _Fitter:
 
     def _misfit(self, patch: _Patch) -> SpecError:
         cores = dict(zip(self._layout.size, self._cores(patch), strict=True))
-        halo = self._layout.halo
+        halo = dict(zip(self._layout.size, self._halo, strict=True))
         around = f", with or without a halo of {halo} at both ends" if any(halo.values()) else ""
         return SpecError(
             f"{patch.name}, at {patch.box}, has the shape {patch.values.shape}, but needs axes of "
-            f"{cores}{around}. Resize it to that, or give axis_labels if its axes were reordered."
+            f"{cores}{around}. Give scale if its resolution differs, or axis_labels if its axes "
+            "were reordered."
         )

@@ -1,0 +1,116 @@
+"""One resolution of an image that is given as a path, a URL or an OME-Zarr group."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fuel_stream.core.compat import is_instance
+from fuel_stream.exceptions import no_such_file
+from fuel_stream.readers.tiff import TiffArray, is_tiff
+from fuel_stream.storage.remote.urls import check_not_mangled, checked_url, is_url
+
+# In micrometres, by OME-Zarr's names and OME-XML's symbols. The rest are taken as they stand.
+_UNITS = {
+    **dict.fromkeys(("angstrom", "Å"), 1e-4),
+    **dict.fromkeys(("nanometer", "nm"), 1e-3),
+    **dict.fromkeys(("millimeter", "mm"), 1e3),
+    **dict.fromkeys(("centimeter", "cm"), 1e4),
+    **dict.fromkeys(("meter", "m"), 1e6),
+}
+
+
+class Level(NamedTuple):
+    """An array, with the axis names and pixel sizes that its pyramid states, if any."""
+
+    array: Any
+    labels: tuple[str, ...] | None = None
+    spacing: tuple[float, ...] | None = None
+
+
+def open_level(
+    image: Any, level: int, name: str, storage_options: Mapping[str, Any] | None
+) -> Level:
+    """Open a level of a pyramid. What is no pyramid gives its one array, with no spacing."""
+    if isinstance(image, Level):
+        return image
+    if isinstance(image, str | os.PathLike):
+        path = os.fspath(image)
+        if not is_url(path) and is_tiff(path):
+            array = TiffArray(path, 0, level)
+            spacing = [size * _UNITS.get(unit, 1) for size, unit in array.pixel_sizes()]
+            return Level(array, tuple(a.lower() for a in array.axis_labels or ()), tuple(spacing))
+        image = _open_zarr(path, name, storage_options)
+    if is_instance(image, "zarr", "Group"):
+        return _ome_zarr_level(image, level, name)
+    return Level(TiffArray.in_place_of(image))
+
+
+def _open_zarr(path: str, name: str, storage_options: Mapping[str, Any] | None) -> Any:
+    import zarr
+
+    store: Any
+    if is_url(path):
+        from fuel_stream.readers.url_store import URLStore
+
+        store = URLStore(checked_url(path), storage_options or {})
+    else:
+        check_not_mangled(path)
+        if not os.path.exists(path):
+            raise no_such_file(path)
+        store = os.path.abspath(path)
+    try:
+        return zarr.open(store, mode="r")
+    except (FileNotFoundError, NotADirectoryError, FileExistsError) as error:
+        raise ValueError(
+            f"{name}: there is no zarr array, OME-Zarr image or local TIFF file at {path}. Check "
+            "the path, or open the file with its own library and pass the array."
+        ) from error
+
+
+def _ome_zarr_level(group: Any, level: int, name: str) -> Level:
+    # Version 0.5 keeps under "ome" what 0.4 has at the top.
+    metadata = group.attrs.get("ome", group.attrs)
+    if not metadata.get("multiscales"):
+        raise ValueError(
+            f"{name} is a zarr group, but no OME-Zarr image: it has no 'multiscales'. Give "
+            f"{_images_within(metadata)}."
+        )
+    try:
+        pyramid = metadata["multiscales"][0]
+        paths = [dataset["path"] for dataset in pyramid["datasets"]]
+        if level < len(paths):
+            array = group[paths[level]]
+            labels, spacing = _axes_of(pyramid, level, array.ndim)
+            # tifffile's groups state no axes, and add the level's number to its arrays' names.
+            labels = labels or group[paths[0]].attrs.get("_ARRAY_DIMENSIONS")
+            return Level(TiffArray.in_place_of(array), labels, spacing)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name}: the OME-Zarr metadata for level {level} is malformed, or names an array "
+            f"that is not there ({error!r:.200}). Mend it, or pass the level's array itself."
+        ) from error
+    raise ValueError(f"{name} has the levels 0 to {len(paths) - 1}, so level cannot be {level}.")
+
+
+def _axes_of(pyramid: Any, level: int, ndim: int) -> tuple[Any, tuple[float, ...]]:
+    """Give a level's axis names and pixel sizes. Before version 0.4, either may be unstated."""
+    axes = [{"name": a} if isinstance(a, str) else a for a in pyramid.get("axes", [{}] * ndim)]
+    if len(axes) != ndim:
+        raise ValueError(f"{len(axes)} axes for an array that has {ndim}")
+    spacing = [_UNITS.get(axis.get("unit", ""), 1) for axis in axes]
+    for owner in (pyramid["datasets"][level], pyramid):
+        for step in owner.get("coordinateTransformations") or ():
+            if step["type"] == "scale" and "scale" in step:
+                spacing = [a * float(b) for a, b in zip(spacing, step["scale"], strict=True)]
+    labels = tuple(axis["name"] for axis in axes) if "axes" in pyramid else None
+    return labels, tuple(spacing)
+
+
+def _images_within(metadata: Any) -> str:
+    if "plate" in metadata:
+        return "the path of one field of the plate, which ends in row/column/field, as in A/1/0"
+    if "well" in metadata or "bioformats2raw.layout" in metadata:
+        return "the path of one image in it, which usually ends in /0"
+    if "labels" in metadata:
+        return f"the path of one of its label images: {metadata['labels']!r:.200}"
+    return "one of its arrays, or an image within it"
