@@ -14,6 +14,7 @@ MOVED = {
     "checkpoint": "streams.checkpoint",
     "declarations": "core.declarations",
     "epochs": "streams.epochs",
+    "grids.batch_loader": "grids.xarray_reader",
     "labels": "core.labels",
     "placement": "streams.placement",
     "randomness": "core.randomness",
@@ -25,7 +26,10 @@ MOVED = {
     "values": "core.values",
 }
 # Single names of such modules that went elsewhere, or are now called otherwise.
-RENAMED: dict[str, str] = {"storage.foreign.base.RowView": "core.rows.RowView"}
+RENAMED: dict[str, str] = {
+    "grids.batch_loader.Loader": "grids.xarray_reader.XarrayReader",
+    "storage.foreign.base.RowView": "core.rows.RowView",
+}
 
 _PREFIX = "fuel_stream."
 

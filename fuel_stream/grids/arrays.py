@@ -130,7 +130,7 @@ def refuse_masked(values: Any, name: str) -> None:
         raise TypeError(f"{name} is a masked array, whose mask would be lost. Use its filled().")
 
 
-def fitted(values: Array, dtype: np.dtype[Any], what: str, remedy: str) -> Array:
+def cast_exactly(values: Array, dtype: np.dtype[Any], what: str, remedy: str) -> Array:
     """Convert to `dtype`. Floats may round to fewer digits; no value may change otherwise."""
     if values.dtype == dtype:
         return values

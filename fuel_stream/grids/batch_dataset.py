@@ -1,7 +1,7 @@
 """The batches of a `BatchGenerator` as an ordinary dataset."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,8 +11,15 @@ from fuel_stream.core.values import Array, Item, is_plain, object_array, row_num
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.schemes import SequentialExampleScheme
 
-if TYPE_CHECKING:
-    from fuel_stream.grids.batches import BatchGenerator
+
+class XarrayBatches(Protocol):
+    """What a dataset or a save needs of a `BatchGenerator`."""
+
+    concat_input_dims: bool
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int) -> Any: ...
+    def _zero_batch(self, number: int) -> Any: ...
 
 
 class Field(NamedTuple):
@@ -57,16 +64,16 @@ class BatchDataset(Dataset):
     stateless = True
     takes_arrays = True
 
-    def __init__(self, generator: "BatchGenerator", sources: Sequence[str] | None = None) -> None:
+    def __init__(self, generator: XarrayBatches, sources: Sequence[str] | None = None) -> None:
         self.generator, self.num_examples = generator, len(generator)
         if not self.num_examples:
             raise ValueError("There are no batches: the data is empty on a dimension that is cut.")
         self.example_iteration_scheme = SequentialExampleScheme(self.num_examples)
         # The last batch is the smallest on every axis.
-        outlines = [generator._outline(row) for row in (0, self.num_examples - 1)]
-        self._spec = self._describe(*outlines)
+        samples = [generator._zero_batch(row) for row in (0, self.num_examples - 1)]
+        self._spec = self._describe(*samples)
         self.provides_sources = tuple(self._spec)
-        data = [name for name, field in fields_of(outlines[0]).items() if not field.is_coord]
+        data = [name for name, field in fields_of(samples[0]).items() if not field.is_coord]
         super().__init__(data if sources is None else sources)
 
     def _describe(self, first: Any, last: Any) -> dict[str, SourceSpec]:
@@ -84,8 +91,8 @@ class BatchDataset(Dataset):
 
     def _may_change_dims(self, batch: Any, field: Field) -> bool:
         """A coordinate gains a dimension in just those batches where its windows differ."""
-        is_loose = field.is_coord and field.variable.ndim and field.name not in batch.xindexes
-        return bool(is_loose and self.generator.concat_input_dims)
+        is_unindexed = field.is_coord and field.variable.ndim and field.name not in batch.xindexes
+        return bool(is_unindexed and self.generator.concat_input_dims)
 
     def get_data(self, state: Any = None, request: Any = None) -> Item:
         if isinstance(request, int | np.integer):

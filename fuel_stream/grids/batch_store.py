@@ -7,7 +7,7 @@ stored flat, and any other as JSON. A last source lists each batch's variables w
 import json
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,15 @@ from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
 from fuel_stream.datasets import PreprocessedDataset
 from fuel_stream.exceptions import SpecError, StoreError
-from fuel_stream.grids.batch_dataset import BatchDataset, fields_of, is_dataset, stacked_levels
-from fuel_stream.grids.tagged import decode, encode
+from fuel_stream.grids.batch_dataset import (
+    BatchDataset,
+    XarrayBatches,
+    fields_of,
+    is_dataset,
+    stacked_levels,
+)
+from fuel_stream.grids.tagged_json import decode, encode
 from fuel_stream.preprocess import preprocess_dataset
-
-if TYPE_CHECKING:
-    from fuel_stream.grids.batches import BatchGenerator
 
 _KEY = "xarray_batches"
 _VERSION = 1
@@ -31,7 +34,7 @@ _SIZES = "__sizes__"
 class BatchRows(BatchDataset):
     """The batches in the form in which they are stored, and the `schema` that rebuilds them."""
 
-    def __init__(self, generator: "BatchGenerator") -> None:
+    def __init__(self, generator: XarrayBatches) -> None:
         super().__init__(generator)
         self.sources = self.provides_sources
 
@@ -84,7 +87,7 @@ class BatchRows(BatchDataset):
 
 
 def save_batches(
-    generator: "BatchGenerator",
+    generator: XarrayBatches,
     path: str | os.PathLike[str],
     arguments: Mapping[str, Any],
     options: Mapping[str, Any],

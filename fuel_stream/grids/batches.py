@@ -13,9 +13,9 @@ from fuel_stream.core.compat import require
 from fuel_stream.core.values import ceil_div
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.grids.batch_dataset import BatchDataset, describe_xarray, is_dataset
-from fuel_stream.grids.batch_loader import Loader, Spans, select
 from fuel_stream.grids.batch_store import SavedBatches, save_batches
 from fuel_stream.grids.grid import Axis, Edge, Grid, check_choice, per_axis
+from fuel_stream.grids.xarray_reader import Spans, XarrayReader, select
 
 _ARGUMENTS = ("input_dims", "input_overlap", "batch_dims", "concat_input_dims", "edge")
 
@@ -75,8 +75,10 @@ class BatchGenerator:
             dim: Axis.checked(dim, ds.sizes[dim], size, self.input_overlap.get(dim, 0), edge)
             for dim, size in (sizes | self.input_dims).items()
         }
-        if idle := [dim for dim in self.input_overlap if dim not in self._axes]:
-            warnings.warn(f"input_overlap has no effect on {idle}, which stay whole.", stacklevel=2)
+        if unused := [dim for dim in self.input_overlap if dim not in self._axes]:
+            warnings.warn(
+                f"input_overlap has no effect on {unused}, which stay whole.", stacklevel=2
+            )
         shared = [dim for dim in self.batch_dims if dim in self.input_dims]
         if shared and not concat_input_dims:
             warnings.warn(
@@ -86,10 +88,10 @@ class BatchGenerator:
             )
         # A cell of this grid is a batch; along each axis it spans the numbers of its windows.
         self._batches = Grid(self._grouping(dim, bool(shared)) for dim in self._axes)
-        self._loader = Loader(ds, self._place(0)[0] if len(self) else {})
+        self._loader = XarrayReader(ds, self._locate(0)[0] if len(self) else {})
 
-    def _grouping(self, dim: Hashable, by_stretch: bool) -> Axis:
-        """Say how the windows along one dimension fall into batches."""
+    def _grouping(self, dim: Hashable, by_span: bool) -> Axis:
+        """Group the windows along one dimension into batches."""
         axis = self._axes[dim]
         count, together = axis.count, 1
         if self.concat_input_dims and dim in self.input_dims:
@@ -100,7 +102,7 @@ class BatchGenerator:
                 )
             stretch = self.batch_dims.get(dim)
             together = max(1, count) if stretch is None else ceil_div(stretch, axis.step)
-        if self.concat_input_dims and by_stretch and self.edge == "drop" and dim in self.batch_dims:
+        if self.concat_input_dims and by_span and self.edge == "drop" and dim in self.batch_dims:
             stretches = Axis.checked(dim, axis.length, self.batch_dims[dim], 0, "drop")
             count = min(count, stretches.count * together)
         return Axis(count, together, together, "partial")
@@ -119,11 +121,11 @@ class BatchGenerator:
         return self._batch(number)
 
     def _batch(self, number: int) -> Any:
-        spans, offsets = self._place(number)
+        spans, offsets = self._locate(number)
         block = self._loader.load(spans) if self.preload_batch else select(self.ds, spans)
-        return self._arranged(block, offsets)
+        return self._stack_samples(block, offsets)
 
-    def _outline(self, number: int) -> Any:
+    def _zero_batch(self, number: int) -> Any:
         """Give a batch with zeros for its data, which is therefore not read."""
 
         def zeros(variable: Any) -> Any:
@@ -131,16 +133,16 @@ class BatchGenerator:
                 return variable.data  # A pandas array, which is in memory anyway.
             return np.broadcast_to(np.zeros((), variable.dtype), variable.shape)
 
-        spans, offsets = self._place(number)
+        spans, offsets = self._locate(number)
         block = select(self.ds, spans)
         data = (
             {name: zeros(array) for name, array in block.items()}
             if is_dataset(block)
             else zeros(block)
         )
-        return self._arranged(block.copy(deep=False, data=data), offsets)
+        return self._stack_samples(block.copy(deep=False, data=data), offsets)
 
-    def _place(self, number: int) -> tuple[Spans, dict[Hashable, list[int]]]:
+    def _locate(self, number: int) -> tuple[Spans, dict[Hashable, list[int]]]:
         """Give the span that a batch's windows cover, and where each of them starts in it."""
         spans, offsets = {}, {}
         for (dim, axis), numbers in zip(self._axes.items(), self._batches.box(number), strict=True):
@@ -149,7 +151,7 @@ class BatchGenerator:
             offsets[dim] = [start - bounds[0][0] for start, _ in bounds]
         return spans, offsets
 
-    def _arranged(self, block: Any, offsets: Mapping[Hashable, list[int]]) -> Any:
+    def _stack_samples(self, block: Any, offsets: Mapping[Hashable, list[int]]) -> Any:
         inputs = list(self.input_dims)
         if self.concat_input_dims:
             inputs = [f"{dim}_input" for dim in inputs]
@@ -225,7 +227,7 @@ class _SavedGenerator(BatchGenerator):
     def _batch(self, number: int) -> Any:
         return self._saved.batch(number)
 
-    _outline = _batch
+    _zero_batch = _batch
 
     def _fingerprint(self) -> dict[str, Any]:
         return {"store": self._saved.store}

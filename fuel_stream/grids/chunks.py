@@ -14,7 +14,7 @@ from fuel_stream.config_parser import config
 from fuel_stream.core.threads import ordered_map
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.exceptions import SpecError
-from fuel_stream.grids.arrays import GridArray, fitted, refuse_masked
+from fuel_stream.grids.arrays import GridArray, cast_exactly, refuse_masked
 from fuel_stream.grids.cells import read_ahead_depth
 from fuel_stream.grids.grid import Grid, Region, region_of
 
@@ -138,7 +138,7 @@ def map_chunks(fn: Callable[[Array], Any], array: Any, out: Any = None, *, worke
     unit = target.shards or target.chunks or (1,) * len(chunk)
     task = [ceil_div(u, c) * c for u, c in zip(unit, chunk, strict=True)]
     cuts_files = any(t % u and t < n for t, u, n in zip(task, unit, source.shape, strict=True))
-    turn = threading.Lock() if cuts_files else contextlib.nullcontext()
+    write_lock = threading.Lock() if cuts_files else contextlib.nullcontext()
 
     def run(region: Region) -> None:
         data = source.read(region)
@@ -146,8 +146,8 @@ def map_chunks(fn: Callable[[Array], Any], array: Any, out: Any = None, *, worke
         for part in Regions(data.shape, chunk):
             origin = tuple(a.start + b.start for a, b in zip(region, part, strict=True))
             key: Any = (*part, ...)  # An array even when it has no axes.
-            results[key] = _applied(fn, data[key], target.dtype, origin)
-        with turn:
+            results[key] = _checked_result(fn, data[key], target.dtype, origin)
+        with write_lock:
             target.write(region, results)
 
     try:
@@ -160,7 +160,9 @@ def map_chunks(fn: Callable[[Array], Any], array: Any, out: Any = None, *, worke
     return array if out is None else out
 
 
-def _applied(fn: Callable[[Array], Any], data: Array, dtype: Any, origin: tuple[int, ...]) -> Array:
+def _checked_result(
+    fn: Callable[[Array], Any], data: Array, dtype: Any, origin: tuple[int, ...]
+) -> Array:
     what = f"The result for the chunk that starts at {origin}"
     try:
         result = fn(data)
@@ -174,4 +176,6 @@ def _applied(fn: Callable[[Array], Any], data: Array, dtype: Any, origin: tuple[
     if result is None or np.shape(result) != data.shape:
         got = "is None" if result is None else f"has the shape {np.shape(result)}"
         raise SpecError(f"{what} {got}. Return an array of the chunk's shape, {data.shape}.")
-    return fitted(np.asarray(result), dtype, what, "Cast it in the function, or give another out.")
+    return cast_exactly(
+        np.asarray(result), dtype, what, "Cast it in the function, or give another out."
+    )

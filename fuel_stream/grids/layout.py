@@ -1,4 +1,4 @@
-"""Lining arrays up by the names of their axes."""
+"""Opening the arrays of a `PatchDataset`, and lining them up by axis name and scale."""
 
 import math
 from collections.abc import Mapping, Sequence

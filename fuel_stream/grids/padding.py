@@ -9,7 +9,7 @@ from fuel_stream.core.values import Array
 PadMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap", "constant"]
 
 
-def folded(start: int, stop: int, length: int, mode: PadMode) -> Array:
+def padded_indices(start: int, stop: int, length: int, mode: PadMode) -> Array:
     """Give the indices that `numpy.pad` copies from to fill ``start:stop``; not for constant."""
     indices = np.arange(start, stop)
     if mode == "edge" or length == 1:

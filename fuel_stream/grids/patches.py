@@ -21,7 +21,7 @@ from fuel_stream.core.values import (
     whole_number,
 )
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.grids.canvas import Blend
+from fuel_stream.grids.blending import Blend
 from fuel_stream.grids.grid import Edge, Grid, check_choice
 from fuel_stream.grids.layout import POSITION, Layout, open_images
 from fuel_stream.grids.padding import PadMode
@@ -129,7 +129,7 @@ class PatchDataset(Dataset):
         self._tiles = self._largest_cell()
 
         grid, wanted = Grid(self._axes, self._tiles), layout.mask(mask, min_coverage)
-        self._hold(grid if wanted is None else wanted.select(grid))
+        self._set_boxes(grid if wanted is None else wanted.select(grid))
 
     def _largest_cell(self) -> tuple[int, ...] | None:
         """Give what is decoded at once of the largest chunked array, in the grid's pixels."""
@@ -183,10 +183,10 @@ class PatchDataset(Dataset):
         boxes = draw(patches._axes, count, patches._layout.mask(mask, min_coverage), rng)
         if patches._tiles:
             boxes = boxes[np.lexsort((boxes[..., 0] // patches._tiles).T[::-1])]
-        patches._hold(boxes)
+        patches._set_boxes(boxes)
         return patches
 
-    def _hold(self, boxes: Grid | Array) -> None:
+    def _set_boxes(self, boxes: Grid | Array) -> None:
         self._boxes, self.num_examples = boxes, len(boxes)
         self.example_iteration_scheme = SequentialExampleScheme(len(boxes))
 

@@ -13,7 +13,7 @@ from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.cells import Cells, Coords
-from fuel_stream.grids.padding import PadMode, folded, runs_of
+from fuel_stream.grids.padding import PadMode, padded_indices, runs_of
 
 Spans: TypeAlias = Sequence[Sequence[int]]
 
@@ -145,7 +145,9 @@ class PatchReader:
                 widths = [(0, 0)] * part.ndim
                 widths[axis] = max(-start, 0), max(stop - length, 0)
                 return np.pad(part, widths, constant_values=np.zeros((), part.dtype))
-            needed, copies = np.unique(folded(start, stop, length, self.pad_mode), False, True)
+            needed, copies = np.unique(
+                padded_indices(start, stop, length, self.pad_mode), False, True
+            )
             parts = [self._padded([*spans[:k], run, *spans[k + 1 :]]) for run in runs_of(needed)]
             return np.concatenate(parts, axis, dtype=self.array.dtype).take(copies, axis)
         return self._inside(spans)

@@ -18,19 +18,19 @@ _ROUNDING = 1e-12
 
 
 class Mask:
-    """Tells the boxes in which enough is wanted. The mask is stretched over the whole array.
+    """Selects the boxes in which enough of a mask is true. The mask is stretched over the whole array.
 
     Parameters
     ----------
     cells
-        An array that is nonzero where data is wanted. It is read a part at a time.
+        An array that is nonzero where to keep data. It is read a part at a time.
     axes
         For each of its axes, the axis of the boxes that it lies along; None for an extra axis
         of length 1.
     lengths
         The length of the data on each axis of the boxes.
     min_coverage
-        The share of a box that must be wanted. Some of it always must.
+        The share of a box in which the mask must be true. Even at 0, some of it must be.
     """
 
     def __init__(
@@ -55,15 +55,15 @@ class Mask:
         return np.concatenate(kept)
 
     def accepts(self, boxes: Array, sizes: Array | None = None) -> Array:
-        """Tell which boxes hold enough, as a share of their own extents or else of `sizes`."""
+        """Test each box's coverage, as a share of its own extents or else of `sizes`."""
         extents = boxes[..., 1] - boxes[..., 0] if sizes is None else sizes
         volumes = np.prod(extents[..., self.axes] * (self.shape / self.lengths).T, axis=-1)
-        shares = self._wanted(boxes[:, self.axes] * self.shape) / volumes
+        shares = self._count_true(boxes[:, self.axes] * self.shape) / volumes
         accepted: Array = (shares > 0) & (shares >= self.min_coverage - _ROUNDING)
         return accepted
 
-    def _wanted(self, scaled: Array) -> Array:
-        """Count the wanted cells in each box. Boxes are in cells times `lengths`, to be exact."""
+    def _count_true(self, scaled: Array) -> Array:
+        """Count the true cells in each box. Bounds are cells times `lengths`, to stay whole."""
         bounds = hull(scaled)
         first, last = bounds[:, 0] // self.lengths[:, 0], ceil_div(bounds[:, 1], self.lengths[:, 0])
         wanted = np.zeros(len(scaled))
@@ -74,11 +74,11 @@ class Mask:
             if (spread > (last - first) / 4).any():
                 widest = np.argmax(np.where(spread > (last - first) / 4, spread, 0))
                 for half in np.array_split(np.argsort(starts[:, widest]), 2):
-                    wanted[half] = self._wanted(scaled[half])
+                    wanted[half] = self._count_true(scaled[half])
                 return wanted
         box = np.tile([0, 1], (len(self.cells.shape), 1))
         box[self._places] = np.stack([first, last], axis=-1)
-        table = _summed(self.cells.read(region_of(box)).reshape(last - first))
+        table = _summed_area_table(self.cells.read(region_of(box)).reshape(last - first))
         scaled = scaled - first[:, None] * self.lengths
         pieces = [_pieces(scaled[:, k], length) for k, length in enumerate(self.lengths[:, 0])]
         for combination in itertools.product(*pieces):
@@ -87,7 +87,7 @@ class Mask:
         return wanted
 
 
-def _summed(cells: Array) -> Array:
+def _summed_area_table(cells: Array) -> Array:
     """Make a summed-area table of the nonzero cells, with a row of zeros before each axis."""
     if cells.dtype.kind in "fc" and np.isnan(cells).any():
         raise ValueError("The mask holds NaN. Give a boolean array that is True where to keep.")

@@ -13,7 +13,7 @@ from fuel_stream.core.values import Array
 from fuel_stream.datasets import PreprocessedDataset
 from fuel_stream.exceptions import AxisLabelsMismatchError, SpecError
 from fuel_stream.grids.arrays import GridArray, refuse_masked
-from fuel_stream.grids.canvas import Blend, Canvas
+from fuel_stream.grids.blending import Blend, Blender
 from fuel_stream.grids.grid import Axis, Region, check_choice
 from fuel_stream.grids.layout import POSITION, Layout
 from fuel_stream.grids.scales import ScaleArgument, Scales, checked_scales
@@ -49,26 +49,28 @@ def stitch(
     axes = _output_axes(layout, axes, scales, source, target)
     # A halo that is no whole number of output pixels can only have been trimmed already.
     halos = zip(layout.halo.values(), scales, strict=True)
-    fitter = _Fitter(layout, axes, [0 if n % s.down else s(n) for n, s in halos], source, target)
-    seen = fitter.find_axes(patches, labels or _declared_labels(layout, stream, source, target))
+    trimmer = _PatchTrimmer(
+        layout, axes, [0 if n % s.down else s(n) for n, s in halos], source, target
+    )
+    seen = trimmer.find_axes(patches, labels or _declared_labels(layout, stream, source, target))
 
-    sizes = {place: axis.size for place, axis in zip(fitter.places, axes, strict=True)}
+    sizes = {place: axis.size for place, axis in zip(trimmer.places, axes, strict=True)}
     spill = target is not None and type(target.data) is not np.ndarray
-    canvas = Canvas(fitter.shape, seen[0].values.dtype, sizes, blend, spill)
+    blender = Blender(trimmer.shape, seen[0].values.dtype, sizes, blend, spill)
     for patch in itertools.chain(seen, patches):
         if patch.values.dtype != seen[0].values.dtype:
             raise SpecError(
                 f"{patch.name} is {patch.values.dtype}, but the first was {seen[0].values.dtype}. "
                 "Cast them to one dtype."
             )
-        canvas.add(*fitter.trim(patch))
+        blender.add(*trimmer.trim(patch))
     if target is not None:
-        canvas.write(target)
-    if uncovered := canvas.uncovered():
+        blender.write(target)
+    if uncovered := blender.uncovered():
         left = "are zero" if target is None else "keep what out held"
         message = f"No patch covered {100 * uncovered:.3g}% of the array; those places {left}."
         warnings.warn(message, stacklevel=3)
-    return canvas.result() if target is None else out
+    return blender.result() if target is None else out
 
 
 def _output_axes(
@@ -137,7 +139,7 @@ def _patches(stream: Any, source: str, axes: Sequence[Axis], scales: Scales) -> 
             yield _Patch(name, np.asarray(patch), [[s(a), s(b)] for (a, b), s in pairs])
 
 
-class _Fitter:
+class _PatchTrimmer:
     """Works out which axes of the patches were cut, and trims each patch to its position."""
 
     places: tuple[int, ...]
@@ -161,24 +163,24 @@ class _Fitter:
         for patch in patches:
             # The stream may refill its buffer before this patch is used.
             seen.append(patch._replace(values=patch.values.copy()))
-            options = options or self._options(patch, labels)
+            options = options or self._candidate_places(patch, labels)
             options = [places for places in options if self._margins(patch, places) is not None]
             if not options:
-                raise self._misfit(patch)
+                raise self._shape_error(patch)
             # A patch that the edge cut short may fit in more ways than a full one.
             if len(options) == 1 or [b - a for a, b in patch.box] == [x.size for x in self._axes]:
                 break
         if options is None:
             raise ValueError("There is nothing to stitch: the stream gave no patch.")
         self.places = self._choose(options, seen[-1])
-        self.shape = self._whole(seen[-1].values.shape, self.places)
+        self.shape = self._stitched_shape(seen[-1].values.shape, self.places)
         return seen
 
     def trim(self, patch: _Patch) -> tuple[Region, Array]:
         """Give the region that a patch fills, and the patch without halo and padding."""
         if (
             patch.values.ndim != len(self.shape)
-            or self._whole(patch.values.shape, self.places) != self.shape
+            or self._stitched_shape(patch.values.shape, self.places) != self.shape
         ):
             raise SpecError(
                 f"{patch.name} has the shape {patch.values.shape}, but the earlier patches make "
@@ -186,14 +188,16 @@ class _Fitter:
             )
         margins = self._margins(patch, self.places)
         if margins is None:
-            raise self._misfit(patch)
+            raise self._shape_error(patch)
         region, core = [slice(None)] * len(self.shape), [slice(None)] * len(self.shape)
         for place, (start, stop), margin in zip(self.places, patch.box, margins, strict=True):
             stop = min(stop, self.shape[place])
             region[place], core[place] = slice(start, stop), slice(margin, margin + stop - start)
         return tuple(region), patch.values[tuple(core)]
 
-    def _options(self, patch: _Patch, labels: Sequence[str] | None) -> list[tuple[int, ...]]:
+    def _candidate_places(
+        self, patch: _Patch, labels: Sequence[str] | None
+    ) -> list[tuple[int, ...]]:
         """List the places that the cut axes might have, in the order of `size`."""
         layout, ndim = self._layout, patch.values.ndim
         if labels is not None:
@@ -210,7 +214,7 @@ class _Fitter:
     def _choose(self, options: list[tuple[int, ...]], patch: _Patch) -> tuple[int, ...]:
         layout = self._layout
         if self._out is not None:
-            shapes = [self._whole(patch.values.shape, places) for places in options]
+            shapes = [self._stitched_shape(patch.values.shape, places) for places in options]
             options = [p for p, s in zip(options, shapes, strict=True) if s == self._out.shape]
             if not options:
                 raise ValueError(
@@ -220,8 +224,10 @@ class _Fitter:
             # Patches that are shaped just like those of an input are laid out like them.
             names = [self._source] if self._source in layout.arrays else list(layout.arrays)
             inputs = [(layout.places(layout.labels[n]), layout.arrays[n].shape) for n in names]
-            inputs = [(places, self._whole(shape, places)) for places, shape in inputs]
-            options = [p for p in options if (p, self._whole(patch.values.shape, p)) in inputs]
+            inputs = [(places, self._stitched_shape(shape, places)) for places, shape in inputs]
+            options = [
+                p for p in options if (p, self._stitched_shape(patch.values.shape, p)) in inputs
+            ]
         if len(options) != 1:
             raise AxisLabelsMismatchError(
                 f"{patch.name} has the shape {patch.values.shape}, which does not tell which axes "
@@ -229,11 +235,11 @@ class _Fitter:
             )
         return options[0]
 
-    def _whole(self, shape: Sequence[int], places: Sequence[int]) -> tuple[int, ...]:
+    def _stitched_shape(self, shape: Sequence[int], places: Sequence[int]) -> tuple[int, ...]:
         lengths = {place: axis.length for place, axis in zip(places, self._axes, strict=True)}
         return tuple(lengths.get(place, n) for place, n in enumerate(shape))
 
-    def _cores(self, patch: _Patch) -> list[int]:
+    def _core_lengths(self, patch: _Patch) -> list[int]:
         """Give a patch's length on each cut axis, with its padding but without its halo."""
         pairs = zip(self._axes, patch.box, strict=True)
         return [axis.extent(start, stop) for axis, (start, stop) in pairs]
@@ -241,7 +247,7 @@ class _Fitter:
     def _margins(self, patch: _Patch, places: Sequence[int]) -> list[int] | None:
         """Give the halo that a patch still has on each cut axis; None if it does not fit."""
         margins, shape = [], patch.values.shape
-        axes = zip(places, self._cores(patch), self._halo, patch.box, strict=True)
+        axes = zip(places, self._core_lengths(patch), self._halo, patch.box, strict=True)
         for place, core, halo, (start, stop) in axes:
             if (
                 place >= len(shape)
@@ -252,8 +258,8 @@ class _Fitter:
             margins.append((shape[place] - core) // 2)
         return margins
 
-    def _misfit(self, patch: _Patch) -> SpecError:
-        cores = dict(zip(self._layout.size, self._cores(patch), strict=True))
+    def _shape_error(self, patch: _Patch) -> SpecError:
+        cores = dict(zip(self._layout.size, self._core_lengths(patch), strict=True))
         halo = dict(zip(self._layout.size, self._halo, strict=True))
         around = f", with or without a halo of {halo} at both ends" if any(halo.values()) else ""
         return SpecError(

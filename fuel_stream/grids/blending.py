@@ -1,4 +1,4 @@
-"""The array on which patches are blended before they are written."""
+"""Blending overlapping patches into one array, before it is written."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
-from fuel_stream.grids.arrays import GridArray, fitted, slab
+from fuel_stream.grids.arrays import GridArray, cast_exactly, slab
 from fuel_stream.grids.chunks import Regions
 from fuel_stream.grids.grid import Region
 
@@ -22,7 +22,7 @@ _MEMORY_BYTES = 64 << 20
 _SIGMAS_PER_PATCH = 8
 
 
-class Canvas:
+class Blender:
     """A running weighted mean of patches, or the last of them.
 
     Parameters
@@ -50,13 +50,13 @@ class Canvas:
         self._values = self._zeros(shape, dtype if blend == "last" else np.result_type(dtype, "f8"))
 
     def add(self, region: Region, patch: Array) -> None:
-        values, weights = self._values[region], self._weights[self._across(region)]
-        self._touch(values)
+        values, weights = self._values[region], self._weights[self._weights_region(region)]
+        self._release_pages(values)
         if self._kernel is None:
             values[...], weights[...] = patch, True
             return
         if patch.dtype.kind in "iu" and patch.itemsize == 8:
-            fitted(patch, values.dtype, "A patch", 'Stitch it with blend="last".')
+            cast_exactly(patch, values.dtype, "A patch", 'Stitch it with blend="last".')
         kernel = self._kernel[tuple(map(slice, weights.shape))]
         weights += kernel
         share = kernel / weights
@@ -65,11 +65,11 @@ class Canvas:
             np.copyto(values, values * (1 - share) + patch * share, where=values != patch)
 
     def uncovered(self) -> float:
-        """Give the share of the canvas that no patch reached."""
+        """Give the share of the array that no patch reached."""
         weights, covered = self._weights, 0
         for region in Regions(weights.shape, slab(weights.shape, weights.itemsize)):
             covered += int(np.count_nonzero(weights[region]))
-            self._touch(weights[region])
+            self._release_pages(weights[region])
         return (weights.size - covered) / max(1, weights.size)
 
     def result(self) -> Array:
@@ -80,23 +80,23 @@ class Canvas:
         regions = Regions(out.shape, out.block(shards=True))
         if out.dtype != self.dtype:
             for region in regions:
-                self._fitted(region, out.dtype)
+                self._cast_region(region, out.dtype)
         for region in regions:
-            is_covered = self._weights[self._across(region)] != 0
+            is_covered = self._weights[self._weights_region(region)] != 0
             if is_covered.all():
-                out.write(region, self._fitted(region, out.dtype))
+                out.write(region, self._cast_region(region, out.dtype))
             elif is_covered.any():
                 merged = out.read(region)
-                np.copyto(merged, self._fitted(region, out.dtype), where=is_covered)
+                np.copyto(merged, self._cast_region(region, out.dtype), where=is_covered)
                 out.write(region, merged)
 
-    def _fitted(self, region: Region, dtype: Any) -> Array:
+    def _cast_region(self, region: Region, dtype: Any) -> Array:
         values = self._values[region]
-        self._touch(values)
+        self._release_pages(values)
         remedy = 'Nothing was written. Give a wider out, or stitch labels with blend="last".'
-        return fitted(values, dtype, "The stitched array", remedy)
+        return cast_exactly(values, dtype, "The stitched array", remedy)
 
-    def _across(self, region: Region) -> Region:
+    def _weights_region(self, region: Region) -> Region:
         return tuple(s if axis in self._sizes else slice(None) for axis, s in enumerate(region))
 
     def _zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
@@ -118,7 +118,7 @@ class Canvas:
             self._maps.append(mmap.mmap(file.fileno(), size))
         return np.ndarray(shape, dtype, self._maps[-1])
 
-    def _touch(self, part: Array) -> None:
+    def _release_pages(self, part: Array) -> None:
         """Hand mapped pages back to the system now and then; the file keeps what they hold."""
         self._touched += part.nbytes
         if self._touched > _MEMORY_BYTES and hasattr(mmap, "MADV_DONTNEED"):

@@ -8,7 +8,7 @@ import numpy as np
 from fuel_stream.core.cache import BlockCache
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.batch_dataset import is_dataset
-from fuel_stream.grids.padding import folded
+from fuel_stream.grids.padding import padded_indices
 from fuel_stream.grids.reader import PatchReader
 
 Spans: TypeAlias = Mapping[Hashable, tuple[int, int]]
@@ -20,12 +20,12 @@ def select(data: Any, spans: Spans) -> Any:
     for dim, (start, stop) in spans.items():
         length = data.sizes[dim]
         selection[dim] = (
-            slice(start, stop) if stop <= length else folded(start, stop, length, "reflect")
+            slice(start, stop) if stop <= length else padded_indices(start, stop, length, "reflect")
         )
     return data.isel(selection)
 
 
-class Loader:
+class XarrayReader:
     """Loads selections, and keeps the chunks of variables in which several of them lie.
 
     Parameters
