@@ -18,7 +18,7 @@ _ROUNDING = 1e-12
 
 
 class Mask:
-    """Selects the boxes in which enough of a mask is true. The mask is stretched over the whole array.
+    """Selects the boxes in which enough of a mask is true, stretching it over the whole array.
 
     Parameters
     ----------

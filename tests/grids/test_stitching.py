@@ -7,7 +7,7 @@ import zarr
 
 from fuel_stream import preprocess_dataset
 from fuel_stream.exceptions import AxisLabelsMismatchError, SpecError
-from fuel_stream.grids import PatchDataset, canvas
+from fuel_stream.grids import PatchDataset, blending
 from fuel_stream.transformers import FilterSources, Mapping
 from tests.grids.conftest import KINDS
 
@@ -138,7 +138,7 @@ def test_an_array_can_be_stitched_onto_itself(stored):
 
 @pytest.mark.parametrize("blend", ["gaussian", "last"])
 def test_stitching_to_disk_holds_little_in_memory(monkeypatch, tmp_path, blend):
-    monkeypatch.setattr(canvas, "_MEMORY_BYTES", 1 << 18)
+    monkeypatch.setattr(blending, "_MEMORY_BYTES", 1 << 18)
     values = np.arange(1024**2, dtype=np.float64).reshape(1024, 1024)
     patches = PatchDataset(values, {"y": 96, "x": 96}, "yx", overlap={"y": 8})
     stream = patches.stream(shuffle=True)
