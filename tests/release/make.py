@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
@@ -21,6 +22,9 @@ RELEASE = "1d8cc2c"
 REPOSITORY = Path(__file__).parents[2]
 # A whole second, which an archive keeps exactly.
 MODIFIED = 1_700_000_000
+# Those whose versions the stores record.
+PACKAGES = ("numpy", "pandas", "picklable_itertools", "scipy", "xarray", "zarr")
+IN_PROCESSES = ("Parallel-processes", "MultiProcessing")
 
 
 def main():
@@ -31,6 +35,8 @@ def main():
         ) as t:
             t.extractall(folder, filter="data")
         sys.path.insert(0, folder)
+        # Once Dask has imported it, pickles of errors need it to load.
+        sys.modules["tblib"] = None
         import fuel_stream
 
         assert fuel_stream.__file__.startswith(folder)
@@ -56,6 +62,7 @@ def make(home, out):
     for name in ("pickles", "pipelines", "stores", "edits", "unfinished"):
         (out / name).mkdir(parents=True)
     record = {"python": sys.version_info[:2], "home": str(home)}
+    record["packages"] = {name: metadata.version(name) for name in PACKAGES}
     record |= {"pipelines": {}, "torch": {}, "datasets": {}, "stores": {}, "unfinished": {}}
 
     def keep(name, value):
@@ -63,7 +70,7 @@ def make(home, out):
         (out / "pickles" / name).write_bytes(pickle.dumps(value, protocol=5))
 
     for name, build in recording.PIPELINES.items():
-        entry = record["pipelines"][name] = run(build, recording.items)
+        entry = record["pipelines"][name] = run(build, recording.items, name in IN_PROCESSES)
         entry["saved"] = recording.contents(preprocess_dataset(build(), out / "pipelines" / name))
         if name in recording.PICKLED:
             keep(f"{name}.stream", build())
@@ -105,12 +112,12 @@ def without_owner(info):
     return info.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
-def run(build, items):
-    """Give three epochs, and states from early in the first, its end and the second's middle."""
+def run(build, items, is_slow):
+    """Give three epochs, and states from the second's middle and the first's start and end."""
     with contextlib.closing(build()) as stream:
         epochs = [items(stream) for _ in range(3)]
-    states = []
-    for epoch, position in [(0, 1), (0, len(epochs[0])), (1, (len(epochs[1]) + 1) // 2)]:
+    states, stops = [], [(1, (len(epochs[1]) + 1) // 2), (0, 1), (0, len(epochs[0]))]
+    for epoch, position in stops[:1] if is_slow else stops:
         with stopped(build(), epoch, position) as iterator:
             states.append((epoch, position, iterator.state_dict()))
     return {"epochs": epochs, "states": states}

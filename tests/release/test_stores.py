@@ -3,14 +3,27 @@
 import logging
 import re
 import shutil
+from importlib import metadata
 
 import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.exceptions import StaleStoreError
+from fuel_stream.fingerprint import origins
 from tests.release import saves, user_code
 from tests.release.inputs import every_kind, text
 from tests.release.recording import PIPELINES, contents, items, stamps
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _packages_report_their_old_versions(record):
+    """Hide upgrades of NumPy and the like, which rightly make a store stale."""
+    installed = metadata.version
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(metadata, "version", lambda n: record["packages"].get(n) or installed(n))
+        origins.version.cache_clear()
+        yield
+    origins.version.cache_clear()
 
 
 @pytest.fixture
@@ -58,6 +71,10 @@ def test_stores_are_reused_by_the_call_that_made_them(record, copy, name):
 @pytest.mark.parametrize("name", PIPELINES)
 def test_stores_are_reused_by_the_pipeline_that_made_them(record, copy, needs_same_python, name):
     needs_same_python(name in user_code.PIPELINES)
+    if "pandas" in name or name.startswith("BatchGenerator"):
+        for package in ("pandas", "xarray"):
+            if metadata.distribution(package).version != record["packages"][package]:
+                pytest.skip(f"The store describes the insides of another version of {package}")
     path = copy("pipelines", name)
     before = stamps(path.parent)
     assert (

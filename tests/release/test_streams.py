@@ -64,8 +64,8 @@ def test_pickles_continue_exactly(record, unpickle, name):
 @pytest.mark.parametrize("name", PICKLED)
 def test_pickles_give_states_that_a_new_pipeline_loads(record, unpickle, needs_same_python, name):
     needs_same_python(name in user_code.PIPELINES)
-    entry, old = record["pipelines"][name], unpickle(f"{name}.2")
-    epoch, position, _ = entry["states"][2]
+    entry, old = record["pipelines"][name], unpickle(f"{name}.0")
+    epoch, position, _ = entry["states"][0]
     with closing(old.data_stream), closing(PIPELINES[name]()) as stream:
         iterator = stream.get_epoch_iterator()
         iterator.load_state_dict(old.state_dict())
