@@ -16,7 +16,7 @@ RowNumbers: TypeAlias = Array | range
 
 
 def row_array(rows: RowNumbers) -> Array:
-    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+    return np.arange(rows.start, rows.stop) if type(rows) is range else rows
 
 
 def shape_and_dtype(length: int, spec: SourceSpec) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -133,11 +133,11 @@ class RowView(Rows):
 
     def _translate(self, rows: RowNumbers) -> RowNumbers:
         own = self.rows
-        if not isinstance(own, range):
+        if type(own) is not range:
             return own.take(row_array(rows))
         if own.step != 1:
             rows = row_array(rows) * own.step
-        return own[rows.start : rows.stop] if isinstance(rows, range) else rows + own.start
+        return own[rows.start : rows.stop] if type(rows) is range else rows + own.start
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         return self.array.take(self._translate(rows), out)
@@ -178,9 +178,9 @@ class MemoryRows(Rows):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         values = self._values
         if not self._is_array:
-            return [values[row] for row in (rows if isinstance(rows, range) else rows.tolist())]
+            return [values[row] for row in (rows if type(rows) is range else rows.tolist())]
         if type(values) is np.ndarray and values.flags.c_contiguous:
-            if isinstance(rows, range):
+            if type(rows) is range:
                 return values[rows.start : rows.stop].copy()
             if out is not None:
                 return take_rows(values, rows, out)

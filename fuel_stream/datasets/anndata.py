@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.open_files import make_room
 from fuel_stream.core.rows import (
     RowNumbers,
 )
@@ -15,8 +16,9 @@ from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import no_such_file
-from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File, wrap
+from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File
 from fuel_stream.readers.csr import CSRArray
+from fuel_stream.readers.zarr import ZarrArray
 
 
 class AnnDataDataset(IndexableDataset):
@@ -65,6 +67,7 @@ class AnnDataDataset(IndexableDataset):
                 arrays[name] = _Widened(store.array(f"{key}/codes"), np.int64)
             else:
                 arrays[name] = _column(store, key)
+        store.forget_root()
         super().__init__(arrays, **kwargs)
 
     @cached_property
@@ -72,6 +75,7 @@ class AnnDataDataset(IndexableDataset):
         """The names of the columns of ``'X'``."""
         index = self._store.root["var"].attrs["_index"]
         names: Array = _column(self._store, f"var/{index}")[:]
+        self._store.forget_root()
         return names
 
 
@@ -97,6 +101,7 @@ class _Store:
     def _zarr_root(self) -> Any:
         import zarr
 
+        make_room()
         store = (
             self.path if os.path.isdir(self.path) else zarr.storage.ZipStore(self.path, mode="r")
         )
@@ -105,6 +110,10 @@ class _Store:
             return zarr.open_group(store, mode="r", use_consolidated=False)
         except (FileNotFoundError, ValueError) as error:
             raise self._not_anndata() from error
+
+    def forget_root(self) -> None:
+        """Close the zip file, if there is one, that the arrays were found in."""
+        vars(self).pop("_zarr_root", None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "_file": self._file}
@@ -127,7 +136,13 @@ class _Store:
         return encoding
 
     def array(self, key: str) -> ForeignArray:
-        array: ForeignArray = HDF5Array(self._file, key) if self._file else wrap(self.root[key])
+        array: ForeignArray
+        if self._file:
+            array = HDF5Array(self._file, key)
+        else:
+            array = ZarrArray(self.root[key])
+            # A zip file that the array opens for itself can be closed when too many are open.
+            array.release()
         return _Widened(array, object) if array.dtype.kind in "UT" else array
 
 

@@ -299,7 +299,15 @@ class Dataset(Declaring, ABC):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         """Read several examples with one request. PyTorch's ``DataLoader`` calls this."""
-        return list(zip(*map(examples_of, self[list(indices)]), strict=True))
+        batches = (map(_in_native_order, examples_of(batch)) for batch in self[list(indices)])
+        return list(zip(*batches, strict=True))
+
+
+def _in_native_order(value: Any) -> Any:
+    """Give the same numbers in this machine's byte order, the only one that torch takes."""
+    if isinstance(value, np.ndarray) and not value.dtype.isnative:
+        return value.astype(value.dtype.newbyteorder("="))
+    return value
 
 
 def _row_bytes(spec: Mapping[str, SourceSpec]) -> int:

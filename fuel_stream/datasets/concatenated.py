@@ -5,10 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
+from fuel_stream.core.spec import (
+    SourceSpec,
+    common_spec,
+    declared_spec,
+    dtype_name,
+    same_dtype,
+)
 from fuel_stream.core.values import (
     Array,
     Item,
+    object_array,
     row_number,
     row_numbers,
 )
@@ -37,7 +44,8 @@ class ConcatenatedDataset(Dataset):
     ----------
     categories : dict of str to array
         The categories of all the datasets together, if they have any, as `AnnDataDataset` does.
-        Each dataset's codes are translated to these.
+        Each dataset's codes are translated to these. A source that is categorical in some
+        datasets and text in others comes as text, with None where a code is missing.
     var_names, classes
         Those that the datasets have, if any.
 
@@ -64,13 +72,16 @@ class ConcatenatedDataset(Dataset):
             n: declared_spec(dataset) for n, dataset in enumerate(self.datasets) if len(dataset)
         }
         specs = specs or {0: declared_spec(self.datasets[0])}
+        self.categories, self._recodings = _united_categories(self.datasets)
         self._spec: dict[str, SourceSpec] = {}
         self._is_ragged: dict[str, bool] = {}
         for name in self.provides_sources:
             own = {number: spec[name] for number, spec in specs.items()}
+            if name not in self.categories:
+                decoded = [number for number in own if name in self._recodings[number]]
+                own |= dict.fromkeys(decoded, SourceSpec(str, ()))
             self._spec[name] = _agreed_spec(name, own)
             self._is_ragged[name] = len({spec.shape for spec in own.values()} - {None}) > 1
-        self.categories, self._recodings = _united_categories(self.datasets)
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]
@@ -181,23 +192,34 @@ def _described(spec: SourceSpec) -> str:
 def _united_categories(
     datasets: Sequence[Dataset],
 ) -> tuple[dict[str, Array], list[dict[str, Array]]]:
-    """Give all the categories of each source, and the new codes for each dataset's own."""
+    """Give all the categories of each source, and what each dataset's own codes become.
+
+    The code -1, for a missing value, picks the last entry of these tables.
+    """
     found = [getattr(dataset, "categories", None) for dataset in datasets]
     tables = [table if isinstance(table, dict) else {} for table in found]
     united: dict[str, Array] = {}
     recodings: list[dict[str, Array]] = [{} for _ in datasets]
     for name in datasets[0].sources:
-        if not any(name in table for table in tables):
+        coded = {number: table[name] for number, table in enumerate(tables) if name in table}
+        if len(coded) < len(datasets):
+            # Coding the other datasets' text would mean reading all of it now.
+            for number, names in coded.items():
+                recodings[number][name] = _text_table(name, number, names)
             continue
         codes: dict[Any, int] = {}
-        for number, table in enumerate(tables):
-            if name not in table:
-                raise SpecError(
-                    f"Source {name!r} is categorical in some datasets, but not in dataset {number}."
-                )
-            own = [codes.setdefault(category, len(codes)) for category in table[name]]
+        for number, names in coded.items():
+            own = [codes.setdefault(category, len(codes)) for category in names]
             if own != list(range(len(own))):
-                # The code -1, for a missing value, picks the last entry.
                 recodings[number][name] = np.array([*own, -1])
-        united[name] = np.array(list(codes), np.result_type(*(table[name] for table in tables)))
+        united[name] = np.array(list(codes), np.result_type(*coded.values()))
     return united, recodings
+
+
+def _text_table(source: str, number: int, names: Array) -> Array:
+    if not all(isinstance(name, str) for name in names):
+        raise SpecError(
+            f"Source {source!r} is categorical in dataset {number} but not in all, and its "
+            "categories are not text. Store it in the same way in all the datasets."
+        )
+    return object_array([*map(str, names), None])

@@ -17,6 +17,7 @@ from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.hdf5_file import HDF5File
 from fuel_stream.readers.layout import FuelLayout, Layout
+from fuel_stream.storage.manifest import RESERVED
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store, is_store, open_store
 from fuel_stream.storage.staging import Staging
@@ -28,9 +29,14 @@ def open_layout(file_or_path: Any, driver: str | None = None) -> Layout:
     file = HDF5File(file_or_path, driver)
     if (path := file.path) is not None:
         is_unfinished = not os.path.exists(path) and Staging(Path(path)).exists
-        if is_unfinished or is_store(path):
+        if is_unfinished or is_store(path) or _has_lost_header(file.handle.file):
             return StoreLayout(path)
     return FuelLayout(file)
+
+
+def _has_lost_header(file: Any) -> bool:
+    # A copy that h5py made has no user block, where the header lies, and is an ordinary file.
+    return bool(file.userblock_size) and RESERVED in file
 
 
 class StoreFile:

@@ -5,9 +5,15 @@ import posixpath
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream.core.values import as_tuple
+import numpy as np
+
+from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.pytables import TablesArray, TablesFile
+
+
+class _BadRequestError(TypeError, ValueError):
+    """Fuel raises ValueError for a request of the wrong type."""
 
 
 class PytablesDataset(IndexableDataset):
@@ -29,6 +35,9 @@ class PytablesDataset(IndexableDataset):
         As for `Dataset`.
     """
 
+    stateless = True
+    takes_arrays = True
+    output_spec = IndexableDataset.output_spec
     _transient = ("path", "_file")
 
     def __init__(
@@ -60,6 +69,14 @@ class PytablesDataset(IndexableDataset):
         """The PyTables node of each source."""
         return [array.native for array in self._whole]
 
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        is_known = isinstance(request, int | np.integer | slice | range | None)
+        if isinstance(request, bool) or not (is_known or np.ndim(request) == 1):
+            raise _BadRequestError(
+                f"A request must be an int, a slice or a flat list of ints, not {request!r:.80}."
+            )
+        return super().get_data(state, request)
+
     def close_file(self) -> None:
         """Close the file. Reading opens it again."""
-        self._file.close()
+        self._file.release()

@@ -16,6 +16,7 @@ from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 from fuel_stream.readers.hdf5_file import Handle, HDF5File
 from fuel_stream.readers.hdf5_map import MappedDataset, map_dataset
+from fuel_stream.readers.hdf5_virtual import VirtualParts
 
 # h5py's cost for a list of rows grows faster than the list.
 _MOST_LISTED = 256
@@ -27,6 +28,7 @@ class _Opened:
 
     def __init__(self, dataset: Any, handle: Handle) -> None:
         self.dataset = dataset
+        self.parts = VirtualParts(dataset) if dataset.is_virtual else None
         # An external link leads to another file than the one that is mapped.
         self._mapping = handle.mapping if dataset.id.fileno == handle.file.id.fileno else None
 
@@ -61,6 +63,9 @@ class HDF5Array(ChunkedArray):
         labels = tuple(axis.label for axis in dataset.dims) if dataset.shape else ()
         self.axis_labels = labels + ("",) * dataset.dtype.ndim if any(labels) else None
         self._element = _element_type(dataset.dtype)
+        if dataset.is_virtual:
+            # A missing part that may grow makes the dataset shorter, which no read would show.
+            VirtualParts(dataset).check(slice(0))
         self._is_elsewhere = dataset.is_virtual or bool(dataset.external)
         self._is_elsewhere |= dataset.id.fileno != file.handle.file.id.fileno
 
@@ -120,8 +125,11 @@ class HDF5Array(ChunkedArray):
         return self._read(rows)
 
     def _read(self, key: Any) -> Any:
-        reader = self._opened.reader
+        opened = self._opened
+        reader = opened.reader
         try:
+            if opened.parts is not None:
+                opened.parts.check(key)
             return reader[key]
         except OSError as error:
             error.add_note(f"While reading {self.where}.")

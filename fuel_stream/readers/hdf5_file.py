@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 from typing import Any
 
+from fuel_stream.core.open_files import make_room, note_closed, note_opening
 from fuel_stream.exceptions import no_such_file
 
 
@@ -22,6 +23,7 @@ class Handle:
         file = self.file
         if self.path is None or file.mode != "r" or file.swmr_mode or file.driver != "sec2":
             return None
+        make_room()
         try:
             # A map of libhdf5's own descriptor would keep its lock alive.
             with open(self.path, "rb") as raw:
@@ -68,6 +70,7 @@ class HDF5File:
             is_ours = handle.pid == os.getpid() or self.path is None
             if is_ours and (not self._is_borrowed or handle.file.id.valid):
                 return handle
+        note_opening(self, None if self.has_writer else self.path)
         handle = self._handle = Handle(self._open(), self.path)
         self._is_borrowed = False
         return handle
@@ -76,6 +79,7 @@ class HDF5File:
         """Let go of a file that this object opened. The next read opens it again."""
         if not self._is_borrowed:
             self._handle = None
+            note_closed(self)
 
     def _open(self) -> Any:
         import h5py

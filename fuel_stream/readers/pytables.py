@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.open_files import note_closed, note_opening
 from fuel_stream.core.spec import UNKNOWN, SourceSpec
 from fuel_stream.core.values import Array, object_array
 from fuel_stream.fingerprint import InputFile
@@ -24,35 +25,39 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def _close(file: Any) -> None:
+def _close(files: list[Any]) -> None:
     with _lock:
-        file.close()
+        while files:
+            files.pop().close()
 
 
 class TablesFile:
     """Opens a path with PyTables, once in each process."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = os.path.abspath(path)
-        self._file: Any = None
-        self._pid = os.getpid()
+        self._tables = require("tables", "pytables", "PytablesDataset")
+        self.path, self._pid = os.path.abspath(path), os.getpid()
+        # The file in use is the last. Any others were inherited through a fork.
+        self._files: list[Any] = []
+        # PyTables keeps every open file alive, and warns about each at exit.
+        atexit.register(weakref.finalize(self, _close, self._files))
 
     def node(self, where: str) -> Any:
         with _lock:
-            if self._file is None or not self._file.isopen or self._pid != os.getpid():
-                tables = require("tables", "pytables", "PytablesDataset")
-                self._file, self._pid = tables.open_file(self.path, "r"), os.getpid()
-                # PyTables keeps every open file alive, and warns about each at exit.
-                atexit.register(weakref.finalize(self, _close, self._file))
-            if where not in self._file:
-                leaves = [leaf._v_pathname for leaf in self._file.walk_nodes("/", "Leaf")]
+            if not self._files or not self._files[-1].isopen or self._pid != os.getpid():
+                note_opening(self, self.path)
+                self._files.append(self._tables.open_file(self.path, "r"))
+                self._pid = os.getpid()
+            file = self._files[-1]
+            if where not in file:
+                leaves = [leaf._v_pathname for leaf in file.walk_nodes("/", "Leaf")]
                 raise ValueError(f"{self.path} has no node {where}. Its arrays are {leaves}.")
-            return self._file.get_node(where)
+            return file.get_node(where)
 
-    def close(self) -> None:
+    def release(self) -> None:
         """Close the file. The next read opens it again."""
-        if self._file is not None:
-            _close(self._file)
+        note_closed(self)
+        _close(self._files)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TablesFile, (self.path,)

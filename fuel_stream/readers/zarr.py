@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
+from fuel_stream.core.open_files import note_closed, note_opening
 from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 
@@ -32,14 +33,24 @@ class ZarrArray(ChunkedArray):
 
     @property
     def native(self) -> Any:
+        array = self._array
         # A forked child would share a zip file's offset with its parent.
-        if self._array is None or (self._is_zip and self._pid != os.getpid()):
-            self._array, self._pid = self._open(), os.getpid()
-        return self._array
+        if array is None or (self._is_zip and self._pid != os.getpid()):
+            array = self._open()
+            self._array, self._pid = array, os.getpid()
+        return array
+
+    def release(self) -> None:
+        """Let go of a zip file. The next read opens it again."""
+        if self._is_zip:
+            self._array = None
+            note_closed(self)
 
     def _open(self) -> Any:
         import zarr
 
+        if self._is_zip:
+            note_opening(self, self._path)
         # Never the first mode: a zip file that is opened for writing again is emptied.
         mode = "r" if self._is_zip or self._read_only else "r+"
         store = zarr.storage.ZipStore(self._path, mode="r") if self._is_zip else self._path

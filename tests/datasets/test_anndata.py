@@ -185,3 +185,27 @@ def test_reading_does_not_import_anndata(tmp_path):
         "AnnDataDataset(sys.argv[1], obs=['kind'])[:3]; assert 'anndata' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, write(tmp_path / "cells.h5ad")], check=True)
+
+
+@pytest.mark.parametrize("strings_first", [False, True])
+def test_text_that_is_categorical_in_only_one_file_comes_as_text(tmp_path, strings_first):
+    with h5py.File(write(tmp_path / "strings.h5ad"), "r+") as file:
+        del file["obs/kind"]
+        file.copy("obs/barcode", "obs/kind")
+    barcodes = [f"zelle-ä{row}" for row in range(ROWS)]
+    files = [(write(tmp_path / "codes.h5ad"), KINDS), (tmp_path / "strings.h5ad", barcodes)]
+    paths, (first, second) = zip(*files[:: -1 if strings_first else 1], strict=True)
+    dataset = ConcatenatedDataset(AnnDataDataset(path, obs=["kind"]) for path in paths)
+    assert (dataset.spec["kind"], dataset.categories) == (SourceSpec(str, ()), {})
+    assert dataset[::-1][1].tolist() == (first + second)[::-1]
+    assert (dataset[1][1], dataset[ROWS + 1][1]) == (first[1], second[1])
+
+
+def test_codes_of_numbers_are_not_joined_with_plain_numbers(tmp_path):
+    with h5py.File(write(tmp_path / "plain.h5ad"), "r+") as file:
+        del file["obs/kind"]
+        file["obs/kind"] = np.arange(ROWS)
+        file["obs/kind"].attrs["encoding-type"] = "array"
+    paths = [tmp_path / "plain.h5ad", write(tmp_path / "codes.h5ad", kinds=[5, 7] * (ROWS // 2))]
+    with pytest.raises(SpecError, match="categorical in dataset 1 but not in all"):
+        ConcatenatedDataset(AnnDataDataset(path, obs=["kind"]) for path in paths)

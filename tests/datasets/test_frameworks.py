@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from tests.samplers.helpers import Recording
 
@@ -35,3 +36,15 @@ def test_a_grain_checkpoint_restores_on_a_dataset_that_is_built_again():
     second.set_state(first.get_state())
     assert len(rest := list(second)) == 9
     assert rest == list(first)
+
+
+@pytest.mark.parametrize("suffix", [None, ".h5", ".zarr", ".records"])
+def test_a_data_loader_takes_big_endian_data(tmp_path, suffix):
+    torch = pytest.importorskip("torch")
+    rows = np.arange(8, dtype=">f4").reshape(4, 2)
+    dataset = IndexableDataset({"x": rows, "y": np.arange(4, dtype=">i2"), "listed": list(rows)})
+    if suffix:
+        dataset = preprocess_dataset(dataset, tmp_path / f"swapped{suffix}")
+    x, y, listed = next(iter(torch.utils.data.DataLoader(dataset, batch_size=4)))
+    assert (x.dtype, y.dtype) == (torch.float32, torch.int16)
+    assert (x.tolist(), y.tolist(), listed.tolist()) == (rows.tolist(), [0, 1, 2, 3], rows.tolist())

@@ -99,3 +99,25 @@ def test_unfinished_save_is_explained(tmp_path):
         preprocess_dataset(failing, save_path=tmp_path / "a.h5", fingerprint="1", commit_interval=0)
     with pytest.raises(IncompleteStoreError):
         H5PYDataset(tmp_path / "a.h5", ("train",))
+
+
+@pytest.mark.parametrize("size", [200, 4096])
+@pytest.mark.parametrize("values", [[1, 2], ["a", "b"]])
+def test_store_whose_first_page_is_zeroed_is_called_damaged(tmp_path, size, values):
+    with open(path := save(tmp_path / "a.h5", values), "r+b") as file:
+        file.write(bytes(size))
+    with pytest.raises(CorruptStoreError, match=r"a\.h5 is damaged"):
+        H5PYDataset(path, ("train",))
+    with h5py.File(path) as file, pytest.raises(CorruptStoreError):
+        H5PYDataset(file, ("train",))
+
+
+def test_copy_that_h5py_made_is_an_ordinary_file(tmp_path):
+    with (
+        h5py.File(save(tmp_path / "a.h5", [1, 2])) as old,
+        h5py.File(tmp_path / "b.h5", "w") as new,
+    ):
+        for name in old:
+            old.copy(name, new)
+        new.attrs["split"] = H5PYDataset.create_split_array({"train": {"data": (0, 2)}})
+    assert H5PYDataset(tmp_path / "b.h5", ("train",))[:][0].tolist() == [1, 2]

@@ -60,3 +60,9 @@ def test_missing_node_lists_those_that_exist(path):
 
 def test_pickles_and_resumes(path):
     assert_pickles_and_resumes(lambda: PytablesDataset(path, ("x",), 6, 9).stream(2, shuffle=True))
+
+
+@pytest.mark.parametrize("request_", [True, False, np.True_, 1.5, "3", [[1]], None])
+def test_request_of_another_type_raises_value_error_as_in_fuel(path, request_):
+    with pytest.raises(ValueError, match="request"):
+        PytablesDataset(path, ("y",)).get_data(None, request_)

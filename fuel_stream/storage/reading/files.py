@@ -11,25 +11,21 @@ from typing import IO
 
 import numpy as np
 
+from fuel_stream.core.open_files import has_spare_descriptors
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
 
-# A file this small costs less to read than to map.
-_READ_WHOLE_BYTES = 1 << 20
+# A file this small is not worth a map. What is read is private memory, so keep this low.
+_READ_WHOLE_BYTES = 32 << 10
 _MOST_MAPS = 16384
 
 _maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 _MAP_OPTIONS = {"trackfd": False} if sys.version_info >= (3, 13) and os.name == "posix" else {}
 
 
-def _map_limit() -> int:
-    """Give the most maps that the process may hold. Before Python 3.13 each keeps a file open."""
-    if sys.platform == "win32" or _MAP_OPTIONS:
-        return _MOST_MAPS
-    import resource
-
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return min(_MOST_MAPS, descriptors // 2) if descriptors > 0 else _MOST_MAPS
+def _may_map() -> bool:
+    # Before Python 3.13, each map keeps a file open.
+    return len(_maps) < _MOST_MAPS and (bool(_MAP_OPTIONS) or has_spare_descriptors())
 
 
 class Files(ABC):
@@ -110,7 +106,7 @@ class LocalFiles(Files):
             with self._open(name) as file:
                 if os.fstat(file.fileno()).st_size <= _READ_WHOLE_BYTES:
                     data: bytes | mmap.mmap = file.read()
-                elif len(_maps) >= _map_limit():
+                elif not _may_map():
                     return None
                 else:
                     try:
