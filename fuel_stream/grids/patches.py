@@ -1,5 +1,6 @@
 """A dataset whose examples are the patches of large arrays."""
 
+import copy
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
-from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
+from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
     Array,
@@ -26,8 +27,9 @@ from fuel_stream.grids.grid import Edge, Grid, check_choice
 from fuel_stream.grids.layout import POSITION, Layout, open_images
 from fuel_stream.grids.padding import PadMode
 from fuel_stream.grids.reader import PatchReader
+from fuel_stream.grids.resampled import ResampledPatches
 from fuel_stream.grids.scales import ScaleArgument
-from fuel_stream.grids.selection import draw, union_volume
+from fuel_stream.grids.selection import RandomBoxes, union_volume
 from fuel_stream.grids.stitching import stitch
 from fuel_stream.schemes import SequentialExampleScheme
 
@@ -156,9 +158,10 @@ class PatchDataset(Dataset):
         seed: int | None = None,
         mask: Any = None,
         min_coverage: float = 0.0,
+        resample: bool = False,
         **kwargs: Any,
-    ) -> Self:
-        """Make a dataset of patches at random positions, which stay the same in every epoch.
+    ) -> Self | ResampledPatches:
+        """Make a dataset of patches at random positions.
 
         Positions are drawn uniformly, with replacement, from all where a patch fits and passes
         the mask. They are then numbered by storage chunk, so shuffle the stream for training.
@@ -169,6 +172,9 @@ class PatchDataset(Dataset):
             How many to draw.
         seed
             Fixes the positions. None means ``config.default_seed``.
+        resample
+            Draw new positions for each epoch of a stream. The result's ``for_epoch(n)`` gives
+            one epoch's `PatchDataset`, and indexing it reads epoch 0.
         arrays, size, mask, min_coverage, **kwargs
             As for `PatchDataset`, except that there is no `overlap` and no `edge`.
         """
@@ -178,13 +184,16 @@ class PatchDataset(Dataset):
         level, options = kwargs.pop("level", 0), kwargs.pop("storage_options", None)
         images, mask = open_images(arrays, mask, level, options)
         patches = cls(images, size, **kwargs)
-        # No shuffle uses position 1, so the same seed can serve for both.
-        rng = keyed_rng(resolve_seed(seed), SCHEME_STAGE, epoch=0, position=1)
-        boxes = draw(patches._axes, count, patches._layout.mask(mask, min_coverage), rng)
-        if patches._tiles:
-            boxes = boxes[np.lexsort((boxes[..., 0] // patches._tiles).T[::-1])]
-        patches._set_boxes(boxes)
-        return patches
+        wanted = patches._layout.mask(mask, min_coverage)
+        boxes = RandomBoxes(patches._axes, count, wanted, resolve_seed(seed), patches._tiles)
+        patches._set_boxes(boxes.draw(epoch=0))
+        return ResampledPatches(patches, boxes) if resample else patches
+
+    def _with_boxes(self, boxes: Array) -> Self:
+        other = copy.copy(self)
+        vars(other).pop("coverage", None)
+        other._set_boxes(boxes)
+        return other
 
     def _set_boxes(self, boxes: Grid | Array) -> None:
         self._boxes, self.num_examples = boxes, len(boxes)

@@ -3,10 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.grid import Axis, Grid, hull, region_of
@@ -120,7 +122,24 @@ def _box_sums(table: Array, spans: Sequence[Any]) -> Any:
     return abs(sum(sign * table[corner].astype(np.int64) for corner, sign in _corners(spans)))
 
 
-def draw(axes: Sequence[Axis], count: int, mask: Mask | None, rng: "np.random.Generator") -> Array:
+@dataclass(frozen=True)
+class RandomBoxes:
+    """Seeded boxes for any epoch, sorted by the tile in which they start."""
+
+    axes: Sequence[Axis]
+    count: int
+    mask: Mask | None
+    seed: int
+    tiles: Sequence[int] | None
+
+    def draw(self, epoch: int) -> Array:
+        # No shuffle uses position 1, so the same seed can serve for both.
+        rng = keyed_rng(self.seed, SCHEME_STAGE, epoch=epoch, position=1)
+        boxes = _draw(self.axes, self.count, self.mask, rng)
+        return boxes[np.lexsort((boxes[..., 0] // self.tiles).T[::-1])] if self.tiles else boxes
+
+
+def _draw(axes: Sequence[Axis], count: int, mask: Mask | None, rng: "np.random.Generator") -> Array:
     """Draw boxes uniformly, with replacement, from all that fit and that the mask accepts."""
     sizes = np.array([axis.size for axis in axes])
     units = np.array([axis.unit for axis in axes])
