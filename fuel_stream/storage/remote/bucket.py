@@ -4,22 +4,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fuel_stream.storage.remote import request_subprocess
+from fuel_stream.storage.remote import client, request_subprocess
 from fuel_stream.storage.remote.client import Client, Conflict, Fetched, ServiceError, Version
 
 
 class Bucket:
     """Safe across threads and fork. A request that fails for good raises `ServiceError`."""
 
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.url, self._options = url, dict(options)
-        self._client = Client(url, self._options)
+    def __init__(
+        self, url: str, options: Mapping[str, Any], timeouts: Sequence[float] = ()
+    ) -> None:
+        self.url, self._settings = url, (url, dict(options), timeouts or client.TIMEOUTS)
+        self._client = Client(*self._settings)
+
+    def with_timeouts(self, timeouts: Sequence[float]) -> "Bucket":
+        """Give the same bucket, with so many seconds for each try of a request."""
+        return Bucket(self.url, self._settings[1], timeouts)
 
     def _run(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not calls:
             return []
         if request_subprocess.is_needed():
-            return request_subprocess.run(self.url, self._options, method, calls)
+            return request_subprocess.run(self._settings, method, calls)
         return self._client.run(method, calls)
 
     def _run_all(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:

@@ -1,25 +1,39 @@
 """The requests that we make of obstore. All that goes in or comes out can be pickled."""
 
+import os
 import re
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.threads import submit
 from fuel_stream.exceptions import StoreError
 from fuel_stream.storage.remote.urls import is_web, without_secrets
 
 # What tells one upload of an object from the next. It is empty if the server does not say.
 Version: TypeAlias = dict[str, str]
 
+# The seconds that each try of a request may go unanswered. A stall is soon retried, yet a shard
+# still gets through a slow line, where the answer comes only once all of it has been sent.
+TIMEOUTS = (20.0, 60.0, 300.0)
+_LONGEST_REQUEST_SECONDS = 300.0
+# Within a try, obstore repeats a request that fails. All three together wait three minutes.
+_LONGEST_RETRY_SECONDS = 100.0
 _REQUESTS_AT_ONCE = 16
-# A whole shard goes up in one request, which obstore's 30 seconds would cut off on a slow line.
-_TIMEOUT = timedelta(minutes=5)
-# Enough tries that it is the time that runs out.
-_PATIENT_RETRIES = {"max_retries": 100, "retry_timeout": timedelta(minutes=3)}
 _MOST_MESSAGE_CHARACTERS = 600
+
+_ENVIRONMENT_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
+_CLIENT_OPTIONS = """
+    allow_http allow_invalid_certificates connect_timeout default_content_type http1_only
+    http2_keep_alive_interval http2_keep_alive_timeout http2_keep_alive_while_idle
+    http2_max_frame_size http2_only pool_idle_timeout pool_max_idle_per_host proxy_ca_certificate
+    proxy_excludes proxy_url randomize_addresses read_timeout timeout user_agent
+"""
 
 
 class ServiceError(StoreError):
@@ -38,41 +52,70 @@ class Fetched(NamedTuple):
 class Client:
     """An obstore store for the objects under one URL."""
 
-    def __init__(self, url: str, options: Mapping[str, Any], has_answered: bool = False) -> None:
-        self._url, self._options = url, options
-        self._stores: dict[bool, Any] = {}
+    def __init__(
+        self,
+        url: str,
+        options: Mapping[str, Any],
+        timeouts: Sequence[float],
+        has_answered: bool = False,
+    ) -> None:
+        self._url, self._options, self._timeouts = url, options, timeouts
+        self._stores: dict[tuple[float, bool], Any] = {}
         # A mistyped endpoint should fail soon, but a service that has answered is waited for.
         self._has_answered = has_answered
+        # How long the last shard took, so that a slow line does not time out for each one anew.
+        self._upload_seconds = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Client, (self._url, self._options, self._has_answered)
+        return Client, (self._url, self._options, self._timeouts, self._has_answered)
 
     def run(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Make requests side by side. A missing object or a conflict is given, not raised."""
-        store = self._store()
         request = getattr(self, f"_{method}")
-        # Even one request gets a thread, so that Ctrl-C need not wait for its retries.
-        pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+        queue, results = deque(enumerate(calls)), [None] * len(calls)
+
+        def work() -> None:
+            try:
+                while numbered := _next_of(queue):
+                    results[numbered[0]] = self._make(request, *numbered[1])
+            finally:
+                queue.clear()
+
         try:
-            results = list(pool.map(lambda call: self._guarded(request, store, *call), calls))
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            raise
-        pool.shutdown()
+            # The main thread must stay free for Ctrl-C. A lease must not wait for the pool.
+            if len(calls) == 1 and threading.current_thread() is not threading.main_thread():
+                work()
+            else:
+                # Connecting once here spares each task a connection pool of its own.
+                self._store(self._timeouts[0])
+                for task in [submit(work) for _ in calls[:_REQUESTS_AT_ONCE]]:
+                    task.result()
+        finally:
+            queue.clear()
         self._has_answered = True
         return results
 
-    def _guarded(self, request: Callable[..., Any], *arguments: Any) -> Any:
-        from obstore import exceptions
-
-        try:
-            return request(*arguments)
-        except FileNotFoundError:
-            return FileNotFoundError(f"{self._url}/{arguments[1]}")
-        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-            return Conflict()
-        except (exceptions.BaseError, OSError, ValueError) as error:
-            problem = self._describe(error)
+    def _make(self, request: Callable[..., Any], name: str, *arguments: Any) -> Any:
+        exceptions = _obstore().exceptions
+        is_shard = any(isinstance(argument, Path) for argument in arguments)
+        least = min(2 * self._upload_seconds, self._timeouts[-1]) if is_shard else 0
+        timeouts = [seconds for seconds in self._timeouts if seconds >= least]
+        for timeout in timeouts if self._has_answered else timeouts[:2]:
+            store, started = self._store(timeout), time.monotonic()
+            try:
+                result = request(store, name, *arguments)
+            except FileNotFoundError:
+                return FileNotFoundError(f"{self._url}/{name}")
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return Conflict()
+            except (exceptions.BaseError, OSError, ValueError) as error:
+                problem = self._describe(error)
+                if time.monotonic() - started < timeout:
+                    break
+            else:
+                if is_shard:
+                    self._upload_seconds = time.monotonic() - started
+                return result
         # Raised out here, the error keeps no link to the one that may hold a secret.
         raise ServiceError(
             f"A request to {self._url} failed: {problem}\nCheck the URL, storage_options and the "
@@ -86,24 +129,23 @@ class Client:
         text += ": ".join(re.findall(r"<(?:Code|Message)>([^<]*)", "".join(reply)))
         return " ".join(text.split())[:_MOST_MESSAGE_CHARACTERS]
 
-    def _store(self) -> Any:
-        is_patient = self._has_answered and "retry_config" not in self._options
-        if is_patient not in self._stores:
-            self._stores[is_patient] = self._connect(_PATIENT_RETRIES if is_patient else None)
-        return self._stores[is_patient]
+    def _store(self, timeout: float) -> Any:
+        key = timeout, self._has_answered
+        if key not in self._stores:
+            self._stores[key] = self._connect(*key)
+        return self._stores[key]
 
-    def _connect(self, retries: Mapping[str, Any] | None) -> Any:
-        obstore = require("obstore", "cloud", "A store at a URL")
+    def _connect(self, timeout: float, is_patient: bool) -> Any:
+        obstore = _obstore()
         # Given a cloud's https:// address, from_url would go looking for that cloud's credentials.
         make = obstore.store.HTTPStore.from_url if is_web(self._url) else obstore.store.from_url
+        retries = {
+            "max_retries": 100 if is_patient else 10,
+            "retry_timeout": timedelta(seconds=min(timeout, _LONGEST_RETRY_SECONDS)),
+        }
         options = {"retry_config": retries, **self._options}
         try:
-            settings = {**options, **(options.get("config") or {})}
-            places = [self._url, *settings.values()]
-            defaults: dict[str, Any] = {"timeout": _TIMEOUT}
-            if any(isinstance(place, str) and place.startswith("http://") for place in places):
-                defaults["allow_http"] = True
-            options["client_options"] = {**defaults, **(options.get("client_options") or {})}
+            options["client_options"] = _client_options(self._url, options, timeout)
             return make(self._url, **options)
         except (obstore.exceptions.BaseError, TypeError, ValueError) as error:
             problem = self._describe(error)
@@ -111,21 +153,17 @@ class Client:
 
     @staticmethod
     def _get(store: Any, name: str, span: tuple[int, int] | None) -> Fetched:
-        from obstore.exceptions import GenericError
-
-        try:
-            reply = store.get(name, options=None if span is None else {"range": span})
-        except GenericError as error:
-            if "status code: 416" not in str(error):
-                raise
-            # The object ends before the span starts.
+        if (reply := _reply(store, name, span)) is None:
             return Fetched(b"", {})
         version = _version(reply.meta)
         return Fetched(bytes(reply.bytes()), version)
 
-    @staticmethod
-    def _size(store: Any, name: str) -> int:
-        return int(store.head(name)["size"])
+    def _size(self, store: Any, name: str) -> int:
+        if not is_web(self._url):
+            return int(store.head(name)["size"])
+        # Some web servers refuse HEAD, which obstore reports as a missing file.
+        reply = _reply(store, name, (0, 1))
+        return 0 if reply is None else int(reply.meta["size"])
 
     @staticmethod
     def _put(store: Any, name: str, data: bytes | Path, mode: str | Version) -> Version:
@@ -151,6 +189,45 @@ class Client:
         folders = [f for f in found["common_prefixes"] if any(store.list(f, chunk_size=1))]
         paths = [*folders, *(meta["path"] for meta in found["objects"])]
         return [path.rpartition("/")[2] for path in paths if path != folder]
+
+
+def _obstore() -> Any:
+    return require("obstore", "cloud", "A store at a URL")
+
+
+def _next_of(queue: deque[Any]) -> Any:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
+
+
+def _client_options(url: str, options: Mapping[str, Any], timeout: float) -> dict[str, Any]:
+    """Join our defaults, the environment's settings and the user's, in rising order of rank."""
+    settings = {**options, **(options.get("config") or {})}
+    result: dict[str, Any] = {"timeout": timedelta(seconds=_LONGEST_REQUEST_SECONDS)}
+    if timeout < _LONGEST_REQUEST_SECONDS:
+        result["read_timeout"] = timedelta(seconds=timeout)
+    places = [url, *settings.values()]
+    if any(isinstance(place, str) and place.startswith("http://") for place in places):
+        result["allow_http"] = True
+    # obstore forgets what it has read of these from the environment once it is given any.
+    if prefix := _ENVIRONMENT_PREFIXES.get(url.partition("://")[0]):
+        for name in _CLIENT_OPTIONS.split():
+            if value := os.environ.get(prefix + name.upper()):
+                result[name] = value
+    return {**result, **(options.get("client_options") or {})}
+
+
+def _reply(store: Any, name: str, span: tuple[int, int] | None) -> Any:
+    """Start to fetch an object, or a span of it. Give None if it ends before the span starts."""
+    try:
+        return store.get(name, options=None if span is None else {"range": span})
+    except _obstore().exceptions.GenericError as error:
+        # obstore has no error of its own for this.
+        if "status code: 416" not in str(error):
+            raise
+        return None
 
 
 def _version(meta: Mapping[str, Any]) -> Version:

@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 TERM_SECONDS = 20.0
 RENEWAL_SECONDS = 2.0
+# A renewal that stalls must be tried again well within the term.
+_RENEWAL_TIMEOUTS = (5.0, 10.0)
 
 # This process's leases that could not be deleted. No one need wait for those.
 _abandoned: set[bytes] = set()
@@ -42,21 +44,21 @@ class Lease:
     def acquire(self) -> None:
         """Take the lease, waiting only to learn whether its holder is alive."""
         try:
-            if not self._write():
+            if not self._write(self._bucket):
                 self._version = self._wait_for_expiry()
-                if not self._write():
+                if not self._write(self._bucket):
                     raise self._busy_error()
         except BaseException:
             _abandoned.add(self.name)
             raise
         self._renewer.start()
 
-    def _write(self) -> bool:
+    def _write(self, bucket: Bucket) -> bool:
         # An object's version may be a hash of its content, so each renewal must differ.
         data = self.name + b" " + uuid.uuid4().hex.encode()
-        version = self._bucket.put_if(LEASE, data, self._version)
+        version = bucket.put_if(LEASE, data, self._version)
         # A put may have gone through although its answer was lost.
-        if version is None and (found := self._bucket.get(LEASE)) and _holder(found) == self.name:
+        if version is None and (found := bucket.get(LEASE)) and _holder(found) == self.name:
             version = found.version
         if version is not None:
             self._version = version
@@ -86,10 +88,11 @@ class Lease:
         )
 
     def _keep_renewing(self) -> None:
+        bucket = self._bucket.with_timeouts(_RENEWAL_TIMEOUTS)
         while not self._stopped.wait(RENEWAL_SECONDS):
             # The service may come back, and an interpreter that is exiting starts no threads.
             with contextlib.suppress(ServiceError, RuntimeError):
-                if not self._write():
+                if not self._write(bucket):
                     return
 
     def is_held(self) -> bool:

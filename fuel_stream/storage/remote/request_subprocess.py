@@ -50,11 +50,11 @@ def is_needed() -> bool:
     return _is_needed
 
 
-def run(url: str, options: Any, method: str, calls: Any) -> list[Any]:
-    """Do what `Client.run` does, in a process that no other thread is using."""
+def run(settings: tuple[Any, ...], method: str, calls: Any) -> list[Any]:
+    """Do what `Client(*settings).run` does, in a process that no other thread is using."""
     import cloudpickle
 
-    request = pickle.dumps((cloudpickle.dumps((url, options)), method, calls))
+    request = pickle.dumps((cloudpickle.dumps(settings), method, calls))
     try:
         process = _idle.pop()
     except IndexError:
@@ -64,7 +64,8 @@ def run(url: str, options: Any, method: str, calls: Any) -> list[Any]:
     except BaseException as error:
         process.close()
         if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
-            raise ServiceError(f"The process that makes requests to {url} has died.") from error
+            message = f"The process that makes requests to {settings[0]} has died."
+            raise ServiceError(message) from error
         raise
     _idle.append(process)
     if isinstance(reply, Exception):

@@ -1,11 +1,11 @@
-"""The staged data of an unfinished save, in the bucket."""
+"""Uploads the staged data of an unfinished save."""
 
 from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
+from fuel_stream.core.threads import Task, submit
 from fuel_stream.storage.remote.bucket import Bucket
 
 _UPLOADS_AT_ONCE = 4
@@ -16,8 +16,7 @@ class UploadQueue:
 
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
-        self._pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
-        self._running: deque[Future[None]] = deque()
+        self._running: deque[Task[None]] = deque()
         self._obsolete: list[str] = []
 
     @cached_property
@@ -28,7 +27,7 @@ class UploadQueue:
     def put(self, name: str, data: bytes | Path) -> None:
         """Start an upload. A file is deleted once it is in the bucket."""
         self._wait_for(_UPLOADS_AT_ONCE - 1)
-        self._running.append(self._pool.submit(self._upload, name, data))
+        self._running.append(submit(self._upload, name, data))
 
     def _upload(self, name: str, data: bytes | Path) -> None:
         self.bucket.put({name: data})
@@ -54,4 +53,5 @@ class UploadQueue:
         self._obsolete.clear()
 
     def close(self, wait: bool) -> None:
-        self._pool.shutdown(wait, cancel_futures=True)
+        for upload in reversed(self._running):
+            upload.cancel(block=wait)

@@ -159,13 +159,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_PUT(self):
+        """Accept an upload, without keeping it."""
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.requests.append((self.command, self.path))
+        self._answer(self.server.intercept(self) or 200, headers={"ETag": '"uploaded"'})
+
     def _answer(self, status, body=b"", headers=None):
         self.send_response(status)
         for name, value in {**(headers or {}), "Content-Length": len(body)}.items():
             self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError):
+            self.end_headers()
+            if self.command == "GET":
                 self.wfile.write(body)
 
     def log_message(self, *_):

@@ -145,6 +145,17 @@ def test_a_missing_store_is_told_from_one_that_has_lost_its_manifest(website):
         PreprocessedDataset(url)
 
 
+@pytest.mark.parametrize("status", [403, 405, 501])
+def test_a_server_that_refuses_head_requests_is_read_and_verified(website, status):
+    website.intercept = lambda request: request.command == "HEAD" and status
+    saved = PreprocessedDataset(publish(website))
+    assert_same(saved[5], (ROWS[5],))
+    saved.verify()
+    (website.folder / "a.zarr/zarr.json").write_bytes(b"")
+    with pytest.raises(CorruptStoreError, match=r"zarr\.json has changed"):
+        saved.verify()
+
+
 def test_a_server_without_byte_ranges_is_refused(website):
     url, website.takes_ranges = publish(website), False
     with pytest.raises(StoreError, match="Range request not supported"):
