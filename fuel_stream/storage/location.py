@@ -10,7 +10,7 @@ from fuel_stream.storage.staging import BaseStaging, Staging
 
 
 class StoreLocation(ABC):
-    """What a save asks of its path. Nothing is remembered, since others may be saving too."""
+    """A path or URL that may hold a store. Nothing is cached, since others may be saving too."""
 
     # The path or URL, for messages.
     name: str

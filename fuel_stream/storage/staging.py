@@ -188,7 +188,7 @@ class Staging(BaseStaging):
         try:
             if not self.has_commit and (self.path.exists() or not self._replaced.exists()):
                 self._empty()
-                # Removing it while it is held lets no one lock a file that is about to go.
+                # It is removed while held, so that no one else locks a file that is about to go.
                 with contextlib.suppress(OSError):
                     (self.folder / _LOCK).unlink(missing_ok=True)
         finally:

@@ -71,19 +71,33 @@ def outcome(items, path):
 
 
 USUAL = [3, 0.1, True, np.float32("nan"), np.array(3), np.arange(3, dtype=">i2"), np.ones((2, 1))]
-ODD = [*USUAL, 2**63, 2**70, np.ones(1), np.ones((1, 2)), np.ma.array([1, 2, 3]), "a", None]
+USUAL += [np.datetime64(1, "s")]
+ODD = [
+    *USUAL,
+    np.datetime64(1, "ms"),
+    2**63,
+    2**70,
+    np.ones(1),
+    np.ones((1, 2)),
+    np.ma.array([1, 2, 3]),
+    "a",
+    None,
+]
 
 
 @every_format
 @pytest.mark.parametrize("usual", USUAL, ids=repr)
-def test_gathered_examples_are_saved_as_single_ones_are(quick_path, suffix, usual, blocks):
+def test_gathered_examples_are_saved_as_single_ones_are(
+    quick_path, suffix, usual, blocks, monkeypatch
+):
     for number, odd in enumerate(ODD):
         items = [(odd if row == 6 else usual, row) for row in range(10)]
         gathered = outcome(items, quick_path / f"gathered{number}{suffix}")
         assert blocks
         blocks.clear()
-        # Lists are never gathered.
-        assert_same(gathered, outcome([*map(list, items)], quick_path / f"single{number}{suffix}"))
+        with monkeypatch.context() as patch:
+            patch.setattr(example_buffer, "MOST_EXAMPLES", 1)
+            assert_same(gathered, outcome(items, quick_path / f"single{number}{suffix}"))
         assert not blocks
 
 

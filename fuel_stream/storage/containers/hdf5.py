@@ -42,7 +42,7 @@ class _Misplaced(Exception):
 
 
 class _Target(io.RawIOBase):
-    """Shows libhdf5 an empty file, without emptying it, and keeps write errors away from it."""
+    """Makes a staged file look empty to libhdf5, and holds back the errors of its writes."""
 
     def __init__(self, file: IO[bytes], protected: range) -> None:
         self._file, self._protected = file, protected

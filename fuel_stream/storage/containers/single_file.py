@@ -30,7 +30,7 @@ def copy_array(staged: ArrayWriter, file: IO[bytes], start: int) -> None:
 def rest_spans(
     table: Array, table_offset: int, manifest_span: tuple[int, int], file_bytes: int
 ) -> Iterator[tuple[int, int]]:
-    """Yield the start and stop of each stretch that only outside tools read."""
+    """Yield the start and stop of each range of bytes that only outside tools read."""
     own = [(0, HEADER_BYTES), (table_offset, table.nbytes), manifest_span, (file_bytes, 0)]
     spans = np.concatenate([table[:, :2].astype(np.int64), np.array(own, np.int64)])
     spans = spans[np.lexsort((spans[:, 1], spans[:, 0]))]

@@ -2,7 +2,7 @@
 
 Only the shard that is being filled lies on this machine, and it is uploaded whole when it is full.
 Until then each commit uploads what is new of it as a part, which serves only to resume from.
-Objects are named by their checksums, so a writer that has lost its lease can spoil none.
+Objects are named by their checksums, so a writer that has lost its lease overwrites no data.
 """
 
 from dataclasses import replace
@@ -90,7 +90,7 @@ class RemoteArrayWriter(ArrayWriter):
         self._sent = shard + 1
 
     def move_in(self, shard: Path, table: Array) -> None:
-        """Count in a shard that a uploader has uploaded."""
+        """Count in a shard that a worker has uploaded."""
         self._flush()
         self.adopt(table)
         self._sent += 1

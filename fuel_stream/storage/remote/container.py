@@ -29,11 +29,11 @@ _STEPS_PER_LEASE_CHECK = 128
 
 @dataclass
 class Claim:
-    """Says whose the objects at a URL are while no manifest does."""
+    """Marks the objects at a URL as a save's own, for the time that there is no manifest."""
 
     # The top-level names of the withdrawn store and of the new one.
     entries: list[str] = field(default_factory=list)
-    # The id of the new store, once the old one is gone: only then is a shard in place its own.
+    # The new store's id, set once the old store is gone. Until then a shard may be an old one.
     cleared_for: str | None = None
 
     @classmethod
@@ -52,8 +52,8 @@ def _top(name: str) -> str:
     return name.partition("/")[0]
 
 
-def _by_trust(names: Collection[str]) -> list[set[str]]:
-    """Group files so that each group vouches for the next: to zarr, a missing shard is zeros."""
+def _in_order_of_removal(names: Collection[str]) -> list[set[str]]:
+    """Group files, with metadata before what it describes: zarr reads a missing shard as zeros."""
     rest = set(names) - {MANIFEST_FILE, "zarr.json"}
     arrays = {name for name in rest if name.endswith("/zarr.json")}
     return [{MANIFEST_FILE} & set(names), {"zarr.json"} & set(names), arrays, rest - arrays]
@@ -106,9 +106,9 @@ class RemoteContainer(Container):
             raise CorruptStoreError(
                 f"The save cannot be finished: {problem} Save again with if_exists='overwrite'."
             ) from None
-        for names in reversed(_by_trust(self._files)):
-            for wave in self._waves(names):
-                self._bucket.put({name: self._files[name] for name in wave})
+        for names in reversed(_in_order_of_removal(self._files)):
+            for batch in self._in_batches(names):
+                self._bucket.put({name: self._files[name] for name in batch})
         self._bucket.delete([CLAIM])
 
     def _put_shards_in_place(self) -> None:
@@ -116,9 +116,9 @@ class RemoteContainer(Container):
         moves = self._moves(found, claim)
         if claim is None or claim.cleared_for != self._id:
             self._withdraw(found, map(_top, found) if claim is None else claim.entries)
-        for wave in self._waves(moves):
-            self._bucket.copy((moves[target], target) for target in wave)
-            self._bucket.delete(moves[target] for target in wave)
+        for batch in self._in_batches(moves):
+            self._bucket.copy((moves[target], target) for target in batch)
+            self._bucket.delete(moves[target] for target in batch)
         # A service may answer a request to copy before the copy is made.
         self._moves(self._bucket.sizes(), Claim(cleared_for=self._id))
 
@@ -128,13 +128,13 @@ class RemoteContainer(Container):
         old = {n for n in found if _top(n) in entries and not n.startswith(f"{STAGING}/")}
         self._lease.check()
         Claim(entries).write(self._bucket)
-        for names in _by_trust(old - {shard.name for shard in self._shards.values()}):
-            for wave in self._waves(names):
-                self._bucket.delete(wave)
+        for names in _in_order_of_removal(old - {shard.name for shard in self._shards.values()}):
+            for batch in self._in_batches(names):
+                self._bucket.delete(batch)
         Claim(entries, self._id).write(self._bucket)
 
-    def _waves(self, names: Iterable[str]) -> Iterator[list[str]]:
-        """Cut a long task up, so that it soon stops if the lease is lost."""
+    def _in_batches(self, names: Iterable[str]) -> Iterator[list[str]]:
+        """Cut a long task into batches, and check the lease before each."""
         ordered = sorted(names)
         for start in range(0, len(ordered), _STEPS_PER_LEASE_CHECK):
             self._lease.check()

@@ -107,7 +107,7 @@ class RemoteFiles(Files):
         return runs
 
     def _check_not_replaced(self) -> None:
-        """Vouch for all that has been read: a manifest is withdrawn before its data changes."""
+        """Raise if the manifest has changed. A save removes it before it changes any data."""
         if self.manifest is None or len(self.manifest) < _CRC_BYTES:
             return
         size = len(self.manifest)

@@ -42,7 +42,7 @@ class Lease:
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
     def acquire(self) -> None:
-        """Take the lease, waiting only to learn whether its holder is alive."""
+        """Take the lease, or raise as soon as its holder is seen to be alive."""
         try:
             if not self._write(self._bucket):
                 self._version = self._wait_for_expiry()

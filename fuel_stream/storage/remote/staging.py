@@ -79,7 +79,7 @@ class RemoteStaging(BaseStaging):
         self._container.publish()
 
     def __exit__(self, *failure: object) -> None:
-        # Each further request would only wait out its retries, or meddle with another's save.
+        # Each further request would only wait out its retries, or disturb another writer's save.
         is_cut_off = isinstance(failure[1], ServiceError | StoreBusyError)
         try:
             self._uploads.close(wait=not is_cut_off)
@@ -95,7 +95,7 @@ class RemoteStaging(BaseStaging):
 
     def clear(self) -> None:
         self._lease.check()
-        # The journal goes first, since it vouches for the rest.
+        # The journal goes first, since it refers to the rest.
         self._bucket.delete([JOURNAL])
         self._bucket.delete(self._bucket.sizes(WORK))
         for file in self.work.iterdir():

@@ -3,7 +3,8 @@
 import array
 import math
 import os
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ class BlockLayout:
     head_bytes: int = 0
     # Whether each array has shard files of its own, as zarr defines them.
     sharded: bool = False
-    # The container's name for each compression that it has another name for.
+    # The codec that the format means by "gzip".
     gzip_codec: str = "gzip"
     # For a container that wants smaller shards than usual.
     most_shard_bytes: int | None = None
@@ -43,7 +44,7 @@ class BlockLayout:
 def new_array(
     dtype: np.dtype[Any], row_shape: tuple[int, ...], codec: str | None, layout: BlockLayout
 ) -> ArrayInfo:
-    """Plan an array. A block's rows are a power of two, so that they line up with batches."""
+    """Describe a new array. A block's rows are a power of two, to line up with batches."""
     row_bytes = dtype.itemsize * math.prod(row_shape)
     if codec is not None and row_bytes > MAX_COMPRESSED_BLOCK_BYTES:
         raise SpecError(
@@ -114,11 +115,15 @@ class ArrayWriter:
         if len(self.pending) >= self._flush_bytes:
             self._flush()
 
+    def append_ints(self, values: Sequence[int]) -> None:
+        """Append to an int64 array. For a few values this is much quicker than NumPy."""
+        self.append_bytes(struct.pack(f"<{len(values)}q", *values))
+
     def append(self, values: Array) -> None:
         if values.nbytes < self._flush_bytes:
             self.append_bytes(values.tobytes())
             return
-        # Large values go to the file from where they are, but for the ends that share a block.
+        # Whole blocks of a large value skip `pending`, which saves a copy.
         data, size = as_bytes(values).data, self.info.block_bytes
         start = -len(self.pending) % size
         stop = start + (len(data) - start) // size * size
@@ -213,7 +218,7 @@ class ArrayWriter:
         self.adopt(table)
 
     def seal(self) -> None:
-        """Write the last block, and settle the array's size."""
+        """Write the last block, and fix the array's size."""
         info = self.info
         info.rows = self.nbytes // info.row_bytes
         self._flush()

@@ -46,7 +46,7 @@ def write_examples(body: ArrayWriter, batch: Sequence[Array]) -> tuple[Array, Ar
     return items + starts, items + ends[1:]
 
 
-def _write_pickle(body: ArrayWriter, value: Any, wanted: Iterable[bytes] = ()) -> Array:
+def _write_pickle(body: ArrayWriter, value: Any, wanted: Iterable[bytes] = ()) -> list[int]:
     """Append a pickle record and give where each of `wanted` lies in it."""
     position, record = body.nbytes, pickle.dumps(value, protocol=5)
     starts, cursor = [], 0
@@ -59,7 +59,7 @@ def _write_pickle(body: ArrayWriter, value: Any, wanted: Iterable[bytes] = ()) -
             cursor = found + len(data)
         starts.append(position + found)
     body.append(np.frombuffer(record, np.uint8))
-    return np.array(starts, np.int64)
+    return starts
 
 
 def write_object(body: ArrayWriter, value: Any) -> None:
@@ -68,14 +68,16 @@ def write_object(body: ArrayWriter, value: Any) -> None:
         _write_pickle(body, value)
 
 
-def write_piece(body: ArrayWriter, piece: Piece) -> list[Array]:
+def write_piece(body: ArrayWriter, piece: Piece) -> list[Sequence[int]]:
     """Append a record. Give where each example's values start, and its indices if sparse."""
     value = piece.value
     if piece.kind == "sparse":
         parts = (value.data, value.indices)
         starts = _write_pickle(body, value, [part.tobytes() for part in parts])
         rows = value.indptr[:-1].astype(np.int64)
-        return [start + rows * part.itemsize for start, part in zip(starts, parts, strict=True)]
+        return [
+            (at + rows * part.itemsize).tolist() for at, part in zip(starts, parts, strict=True)
+        ]
     if piece.stacked is None:
         wanted = (e if isinstance(e, bytes) else e.tobytes() for e in piece.examples)
         return [_write_pickle(body, value, wanted)]
@@ -83,9 +85,6 @@ def write_piece(body: ArrayWriter, piece: Piece) -> list[Array]:
         return [_write_pickle(body, value, [b""] * piece.count)]
     if (start := write_npy(body, value)) is None:
         value = np.require(value, requirements=["C", "W"])
-        start = int(_write_pickle(body, value, [value.tobytes()])[0])
-    return [start + np.arange(piece.count) * (piece.stacked.nbytes // max(piece.count, 1))]
-
-
-def fits_npy(dtype: np.dtype[Any]) -> bool:
-    return npy_header(dtype, (), 0) is not None
+        start = _write_pickle(body, value, [value.tobytes()])[0]
+    size = piece.stacked.nbytes // max(piece.count, 1)
+    return [range(start, start + piece.count * size, size) if size else [start] * piece.count]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.values import Array
+from fuel_stream.core.values import Array, is_plain
 from fuel_stream.storage.writing.writer import SplitWriter
 
 _BLOCK_BYTES = 1 << 20
@@ -15,17 +15,17 @@ def examples_in_block(example_bytes: int) -> int:
     return min(_BLOCK_BYTES // max(example_bytes, 1), MOST_EXAMPLES)
 
 
-def _is_numbers(value: Any) -> bool:
-    is_numpy = type(value) is np.ndarray or isinstance(value, np.number | np.bool_)
-    return value.dtype.kind in "biufc" if is_numpy else type(value) in (bool, int, float)
+def _has_fixed_size(value: Any) -> bool:
+    is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
+    return is_plain(value.dtype) if is_numpy else type(value) in (bool, int, float)
 
 
 class ExampleBuffer:
-    """Stands before a split's writer, whose counts leave out what the tray holds."""
+    """Copies dense examples into blocks for a split's writer, whose counts omit those held."""
 
     def __init__(self, split: SplitWriter) -> None:
         self._split = split
-        self._is_wanted = not split.info.batched
+        self._awaits_first = not split.info.batched
         # For each source: room for a block, and its values' type, with dtype and shape if arrays.
         self._slots: list[tuple[Array, Any, Any]] = []
         self._count = self._size = 0
@@ -41,8 +41,8 @@ class ExampleBuffer:
         """Write an item now, after those that are held."""
         self.flush()
         self._split.add(item)
-        if self._is_wanted:
-            self._is_wanted = False
+        if self._awaits_first:
+            self._awaits_first = False
             self._make_room_for(item)
         elif self._size and any(source.info.kind != "dense" for source in self._split.sources):
             # A source of objects tells a Python int from a NumPy one, which a block would not.
@@ -54,24 +54,26 @@ class ExampleBuffer:
             self._split.add_examples([block[:count] for block, _, _ in self._slots])
 
     def _make_room_for(self, item: Any) -> None:
-        if not all(map(_is_numbers, item)):
+        if not all(map(_has_fixed_size, item)):
             return
         arrays = [np.asarray(value)[np.newaxis] for value in item]
         size = examples_in_block(sum(array.nbytes for array in arrays))
         sources = zip(self._split.sources, item, arrays, strict=True)
         # Any Python int must have the dtype of this one, which is not so if this one is huge.
         if size > 1 and all(
-            source.is_usual(array) and (type(value) is not int or array.dtype == np.int64)
+            source.is_dense_like(array) and (type(value) is not int or array.dtype == np.int64)
             for source, value, array in sources
         ):
             self._size = size
             for value, array in zip(item, arrays, strict=True):
-                form = (value.dtype, value.shape) if type(value) is np.ndarray else None
-                block = np.empty((size, *array.shape[1:]), array.dtype)
+                # The type of a number says all, but that of an array, a time or a record does not.
+                is_number = type(value) is not np.ndarray and array.dtype.kind in "biufc"
+                form = None if is_number else (value.dtype, value.shape)
+                block = np.zeros((size, *array.shape[1:]), array.dtype)
                 self._slots.append((block, type(value), form))
 
     def _hold(self, item: Any) -> bool:
-        if type(item) is not tuple or not self._size or len(item) != len(self._slots):
+        if not self._size or type(item) not in (tuple, list) or len(item) != len(self._slots):
             return False
         row = self._count
         for value, (block, kind, form) in zip(item, self._slots, strict=False):

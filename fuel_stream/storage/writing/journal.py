@@ -10,7 +10,7 @@ from fuel_stream.storage.manifest import VERSION, Manifest
 
 @dataclass
 class Journal:
-    """All that a save needs to go on, beside the whole blocks in its staged files."""
+    """What a save needs in order to resume, apart from its staged files."""
 
     manifest: Manifest
     # The saver's own state: which pipeline, and how far it has come.

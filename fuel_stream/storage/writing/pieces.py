@@ -26,7 +26,7 @@ _is_storable = lru_cache(maxsize=256)(is_storable)
 class Piece:
     """The examples in one value: one for an example, any number for a batch."""
 
-    # "empty" is a batch of no examples that does not say what they would have been.
+    # "empty" is a batch with no examples and no dtype.
     kind: Literal["array", "text", "bytes", "sparse", "object", "empty"]
     # What a records file holds for it.
     value: Any
@@ -72,7 +72,7 @@ def _object(value: Any, example: Any, count: int = 1) -> Piece:
 
 
 def _numbers(value: Any, declared: Any) -> tuple[Array, Any] | None:
-    """Give a value as an array, with its dtype or None if it has none; or None if it is not one."""
+    """Give a value as an array and its dtype (None for an empty list), or None if not numbers."""
     array = as_array(value)
     if array is None or not _is_storable(array.dtype):
         return None
@@ -126,6 +126,13 @@ def _sparse(matrix: Any) -> Piece:
 
 
 def example_piece(value: Any, declared: SourceSpec) -> Piece:
+    # The two commonest values need none of the questions that follow.
+    if type(value) is str:
+        return Piece("text", value, 1, None, (), None, [value.encode("utf-8", "surrogatepass")])
+    is_numpy = type(value) is np.ndarray or isinstance(value, np.number)
+    if is_numpy and value.dtype.kind in "biufc" and getattr(declared.dtype, "isnative", True):
+        array = np.asarray(value)
+        return Piece("array", array, 1, array.dtype, array.shape, array[np.newaxis])
     if isinstance(value, str | bytes):
         return _strings([value], False) or _object(value, value)
     if is_sparse(value):

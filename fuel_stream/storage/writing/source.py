@@ -1,14 +1,16 @@
 """Lays one source out in flat arrays, and changes the layout as the data demands."""
 
+import functools
 import math
 import pickle
 from collections.abc import Iterator
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.spec import Shape, SourceSpec, dtype_name, fits, is_fixed, same_dtype, widen
-from fuel_stream.core.values import Array, examples_of, is_sparse
+from fuel_stream.core.values import Array, examples_of, is_plain, is_sparse
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage.dtypes import dtype_to_json, index_dtype, is_storable
 from fuel_stream.storage.manifest import SourceInfo, SplitSource
@@ -45,53 +47,36 @@ class SourceWriter:
     ) -> None:
         self.name, self.info, self.part, self.declared = name, info, part, declared
         self._arrays, self._body = arrays, arrays.body
+        self._array = functools.cache(lambda role: arrays[info.key(role)])
         self._dtype = info.spec_dtype
         self._shape: Shape | None = None if part.shape is None else tuple(part.shape)
-        # Once an example has gone into a dense source, others like it need no second look.
-        self._usual: tuple[Any, np.dtype[Any], Shape, ArrayWriter] | None = None
+        # The kind, dtype and shape of the last piece. Another like it needs no checks.
+        self._admitted: tuple[Any, ...] = ()
         try:
             self._admit_declared()
         except Mismatch as mismatch:
             raise SpecError(f"source {name!r}: {mismatch}") from None
 
     def add_example(self, value: Any) -> None:
-        if self._usual is not None:
-            kind, dtype, shape, staged = self._usual
-            if type(value) is kind and value.shape == shape and value.dtype == dtype:
-                if self._body is None:
-                    staged.append(value)
-                else:
-                    start = body.write_npy(self._body, value) or 0
-                    staged.append_bytes(start.to_bytes(8, "little"))
-                self.info.rows += 1
-                return
-        piece = example_piece(value, self.declared)
-        self._add(piece, value)
-        is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
-        if self.info.kind == "dense" and is_numpy and body.fits_npy(piece.dtype):
-            staged = self._arrays[self.info.key("values" if self._body is None else "values_at")]
-            self._usual = type(value), piece.dtype, value.shape, staged
-        else:
-            self._usual = None
+        self._add(example_piece(value, self.declared), value)
 
     def add_examples(self, batch: Any) -> None:
         """Write a batch as `add_example` would write each of its examples; not into records."""
-        if is_sparse(batch) or (type(batch) is np.ndarray and batch.dtype.kind in "biufc"):
-            self._usual = None
+        if is_sparse(batch) or (type(batch) is np.ndarray and is_plain(batch.dtype)):
             self.add_batch(batch)
         else:
             for example in examples_of(batch):
                 self.add_example(example)
 
-    def is_usual(self, batch: Any) -> bool:
-        """Tell a batch of examples that are just like those of a dense source."""
+    def is_dense_like(self, batch: Any) -> bool:
+        """Tell whether the source is dense, and a batch has its dtype and shape."""
         if self.info.kind != "dense" or type(batch) is not np.ndarray or not len(batch):
             return False
         return bool(batch.dtype == self._dtype and list(batch.shape[1:]) == self.info.shape)
 
     def note_records(self, starts: Array) -> None:
-        """Count usual examples whose records have been written already."""
-        self._arrays[self.info.key("values_at")].append(starts)
+        """Count dense examples whose records have been written already."""
+        self._array("values_at").append(starts)
         self.info.rows += len(starts)
 
     def add_batch(self, value: Any) -> bool:
@@ -101,7 +86,7 @@ class SourceWriter:
         return piece.stacked is not None
 
     def foresee(self, value: Any, is_batch: bool) -> None:
-        """Settle the layout as adding `value` would, but write nothing."""
+        """Choose the layout as adding `value` would, but write nothing."""
         if is_batch:
             piece = batch_piece(value, self.declared, False)
         else:
@@ -120,7 +105,7 @@ class SourceWriter:
                 self._arrays.discard(self.info.key(role))
 
     def _admit_declared(self) -> None:
-        """Let the declared spec settle what it can, which is all there is in an empty stream."""
+        """Choose the layout from the declared spec, which is all that an empty stream has."""
         spec = self.declared
         if not self.part.shaped and spec.shape is not None:
             self._set_shape(spec.shape)
@@ -134,9 +119,14 @@ class SourceWriter:
             self._admit(Piece("array", None, 0, spec.dtype, spec.shape))
 
     def _add(self, piece: Piece, original: Any) -> None:
-        if piece.kind != "empty":
+        # NumPy takes None for float64 when it compares dtypes.
+        form = piece.kind, piece.dtype is None, piece.dtype, piece.shape
+        # The shape of a ragged batch does not tell each example's, and objects have none.
+        is_exact = piece.stacked is not None or piece.kind in ("text", "bytes")
+        if piece.kind != "empty" and not (is_exact and form == self._admitted):
             self._check(piece)
             self._admit(piece)
+            self._admitted = form if is_exact else ()
         if self._body is None:
             self._write_values(piece)
         else:
@@ -228,7 +218,7 @@ class SourceWriter:
         if info.kind == "sparse":
             info.matrix = type(piece.value).__name__ == "csr_matrix"
         if info.kind != "dense":
-            self._new("offsets").append(np.zeros(1, _INT64))
+            self._new("offsets").append_ints([0])
         if info.kind == "ragged":
             info.rank = self._rank or 0
             self._new("shapes")
@@ -255,13 +245,13 @@ class SourceWriter:
         return self._arrays.create(self.info.key(role), _INT64)
 
     def _become_ragged(self) -> None:
-        """A dense source's bytes are already a ragged one's values; only the sizes are new."""
+        """Add the sizes that a ragged source needs. The values can stay as they were written."""
         info, shape = self.info, np.array(self.info.shape, _INT64)
         size = math.prod(shape.tolist())
         if self._body is None:
-            self._arrays[info.key("values")].flatten()
+            self._array("values").flatten()
         offsets, shapes = self._new("offsets"), self._new("shapes")
-        offsets.append(np.zeros(1, _INT64))
+        offsets.append_ints([0])
         for rows in _runs(info.rows):
             offsets.append((rows + 1) * size)
             shapes.append(np.tile(shape, len(rows)))
@@ -277,10 +267,10 @@ class SourceWriter:
     def _write_values(self, piece: Piece) -> None:
         if not piece.count or piece.spec_dtype is None:
             return
-        values = self._arrays[self.info.key("values")]
+        values = self._array("values")
         if piece.kind == "sparse":
             values.append(piece.value.data)
-            self._arrays[self.info.key("indices")].append(piece.value.indices)
+            self._array("indices").append(piece.value.indices)
         elif piece.stacked is not None:
             values.append(piece.stacked)
         elif piece.kind == "array":
@@ -291,10 +281,10 @@ class SourceWriter:
 
     def _write_record(self, staged: ArrayWriter, piece: Piece, original: Any) -> None:
         if self.info.kind != "object" and piece.kind != "empty":
-            for role, starts in zip(
-                self._value_roles, body.write_piece(staged, piece), strict=True
-            ):
-                self._arrays[self.info.key(f"{role}_at")].append(starts)
+            starts = body.write_piece(staged, piece)
+            self._array("values_at").append_ints(starts[0])
+            if piece.kind == "sparse":
+                self._array("indices_at").append_ints(starts[1])
             return
         try:
             body.write_object(staged, original)
@@ -305,23 +295,21 @@ class SourceWriter:
 
     def _write_sizes(self, piece: Piece) -> None:
         info = self.info
-        sizes: Any
         if piece.kind == "sparse":
-            sizes = np.diff(piece.value.indptr)
+            sizes = np.diff(piece.value.indptr).tolist()
         elif piece.kind != "array":
-            sizes = [len(example) for example in piece.examples]
+            sizes = map(len, piece.examples)
         else:
             if piece.stacked is None:
                 shapes = [example.shape for example in piece.examples]
             else:
                 shapes = [piece.stacked.shape[1:]] * piece.count
-            sizes = [math.prod(shape) for shape in shapes]
-            axes = np.array([size for shape in shapes for size in shape], _INT64)
-            self._arrays[info.key("shapes")].append(axes)
+            sizes, axes = map(math.prod, shapes), list(chain.from_iterable(shapes))
+            self._array("shapes").append_ints(axes)
             if info.rank is None:
-                ends = info.axes + np.cumsum([len(shape) for shape in shapes], dtype=_INT64)
-                self._arrays[info.key("shape_offsets")].append(ends)
+                ends = list(accumulate(map(len, shapes), initial=info.axes))
+                self._array("shape_offsets").append_ints(ends[1:])
             info.axes += len(axes)
-        ends = info.size + np.asarray(sizes).cumsum(dtype=_INT64)
-        self._arrays[info.key("offsets")].append(ends)
-        info.size = int(ends[-1])
+        ends = list(accumulate(sizes, initial=info.size))
+        self._array("offsets").append_ints(ends[1:])
+        info.size = ends[-1]

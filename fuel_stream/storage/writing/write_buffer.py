@@ -1,4 +1,4 @@
-"""A write buffer whose pieces end where the file's huge pages do."""
+"""A buffer that writes a file in whole, aligned huge pages."""
 
 from collections.abc import Iterable
 from pathlib import Path

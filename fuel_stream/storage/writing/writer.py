@@ -1,6 +1,5 @@
 """Writes items into a staged store, split by split."""
 
-import struct
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -69,8 +68,7 @@ class SplitWriter:
         if info.examples is not None:
             info.examples += size
         if self._batches is not None:
-            row = struct.pack(f"<{1 + len(stacked)}q", info.examples or 0, *stacked)
-            self._batches.append_bytes(row)
+            self._batches.append_ints([info.examples or 0, *stacked])
 
     def add_examples(self, batch: Sequence[Any]) -> None:
         """Write the examples of a batch into a split of examples, at once where that can be."""
@@ -85,7 +83,7 @@ class SplitWriter:
                         f"source {source.name!r}, items {info.items} to {stop - 1}{self._where}: "
                         f"{mismatch}"
                     ) from mismatch.__cause__
-        elif all(map(SourceWriter.is_usual, self.sources, batch)) and (
+        elif all(map(SourceWriter.is_dense_like, self.sources, batch)) and (
             places := write_examples(self._body, batch)
         ):
             starts, ends = places
@@ -98,7 +96,7 @@ class SplitWriter:
         info.items = info.examples = stop
 
     def foresee(self, item: Sequence[Any]) -> bool:
-        """Settle the layout of the arrays in the next item; False if `add` would refuse it."""
+        """Choose the layout of the arrays in the next item; False if `add` would refuse it."""
         try:
             for source, value in zip(self.sources, item, strict=True):
                 source.foresee(value, self.info.batched)
@@ -180,7 +178,7 @@ class StoreWriter:
         batched: bool,
         settled: Collection[str] = (),
     ) -> SplitWriter:
-        """Start a split, or go on with the last one. `settled` sources may not turn to objects."""
+        """Start a split, or continue the last. The `settled` sources may not change their kind."""
         manifest = self.manifest
         if name not in manifest.splits:
             parts = {}
@@ -193,7 +191,7 @@ class StoreWriter:
                 self.arrays.create(split.key("batches"), _INT64, (1 + len(parts),))
             if (body := self.arrays.body) is not None:
                 records = self.arrays.create(split.key("records"), _INT64)
-                records.append(np.array([body.nbytes], _INT64))
+                records.append_ints([body.nbytes])
         return SplitWriter(name, manifest, spec, self.arrays, settled)
 
     def commit(self, job: dict[str, Any]) -> Journal:

@@ -7,7 +7,6 @@ import time
 
 import pytest
 
-from fuel_stream import config
 from fuel_stream.core.threads import submit
 from fuel_stream.storage.remote import lease
 from fuel_stream.storage.remote.bucket import Bucket
@@ -68,7 +67,7 @@ def test_a_slow_line_times_out_once_and_not_for_every_shard(service, tmp_path):
 def test_a_lease_is_renewed_past_a_stall_while_the_pool_is_busy(service, monkeypatch):
     monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.01)
     monkeypatch.setattr(lease, "_RENEWAL_TIMEOUTS", (0.2,))
-    monkeypatch.setattr(config, "num_threads", 1)
+    monkeypatch.setenv("FUEL_NUM_THREADS", "1")
     stall(service, 2)
     held, deadline = lease.Lease(Bucket(URL, service.options)), time.monotonic() + 15
     held.acquire()
