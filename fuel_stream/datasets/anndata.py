@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.open_files import make_room
-from fuel_stream.core.rows import (
-    RowNumbers,
-)
+from fuel_stream.core.rows import RowNumbers
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset

@@ -5,20 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.spec import (
-    SourceSpec,
-    common_spec,
-    declared_spec,
-    dtype_name,
-    same_dtype,
-)
-from fuel_stream.core.values import (
-    Array,
-    Item,
-    object_array,
-    row_number,
-    row_numbers,
-)
+from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
+from fuel_stream.core.values import Array, Item, object_array, row_number, row_numbers
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.rows import ConcatenatedRows, DatasetRows
 from fuel_stream.exceptions import SpecError

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.declarations import assignable
-from fuel_stream.core.rows import (
-    Rows,
-)
+from fuel_stream.core.rows import Rows
 from fuel_stream.core.values import Item, row_number, row_numbers
-from fuel_stream.datasets.hdf5_store import open_layout
+from fuel_stream.datasets.hdf5_store import read_contents
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.pytables import PytablesDataset
 from fuel_stream.readers.loaded import LoadedArray
@@ -71,21 +69,21 @@ class H5PYDataset(IndexableDataset):
             raise ValueError(f"which_sets must be a tuple of splits, such as ({example!r},).")
         self.which_sets, self.load_in_memory = which_sets, load_in_memory
         self.driver, self.sort_indices = driver, sort_indices
-        layout = open_layout(file_or_path, driver)
-        self._hdf5_file = layout.file
+        contents = read_contents(file_or_path, driver)
+        self._hdf5_file = contents.file
         arrays = {
-            name: layout.array(name, which_sets) for name in layout.shared_sources(which_sets)
+            name: contents.array(name, which_sets) for name in contents.shared_sources(which_sets)
         }
-        self._subsets = {n: layout.rows(n, which_sets, len(array)) for n, array in arrays.items()}
+        self._subsets = {n: contents.rows(n, which_sets, len(array)) for n, array in arrays.items()}
         super().__init__(self._chosen_rows(arrays), **kwargs)
         if subset is not None:
             # A source that was not chosen may have another length, which the subset need not fit.
             alike = {n: s for n, s in self._subsets.items() if s.num_examples == self.num_examples}
             self._subsets = {name: Subset.subset_of(rows, subset) for name, rows in alike.items()}
             self._hold(self._chosen_rows(arrays))
-        self.vlen_sources = layout.ragged_sources()
+        self.vlen_sources = contents.ragged_sources()
         if kwargs.get("axis_labels") is None:
-            self._adopt_labels(layout.axis_labels(which_sets))
+            self._adopt_labels(contents.axis_labels(which_sets))
         if load_in_memory:
             self.indexables = [LoadedArray(self._indexables[name]) for name in self.sources]
         self.load()
@@ -146,25 +144,25 @@ class H5PYDataset(IndexableDataset):
     @staticmethod
     def get_all_splits(h5file: Any) -> tuple[str, ...]:
         """Return the names of an open file's splits."""
-        return tuple(open_layout(h5file).splits)
+        return tuple(read_contents(h5file).splits)
 
     @staticmethod
     def get_all_sources(h5file: Any) -> tuple[str, ...]:
         """Return the names of an open file's sources."""
-        return open_layout(h5file).sources
+        return read_contents(h5file).sources
 
     @staticmethod
     def get_provided_sources(h5file: Any, split: str) -> tuple[str, ...]:
         """Return the names of the sources that one split has."""
-        return open_layout(h5file).splits.get(split, ())
+        return read_contents(h5file).splits.get(split, ())
 
     @staticmethod
     def get_vlen_sources(h5file: Any) -> list[str]:
         """Return the names of the sources whose examples differ in shape."""
-        return open_layout(h5file).ragged_sources()
+        return read_contents(h5file).ragged_sources()
 
     @staticmethod
     def get_axis_labels(h5file: Any) -> dict[str, tuple[str, ...]]:
         """Return each source's axis labels, with ``""`` for an axis that has none."""
-        layout = open_layout(h5file)
-        return layout.axis_labels(tuple(layout.splits))
+        contents = read_contents(h5file)
+        return contents.axis_labels(tuple(contents.splits))

@@ -7,16 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fuel_stream.core.labels import Labels, labels_of
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-)
+from fuel_stream.core.rows import RowNumbers, Rows
 from fuel_stream.core.spec import SourceSpec, common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.readers.hdf5_contents import FuelContents, HDF5Contents
 from fuel_stream.readers.hdf5_file import HDF5File
-from fuel_stream.readers.layout import FuelLayout, Layout
 from fuel_stream.storage.manifest import RESERVED
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store, is_store, open_store
@@ -24,14 +21,14 @@ from fuel_stream.storage.staging import Staging
 from fuel_stream.utils import Subset
 
 
-def open_layout(file_or_path: Any, driver: str | None = None) -> Layout:
+def read_contents(file_or_path: Any, driver: str | None = None) -> HDF5Contents:
     """Describe a path or an open `h5py.File`, by its manifest if it has one."""
     file = HDF5File(file_or_path, driver)
     if (path := file.path) is not None:
         is_unfinished = not os.path.exists(path) and Staging(Path(path)).exists
         if is_unfinished or is_store(path) or _has_lost_header(file.handle.file):
-            return StoreLayout(path)
-    return FuelLayout(file)
+            return StoreContents(path)
+    return FuelContents(file)
 
 
 def _has_lost_header(file: Any) -> bool:
@@ -85,7 +82,7 @@ class StoredArray(Rows):
         return {"file": InputFile(self._file.path), "source": self._source}
 
 
-class StoreLayout(Layout):
+class StoreContents(HDF5Contents):
     """A file that `preprocess_dataset` wrote."""
 
     def __init__(self, path: str) -> None:

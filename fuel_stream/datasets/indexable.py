@@ -7,10 +7,7 @@ import numpy as np
 
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.labels import Labels, labels_of
-from fuel_stream.core.rows import (
-    MemoryRows,
-    Rows,
-)
+from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
     Item,

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
-from fuel_stream.core.rows import (
-    Rows,
-)
+from fuel_stream.core.rows import Rows
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.grids.grid import Region

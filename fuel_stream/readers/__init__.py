@@ -1,4 +1,4 @@
-"""Arrays that other libraries wrote, behind one lazy, picklable interface."""
+"""Other people's formats. Their arrays are lazy, picklable `Rows`."""
 
 from fuel_stream.readers.base import ForeignArray
 from fuel_stream.readers.hdf5 import HDF5Array

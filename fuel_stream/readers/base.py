@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.rows import RowNumbers, Rows, row_array
-from fuel_stream.core.values import (
-    Array,
-    is_object_array,
-    object_array,
-)
+from fuel_stream.core.values import Array, is_object_array, object_array
 
 
 class ForeignArray(Rows):

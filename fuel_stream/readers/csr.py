@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import require
-from fuel_stream.core.rows import (
-    RowNumbers,
-    row_array,
-)
+from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.threads import ordered_map
 from fuel_stream.core.values import Array

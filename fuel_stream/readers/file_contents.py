@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.rows import (
-    RowNumbers,
-    row_array,
-)
+from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, object_array
 from fuel_stream.fingerprint import InputFile

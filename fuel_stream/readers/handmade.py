@@ -8,13 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from fuel_stream.core.rows import (
-    MemoryRows,
-    RowNumbers,
-    Rows,
-    row_array,
-    shape_and_dtype,
-)
+from fuel_stream.core.rows import MemoryRows, RowNumbers, Rows, row_array, shape_and_dtype
 from fuel_stream.core.spec import SourceSpec, common_spec, spec_of_value
 from fuel_stream.core.values import Array, as_array, object_array
 from fuel_stream.exceptions import CorruptStoreError, StoreError

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import require
-from fuel_stream.core.rows import (
-    RowNumbers,
-    row_array,
-)
+from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array
 from fuel_stream.fingerprint import InputFile
@@ -33,7 +30,7 @@ class _Opened:
         self._mapping = handle.mapping if dataset.id.fileno == handle.file.id.fileno else None
 
     @cached_property
-    def gather(self) -> MappedDataset | None:
+    def mapped(self) -> MappedDataset | None:
         return map_dataset(self.dataset, self._mapping)
 
     @cached_property
@@ -93,16 +90,16 @@ class HDF5Array(ChunkedArray):
         return SourceSpec(self._element, () if isinstance(self._element, type) else (None,))
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
-        gather = self._opened.gather
-        return super().take(rows) if gather is None else gather.take(row_array(rows), out)
+        mapped = self._opened.mapped
+        return super().take(rows) if mapped is None else mapped.take(row_array(rows), out)
 
     def example(self, row: int) -> Any:
-        gather = self._opened.gather
-        return self._read(row) if gather is None else gather.example(row)
+        mapped = self._opened.mapped
+        return self._read(row) if mapped is None else mapped.example(row)
 
     def region(self, key: tuple[Any, ...]) -> Any:
-        if self.chunks is None and (gather := self._opened.gather) is not None:
-            return gather.region(key)
+        if self.chunks is None and (mapped := self._opened.mapped) is not None:
+            return mapped.region(key)
         return self._read(key)
 
     def _read_sorted(self, rows: Array) -> Any:

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.gather import Gather
-from fuel_stream.core.rows import (
-    take_rows,
-)
+from fuel_stream.core.rows import take_rows
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.exceptions import CorruptStoreError
 

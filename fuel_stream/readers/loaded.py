@@ -3,11 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-    row_array,
-)
+from fuel_stream.core.rows import RowNumbers, Rows, row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ForeignArray, copy_rows

@@ -5,12 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-    row_array,
-    take_rows,
-)
+from fuel_stream.core.rows import RowNumbers, Rows, row_array, take_rows
 from fuel_stream.core.values import Array, mapped_root
 from fuel_stream.readers.base import ForeignArray
 

@@ -4,11 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-    row_array,
-)
+from fuel_stream.core.rows import RowNumbers, Rows, row_array
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ForeignArray

@@ -3,10 +3,7 @@
 import math
 from typing import Any
 
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-)
+from fuel_stream.core.rows import RowNumbers, Rows
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, object_array
 from fuel_stream.readers.base import ForeignArray

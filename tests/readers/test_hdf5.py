@@ -33,7 +33,7 @@ def test_gather_equals_h5py(tmp_path_factory, data, shape, dtype):
     values = np.random.default_rng(0).integers(0, 99, shape).astype(dtype)
     options = {"chunks": chunks, "maxshape": [None] * len(shape)} if chunks else {}
     array = stored(tmp_path_factory.mktemp("gather") / "a.h5", values, **options)
-    assert array._opened.gather is not None
+    assert array._opened.mapped is not None
     assert_array_equal(array[rows], array.native[...][rows], strict=True)
     assert_array_equal(array[-1], array.native[...][-1], strict=True)
 

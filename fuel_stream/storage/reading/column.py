@@ -5,10 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-)
+from fuel_stream.core.rows import RowNumbers, Rows
 from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.exceptions import CorruptStoreError

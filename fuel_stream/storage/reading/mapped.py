@@ -7,10 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
-from fuel_stream.core.rows import (
-    RowNumbers,
-    take_rows,
-)
+from fuel_stream.core.rows import RowNumbers, take_rows
 from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.reading.blocks import Blocks
@@ -70,7 +67,7 @@ class MappedColumn(Column):
         self._gather = Gather(self._memory, self._addresses, self.block_rows, self.row_bytes)
         self._view = self._memory.data
         self._checked = np.full(len(blocks.table), not blocks.verify)
-        self._is_trusted = not blocks.verify
+        self._is_all_checked = not blocks.verify
 
     def _check(self, blocks: Array) -> None:
         unchecked = blocks[~self._checked[blocks]]
@@ -82,7 +79,7 @@ class MappedColumn(Column):
                 if crc32c(data := self._stored[start : start + size]) != crc:
                     self.blocks.check(int(block), data)
             self._checked[unchecked] = True
-            self._is_trusted = bool(self._checked.all())
+            self._is_all_checked = bool(self._checked.all())
 
     @cached_property
     def _matrix(self) -> Array | None:
@@ -100,9 +97,9 @@ class MappedColumn(Column):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
             return super().take(rows)
-        if not self._is_trusted:
+        if not self._is_all_checked:
             self._check(rows // self.block_rows)
-        matrix = self._matrix if self._is_contiguous or self._is_trusted else None
+        matrix = self._matrix if self._is_contiguous or self._is_all_checked else None
         if matrix is None:
             data = self._gather.take(rows, out)
         elif out is None:
@@ -116,7 +113,7 @@ class MappedColumn(Column):
             raise self._out_of_range()
         size = self.block_bytes
         first, last = start // size, (stop - 1) // size
-        if not self._is_trusted and not self._checked[first : last + 1].all():
+        if not self._is_all_checked and not self._checked[first : last + 1].all():
             self._check(np.arange(first, last + 1))
         if self._is_contiguous or start == stop:
             return self._memory[start:stop].copy()
@@ -134,7 +131,7 @@ class MappedColumn(Column):
             items = self._gather.pick(starts, size)
         except IndexError:
             raise self._out_of_range() from None
-        if not self._is_trusted:
+        if not self._is_all_checked:
             self._check_ranges(starts, starts + size)
             if size <= self.block_bytes:
                 self._check(np.concatenate((starts, starts + (size - 1))) // self.block_bytes)
@@ -143,11 +140,11 @@ class MappedColumn(Column):
         return items.view(np.uint8)
 
     def spans(self, starts: Array, stops: Array) -> Array:
-        if self._is_contiguous and self._is_trusted:
+        if self._is_contiguous and self._is_all_checked:
             self._check_ranges(starts, stops)
         else:
             blocks, lows, sizes = self._pieces(starts, stops)
-            if not self._is_trusted:
+            if not self._is_all_checked:
                 self._check(blocks)
             starts = self._addresses.take(blocks) + lows
             stops = starts + sizes
@@ -161,19 +158,19 @@ class MappedColumn(Column):
         width = int(sizes.max())
         if not 0 < width <= min(self.block_bytes, self.nbytes):
             return super().padded(starts, stops)
-        if not self._is_trusted:
+        if not self._is_all_checked:
             self._check(self._pieces(starts, stops)[0])
         # Each row is read at the full width, and what follows its end is then wiped. The few
         # that would run out of the array or of their block are read by themselves.
-        is_awkward = starts > self.nbytes - width
+        overruns = starts > self.nbytes - width
         addresses = starts
         if not self._is_contiguous:
             blocks = starts // self.block_bytes
-            is_awkward |= (starts + (width - 1)) // self.block_bytes != blocks
+            overruns |= (starts + (width - 1)) // self.block_bytes != blocks
             addresses = self._gather.shifts.take(blocks, mode="clip") + starts
-        items = self._gather.items_of(width)[np.where(is_awkward, self._addresses[0], addresses)]
+        items = self._gather.items_of(width)[np.where(overruns, self._addresses[0], addresses)]
         matrix = np.ndarray((len(items), width), np.uint8, items)
-        for row in is_awkward.nonzero()[0].tolist():
+        for row in overruns.nonzero()[0].tolist():
             matrix[row, : sizes[row]] = self.read(int(starts[row]), int(stops[row]))
         matrix &= prefix_mask(sizes, width, _ALL_BITS)
         return matrix

@@ -6,12 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-    RowView,
-    row_array,
-)
+from fuel_stream.core.rows import RowNumbers, Rows, RowView, row_array
 from fuel_stream.core.spec import common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError

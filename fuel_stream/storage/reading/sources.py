@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import require
-from fuel_stream.core.rows import (
-    RowNumbers,
-    Rows,
-    shape_and_dtype,
-)
+from fuel_stream.core.rows import RowNumbers, Rows, shape_and_dtype
 from fuel_stream.core.spec import SourceSpec, is_fixed
 from fuel_stream.core.values import Array, PaddedRows, examples_of, object_array
 from fuel_stream.storage.dtypes import index_dtype

@@ -140,7 +140,7 @@ class Store:
             except FileNotFoundError:
                 raise self.damage(name, "it is missing") from None
 
-    def afresh(self, files: Files) -> "Store":
+    def unread_copy(self, files: Files) -> "Store":
         """Give a store that trusts this one's manifest, and checks all else in `files` anew."""
         store = copy.copy(self)
         store.files, store.verify, store._columns = files, True, {}
@@ -165,9 +165,8 @@ class Store:
         return table
 
     def blocks(self, key: str, table: Array | None = None) -> Blocks:
-        # The namer has a store of its own, so that a reader and its store form no cycle and
-        # their maps are released as soon as they are dropped.
-        namer = partial(name_rows, self.afresh(self.files), key)
+        # With a copy of the store there is no reference cycle, so maps are released promptly.
+        namer = partial(name_rows, self.unread_copy(self.files), key)
         table = self.table(key) if table is None else table
         return Blocks(self.files, self.manifest.arrays[key], table, self.verify, namer)
 

@@ -21,7 +21,7 @@ _BYTES_AT_ONCE = 32 << 20
 
 def verify_store(opened: Store, on_progress: Callable[[int, int], None] | None = None) -> None:
     """Raise a `CorruptStoreError` that lists all damage. Progress is in blocks done, of all."""
-    store = opened.afresh(opened.files.reopened())
+    store = opened.unread_copy(opened.files.reopened())
     problems = list(_check_manifest(store))
     total, done = sum(array.blocks for array in store.manifest.arrays.values()), 0
     tables = [np.empty((0, 3), np.int64)]

@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.rows import (
-    Rows,
-)
+from fuel_stream.core.rows import Rows
 from fuel_stream.readers.hdf5_file import HDF5File
 from fuel_stream.readers.ragged import is_ragged, open_source, source_labels
 from fuel_stream.readers.splits import read_splits
 from fuel_stream.utils import Subset
 
 
-class Layout(ABC):
+class HDF5Contents(ABC):
     """What a file holds. It lasts only while a dataset is made; its arrays outlive it.
 
     Attributes
@@ -59,7 +57,7 @@ class Layout(ABC):
         return sorted(shared)
 
 
-class FuelLayout(Layout):
+class FuelContents(HDF5Contents):
     """A file that its ``split`` attribute describes."""
 
     def __init__(self, file: HDF5File) -> None:
