@@ -7,8 +7,9 @@ from functools import partial
 from fuel_stream.cli.contents import Contents, open_contents, rows_at_once
 from fuel_stream.cli.terminal import progress_bar, say
 from fuel_stream.core.tables import counted
-from fuel_stream.datasets import Dataset, ImageFolder, PreprocessedDataset
+from fuel_stream.datasets import Dataset, ImageFolder
 from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.storage.reading.verification import verify_store
 from fuel_stream.transformers.image.loading import load_picture
 
 
@@ -25,11 +26,9 @@ def verify(options: Namespace) -> int:
 
 
 def _check_store(contents: Contents, progress: bool | None) -> str:
-    # Any one split checks the whole store.
-    dataset = next(iter(contents.splits.values()))
-    assert isinstance(dataset, PreprocessedDataset)
+    assert contents.store is not None
     with progress_bar("blocks", progress) as move:
-        dataset._selection.verify(move)
+        verify_store(contents.store, move)
     return "every checksum holds."
 
 

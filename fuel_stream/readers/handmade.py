@@ -1,7 +1,7 @@
 """Files that people make by hand: a pickled dict of arrays, or a bare run of records."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -156,5 +156,5 @@ class HandmadeSelection(Selection):
             ) from error
         return spec_of_value(value), value
 
-    def verify(self, on_progress: Callable[[int, int], None] | None = None) -> None:
+    def verify(self) -> None:
         self._scan()

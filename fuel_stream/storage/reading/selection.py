@@ -1,7 +1,7 @@
 """Some splits of a store, as one run of examples and of saved batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Selection(ABC):
     block_rows: int | None = None
 
     @abstractmethod
-    def verify(self, on_progress: Callable[[int, int], None] | None = None) -> None:
+    def verify(self) -> None:
         """Check every byte, and raise a `CorruptStoreError` that lists all damage."""
 
     def saved_batch(self, number: int, sources: Sequence[str]) -> tuple[Any, ...]:
@@ -124,8 +124,8 @@ class StoreSelection(Selection):
             values.append(self._readers[name].saved_batch(split, number, rows, stacked[name]))
         return tuple(values)
 
-    def verify(self, on_progress: Callable[[int, int], None] | None = None) -> None:
-        verify_store(self.store, on_progress)
+    def verify(self) -> None:
+        verify_store(self.store)
 
 
 def chosen_splits(
