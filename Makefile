@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test test-python lint docs bench clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python scripts/demo.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+# What depends on Python's version, with few packages, since a new Python has wheels for few.
+test-python: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[image,sparse,xarray]" \
+		absl-py hypothesis pandas pydantic pytest pytest-timeout pytest-xdist
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/fingerprint \
+		tests/preprocess/test_staleness.py \
+		"tests/test_docs.py::test_every_block_runs_or_says_why_not[README.md]"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Install the wheel, the sdist and the last commit, each in a clean environment, and use them.
 
+"lowest" installs the wheel with the oldest dependencies and extras that pyproject.toml allows.
 Needs only Python, git and a package index. Nothing is written in the checkout.
 """
 
@@ -9,11 +10,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-WAYS = ("wheel", "sdist", "git")
+WAYS = ("wheel", "sdist", "git", "lowest")
+# PyTorch weighs gigabytes, and the others are for work on the project.
+LEFT_OUT_EXTRAS = ("torch", "bench", "demo", "docs", "lint", "test")
 # Nothing of the checkout may be importable, except what was installed.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
 
@@ -45,13 +49,25 @@ def build(folder: Path) -> dict[str, Path]:
     return {"wheel": wheel, "sdist": sdist}
 
 
-def check(requirement: str | Path, folder: Path) -> None:
-    programs = environment_with(requirement, folder)
+def lowest_environment_with(wheel: str | Path, folder: Path) -> Path:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    requirements = project["dependencies"]
+    for extra, more in project["optional-dependencies"].items():
+        requirements += [] if extra in LEFT_OUT_EXTRAS else more
+    programs = environment_with("uv", folder)
+    options = ("--quiet", "--python", programs / "python", "--resolution", "lowest-direct")
+    run(programs / "uv", "pip", "install", *options, wheel, *requirements, folder=folder)
+    return programs
+
+
+def check(requirement: str | Path, folder: Path, lowest: bool) -> None:
+    programs = (lowest_environment_with if lowest else environment_with)(requirement, folder)
+    shutil.copy(ROOT / "README.md", folder)
     job = shutil.copy(ROOT / "scripts" / "installed_job.py", folder)
     run(programs / "python", "-m", "pip", "check", folder=folder)
     for command in (
-        (programs / "python", job),
-        (programs / "fuel-stream", "convert", "train.h5", "copy.zarr", "--compression", "zstd"),
+        (programs / "python", job, *(["--extras"] if lowest else [])),
+        (programs / "fuel-stream", "convert", "plain.h5", "copy.zarr", "--compression", "zstd"),
         (programs / "python", "-m", "fuel_stream", "verify", "copy.zarr"),
     ):
         run(*command, folder=folder, PYTHONWARNINGS="error")
@@ -59,15 +75,16 @@ def check(requirement: str | Path, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=WAYS, action="append", help="default: all three")
+    parser.add_argument("--only", choices=WAYS, action="append", help="default: all four")
     ways = parser.parse_args().only or WAYS
     with tempfile.TemporaryDirectory() as temporary:
         requirements: dict[str, str | Path] = {"git": f"git+{ROOT.as_uri()}@{last_commit()}"}
         if set(ways) - {"git"}:
             requirements |= build(Path(temporary, "build"))
+            requirements["lowest"] = requirements["wheel"]
         for way in ways:
-            print(f"== Installing {requirements[way]}", flush=True)
-            check(requirements[way], Path(temporary, way))
+            print(f"== Installing {requirements[way]} ({way})", flush=True)
+            check(requirements[way], Path(temporary, way), lowest=way == "lowest")
     print(f"Clean installs work from: {', '.join(ways)}.")
 
 
