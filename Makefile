@@ -12,10 +12,9 @@ test: $(VENV)/.test
 
 # What depends on Python's version, with few packages, since a new Python has wheels for few.
 test-python: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[image,sparse,xarray]" \
+	$(BIN)/python -m pip install --quiet --editable ".[cloud,image,sparse,xarray]" \
 		absl-py hypothesis pandas pydantic pytest pytest-timeout pytest-xdist
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/fingerprint \
-		tests/preprocess/test_staleness.py \
+	$(BIN)/python -m pytest tests/fingerprint tests/preprocess/test_staleness.py \
 		"tests/test_docs.py::test_every_block_runs_or_says_why_not[README.md]"
 
 lint: $(VENV)/.lint
