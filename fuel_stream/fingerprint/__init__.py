@@ -7,6 +7,7 @@ from fuel_stream.fingerprint.description import (
     reached_generators,
     running,
 )
+from fuel_stream.fingerprint.files import content_digests
 from fuel_stream.fingerprint.hooks import InputFile, attributes
 from fuel_stream.fingerprint.observation import Accesses, report
 
@@ -15,6 +16,7 @@ __all__ = [
     "Description",
     "InputFile",
     "attributes",
+    "content_digests",
     "describe",
     "differences",
     "reached_generators",

@@ -4,11 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from fuel_stream.fingerprint import drift, files, objects
+from fuel_stream.fingerprint import drift, objects
+from fuel_stream.fingerprint.files import file_facts
 from fuel_stream.fingerprint.hooks import InputFile
+from fuel_stream.fingerprint.mentions import Mentions
+from fuel_stream.fingerprint.moves import Move
 from fuel_stream.fingerprint.nodes import DIGEST_MARK, Node, Steps, combine, shorten
 from fuel_stream.fingerprint.origins import class_name
 from fuel_stream.fingerprint.values import describe_value
@@ -29,14 +32,27 @@ class Description:
         Maps a readable label to a short repr or a digest.
     unknown : tuple of str
         A line for each part that cannot be described, and so may have changed.
+    files : tuple of tuple of str
+        Each list of `InputFile` that it holds.
+    mentions : Mentions
+        The strings, names and packages that were met.
     """
 
     facts: dict[str, str]
     unknown: tuple[str, ...] = ()
+    files: tuple[tuple[str, ...], ...] = ()
+    mentions: Mentions = field(default_factory=Mentions, compare=False, repr=False)
 
 
-def describe(value: object, *, deep: bool = True) -> Description:
-    """Describe a value, with the code, data and files that it reaches.
+def describe(
+    value: object,
+    *,
+    deep: bool = True,
+    files: bool = True,
+    move: Move | None = None,
+    as_released: bool = False,
+) -> Description:
+    """Describe a value, with the code, data and declared files that it reaches.
 
     Parameters
     ----------
@@ -45,15 +61,26 @@ def describe(value: object, *, deep: bool = True) -> Description:
     deep : bool
         If false, give only a cheap identity that does not change while a pipeline runs, nor
         when its data is copied to another machine.
+    files : bool
+        If false, the facts say nothing of the declared files, not even how many there are.
+    move : Move
+        Describe the paths that it holds as they were before this move.
+    as_released : bool
+        Give the facts that release 0.1 did, less those about files.
     """
-    parts = _parts(value, "staleness", drift.Drift()) if deep else _parts(value, "checkpoint")
+    if deep:
+        walk = _deep_walk(value, "release" if as_released else "staleness", drift.Drift(), move)
+    else:
+        walk = Walk(describe_value, "checkpoint")
+    parts: dict[str, Node] = {}
+    whole = walk.run(_split(walk, value, parts))
     facts: dict[str, str] = {}
     unknown = []
-    for label, node in parts.items():
+    for label, node in (parts if 0 < len(parts) <= _MOST_PARTS else {"value": whole}).items():
         facts[label] = node.text
         prefix = "" if label == "value" else f"{label}: "
         details = defaultdict(list)
-        for kind, subject, detail in sorted(n for n in node.notes if n.kind in ("fact", "unknown")):
+        for kind, subject, detail in sorted(node.notes):
             if kind == "fact":
                 details[prefix + subject].append(detail)
             elif deep:
@@ -61,10 +88,9 @@ def describe(value: object, *, deep: bool = True) -> Description:
         # The text of the node covers them all; they only help to name a change.
         if len(details) <= _MOST_DETAILS:
             facts.update({key: shorten(" and ".join(texts)) for key, texts in details.items()})
-    inputs, mentioned = _paths(parts.values())
-    stamps = {path: stamp for path in mentioned if (stamp := drift.settled_stamp(path))}
-    stamps.update({path: files.stamp(path) for path in inputs})
-    return Description({**facts, **files.file_facts(stamps)}, tuple(unknown))
+    if files and not walk.as_released:
+        facts |= file_facts(whole.files)
+    return Description(facts, tuple(unknown), whole.files, walk.mentions)
 
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
@@ -98,15 +124,16 @@ def running(values: Iterable[object]) -> Iterator[None]:
     """
     values = list(values)
 
-    def mentioned(memory: drift.Drift) -> set[str]:
-        return set().union(*(_paths(_parts(v, "staleness", memory).values())[1] for v in values))
+    def visit(memory: drift.Drift) -> None:
+        for value in values:
+            walk = _deep_walk(value, "staleness", memory)
+            walk.run(_split(walk, value, {}))
 
-    before = drift.Before()
-    stamps = {path: drift.settled_stamp(path) for path in mentioned(before)}
+    visit(before := drift.Before())
     try:
         yield
     finally:
-        drift.remember_files(stamps, mentioned(drift.After(before)))
+        visit(drift.After(before))
 
 
 def reached_generators(function: Callable[..., Any]) -> list[tuple[str, object | None]]:
@@ -123,17 +150,13 @@ def reached_generators(function: Callable[..., Any]) -> list[tuple[str, object |
     return list(walk.generators.values())
 
 
-def _parts(value: object, purpose: Purpose, memory: drift.Drift | None = None) -> dict[str, Node]:
-    parts: dict[str, Node] = {}
-    tallies: frozenset[str] = frozenset()
-    if purpose == "staleness":
-        # Which attributes are never read is known only once all the code has been seen.
-        survey = Walk(describe_value, "survey")
-        survey.run(_split(survey, value, {}))
-        tallies = survey.found_tallies()
-    walk = Walk(describe_value, purpose, memory, tallies)
-    whole = walk.run(_split(walk, value, parts))
-    return parts if 0 < len(parts) <= _MOST_PARTS else {"value": whole}
+def _deep_walk(
+    value: object, purpose: Purpose, memory: drift.Drift, move: Move | None = None
+) -> Walk:
+    # Which attributes are never read is known only once all the code has been seen.
+    survey = Walk(describe_value, "survey")
+    survey.run(_split(survey, value, {}))
+    return Walk(describe_value, purpose, memory, survey, move)
 
 
 def _split(walk: Walk, value: Any, parts: dict[str, Node]) -> Steps:
@@ -145,22 +168,12 @@ def _split(walk: Walk, value: Any, parts: dict[str, Node]) -> Steps:
                 found[key] = node
         own = {"(keys)": Node(shorten(repr(list(found))))}
     elif objects.has_attributes_only(value) and type(value) is not InputFile:
-        own = {"class": (yield type(value)).noting(objects.method_notes(walk, value))}
+        own = {"class": (yield type(value))}
         found = yield from objects.describe_attributes(walk, value)
     else:
         return (yield from walk.variable(value, "", value, "the callable")) or Node("")
     parts.update({**own, **{str(label): node for label, node in found.items()}})
     return combine(class_name(type(value)), [Node(repr(list(parts))), *parts.values()])
-
-
-def _paths(nodes: Iterable[Node]) -> tuple[set[str], set[str]]:
-    """Give the files that are surely inputs, and those that are unless a run changes them."""
-    paths = defaultdict(set)
-    for node in nodes:
-        for note in node.notes:
-            paths[note.kind].add(note.subject)
-    inputs = paths["input"] | (paths["read"] - paths["output"])
-    return inputs, ((paths["mention"] - paths["output"]) | paths["read"]) - inputs
 
 
 def _shown(template: str, *texts: str) -> str:

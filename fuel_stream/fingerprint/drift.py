@@ -5,10 +5,9 @@ very variable) that the run changed, and is exactly as the run left it.
 """
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
-from fuel_stream.fingerprint.files import stamp
 from fuel_stream.fingerprint.nodes import Node, digest
 
 _MOST_KEPT_ALIVE = 1024
@@ -22,7 +21,6 @@ class _Change(NamedTuple):
 
 _changes: dict[tuple[int, str], _Change] = {}
 _kept_alive: dict[tuple[int, str], None] = {}
-_file_changes: dict[str, tuple[str, str | None]] = {}
 
 
 class Drift:
@@ -70,19 +68,6 @@ class After(Drift):
         return node
 
 
-def settled_stamp(path: str) -> str | None:
-    """Give the stamp that a file had before any run; None if a run made it."""
-    now = stamp(path)
-    after, before = _file_changes.get(path, (now, now))
-    return before if now == after else now
-
-
-def remember_files(before: Mapping[str, str | None], paths: set[str]) -> None:
-    for path in paths:
-        if (now := stamp(path)) != before.get(path):
-            _file_changes[path] = now, before.get(path)
-
-
 def _remember(anchor: object, name: str, after: Node, before: Node | None) -> None:
     key = id(anchor), name
     reference: Callable[[], object]
@@ -99,5 +84,4 @@ def _remember(anchor: object, name: str, after: Node, before: Node | None) -> No
 
 
 def _identity(node: Node) -> str:
-    inputs = sorted(note.subject for note in node.notes if note.kind in ("input", "read"))
-    return digest([node.text, *map(stamp, inputs)])
+    return digest([node.text, repr(node.files)])

@@ -1,69 +1,179 @@
-"""Files by size and time."""
+"""Files by content. Digests are remembered in the user's cache folder, so each is read once."""
 
+import contextlib
+import hashlib
 import os
 import stat
-from collections.abc import Iterable, Mapping
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
-from fuel_stream.fingerprint.nodes import Note, digest
+import numpy as np
 
-_MOST_NAMED = 16
-_LONGEST_PATH = 4096
-_LISTING_PAYS_FROM = 64
+from fuel_stream.fingerprint.nodes import digest
+
+MISSING = bytes(16)
+ALL_FILES = "the declared files"
+# A larger file or folder counts by size and time: a save may read only a small part of it.
+LARGEST_HASHED = 32 << 30
+
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+_MOST_NAMED = 16
+_TABLES = 16
+_MOST_ROWS = 500_000
+_ROW = np.dtype([("key", "<u8"), ("status", "<u8", 4), ("digest", "V16"), ("added", "<u8")])
+_CLOCK_TICK = 0.02
+_COARSE_CLOCK_TICK = 2.0
 
 
-def mentions(strings: Iterable[str]) -> list[Note]:
-    """Note which strings name a file, with few system calls when they are words or prose."""
-    candidates = {text for text in strings if 0 < len(text) < _LONGEST_PATH}
-    if len(candidates) >= _LISTING_PAYS_FROM:
-        try:
-            here = {name.lower() for name in os.listdir()} | {"", ".", ".."}
-        except OSError:
-            pass
-        else:
-            candidates = {t for t in candidates if t.partition("/")[0].lower() in here or "\\" in t}
-    return [Note("mention", os.path.abspath(text)) for text in candidates if is_data(text)]
+def content_digests(paths: Sequence[str]) -> "np.ndarray[Any, np.dtype[np.void]]":
+    """Digest the content of files, at the cost of one ``stat`` for each that is unchanged.
+
+    Parameters
+    ----------
+    paths : sequence of str
+        Absolute paths. A folder counts by the names and contents of all the files under it.
+
+    Returns
+    -------
+    numpy.ndarray
+        16 bytes (``V16``) for each path, all zero if it is missing or cannot be read.
+    """
+    import xxhash
+
+    rows = np.zeros(len(paths), _ROW)
+    statuses: Any = np.fromiter(_statuses(paths), np.dtype(("<u8", 5)), len(paths))
+    rows["status"], kinds = statuses[:, 1:], statuses[:, 0] & 0o170000
+    keys = (xxhash.xxh3_64_intdigest(path.encode(errors="surrogatepass")) for path in paths)
+    rows["key"] = np.fromiter(keys, "<u8", len(paths))
+    is_hashed = (kinds == stat.S_IFREG) & (statuses[:, 2] <= LARGEST_HASHED)
+    for index in np.flatnonzero(~is_hashed & (kinds != 0)).tolist():
+        is_folder = kinds[index] == stat.S_IFDIR
+        rows["digest"][index] = (_folder_digest if is_folder else _stamp_digest)(paths[index])
+
+    numbers = rows["key"] % _TABLES
+    is_new = is_hashed.copy()
+    for number in np.unique(numbers[is_hashed]):
+        chosen, table = np.flatnonzero(is_hashed & (numbers == number)), _load(number)
+        if len(table):
+            found = table[np.searchsorted(table["key"], rows["key"][chosen]) % len(table)]
+            is_same = (found["status"] == rows["status"][chosen]).all(axis=1)
+            is_same &= found["key"] == rows["key"][chosen]
+            rows["digest"][chosen[is_same]] = found["digest"][is_same]
+            is_new[chosen[is_same]] = False
+    if is_new.any():
+        is_kept = is_new & _have_settled(statuses[:, 4])
+        for index in np.flatnonzero(is_new).tolist():
+            rows["digest"][index] = _file_digest(paths[index])
+        is_kept &= rows["digest"] != np.void(MISSING)
+        rows["added"] = time.time()
+        for number in np.unique(numbers[is_kept]):
+            _store(number, rows[is_kept & (numbers == number)])
+    return rows["digest"].copy()
 
 
-def is_data(path: str) -> bool:
-    """Tell whether a path is a regular file or a zarr store; another folder may hold anything."""
-    try:
-        mode = os.stat(path).st_mode
-    except (OSError, ValueError):
-        return False
-    return is_zarr_folder(path) if stat.S_ISDIR(mode) else stat.S_ISREG(mode)
+def file_facts(lists: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Give one fact for the contents of lists of files, in order, and one each if they are few."""
+    if not (paths := [path for paths in lists for path in paths]):
+        return {}
+    digests = content_digests(paths)
+    whole = digest([repr(list(map(len, lists))), digests.tobytes()])
+    facts = {ALL_FILES: f"{len(paths)} files, {whole}"}
+    if len(paths) <= _MOST_NAMED:
+        facts |= {f"file {p}": digest([d]) for p, d in zip(paths, digests.tolist(), strict=True)}
+    return facts
 
 
 def is_zarr_folder(path: str) -> bool:
     return any(os.path.isfile(os.path.join(path, mark)) for mark in _ZARR_MARKS)
 
 
-def stamp(path: str) -> str:
-    """Describe the state of a file, or of all the files under a folder."""
+def is_data(path: str) -> bool:
+    """Tell whether a path is a regular file or a zarr store; another folder may hold anything."""
+    return os.path.isfile(path) or is_zarr_folder(path)
+
+
+def is_under(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(os.path.join(folder, ""))
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """Give the deepest folder above all the paths; "" if there is none."""
+    return os.path.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071
+
+
+def _statuses(paths: Iterable[str]) -> Iterator[tuple[int, ...]]:
+    # The time of the last change of status cannot be set back, unlike that of the last edit.
+    for path in paths:
+        try:
+            s = os.stat(path)
+            yield s.st_mode, s.st_ino % 2**64, s.st_size, abs(s.st_mtime_ns), abs(s.st_ctime_ns)
+        except (OSError, ValueError):
+            yield 0, 0, 0, 0, 0
+
+
+def _have_settled(changed_ns: Any) -> Any:
+    """Tell the files whose next edit will show in their times, after waiting a tick if need be."""
+    age = time.time() - changed_ns / 1e9
+    if ((age > -_CLOCK_TICK) & (age < _CLOCK_TICK)).any():
+        time.sleep(_CLOCK_TICK)
+    return (changed_ns % 10**9 != 0) | (np.abs(age) > _COARSE_CLOCK_TICK)
+
+
+def _file_digest(path: str) -> bytes:
+    import xxhash
+
     try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return "missing"
-    if not stat.S_ISDIR(status.st_mode):
-        return f"{status.st_size} bytes, modified at {status.st_mtime_ns} ns"
-    lines, seen = [], set()
-    for folder, subfolders, names in os.walk(path, followlinks=True):
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.file_digest(file, xxhash.xxh3_128).digest()
+    except (FileNotFoundError, PermissionError):
+        return MISSING
+
+
+def _stamp_digest(path: str) -> bytes:
+    ((_, _, size, modified, _),) = _statuses([path])
+    return bytes.fromhex(digest([f"{size} {modified}"])[1:])
+
+
+def _folder_digest(root: str) -> bytes:
+    files, seen = [], set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
         subfolders.sort()
-        if (real := os.path.realpath(folder)) in seen:
+        if (real := os.path.realpath(folder)) in seen:  # A link leads back up.
             subfolders.clear()
-            lines.append(f"{folder}\0{real}\n")
-            continue
-        seen.add(real)
-        files = [os.path.join(folder, name) for name in sorted(names)]
-        lines += [f"{file}\0{stamp(file)}\n" for file in files]
-    return f"{len(lines)} files, {digest(lines)}"
+        else:
+            seen.add(real)
+            files += [os.path.join(folder, name) for name in sorted(names)]
+    is_large = sum(status[2] for status in _statuses(files)) > LARGEST_HASHED
+    contents = b"".join(map(_stamp_digest, files)) if is_large else content_digests(files).tobytes()
+    return bytes.fromhex(digest([*(f"{file[len(root) :]}\0" for file in files), contents])[1:])
 
 
-def file_facts(stamps: Mapping[str, str]) -> dict[str, str]:
-    """Give a fact for each file, or a single one when they are many."""
-    paths = sorted(stamps)
-    if len(paths) <= _MOST_NAMED:
-        return {f"file {path}": stamps[path] for path in paths}
-    folder = os.path.commonpath([paths[0], paths[-1]])
-    whole = digest(f"{path}\0{stamps[path]}\n" for path in paths)
-    return {f"files under {folder}": f"{len(paths)} files, {whole}"}
+def _table_path(number: int) -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("fuel_stream") / f"digests-{number}.npy"
+
+
+def _load(number: int) -> Any:
+    """Give one of the cache's tables, sorted by key. A lost one only costs time."""
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        table = np.load(_table_path(number), mmap_mode="r")
+        if table.dtype == _ROW:
+            return np.asarray(table)
+    return np.zeros(0, _ROW)
+
+
+def _store(number: int, rows: Any) -> None:
+    table = np.concatenate([rows, _load(number)])
+    if len(table) > _MOST_ROWS:
+        table = table[np.argsort(~table["added"], kind="stable")[: max(_MOST_ROWS, len(rows))]]
+    table = table[np.unique(table["key"], return_index=True)[1]]
+    path = _table_path(number)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            np.save(new := os.path.join(folder, path.name), table)
+            os.replace(new, path)

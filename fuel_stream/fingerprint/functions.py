@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from fuel_stream._migration import fingerprinted_members
+from fuel_stream.fingerprint import libraries
 from fuel_stream.fingerprint.bytecode import code_digest
-from fuel_stream.fingerprint.file_access import accessed_files
+from fuel_stream.fingerprint.files import common_folder
 from fuel_stream.fingerprint.generators import draws_globally, unseeded_calls
-from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, concealed, named
+from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, concealed, digest, named
 from fuel_stream.fingerprint.origins import class_name, is_users, origin, qualified
 from fuel_stream.fingerprint.scopes import (
     MISSING,
@@ -37,6 +38,8 @@ _BOOKKEEPING = {
     *("__type_params__", "__annotate_func__", "__annotations_cache__", "__signature__"),
     *("_value2member_map_", "__protocol_attrs__", "pytestmark"),
 }
+# All else that pydantic adds is compiled from these, and holds addresses.
+_PYDANTIC_SETTINGS = {"__pydantic_fields__", "__pydantic_config__", "__pydantic_decorators__"}
 
 Parts = Generator[Any, Node, list[Node]]
 
@@ -53,7 +56,12 @@ def describe_function(walk: Walk, function: FunctionType) -> Steps:
         for variable in variables_read(scope, name) if walk.deep else fixed_variables(scope, name):
             parts += yield from captured(walk, *variable)
         parts += yield from _members(walk, function, name)
-    notes = [Note("fact", f"function {name}", code_digest(code)), *file_notes(walk, scope)]
+    notes = [Note("fact", f"function {name}", code_digest(code))]
+    if scope.usage.keeps_state and code.co_name not in CONSTRUCTORS:
+        walk.mentions.caches.append(code)
+    if code.co_name != "__hash__" and "hash" not in function.__globals__:
+        loads = ((load.kind, load.value) for load in scope.usage.loads)
+        walk.mentions.calls_hash |= ("global", "hash") in loads
     if walk.deep:
         walk.generators.update({call: (call, None) for call in unseeded_calls(scope)})
     return combine(name, parts).noting(notes)
@@ -78,6 +86,10 @@ def describe_module(walk: Walk, module: ModuleType | LibraryName) -> Steps:
     name = module.dotted if isinstance(module, LibraryName) else module.__name__
     if draws_globally(name):
         walk.generators[name] = name, None
+    if isinstance(module, LibraryName) and not walk.as_released:
+        is_set = origin(name).kind == "installed" and (module.is_imported or name[:5] == "absl.")
+        if is_set and (value := libraries.setting(name)) is not None:
+            return combine(name, [(yield value)])
     if isinstance(module, LibraryName) or origin(name).kind != "user" or not walk.deep:
         return walk.library(name, name)
     # The module is handed around whole, so any part of it may be used.
@@ -95,16 +107,15 @@ def captured(walk: Walk, holder: object, key: str, value: object, label: str) ->
     node = yield from walk.variable(holder, key, value, label)
     if node is None:
         return []
-    node = concealed(node)
-    # A path that is merely held here may be a log. If the code reads it, that is noted apart.
+    walk.mentions.hold([value])
+    node = as_users(walk, node)
     notes = {
         note._replace(detail=label) if note.kind == "unknown" and not note.detail else note
         for note in node.notes
-        if note.kind != "mention"
     }
     if not _is_code(value):
         notes.add(Note("fact", f"constant {label}", node.text))
-    return [named(key, Node(node.text, frozenset(notes)))]
+    return [named(key, node._replace(notes=frozenset(notes)))]
 
 
 def _is_fixed(value: Any) -> bool:
@@ -114,8 +125,13 @@ def _is_fixed(value: Any) -> bool:
     return issubclass(type(value), _IMMUTABLE) or callable(value)
 
 
-def file_notes(walk: Walk, scope: Scope) -> list[Note]:
-    return accessed_files(scope) if walk.reads_content else []
+def as_users(walk: Walk, node: Node) -> Node:
+    """Describe a value that the user's code holds, and whose files' names it can therefore use."""
+    if not walk.as_released and (lists := [files for files in node.files if len(files) > 1]):
+        starts = ((paths, len(common_folder(paths))) for paths in lists)
+        names = (f"{path[start:]}\0" for paths, start in starts for path in paths)
+        return node._replace(text=digest([node.text, *names]))
+    return concealed(node)
 
 
 def methods(cls: type) -> Iterator[FunctionType]:
@@ -157,6 +173,7 @@ def _members(walk: Walk, owner: Any, name: str) -> Parts:
     for key, value in sorted(fingerprinted_members(owner).items()):
         if (
             key not in _BOOKKEEPING
+            and (key in _PYDANTIC_SETTINGS or not key.startswith("__pydantic_"))
             and type(value) not in (GetSetDescriptorType, MemberDescriptorType)
             and not is_tally(walk, cls, key, value)
             and (walk.deep or _is_code(value))

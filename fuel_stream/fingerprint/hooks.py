@@ -15,7 +15,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class InputFile:
-    """A file, or a folder with all that is in it, that counts by path, size and time.
+    """A file, or a folder with all that is in it, that counts by content, wherever it lies.
 
     Parameters
     ----------

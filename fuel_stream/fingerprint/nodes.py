@@ -10,24 +10,23 @@ DIGEST_MARK = "#"
 class Note(NamedTuple):
     """Something found inside a value, which travels up to the description of the whole.
 
-    A ``fact`` names a part that may change, and an ``unknown`` one that cannot be described. The
-    other kinds give a path: an ``input`` is declared as one, code is seen to ``read`` it or to
-    write it as ``output``, or there is only a ``mention`` of it in some string.
+    A ``fact`` names a part that may change, and an ``unknown`` one that cannot be described.
     """
 
-    kind: Literal["fact", "unknown", "input", "read", "output", "mention"]
+    kind: Literal["fact", "unknown"]
     subject: str
     detail: str = ""
 
 
 class Node(NamedTuple):
-    """A described value. The text changes with anything but the state of files."""
+    """A described value. The text changes with anything but the files that it declares."""
 
     text: str
     notes: frozenset[Note] = frozenset()
+    files: tuple[tuple[str, ...], ...] = ()  # Each list of declared files, in order.
 
     def noting(self, notes: Iterable[Note]) -> "Node":
-        return Node(self.text, self.notes.union(notes))
+        return self._replace(notes=self.notes.union(notes))
 
 
 # A describer yields each part of its value and is sent that part's node, so nothing recurses.
@@ -50,7 +49,7 @@ def shorten(text: str) -> str:
 
 def concealed(node: Node) -> Node:
     """Hide any string in a node's text: it may be a password, and descriptions are stored."""
-    return Node(digest([node.text]), node.notes) if {"'", '"'} & set(node.text) else node
+    return node._replace(text=digest([node.text])) if {"'", '"'} & set(node.text) else node
 
 
 def combine(name: str, parts: Iterable[Node], brackets: str = "()") -> Node:
@@ -59,11 +58,11 @@ def combine(name: str, parts: Iterable[Node], brackets: str = "()") -> Node:
     text = f"{name}{brackets[0]}{', '.join([part.text for part in parts])}{brackets[1]}"
     distinct = {part.notes for part in parts}
     notes = distinct.pop() if len(distinct) == 1 else frozenset().union(*distinct)
-    return Node(shorten(text), notes)
+    return Node(shorten(text), notes, tuple([files for part in parts for files in part.files]))
 
 
 def named(name: str, node: Node) -> Node:
-    return Node(f"{name}={node.text}", node.notes)
+    return node._replace(text=f"{name}={node.text}")
 
 
 def unknown(what: str) -> Node:

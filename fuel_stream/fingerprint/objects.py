@@ -1,5 +1,6 @@
 """Instances: by class and attributes, or by what they would be pickled as."""
 
+import argparse
 import copyreg
 import functools
 import io
@@ -12,11 +13,11 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from fuel_stream.core.compat import is_instance
-from fuel_stream.fingerprint import arrays
+from fuel_stream.fingerprint import arrays, libraries
 from fuel_stream.fingerprint.functions import (
     CONSTRUCTORS,
+    as_users,
     captured,
-    file_notes,
     is_tally,
     methods,
 )
@@ -29,7 +30,6 @@ from fuel_stream.fingerprint.variables import TALLY_TYPES
 from fuel_stream.fingerprint.walk import Walk
 
 _HEAP_TYPE = 1 << 9
-_MOST_INSTANCES_SCANNED = 64
 # Classes whose instances report or coordinate, and leave results alone.
 _INERT = (
     *("logging.", "loguru.", "tqdm.", "rich.progress.", "rich.console.", "filelock."),
@@ -72,7 +72,7 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
         for name, link in upstream(value).items():
             parts.append(named(name, (yield link)))
         if cls is SimpleNamespace or not _has_native_state(cls):
-            return combine("", parts).noting(method_notes(walk, value))
+            return combine("", parts)
     if not walk.deep and cls.__module__ not in _VALUE_MODULES and not issubclass(cls, tuple):
         return combine("", parts)
     if cls is itertools.count:
@@ -80,8 +80,19 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
     if issubclass(cls, Iterator | AsyncIterator) and cls not in (io.BytesIO, io.StringIO):
         kind = "an open file" if issubclass(cls, io.IOBase) else "a one-shot iterator"
         return unknown(f"{kind} ({class_name(cls)})")
-    if walk.reads_content or not hasattr(cls, "shape"):
+    if not walk.as_released and libraries.is_flags(value):
+        for name, flag in libraries.flag_values(value, walk.names).items():
+            parts += yield from captured(walk, value, name, flag, f"--{name}")
+    elif not walk.as_released and is_instance(value, "absl.flags", "FlagHolder"):
+        parts += yield from captured(walk, value, value.name, value.value, f"--{value.name}")
+    elif not walk.as_released and libraries.is_tokenizer(value) and not ours:
+        if walk.reads_content:
+            parts.append(concealed((yield libraries.tokenizer_state(value, walk.names))))
+    elif walk.reads_content or not hasattr(cls, "shape"):
         parts.append(concealed((yield _essence(value, without_attributes=ours))))
+        if walk.reads_content and not ours and cls is not argparse.Namespace:
+            # The library's own code may read any of them.
+            walk.mentions.hold(attributes(value).values())
     return combine("", parts)
 
 
@@ -91,23 +102,17 @@ def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str
     changing = set()
     if not walk.deep:
         changing = _changing_attributes(cls).union(getattr(cls, "_not_in_checkpoints", ()))
-    nodes = {}
+    nodes, is_own = {}, not is_users(cls) and not is_foreign(cls)
+    if hasattr(cls, "_transient"):
+        walk.mentions.streams.append(value)
     for name in sorted(fields, key=str):
         if name not in changing and not is_tally(walk, cls, name, fields[name]):
             node = yield from walk.variable(value, name, fields[name])
             if node is not None:
-                nodes[name] = concealed(node) if is_users(cls) or is_foreign(cls) else node
+                nodes[name] = node if is_own else as_users(walk, node)
+                if not is_own and walk.may_read(name):
+                    walk.mentions.hold([fields[name]])
     return nodes
-
-
-def method_notes(walk: Walk, value: object) -> list[Note]:
-    """Note the files that an instance's methods read and write through its attributes."""
-    cls: Any = type(value)
-    walk.instances[cls] = walk.instances.get(cls, 0) + 1
-    if not walk.reads_content or walk.instances[cls] > _MOST_INSTANCES_SCANNED:
-        return []
-    scopes = (Scope(m, {m.__code__.co_varnames[0]: [value]}) for m in _users_methods(cls))
-    return [note for scope in scopes for note in file_notes(walk, scope)]
 
 
 def describe_partial(walk: Walk, value: "functools.partial[Any]") -> Steps:
@@ -121,16 +126,17 @@ def describe_partial(walk: Walk, value: "functools.partial[Any]") -> Steps:
     parts.append(Node(str(len(arguments))))
     scope = None
     if type(function) is FunctionType and names:
-        scope = Scope(function, {k: [v] for k, v in {**arguments, **value.keywords}.items()})
+        scope = Scope(function)
+    walk.mentions.hold([*value.args, *value.keywords.values()])
     for name, argument in (*arguments.items(), *value.keywords.items()):
         if scope and scope.usage.only_tallies(name) and type(argument) in TALLY_TYPES:
             continue
         if not walk.deep:
             parts += yield from captured(walk, value, name, argument, name)
         elif node := (yield from walk.variable(value, name, argument)):
-            node = concealed(node)
+            node = as_users(walk, node)
             parts.append(named(name, node).noting([Note("fact", f"argument {name}", node.text)]))
-    return combine("", parts).noting(file_notes(walk, scope) if scope else ())
+    return combine("", parts)
 
 
 def _users_methods(cls: type) -> list[FunctionType]:
@@ -185,6 +191,8 @@ def _essence(value: Any, *, without_attributes: bool) -> object:
         return value()
     if is_instance(value, "multiprocessing.sharedctypes", "Synchronized"):
         return value.value
+    if is_instance(value, "pydantic._internal._decorators", "Decorator"):
+        return value.cls_var_name, value.info  # It also holds its class's address.
     reducer = copyreg.dispatch_table.get(type(value))
     try:
         recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)

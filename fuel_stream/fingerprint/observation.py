@@ -7,10 +7,11 @@ what filled a cache before it began. An item that opens no file costs nothing.
 
 import contextlib
 import functools
+import glob
 import os
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -41,7 +42,8 @@ class Access(NamedTuple):
 
 # A file's size and time when it was opened; None if there was none.
 Stamp: TypeAlias = tuple[int, int] | None
-Log: TypeAlias = dict[Access, Stamp]
+# For a listing by a stage, the names that it matched stand in place of a stamp.
+Log: TypeAlias = dict[Access, Any]
 
 _recording: ContextVar["Accesses | None"] = ContextVar("recording", default=None)
 _logs: dict[int, Log] = {}
@@ -74,7 +76,7 @@ class Accesses:
         return dict(reversed(taken.items()))
 
 
-def report(log: Mapping[Access, Stamp]) -> None:
+def report(log: Log) -> None:
     """Count what a worker has collected as if this thread had done it."""
     if log:
         _credit(log, _callers(sys._getframe(1)))
@@ -91,6 +93,12 @@ def stamp_of(path: str) -> Stamp:
     except (OSError, ValueError):
         return None
     return status.st_size, status.st_mtime_ns
+
+
+def matches(folder: str, pattern: str) -> tuple[str, ...]:
+    """List what a glob pattern matches under a folder, leaving out hidden names."""
+    names = glob.iglob(pattern, root_dir=folder or os.curdir, recursive=True)
+    return tuple(sorted(name for name in names if "__pycache__" not in name))
 
 
 class _Callers(NamedTuple):
@@ -123,7 +131,8 @@ def _frames(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
 
 
 def _callers(innermost: FrameType) -> _Callers:
-    streams, functions = [], []
+    streams: list[object] = []
+    functions: list[object] = []
     is_ours = is_in_stage = False
     for frame, role in _frames(innermost):
         if role == "import":
@@ -144,7 +153,7 @@ def _callers(innermost: FrameType) -> _Callers:
     return _Callers(streams, functions, is_in_stage)
 
 
-def _credit(log: Mapping[Access, Stamp], callers: _Callers) -> None:
+def _credit(log: Log, callers: _Callers) -> None:
     if (accesses := _recording.get()) is not None:
         for access, stamp in log.items():
             accesses._log.setdefault(access, stamp)
@@ -152,7 +161,7 @@ def _credit(log: Mapping[Access, Stamp], callers: _Callers) -> None:
         _remember(stream, log, _MOST_PER_STREAM)
 
 
-def _remember(owner: object, news: Mapping[Access, Stamp], most: int) -> None:
+def _remember(owner: object, news: Log, most: int) -> None:
     if (log := _logs.get(id(owner))) is None:
         weakref.finalize(owner, _logs.pop, id(owner), None).atexit = False
         log = _logs[id(owner)] = {}
@@ -171,9 +180,11 @@ def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None
         return
     if _is_installed(path):
         return
-    log = {Access(kind, path, not os.path.isabs(name), pattern): stamp_of(path)}
-    callers = _callers(frame)
+    callers, access = _callers(frame), Access(kind, path, not os.path.isabs(name), pattern)
+    log: Log = {access: None if pattern else stamp_of(path)}
     if callers.is_in_stage:
+        if pattern:
+            log[access] = matches(path, pattern)
         _credit(log, callers)
     for code in callers.functions[:_INNERMOST_FUNCTIONS]:
         _remember(code, log, _MOST_PER_FUNCTION)
@@ -209,11 +220,12 @@ def _listed(frame: FrameType, folder: Any) -> None:
     _observe("list", folder, frame, "*")
 
 
-def _globbed(frame: FrameType, root: Any, pattern: Any) -> None:
-    parts = os.path.join(os.fsdecode(root or ""), os.fsdecode(pattern)).split(os.sep)
+def _globbed(frame: FrameType, root: Any, pattern: Any, is_recursive: bool = True) -> None:
+    pattern = os.fsdecode(pattern) if is_recursive else os.fsdecode(pattern).replace("**", "*")
+    parts = pattern.split(os.sep)
     fixed = next((i for i, part in enumerate(parts) if set("*?[") & set(part)), len(parts) - 1)
-    folder = os.sep.join([*parts[:fixed], ""]) or None
-    _observe("list", folder, frame, os.sep.join(parts[fixed:]))
+    folder = os.path.join(os.fsdecode(root or ""), os.sep.join([*parts[:fixed], ""]))
+    _observe("list", folder or None, frame, os.sep.join(parts[fixed:]) or "*")
 
 
 def _made_folder(frame: FrameType, path: Any, *_: Any) -> None:
@@ -225,7 +237,7 @@ _HANDLERS: dict[str, Any] = {
     "open": _opened,
     "os.listdir": _listed,
     "os.scandir": _listed,
-    "glob.glob/2": lambda frame, pattern, recursive, root, _: _globbed(frame, root, pattern),
+    "glob.glob/2": lambda frame, pattern, deep, root, _: _globbed(frame, root, pattern, deep),
     "pathlib.Path.glob": _globbed,
     "pathlib.Path.rglob": lambda frame, root, pattern: _globbed(frame, root, f"**/{pattern}"),
     "os.mkdir": _made_folder,

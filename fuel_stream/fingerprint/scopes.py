@@ -3,24 +3,15 @@
 import contextlib
 import importlib.util
 import inspect
-import itertools
-import math
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePath
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
-
-import numpy as np
 
 from fuel_stream.fingerprint.origins import origin
 from fuel_stream.fingerprint.usage import Expression, usage
 
 MISSING: Any = object()
-_MOST_COMBINATIONS = 1_000_000
-_PATH_BUILDERS = {"Path", "PurePath", "PosixPath", "join", "joinpath"}
-_PATH_KEEPERS = {"str", "fspath", "abspath", "realpath", "resolve", "absolute", "as_posix"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +19,7 @@ class LibraryName:
     """A dotted name in a library, which stands for its value so that nothing heavy is imported."""
 
     dotted: str
+    is_imported: bool = False  # Already, and not only when the function runs.
 
 
 def defaults(function: FunctionType) -> dict[str, Any]:
@@ -68,15 +60,12 @@ def dotted_name(value: object) -> str:
 
 
 class Scope:
-    """A function, with the values that some of its parameters may have."""
+    """A function, with the values that its variables have now."""
 
-    def __init__(
-        self, function: FunctionType, arguments: Mapping[str, list[Any]] | None = None
-    ) -> None:
+    def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.usage = usage(function.__code__)
-        self._arguments = {name: [value] for name, value in defaults(function).items()}
-        self._arguments.update(arguments or {})
+        self._defaults = defaults(function)
         self._known: dict[Expression, list[Any]] = {}
 
     def values(self, expression: Expression) -> list[Any]:
@@ -86,16 +75,6 @@ class Scope:
             found = self._evaluate(expression)
             self._known[expression] = [value for value in found if value is not MISSING]
         return self._known[expression]
-
-    def paths(self, expression: Expression) -> list[str]:
-        return [str(v) for v in self.values(expression) if issubclass(type(v), str | PurePath)]
-
-    def callee_name(self, call: Expression) -> str:
-        """Give the last part of the name of what is called, seeing through an import's alias."""
-        callee = call.operands[0]
-        for dotted in filter(None, map(dotted_name, self.values(callee))):
-            return dotted.rpartition(".")[2]
-        return callee.value if isinstance(callee.value, str) else ""
 
     def imports(self, variable: str) -> Iterator[tuple[Any, tuple[str, ...]]]:
         """Yield (module, attributes) for each import in the function that binds a variable."""
@@ -119,41 +98,19 @@ class Scope:
             return [_attribute(base, value) for base in self.values(operands[0])]
         if kind == "either":
             return [v for operand in operands for v in self.values(operand)]
-        if kind == "sequence":
-            return [[v for operand in operands for v in self.values(operand)]]
         if kind == "item":
             return [v for base in self.values(operands[0]) for v in _items(base, operands[-1])]
-        if kind == "text" or (kind, value) == ("binary", "+"):
-            return ["".join(parts) for parts in self._combinations(operands)]
-        if (kind, value) == ("binary", "/"):
-            return [os.path.join(*parts) for parts in self._combinations(operands)]
-        return self._result(expression) if kind == "call" else []
+        if kind == "call" and operands[0].value == "get" and len(operands) > 1:
+            bases = [base for holder in operands[0].operands for base in self.values(holder)]
+            return [v for base in bases for v in _items(base, operands[1])]
+        return []
 
     def _bound(self, kind: str, name: str) -> list[Any]:
         if kind == "free":
             return [cell_value(cells(self.function)[name])]
         if kind == "global":
             return [self.function.__globals__.get(name, MISSING)]
-        return self._arguments.get(name, [])
-
-    def _result(self, call: Expression) -> list[Any]:
-        """Follow the calls that only build a path or pick from a container."""
-        name = self.callee_name(call)
-        callee, *arguments = call.operands
-        receivers = callee.operands if callee.kind == "attribute" else ()
-        if name in _PATH_BUILDERS | _PATH_KEEPERS:
-            parts = [*(r for r in receivers if self.paths(r)), *arguments]
-            return [os.path.join(*found) for found in self._combinations(parts)] if parts else []
-        if name == "get" and receivers and arguments:
-            return [v for base in self.values(receivers[0]) for v in _items(base, arguments[0])]
-        if name in ("sorted", "list", "tuple", "reversed", "values"):
-            return [v for source in (*receivers, *arguments[:1]) for v in self.values(source)]
-        return []
-
-    def _combinations(self, parts: Any) -> Iterator[tuple[str, ...]]:
-        choices = [self.paths(part) for part in parts]
-        if math.prod(map(len, choices)) <= _MOST_COMBINATIONS:
-            yield from itertools.product(*choices)
+        return [self._defaults.get(name, MISSING)]
 
     def _import(self, name: str, level: int, names: tuple[str, ...] | None) -> Any:
         package = self.function.__globals__.get("__package__")
@@ -195,6 +152,4 @@ def _items(container: Any, key: Expression) -> list[Any]:
         return list(container[key.value :][:1])
     if cls in (list, tuple, set, frozenset):
         return list(container)
-    if cls is np.ndarray and container.dtype.kind in "UOT":
-        return list(container.flat)
     return []

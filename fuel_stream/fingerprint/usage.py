@@ -53,6 +53,19 @@ class Usage:
     changed: list[Expression] = field(default_factory=list)  # Assigned or mutated.
     assigned: dict[str, list[Expression]] = field(default_factory=lambda: defaultdict(list))
     strings: set[str] = field(default_factory=set)
+    strings_in_tuples: set[str] = field(default_factory=set)
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether it may put something where its next call finds it."""
+        read = {use.value for use in (*self.loads, *self.attributes) if not use.tally}
+        for place in self.changed:
+            while place.kind == "item":
+                place = place.operands[0]
+            is_outside = place.kind in ("attribute", "global", "free")
+            if is_outside and (place.value in read or not place.tally):
+                return True
+        return False
 
     def only_tallies(self, variable: str) -> bool:
         uses = [load.tally for load in self.loads if load.value == variable]
@@ -184,6 +197,8 @@ class _Machine:
             _Machine(self.found, self.free, value).run()
         elif isinstance(value, str):
             self.found.strings.add(value)
+        elif isinstance(value, tuple | frozenset):
+            self.found.strings_in_tuples.update(item for item in value if isinstance(item, str))
 
     def variable(self, operation: str, name: str) -> Expression | None:
         if operation.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Collection
+from collections.abc import Iterable
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
@@ -21,9 +21,8 @@ import numpy as np
 
 from fuel_stream.fingerprint import arrays, functions, generators, objects
 from fuel_stream.fingerprint.bytecode import code_digest
-from fuel_stream.fingerprint.files import mentions
 from fuel_stream.fingerprint.hooks import InputFile
-from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, digest, shorten
+from fuel_stream.fingerprint.nodes import Node, Steps, combine, digest, shorten
 from fuel_stream.fingerprint.origins import class_name, is_users
 from fuel_stream.fingerprint.scopes import LibraryName, dotted_name
 from fuel_stream.fingerprint.usage import ADDERS
@@ -62,10 +61,7 @@ def describe_value(walk: Walk, value: Any) -> Node | Steps:
     if cls is slice:
         return _made_of("slice", value.start, value.stop, value.step)
     if cls is InputFile:
-        path = os.path.abspath(os.fsdecode(value.path))
-        if not walk.reads_content:
-            return Node("<path>")
-        return Node(shorten(f"file {path!r}"), frozenset([Note("input", path)]))
+        return _files(walk, [value])
     if generators.is_generator(value):
         return _generator(walk, value)
     return _code(walk, value) or objects.describe_instance(walk, value)
@@ -86,6 +82,9 @@ def _code(walk: Walk, value: Any) -> Node | Steps | None:
         return Node(code_digest(value))
     if cls in (staticmethod, classmethod):
         return _made_of(cls.__name__, value.__func__)
+    if cls in (functools.cached_property, functools._lru_cache_wrapper):
+        cached = inspect.unwrap(getattr(value, "func", value))
+        walk.mentions.caches += [cached.__code__] if type(cached) is FunctionType else []
     if accessors := functions.accessors(value):
         return _made_of(cls.__name__, *accessors)
     if cls is functools._lru_cache_wrapper:
@@ -111,6 +110,8 @@ def _made_of(name: str, *parts: object) -> Steps:
 def _method(walk: Walk, method: Any) -> Node | Steps:
     owner, name = method.__self__, getattr(method, "__name__", "")
     if owner is None or inspect.ismodule(owner):
+        walk.mentions.calls_hash |= method is hash
+        walk.mentions.names.add(name)
         if generators.draws_globally(dotted := dotted_name(method)):
             walk.generators[dotted] = dotted, None
         return walk.library(method.__module__, f"{method.__module__}.{method.__qualname__}")
@@ -127,8 +128,15 @@ def _text(walk: Walk, value: str | PurePath) -> Node:
     text, is_path = str(value), isinstance(value, PurePath)
     if not walk.deep and (is_path or (len(text) > 1 and os.sep in text)):
         return Node("<path>")
-    node = Node(shorten(f"Path({text!r})" if is_path else repr(text)))
-    return node.noting(mentions([text])) if walk.reads_content else node
+    text = walk.move.back(text) if walk.move else text
+    return Node(shorten(f"Path({text!r})" if is_path else repr(text)))
+
+
+def _files(walk: Walk, files: Iterable[InputFile]) -> Node:
+    if not walk.reads_content:
+        return Node("<path>")
+    paths = tuple([os.path.abspath(os.fsdecode(file.path)) for file in files])
+    return Node(shorten(f"file {paths[0]!r}") if walk.as_released else "<files>", files=(paths,))
 
 
 def _generator(walk: Walk, generator: Any) -> Steps:
@@ -167,6 +175,10 @@ def _container(walk: Walk, value: Any) -> Steps:
     cls = type(value)
     if not walk.deep and not _is_small(value):
         return Node(f"{cls.__name__} of {len(value)}")
+    if cls in _BRACKETS and not walk.as_released and value and {*map(type, value)} == {InputFile}:
+        return _files(walk, value)
+    if walk.reads_content:
+        walk.mentions.hold(_read_members(walk, value), in_list=cls is list)
     if cls in _BRACKETS:
         return (yield from _items(walk, value, _BRACKETS[cls]))
     if cls in _MAPPINGS:
@@ -187,7 +199,16 @@ def _container(walk: Walk, value: Any) -> Steps:
         for member in value:
             with walk.forgetting():
                 nodes.append((yield member))
-    return combine("", sorted(nodes, key=lambda node: node.text), "{}")
+    return combine("", sorted(nodes, key=lambda node: (node.text, node.files)), "{}")
+
+
+def _read_members(walk: Walk, value: Any) -> Iterable[object]:
+    """Give a container's members; of a dict of settings, only those that the code names."""
+    if type(value) not in _MAPPINGS:
+        return value if any(issubclass(t, (str, PurePath)) for t in {*map(type, value)}) else ()
+    reads_all = len(value) > _BATCH or walk.may_read("values") or walk.may_read("items")
+    named = [] if reads_all else [item for key, item in value.items() if walk.may_read(key)]
+    return named or list(value.values())
 
 
 def _is_small(value: Any) -> bool:
@@ -201,14 +222,15 @@ def _is_small(value: Any) -> bool:
 
 def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
     kinds = set(map(type, items))
+    if walk.move and str in kinds and kinds <= _SCALARS:
+        items = type(items)(walk.move.back(i) if type(i) is str else i for i in items)
     if walk.deep and not walk.reads_content and kinds <= {*_SCALARS, np.ndarray}:
         if not any(type(item) is np.ndarray and item.dtype.hasobject for item in items):
             return Node("data")
     elif len(items) > _SMALL and kinds <= _SCALARS:
-        return _scalars(walk, items, kinds, brackets)
+        return _scalars(items, brackets)
     elif kinds <= _SCALARS and walk.reads_content:  # Such rows come by the million.
-        node = Node(shorten(f"{brackets[0]}{repr(list(items))[1:-1]}{brackets[1]}"))
-        return node.noting(mentions(i for i in items if type(i) is str)) if str in kinds else node
+        return Node(shorten(f"{brackets[0]}{repr(list(items))[1:-1]}{brackets[1]}"))
     nodes = []
     for item in items:
         with walk.within(data=not callable(item)):
@@ -216,7 +238,6 @@ def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
     return combine("", nodes, brackets)
 
 
-def _scalars(walk: Walk, items: Any, kinds: Collection[type], brackets: str) -> Node:
+def _scalars(items: Any, brackets: str) -> Node:
     batches = (repr(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH))
-    node = Node(brackets[0] + digest(batches) + brackets[1])
-    return node.noting(mentions(i for i in items if type(i) is str)) if str in kinds else node
+    return Node(brackets[0] + digest(batches) + brackets[1])

@@ -95,7 +95,8 @@ def _follow(variable: Variable, names: tuple[str, ...]) -> tuple[Variable, int]:
             return variable, taken
         if is_library(name):
             dotted = ".".join([name, *names[taken:]])
-            return Variable(variable.holder, dotted, LibraryName(dotted), dotted), len(names)
+            value = LibraryName(dotted, is_imported=type(module) is not LibraryName)
+            return Variable(variable.holder, dotted, value, dotted), len(names)
         variable = Variable(vars(module), key, getattr(module, key, MISSING), qualified(name, key))
     return variable, len(names)
 

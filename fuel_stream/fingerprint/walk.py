@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from fuel_stream.fingerprint.arrays import Indescribable
 from fuel_stream.fingerprint.drift import Drift
+from fuel_stream.fingerprint.mentions import Mentions
+from fuel_stream.fingerprint.moves import Move
 from fuel_stream.fingerprint.nodes import Node, Note, Steps, unknown
 from fuel_stream.fingerprint.origins import class_name, origin, version
 from fuel_stream.fingerprint.usage import Usage
@@ -15,7 +17,8 @@ _DEEPEST = 20_000
 _REFLECTION = {"vars", "getattr", "attrgetter", "asdict", "astuple", "__dict__", "dumps", "repr"}
 
 # A survey goes as far as a check for staleness, but looks at code only, not at data or files.
-Purpose = Literal["staleness", "checkpoint", "survey"]
+# "release" is a check for staleness in the manner of release 0.1, for the stores that it saved.
+Purpose = Literal["staleness", "release", "checkpoint", "survey"]
 
 
 class Walk:
@@ -26,15 +29,23 @@ class Walk:
         describer: Callable[["Walk", Any], Node | Steps],
         purpose: Purpose,
         drift: Drift | None = None,
-        tallies: frozenset[str] = frozenset(),
+        survey: "Walk | None" = None,
+        move: Move | None = None,
     ) -> None:
         self.deep = purpose != "checkpoint"
-        self.reads_content = purpose == "staleness"
-        self.tallies = tallies  # Names of attributes that the code reached only adds to.
+        self.reads_content = purpose in ("staleness", "release")
+        self.as_released = purpose in ("release", "checkpoint")
+        self.move = move  # Paths are described as they were before it.
+        # The names of the attributes that the code reached only adds to, and of those that it
+        # reads: None if it may read any.
+        self.tallies: frozenset[str] = frozenset()
+        self.names: set[str] | None = None
+        if survey is not None and not survey._read & _REFLECTION:
+            self.tallies, self.names = frozenset(survey._tallied - survey._read), survey._read
+        self.mentions = Mentions()
         self.in_data = False  # Within a container, whose items other stages may read.
         self.place = ""  # The variable that is being described.
         self.generators: dict[object, tuple[str, object | None]] = {}
-        self.instances: dict[type, int] = {}
         self._describer, self._drift = describer, drift
         # Each value is held so that its id is not used again.
         self._done: dict[tuple[int, bool], tuple[object, Node]] = {}
@@ -114,6 +125,7 @@ class Walk:
     def library(self, module: object, name: str) -> Node:
         """Describe something that is not the user's: by name, and by version if installed."""
         kind, package = origin(module)
+        self.mentions.packages.add((kind, package))
         if kind != "installed" or not self.reads_content:
             return Node(name)
         note = Note("fact", f"package {package}", version(package))
@@ -127,6 +139,9 @@ class Walk:
             elif not constructor:
                 self._tallied.add(use.value)
         self._read |= found.strings | _REFLECTION.intersection(load.value for load in found.loads)
+        self.mentions.literals |= found.strings | found.strings_in_tuples
+        self.mentions.names.update(use.value for use in found.attributes)
+        self.mentions.names.update(load.value for load in found.loads if load.kind == "global")
 
-    def found_tallies(self) -> frozenset[str]:
-        return frozenset(() if self._read & _REFLECTION else self._tallied - self._read)
+    def may_read(self, name: object) -> bool:
+        return self.names is None or name in self.names

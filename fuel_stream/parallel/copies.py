@@ -16,9 +16,9 @@ def facts_of(stages: Iterable[AbstractDataStream]) -> dict[str, str]:
     facts = {}
     for number, stage in enumerate(stages):
         subject = stage if stage.stage_inputs() else type(getattr(stage, "dataset", stage))
-        for label, text in describe(subject).facts.items():
-            if not label.startswith(("file ", "files under ")):
-                facts[f"{number}: {label}"] = text
+        description = describe(subject, files=False)
+        facts.update({f"{number}: {label}": text for label, text in description.facts.items()})
+        facts[f"{number}: files"] = repr(description.files)
     return facts
 
 

@@ -78,6 +78,11 @@ def _start_method() -> str:
     return chosen or multiprocessing.get_all_start_methods()[0]
 
 
+def _hash_seed() -> str:
+    given = os.environ.get("PYTHONHASHSEED", "")
+    return given if given.isdigit() else str(hash(__name__) % 2**32)
+
+
 def _make_folders() -> list[str]:
     """Make a private folder in shared memory, and one on disk for when that is full or absent."""
     # A pool inside a worker uses that worker's folders, which go when the worker is killed.
@@ -147,8 +152,12 @@ class Pool(Backend):
             slots,
             initializer=_Worker.start,
             initargs=(os.getpid(), parcel, self._folders, config._values(), _start_method()),
-            # loky would take the pages of a mapped dataset for a leak, and restart the worker.
-            env={"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)},
+            env={
+                # loky would take the pages of a mapped dataset for a leak, and restart the worker.
+                "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62),
+                # hash(word) must not depend on which worker is asked.
+                "PYTHONHASHSEED": _hash_seed(),
+            },
         )
         executors.append(self._executor)
         self._executor.submit(os.getpid)

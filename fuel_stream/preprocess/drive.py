@@ -42,18 +42,21 @@ class Committer:
         self._staging, self._interval = staging, interval
         self._started = monotonic()
         self.due = self._started + interval
+        # Brings the manifest's record of the files that have been read up to date.
+        self.before_commit: Callable[[], object] = lambda: None
 
     @property
     def is_worth_keeping(self) -> bool:
         return self._staging.has_commit or monotonic() - self._started >= _SECONDS_WORTH_KEEPING
 
     def commit(self) -> None:
+        self.before_commit()
         self._staging.commit(self.writer.commit(self.state))
         self.due = monotonic() + self._interval
 
 
 def _digest(item: Any) -> str:
-    facts = json.dumps(describe(tuple(item)).facts, sort_keys=True)
+    facts = json.dumps(describe(tuple(item), files=False).facts, sort_keys=True)
     return hashlib.sha256(facts.encode()).hexdigest()
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from fuel_stream.core.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
-from fuel_stream.preprocess.job import Job, Pipeline, changes
+from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.staleness import Pipeline
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
 
@@ -51,8 +52,8 @@ def check_replaceable(target: StoreLocation, manifest: Manifest | None) -> None:
 
 
 def store_changes(manifest: Manifest, pipeline: Pipeline) -> list[str]:
-    first, *appended = manifest.pipelines
-    return ["more data has been appended to it"] if appended else changes(first, pipeline)
+    is_appended = len(manifest.pipelines) > 1
+    return ["more data has been appended to it"] if is_appended else pipeline.changes(manifest)
 
 
 def stale_error(what: str, found: Sequence[str], remedy: str | None = None) -> StaleStoreError:

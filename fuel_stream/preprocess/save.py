@@ -1,15 +1,16 @@
 """Decides whether to reuse, resume, rebuild or append, and sees the save through."""
 
-import contextlib
 import errno
 import logging
+import os
 import uuid
+import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
-from fuel_stream.fingerprint import running
 from fuel_stream.preprocess.drive import Committer, drive
 from fuel_stream.preprocess.existing import (
     check_replaceable,
@@ -19,15 +20,8 @@ from fuel_stream.preprocess.existing import (
     stale_error,
     store_changes,
 )
-from fuel_stream.preprocess.job import (
-    Job,
-    Pipeline,
-    chain_change,
-    changes,
-    describe_job,
-    described_stages,
-    is_inert,
-)
+from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.staleness import Pipeline
 from fuel_stream.storage.appending import continue_store
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
@@ -46,7 +40,16 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
     target.check_can_save(job.format or job.default_format)
     for stream in job.streams.values():
         epochs.rewind(stream)
-    pipeline = describe_job(job)
+    pipeline = Pipeline(job)
+    if pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
+        warnings.warn(
+            "This pipeline calls hash(), which gives text and bytes other values in every run of "
+            "Python, so the store may not match what a later run computes. It is saved without "
+            "workers, to keep one value for each word. Use zlib.crc32(word.encode()), or set "
+            "PYTHONHASHSEED=0 before Python starts.",
+            stacklevel=3,
+        )
+        job = replace(job, workers=0, executor=None)
     # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
     store = existing_manifest(job, target)
     if _is_reusable(job, store, pipeline):
@@ -86,7 +89,7 @@ def _finish(job: Job, staging: BaseStaging, splits: list[str]) -> dict[str, Prep
 def _was_this_append(journal: Journal, pipeline: Pipeline, target: StoreLocation) -> bool:
     if journal.job["if_exists"] != "append":
         return False
-    if changes(journal.manifest.pipelines[-1], pipeline):
+    if pipeline.changes(journal.manifest):
         logger.warning("The last append to %s did finish; this one adds to it.", target.name)
         return False
     return True
@@ -116,13 +119,15 @@ def _build(
         for stream in job.streams.values():
             epochs.check_unspent(stream)
         staging.clear()
+        pipeline.start_again()
         writer = _start(job, pipeline, target, staging, base)
     else:
         state = journal.job
-    state["if_exists"] = job.if_exists
+    state.update(if_exists=job.if_exists, hash=_hash_sample(pipeline))
     committer = Committer(writer, staging, state, job.commit_interval)
     if not writer.manifest.complete:
-        _write_splits(job, committer, base)
+        with pipeline.observing(writer.manifest.pipelines[-1]) as committer.before_commit:
+            _write_splits(job, pipeline, committer, base)
         writer.seal()
         # An append that fails at its very end needs this, or repeating it would double its rows.
         if staging.commits_sealed or committer.is_worth_keeping or job.if_exists == "append":
@@ -132,6 +137,10 @@ def _build(
     # The save may have taken days, and the path may no longer hold what it did.
     check_replaceable(target, existing_manifest(job, target))
     staging.publish(store)
+
+
+def _hash_sample(pipeline: Pipeline) -> int | None:
+    return hash("a word") if pipeline.mentions.calls_hash else None
 
 
 def _last_commit(staging: BaseStaging) -> Journal | None:
@@ -149,12 +158,7 @@ def _resume(
     if job.if_exists == "overwrite" and journal.job["if_exists"] != "overwrite":
         # The reason for overwriting may be a change that no description shows.
         return None
-    started = journal.manifest.pipelines[-1]
-    found = changes(started, pipeline)
-    if not found:
-        # A fingerprint vouches for the values, but a position means nothing in another chain.
-        chains = ((chain, pipeline["splits"][name]) for name, chain in started["splits"].items())
-        found = [change for pair in chains if (change := chain_change(*pair))]
+    found = pipeline.changes(journal.manifest, to_resume=True)
     if journal.job["base"] != base_id:
         found.append("it did not start from the same store")
     if found and job.if_exists in ("reuse", "append"):
@@ -164,6 +168,9 @@ def _resume(
             "Remove that folder to start again" if job.if_exists == "append" else None,
         )
     if found:
+        return None
+    if journal.job.get("hash") not in (None, _hash_sample(pipeline)):
+        logger.warning("Starting %s again, as hash() gives other values now.", staging.path)
         return None
     try:
         writer = StoreWriter.resume(
@@ -193,30 +200,29 @@ def _start(
             # Refuse a mismatch before the old store is copied.
             spec_to_append(base, name, declared_spec(stream), stream.produces_batches)
         writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
-    writer.manifest.pipelines.append(pipeline)
+    writer.manifest.pipelines.append(pipeline.record())
     writer.manifest.attrs.update(job.attrs)
     # Fail now, not after the work, if the attrs are too large.
     writer.manifest.to_bytes()
     return writer
 
 
-def _write_splits(job: Job, committer: Committer, base: Manifest | None) -> None:
-    stages = [stage for stream in job.streams.values() for stage in described_stages(stream)]
-    # Watching costs two more passes over the arrays in memory.
-    is_watched = job.fingerprint is None and not all(map(is_inert, stages))
-    with running(stages) if is_watched else contextlib.nullcontext():
-        for name, stream in job.streams.items():
-            if name in committer.state["done"]:
-                continue
-            epochs.check_unspent(stream)
-            spec, batched = dict(declared_spec(stream)), stream.produces_batches
-            settled = []
-            if base is not None:
-                spec = spec_to_append(base, name, spec, batched)
-                settled = [n for n, old in base.sources.items() if old.kind != "object"]
-            try:
-                split = committer.writer.open_split(name, spec, batched, settled)
+def _write_splits(
+    job: Job, pipeline: Pipeline, committer: Committer, base: Manifest | None
+) -> None:
+    for name, stream in job.streams.items():
+        if name in committer.state["done"]:
+            continue
+        epochs.check_unspent(stream)
+        spec, batched = dict(declared_spec(stream)), stream.produces_batches
+        settled = []
+        if base is not None:
+            spec = spec_to_append(base, name, spec, batched)
+            settled = [n for n, old in base.sources.items() if old.kind != "object"]
+        try:
+            split = committer.writer.open_split(name, spec, batched, settled)
+            with pipeline.accesses.recording():
                 drive(job, stream, split, committer)
-            finally:
-                # The caller's stream is left as a reuse would leave it.
-                epochs.rewind(stream)
+        finally:
+            # The caller's stream is left as a reuse would leave it.
+            epochs.rewind(stream)

@@ -176,6 +176,11 @@ def test_the_fingerprint_follows_the_file_and_not_what_has_been_read(tmp_path, n
     assert not before.unknown
     for file in tmp_path.rglob("*"):
         os.utime(file, ns=(0, 0))
+    assert describe(dataset) == before
+    for file in filter(os.path.isfile, tmp_path.rglob("*")):
+        if file.name != "zarr.json" and not file.name.startswith("."):
+            with file.open("ab") as opened:
+                opened.write(b"more")
     assert describe(dataset).facts != before.facts
 
 

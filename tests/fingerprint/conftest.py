@@ -4,6 +4,10 @@ import textwrap
 
 import pytest
 
+from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.transformers import SourcewiseMapping
+
 PRELUDE = """\
 import functools, json, os, pickle, random
 from pathlib import Path
@@ -33,3 +37,14 @@ def load(tmp_path, monkeypatch):
 
     yield load
     forget()
+
+
+@pytest.fixture
+def save():
+    """Save what a function gives for the numbers 0 to 3, and give the rows."""
+
+    def save(function, path="out.records", data=range(4), **options):
+        stream = SourcewiseMapping(IndexableDataset(list(data)).stream(), function)
+        return [row for (row,) in preprocess_dataset(stream, path, **options).stream()]
+
+    return save

@@ -1,0 +1,310 @@
+"""The record of the files that a save read and listed, and its check in a later run."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote, unquote
+
+from fuel_stream.fingerprint.file_sets import MOST_NAMED, FileSet, file_sets
+from fuel_stream.fingerprint.files import MISSING, content_digests
+from fuel_stream.fingerprint.mentions import Mentions, is_input
+from fuel_stream.fingerprint.moves import Locator
+from fuel_stream.fingerprint.nodes import digest
+from fuel_stream.fingerprint.observation import Log, Stamp, earlier_accesses, matches, stamp_of
+
+# A listing is kept as one path: its folder, then this and its quoted pattern.
+_LISTING = "?list="
+
+
+class Inputs:
+    """The files that a pipeline depends on, beyond those that its datasets declare.
+
+    A path that the pipeline gave as relative stays so here, since a later run may start elsewhere.
+
+    Parameters
+    ----------
+    mentions
+        What the descriptions of the pipeline's stages came across.
+    declared
+        The files that count already.
+    is_target, is_store
+        These tell the paths of this save, and those of any save of ours.
+    """
+
+    def __init__(
+        self,
+        mentions: Mentions,
+        declared: Collection[str],
+        is_target: Callable[[str], bool],
+        is_store: Callable[[str], bool],
+    ) -> None:
+        self._mentions, self._is_target, self._is_store = mentions, is_target, is_store
+        self._declared = declared
+        self._stamps: dict[str, Stamp] = {}  # Of each input, when it was first read.
+        self._digests: dict[str, bytes] = {}
+        self._listings: dict[str, Any] = {}  # What each matched.
+        self._outputs: set[str] = set()
+        self._absolute_outputs: set[str] = set()
+        self._read: set[str] = set()  # Seen to be read by this save.
+        self._verified: set[str] = set()  # Found to be as an unfinished save read them.
+        self._maybe_written: set[str] = set()
+        self._changed: set[str] = set()  # Since they were read.
+        self._record: dict[str, Any] | None = None
+        self._output_sets: list[FileSet] = []
+        # Long lists of paths need no record of their own: the next run holds them as well.
+        held = [path for path in mentions.held_files if not is_target(os.path.abspath(path))]
+        self._held = held if len(held) > MOST_NAMED else []
+
+    def begin(self, streams: Iterable[object]) -> None:
+        """Count the files that are named, and those that may have filled a cache already."""
+        mentions = self._mentions
+        named = self._named() if mentions.may_read_unobserved or mentions.looks_for_files else []
+        for path in (*self._held, *named):
+            self._stamps.setdefault(path, stamp_of(path))
+        if mentions.may_write and len(named) <= MOST_NAMED:
+            self._maybe_written.update(named)
+        for stream in (*streams, *mentions.streams):
+            self.add(earlier_accesses(stream), is_earlier=True)
+        for code in mentions.caches:
+            log = earlier_accesses(code)
+            if log and (code.co_argcount or code.co_freevars):
+                # Other pipelines may have called it too, with files that have changed since.
+                own = set(map(os.path.abspath, named or self._named()))
+                log = {a: s for a, s in log.items() if a.path in own or s == stamp_of(a.path)}
+            self.add(log, is_earlier=True)
+
+    def add(self, log: Log, *, is_earlier: bool = False) -> None:
+        for access, stamp in log.items():
+            if access.path in self._declared or self._is_target(access.path):
+                continue
+            path = os.path.relpath(access.path) if access.was_relative else access.path
+            if is_earlier and path in self._verified:
+                continue
+            if access.kind == "write":
+                self._add_output(path)
+            elif access.kind == "list":
+                key = os.path.join(path, _LISTING + quote(access.pattern, safe="*"))
+                if key not in self._read and not (is_earlier and key in self._listings):
+                    self._listings[key] = _matched(key) if stamp is None else stamp
+                    self._record = None
+                path = key
+            elif path not in self._read and not os.path.isdir(path):
+                if self._stamps.get(path, ()) != stamp:
+                    self._stamps[path], self._record = stamp, None
+                    self._digests.pop(path, None)
+                if access.kind == "update":
+                    self._maybe_written.add(path)
+                else:
+                    self._maybe_written.discard(path)
+            if not is_earlier:
+                self._read.add(path)
+
+    def record(self, *, is_final: bool = False) -> dict[str, Any]:
+        """Give what has been seen so far, as JSON. Only a final record looks at it all again."""
+        for path in self._maybe_written - self._outputs:
+            if stamp_of(path) != self._stamps[path]:
+                self._add_output(path)
+        mentions = self._mentions
+        if is_final and mentions.may_read_unobserved and mentions.may_write:
+            for path in set(self._named()).difference(self._stamps):
+                self._add_output(path)
+        if self._record is None or is_final:
+            self._record = self._make_record(is_final)
+        return self._record
+
+    def changes(self, record: Mapping[str, Any], locate: Locator) -> list[str]:
+        """Compare a record with the files as they are. A resumed save goes on from here."""
+        found = [f"file {path} changed after it had been read" for path in record["changed"]]
+        for entry in record["outputs"]:
+            for files in _located(FileSet(**entry), locate):
+                for path in files.members():
+                    self._add_output(path)
+        known: list[str] = []
+        for entry in record["files"]:
+            for files in _located(FileSet(**entry["set"]), locate):
+                known += (members := self._members(files))
+                if _set_digest(files, members, _fresh_digests(members)) != entry["digest"]:
+                    found.append(_file_change(files, members, entry["digest"]))
+        self._stamps = {path: stamp_of(path) for path in (*known, *self._held)}
+        listings = {}
+        for entry in record["listings"]:
+            for files in _located(FileSet(**entry["set"]), locate):
+                listings.update(now := {key: _matched(key) for key in files.members()})
+                if self._listing_digest(now, entry["has_stores"]) != entry["digest"]:
+                    found.append(f"a file was added to or removed from {_shown(files)}")
+        held = self._kept(self._held)
+        if digest(_fresh_digests(held)) != record["held"]:
+            found.append("the files whose paths it holds changed" + likeliest_change(held))
+        elif not found:
+            found += [f"file {os.path.abspath(path)} was added" for path in self._appeared()]
+        self._listings, self._verified = listings, set(known)
+        return found
+
+    def _appeared(self) -> list[str]:
+        """List the files that the pipeline would have read, had they been there."""
+        mentions, wanted = self._mentions, []
+        if mentions.looks_for_files:
+            wanted = self._named()
+        elif mentions.may_read_unobserved:
+            wanted = self._counted(path for path in mentions.held_files if mentions.held[path])
+        known = set(map(os.path.abspath, self._stamps)) if wanted else set()
+        return [path for path in self._kept(wanted) if os.path.abspath(path) not in known]
+
+    def _named(self) -> list[str]:
+        return self._counted(self._mentions.spelled_files())
+
+    def _counted(self, paths: Iterable[str]) -> list[str]:
+        pairs = ((path, os.path.abspath(path)) for path in paths)
+        return [p for p, full in pairs if full not in self._declared and not self._is_target(full)]
+
+    def _add_output(self, path: str) -> None:
+        if path not in self._outputs:
+            self._outputs.add(path)
+            self._absolute_outputs.add(os.path.abspath(path))
+            if path in self._stamps or not any(s.covers(path) for s in self._output_sets):
+                self._record = None
+
+    def _kept(self, paths: Iterable[str]) -> list[str]:
+        """Leave out what the pipeline wrote, and all in the folders that it made."""
+        if not self._outputs:
+            return list(paths)
+        outputs = self._absolute_outputs
+        return [path for path in paths if outputs.isdisjoint(_upward(os.path.abspath(path)))]
+
+    def _members(self, files: FileSet) -> list[str]:
+        members = files.members()
+        return self._kept(self._counted(members)) if files.suffixes else members
+
+    def _make_record(self, is_final: bool) -> dict[str, Any]:
+        if self._mentions.may_read_unobserved:
+            self._count_listed_files()
+        inputs = self._kept(self._stamps)
+        for path in inputs if is_final else [p for p in inputs if p not in self._digests]:
+            now = stamp_of(path)
+            # A file that is gone was a temporary one, or a worker's own.
+            is_changed = now is not None and now != self._stamps[path]
+            self._changed.add(path) if is_changed else self._changed.discard(path)
+            if now is None:
+                self._digests[path] = MISSING
+        files = []
+        for file_set in file_sets(set(inputs).difference(self._held)):
+            members = self._members(file_set)
+            whole = _set_digest(file_set, members, self._known_digests(members))
+            files.append({"set": _as_json(file_set), "digest": whole})
+        self._output_sets = list(file_sets(list(filter(os.path.lexists, self._outputs))))
+        return {
+            "files": files,
+            "held": digest(self._known_digests(self._kept(self._held))),
+            "listings": list(self._listing_entries()),
+            "outputs": list(map(_as_json, self._output_sets)),
+            "changed": sorted(self._kept(self._changed))[:MOST_NAMED],
+        }
+
+    def _count_listed_files(self) -> None:
+        """Count the listed files of each kind that Python was not seen to open."""
+        opened = {os.path.splitext(path)[1] for path in self._read if path in self._stamps}
+        for key, names in self._listings.items():
+            unread = (name for name in names if os.path.splitext(name)[1] not in opened)
+            for path in self._counted(os.path.join(os.path.dirname(key), n) for n in unread):
+                path = os.path.normpath(path)
+                if path not in self._stamps and is_input(path) and self._is_listed(key, path):
+                    self._stamps[path] = stamp_of(path)
+
+    def _known_digests(self, paths: list[str]) -> list[bytes]:
+        if new := [path for path in paths if path not in self._digests]:
+            self._digests.update(zip(new, _fresh_digests(new), strict=True))
+            self._stamps.update({p: stamp_of(p) for p in new if p not in self._stamps})
+        return [self._digests[path] for path in paths]
+
+    def _is_listed(self, key: str, path: str) -> bool:
+        """Tell what counts in a listing: our stores only if its pattern asks for their suffix."""
+        return key.endswith(os.path.splitext(path)[1] or "/") or not self._is_store(path)
+
+    def _listing_entries(self) -> Iterator[dict[str, Any]]:
+        for files in file_sets(self._kept(self._listings)):
+            if files.suffixes:  # Too many to name: one listing of the whole tree stands for them.
+                files = FileSet(os.path.join(files.path, _LISTING + "**"))
+                self._listings.setdefault(files.path, _matched(files.path))
+            listings = {key: self._listings[key] for key in files.members()}
+            # Stores count in a listing only if the pipeline reads them from it.
+            listed = ((k, path) for k, names in listings.items() for path in _paths(k, names))
+            stores = {path for key, path in listed if not self._is_listed(key, path)}
+            has_stores = bool(stores) and any(stores.intersection(_upward(p)) for p in self._stamps)
+            whole = self._listing_digest(listings, has_stores)
+            yield {"set": _as_json(files), "digest": whole, "has_stores": has_stores}
+
+    def _listing_digest(self, listings: Mapping[str, Any], has_stores: bool) -> str:
+        lines = []
+        for key, names in listings.items():
+            paths = dict(zip(_paths(key, names), names, strict=True))
+            lines += [
+                f"{paths[path]}\0"
+                for path in self._kept(paths)
+                if not self._is_target(os.path.abspath(path))
+                and (has_stores or self._is_listed(key, path))
+            ]
+            lines.append("\n")
+        return digest(lines)
+
+
+def _fresh_digests(paths: list[str]) -> list[bytes]:
+    return list(content_digests(list(map(os.path.abspath, paths))).tolist())
+
+
+def _set_digest(files: FileSet, members: list[str], digests: list[bytes]) -> str:
+    if digests == [MISSING]:
+        return "missing"
+    start = len(os.path.join(files.path, ""))
+    return digest(["\0".join(member[start:] for member in members), b"".join(digests)])
+
+
+def _upward(path: str) -> Iterator[str]:
+    while path.strip(os.sep):
+        yield path
+        path = path.rpartition(os.sep)[0]
+
+
+def _matched(key: str) -> tuple[str, ...]:
+    folder, name = os.path.split(key)
+    return matches(folder, unquote(name.removeprefix(_LISTING)))
+
+
+def _paths(key: str, names: Iterable[str]) -> list[str]:
+    return [os.path.normpath(os.path.join(os.path.dirname(key), name)) for name in names]
+
+
+def _as_json(files: FileSet) -> dict[str, Any]:
+    return {name: value for name, value in vars(files).items() if value or name == "path"}
+
+
+def _located(files: FileSet, locate: Locator) -> list[FileSet]:
+    """Give a set as this run would find it, judging by one path that should exist."""
+    sample = files.path if files.suffixes else files.members()[0]
+    if os.path.basename(sample).startswith(_LISTING):
+        sample = os.path.dirname(sample)
+    if not os.path.isabs(sample):
+        return [files]
+    way = os.path.relpath(files.path, sample)
+    return [replace(files, path=os.path.normpath(os.path.join(p, way))) for p in locate(sample)]
+
+
+def _shown(files: FileSet) -> str:
+    return os.path.abspath(files.path.partition(_LISTING)[0])
+
+
+def _file_change(files: FileSet, members: list[str], old: str) -> str:
+    if members != [files.path]:
+        return f"files under {_shown(files)} changed{likeliest_change(members)}"
+    if old == "missing":
+        return f"file {_shown(files)} was added"
+    return f"file {_shown(files)} " + ("changed" if os.path.exists(files.path) else "was removed")
+
+
+def likeliest_change(paths: Collection[str]) -> str:
+    """Point to the likeliest cause, as one digest covers many files."""
+    stamps = {path: stamp_of(path) for path in paths}
+    if gone := [path for path, stamp in stamps.items() if stamp is None]:
+        return f"; {gone[0]} is missing"
+    latest = max(stamps, key=lambda path: (stamps[path] or (0, 0))[1], default=None)
+    return f"; the last to be modified is {latest}" if latest else ""
