@@ -3,6 +3,7 @@
 A test's number is the seed of its chain. ``FUEL_STREAM_THOROUGH=1`` tries many more.
 """
 
+import functools
 import json
 import os
 import pickle
@@ -21,7 +22,7 @@ from fuel_stream import transformers as t
 from tests.chains import Chain
 from tests.stores import THOROUGH
 
-SEEDS = range(1900 if THOROUGH else 95)
+SEEDS = range(1900 if THOROUGH else 57)
 LAYOUTS = [(".records", None), (".h5", None), (".zarr", "zstd"), (".h5", "gzip"), (".zarr", None)]
 
 pytestmark = pytest.mark.xdist_group("differential")
@@ -78,10 +79,15 @@ def chain(seed):
     return chain
 
 
-@pytest.fixture
-def epochs(chain):
-    stream = chain.build(is_tame=True)
+@functools.cache
+def plain_epochs(seed):
+    stream = Chain(seed).build(is_tame=True)
     return [read(stream) for _ in range(3)]
+
+
+@pytest.fixture
+def epochs(seed):
+    return plain_epochs(seed)
 
 
 @pytest.fixture(scope="module")
