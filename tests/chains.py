@@ -88,7 +88,7 @@ def renumbered(item, rng):
 
 
 def incremented(item):
-    return (item[0] + 1, *item[1:])
+    return incremented_in_place(copy.deepcopy(item))
 
 
 def incremented_in_place(item):
@@ -138,18 +138,21 @@ class Chain:
     def __init__(self, seed):
         draw = random.Random(seed)
         kinds = [*COLUMNS, *BUFFERS]
-        self.kind = kinds[seed % len(kinds)]
+        self.kind, turn = kinds[seed % len(kinds)], seed // len(kinds) % 3
         self.rows = draw.choice([0, 1, *range(7, 15)])
-        self.size = draw.choice([None, None, 1, 3, 4])
+        traits = set({**COLUMNS, **BUFFERS}[self.kind][0])
+        # An edit in place can harm the dataset only if no stage has copied the value yet.
+        starts_with_edit = "axes" in traits and "pictures" not in traits and turn == 2
+        self.size = None if starts_with_edit else draw.choice([None, None, 1, 3, 4])
         self.order = draw.choice([False, True, "chunks", "iterable"])
-        traits = {**COLUMNS, **BUFFERS}[self.kind][0] | {"batches" if self.size else "examples"}
+        traits.add("batches" if self.size else "examples")
         self.holds_objects = "objects" in traits
         self.join = draw.choice([None] * 4 + [t.Concatenate, t.Mix])
         self.stages = []
-        # An edit in place can harm the dataset only if no stage has copied the value yet.
-        if traits >= {"axes", "examples"} and draw.random() < 0.4:
+        if starts_with_edit:
             self.stages.append(("increment", 1))
-            traits.discard("pictures")
+        if "pictures" in traits:
+            self.stages.append((("crop", "flip", "rotation")[turn], 1))
         for _ in range(draw.randint(1, 5)):
             name = draw.choice([n for n, s in STAGES.items() if traits >= set(s[0].split())])
             for change in STAGES[name][1].split():
