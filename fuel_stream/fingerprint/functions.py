@@ -36,7 +36,7 @@ _BOOKKEEPING = {
     *("__static_attributes__", "__slotnames__", "__abstractmethods__", "_abc_impl", "__slots__"),
     *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"),
     *("__type_params__", "__annotate_func__", "__annotations_cache__", "__signature__"),
-    *("_value2member_map_", "__protocol_attrs__", "pytestmark"),
+    *("_value2member_map_", "__protocol_attrs__", "__classdictcell__", "pytestmark"),
 }
 # All else that pydantic adds is compiled from these, and holds addresses.
 _PYDANTIC_SETTINGS = {"__pydantic_fields__", "__pydantic_config__", "__pydantic_decorators__"}
