@@ -114,7 +114,9 @@ def spec_to_append(
 
 
 def _agrees(new: SourceSpec, old: SourceSpec) -> bool:
-    dtypes_agree = new.dtype is None or old.dtype is None or same_dtype(new.dtype, old.dtype)
+    # Objects may be tensors or images, which are saved as arrays.
+    is_open = new.dtype is None or new.dtype is object
+    dtypes_agree = is_open or old.dtype is None or same_dtype(new.dtype, old.dtype)
     # An axis that is declared to vary may yet turn out to fit: the items themselves will say.
     shapes_agree = new.shape is None or fits(new.shape, old.shape) or None in new.shape
     labels = {new.axis_labels, old.axis_labels} - {None}

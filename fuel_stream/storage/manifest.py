@@ -11,7 +11,8 @@ import numpy as np
 from fuel_stream.core.spec import Shape, SourceSpec
 from fuel_stream.storage.dtypes import dtype_from_json
 
-VERSION = 1
+# The newest version of the format. Only a store with a nested source needs more than version 1.
+VERSION = 2
 FORMATS = ("hdf5", "zarr", "records")
 FORMAT_OF_SUFFIX = {
     ".h5": "hdf5",
@@ -31,7 +32,7 @@ MAX_COMPRESSED_BLOCK_BYTES = 2**31 - 1024
 # Twice what zstd, the best of the codecs, makes of zeros.
 MAX_COMPRESSION_RATIO = 2**16
 
-Kind = Literal["dense", "ragged", "text", "bytes", "sparse", "object"]
+Kind = Literal["dense", "ragged", "text", "bytes", "sparse", "object", "nested"]
 
 
 @dataclass
@@ -99,13 +100,21 @@ class SourceInfo:
     # The elements so far, and the entries in "shapes".
     size: int = 0
     axes: int = 0
+    # Whether every example so far was made of Python's own numbers and lists.
+    python: bool = False
+    # If nested, the layout of the examples that came before it had to be.
+    head: "SourceInfo | None" = None
+
+    @property
+    def head_rows(self) -> int:
+        return 0 if self.head is None else self.head.rows
 
     def key(self, role: str) -> str:
         return f"s{self.number}.{role}"
 
     @property
     def spec_dtype(self) -> Any:
-        types = {"text": str, "bytes": bytes, "object": object}
+        types = {"text": str, "bytes": bytes, "object": object, "nested": object}
         if self.kind in types:
             return types[self.kind]
         return None if self.dtype is None else dtype_from_json(self.dtype)
@@ -145,7 +154,7 @@ class Manifest:
     id: str
     format: str
     compression: str | None = None
-    version: int = VERSION
+    version: int = 1
     complete: bool = False
     sources: dict[str, SourceInfo] = field(default_factory=dict)
     splits: dict[str, SplitInfo] = field(default_factory=dict)
@@ -160,7 +169,7 @@ class Manifest:
 
     def spec(self, split: str, source: str) -> SourceSpec:
         info, part = self.sources[source], self.splits[split].parts[source]
-        if info.kind == "object":
+        if info.spec_dtype is object:
             return SourceSpec(object)
         shape: Shape | None = None if part.shape is None else tuple(part.shape)
         labels = part.axis_labels
@@ -172,6 +181,10 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         # The attrs and pipelines are JSON already, and may be too large to copy at each commit.
         own = asdict(replace(self, pipelines=[], attrs={}))
+        for source in own["sources"].values():
+            # A reader of version 1 refuses fields that it does not know.
+            if self.complete and source["kind"] != "nested":
+                del source["python"], source["head"]
         return {**own, "pipelines": self.pipelines, "attrs": self.attrs}
 
     def to_bytes(self) -> bytes:
@@ -182,6 +195,9 @@ class Manifest:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Manifest":
+        def source(info: dict[str, Any]) -> SourceInfo:
+            return SourceInfo(**{**info, "head": (head := info.get("head")) and source(head)})
+
         def split(info: dict[str, Any]) -> SplitInfo:
             parts = {name: SplitSource(**part) for name, part in info["parts"].items()}
             return SplitInfo(**{**info, "parts": parts})
@@ -189,7 +205,7 @@ class Manifest:
         return cls(
             **{
                 **data,
-                "sources": {name: SourceInfo(**s) for name, s in data["sources"].items()},
+                "sources": {name: source(s) for name, s in data["sources"].items()},
                 "splits": {name: split(s) for name, s in data["splits"].items()},
                 "arrays": {key: ArrayInfo(**a) for key, a in data["arrays"].items()},
             }

@@ -8,6 +8,7 @@ import struct
 import zlib
 from itertools import pairwise
 
+import msgpack
 import numcodecs
 import numpy as np
 import scipy.sparse
@@ -50,7 +51,7 @@ class OtherReader:
             assert file_bytes == len(data)
             text = checked(data[start : start + size], crc)
         self.manifest = json.loads(text)
-        assert (self.manifest["version"], self.manifest["complete"]) == (1, True)
+        assert (self.manifest["version"], self.manifest["complete"]) in [(1, True), (2, True)]
         self.arrays = {key: self._array(info) for key, info in self.manifest["arrays"].items()}
 
     def _array(self, info):
@@ -86,6 +87,17 @@ class OtherReader:
 
     def _example(self, source, row):
         kind, key = source["kind"], f"s{source['number']}."
+        if kind == "nested":
+            head = source["head"] or {"rows": 0}
+            if row < head["rows"]:
+                example = self._example(head, row)
+                return (
+                    example.tolist()
+                    if head["python"] and head["kind"] in ("dense", "ragged")
+                    else example
+                )
+            start, stop = self.arrays[key + "nested_offsets"][row - head["rows"] :][:2]
+            return msgpack.unpackb(self.arrays[key + "nested"][start:stop].tobytes())
         if kind in ("text", "bytes"):
             data = self._elements(source, "values", row, "u1").tobytes()
             return data.decode("utf-8", "surrogatepass") if kind == "text" else data

@@ -349,10 +349,10 @@ def test_records_hold_any_object(tmp_path, name):
 
 
 @array_formats
-@pytest.mark.parametrize("name", OBJECTS)
-def test_array_formats_point_objects_to_records(path, name):
+@pytest.mark.parametrize("values", [OBJECTS["changing dtype"], [{1, 2}], [1, {"a": [range(2)]}]])
+def test_array_formats_point_objects_to_records(path, values):
     with pytest.raises(SpecError, match=r"(?s)source 'x', item \d.*\.records"):
-        preprocess_dataset(examples(OBJECTS[name]), path)
+        preprocess_dataset(examples(values), path)
 
 
 def test_masks_are_kept_or_refused(tmp_path):

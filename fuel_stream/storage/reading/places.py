@@ -69,6 +69,13 @@ def name_rows(store: Columns, key: str, start: int, stop: int) -> str:
         if key == BODY or source is None:
             return _name_records(store, start, stop)
         info = manifest.sources[source]
+        if role.startswith("nested"):
+            if role == "nested":
+                start, stop = _entries_over(store, info.key("nested_offsets"), start, stop)
+            start -= role == "nested_offsets"
+            first = info.head_rows
+            return _name_source_rows(manifest, source, first + max(start, 0), first + stop)
+        info = info.head or info
         if role in ("values", "indices") and info.kind != "dense":
             start, stop = _entries_over(store, info.key("offsets"), start, stop)
         elif role == "shapes" and info.rank is None:

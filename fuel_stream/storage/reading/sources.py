@@ -11,8 +11,9 @@ from fuel_stream.core.compat import require
 from fuel_stream.core.rows import RowNumbers, Rows, shape_and_dtype
 from fuel_stream.core.spec import SourceSpec, is_fixed
 from fuel_stream.core.values import Array, PaddedRows, examples_of, object_array
+from fuel_stream.storage import nested
 from fuel_stream.storage.dtypes import index_dtype
-from fuel_stream.storage.manifest import BODY, SplitInfo
+from fuel_stream.storage.manifest import BODY, SourceInfo, SplitInfo
 from fuel_stream.storage.npy import PickleRefusedError, load_record
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.store import Store
@@ -21,8 +22,10 @@ from fuel_stream.storage.reading.store import Store
 class SourceReader(Rows):
     """One source, with the rows of all splits. `spec` describes those that will be read."""
 
-    def __init__(self, store: Store, name: str, spec: SourceSpec, allow_pickle: bool) -> None:
-        self.store, self.name, self.info = store, name, store.manifest.sources[name]
+    def __init__(
+        self, store: Store, name: str, info: SourceInfo, spec: SourceSpec, allow_pickle: bool
+    ) -> None:
+        self.store, self.name, self.info = store, name, info
         self.shape, self.dtype = shape_and_dtype(self.info.rows, spec)
         self._spec, self._allow_pickle = spec, allow_pickle
         self._value_dtype = self.info.spec_dtype
@@ -183,10 +186,14 @@ class SparseReader(SourceReader):
 class ObjectReader(SourceReader):
     """Reads by decoding whole records."""
 
-    def __init__(self, store: Store, name: str, spec: SourceSpec, allow_pickle: bool) -> None:
-        super().__init__(store, name, spec, allow_pickle)
-        self._splits = [s for s in store.manifest.splits.values() if name in s.parts and s.examples]
-        self._ends: dict[int, Array] = {}
+    @cached_property
+    def _splits(self) -> list[SplitInfo]:
+        splits = self.store.manifest.splits.values()
+        return [split for split in splits if self.name in split.parts and split.examples]
+
+    @cached_property
+    def _ends(self) -> dict[int, Array]:
+        return {}
 
     def saved_batch(self, split: SplitInfo, number: int, rows: range, stacked: bool) -> Any:
         return self._record(split, number)
@@ -227,6 +234,49 @@ class ObjectReader(SourceReader):
         return object_array(self._examples(rows))
 
 
+class NestedReader(SourceReader):
+    """Decodes nested values. The first rows may be in the layout that the source began with."""
+
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        rows = np.asarray(rows, np.int64)
+        is_early = rows < self.info.head_rows
+        examples = np.empty(len(rows), object)
+        if is_early.any():
+            early = self._head.take(rows[is_early])
+            if self._head.info.python and self._head.info.kind in ("dense", "ragged"):
+                early = [example.tolist() for example in early]
+            examples[is_early] = object_array(early)
+        examples[~is_early] = object_array(self._decoded(rows[~is_early] - self.info.head_rows))
+        return examples
+
+    def saved_batch(self, split: SplitInfo, number: int, rows: range, stacked: bool) -> Any:
+        if rows.start < self.info.head_rows and not self._head.info.python:
+            return self._head.saved_batch(split, number, rows, stacked)
+        examples = self.take(rows)
+        is_array = stacked and rows and rows.start >= self.info.head_rows
+        return np.stack(list(examples)) if is_array else examples
+
+    @cached_property
+    def block_rows(self) -> int | None:
+        data = self.store.manifest.arrays[self.info.key("nested")]
+        rows = self.info.rows - self.info.head_rows
+        return max(1, data.block_rows * rows // data.rows) if data.rows else None
+
+    @cached_property
+    def _head(self) -> SourceReader:
+        head = self.info.head
+        assert head is not None
+        return _READERS[head.kind](self.store, self.name, head, SourceSpec(), False)
+
+    def _decoded(self, rows: Array) -> list[Any]:
+        starts, stops = self._bounds(rows, "nested_offsets")
+        data = self._column("nested").spans(starts, stops).tobytes()
+        try:
+            return [nested.decode(example) for example in _cut(data, stops - starts)]
+        except ValueError as error:
+            raise self.store.damage("", f"source {self.name!r} has a malformed value") from error
+
+
 class EmptyReader(SourceReader):
     """A source that never had an example."""
 
@@ -234,14 +284,18 @@ class EmptyReader(SourceReader):
         return object_array([])
 
 
+_READERS: dict[str | None, type[SourceReader]] = {
+    "dense": DenseReader,
+    "ragged": RaggedReader,
+    "text": StringReader,
+    "bytes": StringReader,
+    "sparse": SparseReader,
+    "object": ObjectReader,
+    "nested": NestedReader,
+    None: EmptyReader,
+}
+
+
 def reader_for(store: Store, name: str, spec: SourceSpec, allow_pickle: bool) -> SourceReader:
-    readers: dict[str | None, type[SourceReader]] = {
-        "dense": DenseReader,
-        "ragged": RaggedReader,
-        "text": StringReader,
-        "bytes": StringReader,
-        "sparse": SparseReader,
-        "object": ObjectReader,
-        None: EmptyReader,
-    }
-    return readers[store.manifest.sources[name].kind](store, name, spec, allow_pickle)
+    info = store.manifest.sources[name]
+    return _READERS[info.kind](store, name, info, spec, allow_pickle)

@@ -67,7 +67,9 @@ def parse_manifest(text: bytes) -> Manifest:
 def _check(manifest: Manifest) -> None:
     _require(manifest.complete is True and manifest.format in FORMATS, "it is not of a whole store")
     _require(_are_counts(manifest.table_offset) and manifest.splits, "it is malformed")
-    _require(type(manifest.id) is str and manifest.version == VERSION, "it is malformed")
+    _require(
+        type(manifest.id) is str and manifest.version in range(1, VERSION + 1), "it is malformed"
+    )
     _require(manifest.compression in (None, *COMPRESSIONS), "it has an unknown compression")
     _require(
         manifest.pipelines and all(map(_is_pipeline, manifest.pipelines)), "it has no pipeline"
@@ -119,7 +121,9 @@ def _check_source(manifest: Manifest, name: str, source: SourceInfo) -> None:
     _require(kind in get_args(Kind) or (kind is None and not rows), f"{name!r} has no kind")
     has_body = manifest.format == "records"
     _require(has_body or kind != "object", f"source {name!r} cannot hold objects")
-    if kind is None or kind == "object":
+    if kind == "nested":
+        _check_nested(manifest, name, source)
+    if kind in (None, "object", "nested"):
         return
     _require(source.dtype is not None or kind not in ("dense", "sparse"), f"{name!r} has no dtype")
     if source.dtype is not None:
@@ -145,6 +149,17 @@ def _check_source(manifest: Manifest, name: str, source: SourceInfo) -> None:
     if has_body and kind == "dense":
         row_bytes = math.prod(shape) * source.spec_dtype.itemsize
         _require(row_bytes > 0 and rows * row_bytes <= manifest.arrays[BODY].rows, absurd)
+
+
+def _check_nested(manifest: Manifest, name: str, source: SourceInfo) -> None:
+    malformed = f"source {name!r} is malformed"
+    _require(manifest.version >= 2 and manifest.format != "records", malformed)
+    if (head := source.head) is not None:
+        _require(head.kind in ("dense", "ragged", "text", "bytes"), malformed)
+        _check_source(manifest, name, head)
+        _require(head.rows <= source.rows, malformed)
+    _expect(manifest, source.key("nested"), "|u1", source.size)
+    _expect(manifest, source.key("nested_offsets"), "<i8", source.rows - source.head_rows + 1)
 
 
 def _check_split(manifest: Manifest, name: str, split: SplitInfo) -> None:

@@ -1,11 +1,14 @@
 """The body of a records file: each value as one record, with its examples' bytes located."""
 
+import io
 import pickle
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.tensors import is_tensor
 from fuel_stream.core.values import Array
 from fuel_stream.storage.npy import ALIGNMENT, npy_header
 from fuel_stream.storage.writing.array_writer import ArrayWriter, as_bytes
@@ -46,7 +49,23 @@ def write_examples(body: ArrayWriter, batch: Sequence[Array]) -> tuple[Array, Ar
     return items + starts, items + ends[1:]
 
 
-def _write_pickle(body: ArrayWriter, value: Any, wanted: Iterable[bytes] = ()) -> list[int]:
+class _TensorPickler(pickle.Pickler):
+    """Pickles a tensor at the size of its own data. torch would write all that it is a view of."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if is_tensor(value) and value.untyped_storage().nbytes() > value.nbytes:
+            return value.detach().clone().requires_grad_(value.requires_grad).__reduce_ex__(5)
+        return NotImplemented
+
+
+def _pickled(value: Any) -> bytes:
+    if "torch" not in sys.modules:
+        return pickle.dumps(value, protocol=5)
+    _TensorPickler(record := io.BytesIO(), protocol=5).dump(value)
+    return record.getvalue()
+
+
+def _write_pickle(body: ArrayWriter, value: Any, wanted: Iterable[bytes]) -> list[int]:
     """Append a pickle record and give where each of `wanted` lies in it."""
     position, record = body.nbytes, pickle.dumps(value, protocol=5)
     starts, cursor = [], 0
@@ -65,7 +84,7 @@ def _write_pickle(body: ArrayWriter, value: Any, wanted: Iterable[bytes] = ()) -
 def write_object(body: ArrayWriter, value: Any) -> None:
     is_array = type(value) is np.ndarray and value.ndim and value.dtype.kind != "T"
     if not is_array or write_npy(body, value) is None:
-        _write_pickle(body, value)
+        body.append_bytes(_pickled(value))
 
 
 def write_piece(body: ArrayWriter, piece: Piece) -> list[Sequence[int]]:

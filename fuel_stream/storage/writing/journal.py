@@ -26,13 +26,13 @@ class Journal:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Journal":
-        """Raise ValueError if it is damaged, or from another version of the format."""
+        """Raise ValueError if it is damaged, or from a newer version of the format."""
         if not has_crc(data):
             raise ValueError("its journal fails its checksum")
         line, _, rest = data.partition(b"\n")
         manifest, job, arrays, sizes = json.loads(line)
-        if manifest["version"] != VERSION:
-            raise ValueError("it was started by another version of fuel_stream")
+        if manifest["version"] > VERSION:
+            raise ValueError("it was started by a newer version of fuel_stream")
         pending, start = {}, 0
         for key, size in sizes.items():
             pending[key], start = rest[start : start + size], start + size

@@ -43,6 +43,8 @@ class Piece:
     reason: str = ""
     # Masked arrays are kept as objects, but have a dtype that a spec may declare.
     masked: bool = False
+    # Whether an "object" is a batch of numbers with several dtypes.
+    mixed: bool = False
 
     @property
     def spec_dtype(self) -> Any:
@@ -145,6 +147,13 @@ def example_piece(value: Any, declared: SourceSpec) -> Piece:
     return Piece("array", record, 1, dtype, array.shape, stacked=array[np.newaxis])
 
 
+def is_python(value: Any) -> bool:
+    """Tell whether numbers are Python's own, going by the first, since `as_array` mixes none."""
+    while (type(value) in (list, tuple) or is_object_array(value)) and len(value):
+        value = value[0]
+    return not isinstance(value, np.ndarray | np.generic)
+
+
 def batch_size(value: Any) -> int | None:
     """Count the examples in a batch, or give None for a value that cannot be cut into any."""
     if isinstance(value, list | tuple):
@@ -187,7 +196,7 @@ def _ragged(value: Any, examples: list[Any], declared: SourceSpec) -> Piece:
             dtypes[numbers[1]] = None
     if len(dtypes) > 1:
         reason = "a batch that mixes " + " and ".join(map(str, dtypes))
-        return Piece("object", value, len(examples), reason=reason)
+        return Piece("object", value, len(examples), reason=reason, mixed=True)
     dtype = next(iter(dtypes), None)
     shapes: set[Shape | None] = {array.shape for array in arrays}
     shape = reduce(widen, shapes)

@@ -4,29 +4,38 @@ import functools
 import math
 import pickle
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.spec import Shape, SourceSpec, dtype_name, fits, is_fixed, same_dtype, widen
+from fuel_stream.core.spec import UNKNOWN, Shape, SourceSpec, is_fixed, same_dtype, widen
 from fuel_stream.core.values import Array, examples_of, is_plain, is_sparse
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage.dtypes import dtype_to_json, index_dtype, is_storable
 from fuel_stream.storage.manifest import SourceInfo, SplitSource
 from fuel_stream.storage.writing import body
 from fuel_stream.storage.writing.array_writer import ArrayWriter
+from fuel_stream.storage.writing.checks import (
+    Mismatch,
+    check_declared,
+    check_may_nest,
+    converted,
+    encoded_examples,
+)
 from fuel_stream.storage.writing.container import ArrayWriters
-from fuel_stream.storage.writing.pieces import Piece, batch_piece, example_piece
+from fuel_stream.storage.writing.pieces import (
+    Piece,
+    batch_piece,
+    example_piece,
+    is_python,
+)
 
 _INT64 = np.dtype("<i8")
 _BYTE = np.dtype(np.uint8)
 _ROLES = ("values", "indices", "values_at", "indices_at", "offsets", "shapes", "shape_offsets")
 _ROWS_AT_ONCE = 1 << 16
-
-
-class Mismatch(Exception):
-    """What is wrong with a value; the writer adds where it is."""
 
 
 def _runs(rows: int) -> Iterator[Array]:
@@ -48,6 +57,7 @@ class SourceWriter:
         self.name, self.info, self.part, self.declared = name, info, part, declared
         self._arrays, self._body = arrays, arrays.body
         self._array = functools.cache(lambda role: arrays[info.key(role)])
+        self._takes_anything = declared.dtype is object or declared == UNKNOWN
         self._dtype = info.spec_dtype
         self._shape: Shape | None = None if part.shape is None else tuple(part.shape)
         # The kind, dtype and shape of the last piece. Another like it needs no checks.
@@ -58,12 +68,15 @@ class SourceWriter:
             raise SpecError(f"source {name!r}: {mismatch}") from None
 
     def add_example(self, value: Any) -> None:
-        self._add(example_piece(value, self.declared), value)
+        self._add(value, False)
 
     def add_examples(self, batch: Any) -> None:
         """Write a batch as `add_example` would write each of its examples; not into records."""
         if is_sparse(batch) or (type(batch) is np.ndarray and is_plain(batch.dtype)):
+            # A block of Python's numbers is an array too, so this says nothing of the examples.
+            python = self.info.python
             self.add_batch(batch)
+            self.info.python = python
         else:
             for example in examples_of(batch):
                 self.add_example(example)
@@ -81,28 +94,32 @@ class SourceWriter:
 
     def add_batch(self, value: Any) -> bool:
         """Write a batch, and tell whether it is to replay as one array."""
-        piece = batch_piece(value, self.declared, self.part.shaped and not is_fixed(self._shape))
-        self._add(piece, value)
-        return piece.stacked is not None
+        return self._add(value, True)
 
     def foresee(self, value: Any, is_batch: bool) -> None:
         """Choose the layout as adding `value` would, but write nothing."""
-        if is_batch:
-            piece = batch_piece(value, self.declared, False)
-        else:
-            piece = example_piece(value, self.declared)
-        if self.info.kind is None and piece.kind == "array":
-            self._check(piece)
-            self._admit(piece)
+        piece = self._piece(value, is_batch)
+        if self.info.kind is None and piece.kind == "array" and self.declared.dtype is not object:
+            check_declared(piece, self.declared)
+            self._admit(piece, value)
 
-    def hold_objects(self, problem: str) -> None:
-        """Give up on flat arrays: from here on the source is read record by record."""
-        if self._body is None:
-            raise Mismatch(problem)
-        if self.info.kind != "object":
-            self.info.kind, self.info.dtype, self._dtype = "object", None, object
+    def hold_objects(self) -> None:
+        """Give up on flat arrays. Records then pickle each value, and other formats nest it."""
+        info = self.info
+        if info.spec_dtype is object:
+            return
+        head = replace(info) if info.rows and self._body is None else None
+        if head is None:
             for role in _ROLES:
-                self._arrays.discard(self.info.key(role))
+                self._arrays.discard(info.key(role))
+        info.kind, info.dtype, self._dtype = "object", None, object
+        if self._body is None:
+            # What has been written stays as it is, so this costs the same however late it comes.
+            info.kind, info.head, info.shape, info.rank = "nested", head, None, None
+            info.size = info.axes = 0
+            self._arrays.manifest.version = 2
+            self._arrays.create(info.key("nested"), _BYTE, compressed=True)
+            self._new("nested_offsets").append_ints([0])
 
     def _admit_declared(self) -> None:
         """Choose the layout from the declared spec, which is all that an empty stream has."""
@@ -112,75 +129,67 @@ class SourceWriter:
         if spec.dtype is None:
             return
         if spec.dtype is object:
-            self._admit(Piece("object", None, 0, reason="objects"))
+            # In HDF5 and zarr, the objects may yet turn out to be tensors or images.
+            if self._body is not None:
+                self.hold_objects()
         elif isinstance(spec.dtype, type):
-            self._admit(Piece("text" if spec.dtype is str else "bytes", None, 0, shape=()))
+            self._admit(Piece("text" if spec.dtype is str else "bytes", None, 0, shape=()), None)
         elif spec.shape is not None and not spec.sparse and is_storable(spec.dtype):
-            self._admit(Piece("array", None, 0, spec.dtype, spec.shape))
+            self._admit(Piece("array", None, 0, spec.dtype, spec.shape), np.empty(0))
 
-    def _add(self, piece: Piece, original: Any) -> None:
+    def _piece(self, value: Any, is_batch: bool) -> Piece:
+        if not is_batch:
+            return example_piece(value, self.declared)
+        return batch_piece(value, self.declared, self.part.shaped and not is_fixed(self._shape))
+
+    def _add(self, value: Any, is_batch: bool) -> bool:
+        """Write a value, and tell whether it is to replay as one array."""
+        info, declared = self.info, self.declared
+        if info.kind == "nested" and not is_batch and self._takes_anything:
+            return self._write_nested(value, False)
+        piece = checked = self._piece(value, is_batch)
+        # Records keep a tensor or an image as it is, and need its array only to check it.
+        needs_array = self._body is None or isinstance(declared.dtype, np.dtype)
+        arrays = converted(value, is_batch) if piece.kind == "object" and needs_array else value
+        if arrays is not value:
+            checked = self._piece(arrays, is_batch)
+            if self._body is None:
+                piece, value = checked, arrays
+        elif info.kind is None and declared.dtype is object:
+            self.hold_objects()
         # NumPy takes None for float64 when it compares dtypes.
         form = piece.kind, piece.dtype is None, piece.dtype, piece.shape
         # The shape of a ragged batch does not tell each example's, and objects have none.
         is_exact = piece.stacked is not None or piece.kind in ("text", "bytes")
         if piece.kind != "empty" and not (is_exact and form == self._admitted):
-            self._check(piece)
-            self._admit(piece)
+            check_declared(checked, declared)
+            self._admit(piece, value)
             self._admitted = form if is_exact else ()
+        if info.kind == "nested":
+            return self._write_nested(value, is_batch)
         if self._body is None:
             self._write_values(piece)
+            info.python = (info.python or not info.rows) and is_python(value)
         else:
-            self._write_record(self._body, piece, original)
-        if self.info.kind not in ("dense", "object") and piece.count:
+            self._write_record(self._body, piece, value)
+        if info.kind not in ("dense", "object") and piece.count:
             self._write_sizes(piece)
-        self.info.rows += piece.count
-
-    def _check(self, piece: Piece) -> None:
-        spec = self.declared
-        if spec.dtype is object:
-            return
-        if piece.masked and (piece.dtype is None or same_dtype(piece.dtype, spec.dtype)):
-            return
-        if spec.dtype is not None and not (
-            same_dtype(piece.spec_dtype, spec.dtype) and spec.sparse == (piece.kind == "sparse")
-        ):
-            raise Mismatch(
-                f"expected {'sparse ' * spec.sparse}{dtype_name(spec.dtype)}, got "
-                f"{piece.description}.\nCast the source before saving, or correct its spec."
-            )
-        if spec.shape is not None and piece.kind != "object":
-            shapes = [e.shape for e in piece.examples] if piece.kind == "array" else []
-            for shape in shapes or [piece.shape]:
-                if not fits(shape, spec.shape):
-                    raise Mismatch(
-                        f"expected shape {spec.shape}, got {shape}.\nReshape or transpose the "
-                        "source before saving, or correct its spec: None lets an axis vary."
-                    )
+        info.rows += piece.count
+        return piece.stacked is not None
 
     def _set_shape(self, shape: Shape | None) -> None:
         self._shape = shape
         self.part.shape, self.part.shaped = None if shape is None else list(shape), True
 
-    def _admit(self, piece: Piece) -> None:
+    def _admit(self, piece: Piece, value: Any) -> None:
         """Change the layout, if need be, so that it holds `piece` too."""
         info = self.info
-        if info.kind == "object":
+        if self._dtype is object:
             return
-        if piece.kind == "object":
-            self.hold_objects(
-                f"got {piece.reason}, but HDF5 and zarr hold only numbers, arrays of them, text "
-                "and bytes.\nConvert it before saving, or save to a .records file, which holds "
-                "any object."
-            )
-            return
-        if info.kind is not None and not self._is_same_type(piece):
-            sparse = "sparse " * (info.kind == "sparse")
-            width = f" with {info.shape[0]} columns" if sparse and info.shape else ""
-            expected = "numbers" if self._dtype is None else dtype_name(self._dtype)
-            self.hold_objects(
-                f"expected {sparse}{expected}{width}, got {piece.description}.\nCast the source "
-                "before saving, or save to a .records file, which allows mixed types."
-            )
+        if piece.kind == "object" or (info.kind is not None and not self._is_same_type(piece)):
+            if self._body is None:
+                check_may_nest(info, piece, value, self.declared)
+            self.hold_objects()
             return
         if not self.part.shaped:
             self._set_shape(piece.shape)
@@ -278,6 +287,15 @@ class SourceWriter:
                 values.append(example)
         else:
             values.append_bytes(b"".join(piece.examples))
+
+    def _write_nested(self, value: Any, is_batch: bool) -> bool:
+        examples = encoded_examples(value, is_batch)
+        ends = list(accumulate(map(len, examples), initial=self.info.size))
+        self._array("nested").append_bytes(b"".join(examples))
+        self._array("nested_offsets").append_ints(ends[1:])
+        self.info.size = ends[-1]
+        self.info.rows += len(examples)
+        return isinstance(value, np.ndarray) and (value.ndim > 1 or is_plain(value.dtype))
 
     def _write_record(self, staged: ArrayWriter, piece: Piece, original: Any) -> None:
         if self.info.kind != "object" and piece.kind != "empty":

@@ -11,10 +11,11 @@ from fuel_stream.core.values import Array, examples_of
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage.manifest import Manifest, SourceInfo, SplitInfo, SplitSource
 from fuel_stream.storage.writing.body import write_examples
+from fuel_stream.storage.writing.checks import Mismatch
 from fuel_stream.storage.writing.container import ArrayWriters, Container
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.pieces import batch_size
-from fuel_stream.storage.writing.source import Mismatch, SourceWriter
+from fuel_stream.storage.writing.source import SourceWriter
 
 _INT64 = np.dtype("<i8")
 
@@ -133,7 +134,7 @@ class SplitWriter:
                 "which replays any batch."
             )
         for source in self.sources:
-            source.hold_objects("")
+            source.hold_objects()
         self.info.examples = None
         return 0
 
