@@ -44,14 +44,11 @@ def array_of(value: Any) -> Array | None:
 
 def _tensor_array(tensor: Any) -> Array:
     name = str(tensor.dtype).removeprefix("torch.")
-    array: Array
-    if name == "bfloat16" or name.startswith("float8"):
-        dtype = getattr(require("ml_dtypes", "ml-dtypes", f"A tensor of {name}"), name)
-        bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
-        array = tensor.detach().resolve_neg().view(bits).numpy(force=True).view(dtype)
-    else:
-        array = tensor.numpy(force=True)
-    return array
+    if name != "bfloat16" and not name.startswith("float8"):
+        return np.asarray(tensor.numpy(force=True))
+    dtype = getattr(require("ml_dtypes", "ml-dtypes", f"A tensor of {name}"), name)
+    bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
+    return np.asarray(tensor.detach().resolve_neg().view(bits).numpy(force=True).view(dtype))
 
 
 def with_arrays(value: Any) -> Any:

@@ -111,7 +111,9 @@ def _make_datetime(text: str, fold: int, zone: str | None) -> dt.datetime:
     if zone is None:
         return moment
     # pytz tells the two readings of a repeated hour apart by their offsets, not by `fold`.
-    readings = (moment.replace(tzinfo=zoneinfo.ZoneInfo(zone), fold=own) for own in (fold, 1 - fold))
+    readings = (
+        moment.replace(tzinfo=zoneinfo.ZoneInfo(zone), fold=own) for own in (fold, 1 - fold)
+    )
     # If the zone's rules have changed since, the saved offset keeps the instant right.
     return next((own for own in readings if own.utcoffset() == moment.utcoffset()), moment)
 
