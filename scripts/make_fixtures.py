@@ -1,19 +1,33 @@
 """Make the stores that every later release must open: ``python scripts/make_fixtures.py``.
 
-Run it once for each new format version. The stores of a released version are never made again.
+Add stores for each new format version. Those of a released version are never made again.
 """
 
+import datetime as dt
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from fuel_stream import preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
-from fuel_stream.storage.manifest import VERSION
+from fuel_stream.datasets import IndexableDataset, IterableDataset
 
 FOLDER = Path(__file__).parents[1] / "tests" / "storage" / "fixtures"
 COMPRESSIONS = {".h5": "gzip", ".zarr": "zstd", ".records": None}
+PARIS = ZoneInfo("Europe/Paris")
+# The first two become the head of the source. The rest hold each type that has a name.
+NESTED = [
+    [1, 2],
+    [3],
+    {"a": (None, 2**70, 1j, Decimal("1.10"), UUID(int=5))},
+    [dt.date(2020, 1, 2), dt.time(3), dt.timedelta(1), dt.datetime(2020, 1, 2, tzinfo=PARIS)],
+    [np.ones((1, 2), "<f4"), np.int8(3), np.array([None]), np.array(["a"], "T")],
+    [pd.NA, pd.NaT, pd.Timedelta(1), pd.Timestamp(10**18, tz=PARIS)],
+]
 
 
 def objects(values):
@@ -38,14 +52,18 @@ def splits(with_objects):
 
 def make(folder):
     for suffix, compression in COMPRESSIONS.items():
-        preprocess_dataset(
-            splits(with_objects=suffix == ".records"),
-            folder / f"v{VERSION}{suffix}",
-            compression=compression,
-            attrs={"made by": "make_fixtures.py"},
-            # With a fingerprint, a store says nothing of the machine that made it.
-            fingerprint="fixture",
-        )
+        versions = {1: splits(with_objects=suffix == ".records")}
+        if suffix != ".records":
+            versions[2] = IterableDataset({"x": iter(NESTED)})
+        for version, data in versions.items():
+            preprocess_dataset(
+                data,
+                folder / f"v{version}{suffix}",
+                compression=compression,
+                attrs={"made by": "make_fixtures.py"},
+                # With a fingerprint, a store says nothing of the machine that made it.
+                fingerprint="fixture",
+            )
 
 
 if __name__ == "__main__":

@@ -272,7 +272,7 @@ def test_a_passing_disk_error_on_resume_costs_no_work(path, work, monkeypatch):
 def test_an_item_that_is_refused_halfway_is_never_committed(path, work):
     def save(bad):
         def spoil(item):
-            return (*item[:2], None if item[0] == bad else item[2])
+            return (*item[:2], {"a set"} if item[0] == bad else item[2])
 
         stream = Mapping(work.stream(range(9)), spoil)
         return preprocess_dataset(stream, path, fingerprint="v1", commit_interval=3)

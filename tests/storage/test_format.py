@@ -13,7 +13,7 @@ from fuel_stream.storage import manifest
 from fuel_stream.storage.header import Header
 from tests.storage.other_reader import OtherReader
 from tests.storage.samples import LAYOUTS, SOURCES, files_of, manifest_of, save_sample
-from tests.stores import Items, assert_same, every_format
+from tests.stores import Items, array_formats, assert_same, every_format
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -47,6 +47,14 @@ def test_a_store_of_version_1_opens_in_both_readers(suffix):
     assert [len(batch[0]) for batch in store.stream()] == other.batch_sizes("train") == [2, 2, 1]
 
 
+@array_formats
+def test_a_store_of_version_2_opens(suffix):
+    store = PreprocessedDataset(FIXTURES / f"v2{suffix}")
+    store.verify()
+    wanted = runpy.run_path(str(ROOT / "scripts/make_fixtures.py"))["NESTED"]
+    assert repr(store[:][0].tolist()) == repr(wanted)
+
+
 def test_the_layout_does_not_change_without_a_new_version_and_its_fixtures(quick_path):
     def layout(path):
         found = manifest_of(path)
@@ -56,7 +64,7 @@ def test_the_layout_does_not_change_without_a_new_version_and_its_fixtures(quick
 
     runpy.run_path(str(ROOT / "scripts/make_fixtures.py"))["make"](quick_path)
     made = list(quick_path.iterdir())
-    assert len(made) == 3
+    assert len(made) == 5
     for path in made:
         assert layout(path) == layout(FIXTURES / path.name)
         assert not any(str(quick_path).encode() in file.read_bytes() for file in files_of(path))

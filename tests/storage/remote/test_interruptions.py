@@ -195,3 +195,10 @@ def test_a_lease_whose_answer_was_lost_is_still_taken(service, monkeypatch):
     service.put = put_twice
     monkeypatch.setattr(lease.Lease, "_wait_for_expiry", None)
     assert_holds(save(counting(range(3))), range(3))
+
+
+def test_a_source_turns_nested_after_its_first_shards_have_gone_up(service):
+    stream = counting(range(300), make=lambda number: (number if number < 290 else None, number))
+    saved = save(stream, commit_interval=60)
+    saved.verify()
+    assert saved[:][0].tolist() == [*range(290), *[None] * 10]
