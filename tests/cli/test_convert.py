@@ -68,7 +68,7 @@ def test_everything_survives_a_trip_through_all_formats(run, steps):
 
 def test_what_only_records_hold_is_kept_there_and_refused_elsewhere(run, refusal):
     splits = {
-        "mixed": examples([np.int8(1), "a", {"k": [None]}, np.ones(2), (1, "b")]),
+        "mixed": examples([np.int8(1), "a", {"k": [{None}]}, np.ones(2), (1, "b")]),
         "lopsided": Items([(np.ones(2), np.ones(3))], ("y", "z"), batched=True),
     }
     preprocess_dataset(splits, "a.records")
