@@ -1,12 +1,13 @@
 """Files by content. Digests are remembered in the user's cache folder, so each is read once."""
 
 import contextlib
-import hashlib
+import itertools
 import os
 import stat
+import struct
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,21 +45,22 @@ def content_digests(paths: Sequence[str]) -> "np.ndarray[Any, np.dtype[np.void]]
     import xxhash
 
     rows = np.zeros(len(paths), _ROW)
-    statuses: Any = np.fromiter(_statuses(paths), np.dtype(("<u8", 5)), len(paths))
+    statuses = _statuses(paths)
     rows["status"], kinds = statuses[:, 1:], statuses[:, 0] & 0o170000
-    keys = (xxhash.xxh3_64_intdigest(path.encode(errors="surrogatepass")) for path in paths)
-    rows["key"] = np.fromiter(keys, "<u8", len(paths))
+    names = map(str.encode, paths, itertools.repeat("utf-8"), itertools.repeat("surrogatepass"))
+    rows["key"] = np.fromiter(map(xxhash.xxh3_64_intdigest, names), "<u8", len(paths))
     is_hashed = (kinds == stat.S_IFREG) & (statuses[:, 2] <= LARGEST_HASHED)
     for index in np.flatnonzero(~is_hashed & (kinds != 0)).tolist():
         is_folder = kinds[index] == stat.S_IFDIR
         rows["digest"][index] = (_folder_digest if is_folder else _stamp_digest)(paths[index])
 
-    numbers = rows["key"] % _TABLES
+    numbers = (rows["key"] % _TABLES).astype(np.uint8)
     is_new = is_hashed.copy()
-    for number in np.unique(numbers[is_hashed]):
+    for number in np.flatnonzero(np.bincount(numbers[is_hashed])):
         chosen, table = np.flatnonzero(is_hashed & (numbers == number)), _load(number)
         if len(table):
-            found = table[np.searchsorted(table["key"], rows["key"][chosen]) % len(table)]
+            places = np.searchsorted(table["key"].copy(), rows["key"][chosen])
+            found = table.take(places, mode="clip")
             is_same = (found["status"] == rows["status"][chosen]).all(axis=1)
             is_same &= found["key"] == rows["key"][chosen]
             rows["digest"][chosen[is_same]] = found["digest"][is_same]
@@ -104,14 +106,17 @@ def common_folder(paths: Iterable[str]) -> str:
     return os.path.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071
 
 
-def _statuses(paths: Iterable[str]) -> Iterator[tuple[int, ...]]:
+def _statuses(paths: Iterable[str]) -> Any:
+    """Give a row for each path: its mode, inode, size and two times, or zeros if it is missing."""
     # The time of the last change of status cannot be set back, unlike that of the last edit.
+    pack, packed = struct.Struct("<3Q2q").pack, bytearray()
     for path in paths:
         try:
             s = os.stat(path)
-            yield s.st_mode, s.st_ino % 2**64, s.st_size, abs(s.st_mtime_ns), abs(s.st_ctime_ns)
+            packed += pack(s.st_mode, s.st_ino % 2**64, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
         except (OSError, ValueError):
-            yield 0, 0, 0, 0, 0
+            packed += pack(0, 0, 0, 0, 0)
+    return np.frombuffer(packed, "<u8").reshape(-1, 5)
 
 
 def _have_settled(changed_ns: Any) -> Any:
@@ -126,8 +131,11 @@ def _file_digest(path: str) -> bytes:
     import xxhash
 
     try:
+        state = xxhash.xxh3_128()
         with open(path, "rb", buffering=0) as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).digest()
+            while block := file.read(1 << 16):
+                state.update(block)
+        return state.digest()
     except (FileNotFoundError, PermissionError):
         return MISSING
 
@@ -146,7 +154,7 @@ def _folder_digest(root: str) -> bytes:
         else:
             seen.add(real)
             files += [os.path.join(folder, name) for name in sorted(names)]
-    is_large = sum(status[2] for status in _statuses(files)) > LARGEST_HASHED
+    is_large = _statuses(files)[:, 2].sum() > LARGEST_HASHED
     contents = b"".join(map(_stamp_digest, files)) if is_large else content_digests(files).tobytes()
     return bytes.fromhex(digest([*(f"{file[len(root) :]}\0" for file in files), contents])[1:])
 
@@ -157,7 +165,7 @@ def _table_path(number: int) -> Path:
     return platformdirs.user_cache_path("fuel_stream") / f"digests-{number}.npy"
 
 
-def _load(number: int) -> Any:
+def _load(number: Any) -> Any:
     """Give one of the cache's tables, sorted by key. A lost one only costs time."""
     with contextlib.suppress(OSError, ValueError, EOFError):
         table = np.load(_table_path(number), mmap_mode="r")

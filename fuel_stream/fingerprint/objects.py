@@ -103,7 +103,7 @@ def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str
     if not walk.deep:
         changing = _changing_attributes(cls).union(getattr(cls, "_not_in_checkpoints", ()))
     nodes, is_own = {}, not is_users(cls) and not is_foreign(cls)
-    if hasattr(cls, "_transient"):
+    if hasattr(cls, "get_data"):
         walk.mentions.streams.append(value)
     for name in sorted(fields, key=str):
         if name not in changing and not is_tally(walk, cls, name, fields[name]):

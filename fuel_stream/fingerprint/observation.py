@@ -6,7 +6,6 @@ what filled a cache before it began. An item that opens no file costs nothing.
 """
 
 import contextlib
-import functools
 import glob
 import os
 import sys
@@ -47,6 +46,7 @@ Log: TypeAlias = dict[Access, Any]
 
 _recording: ContextVar["Accesses | None"] = ContextVar("recording", default=None)
 _logs: dict[int, Log] = {}
+_roles: dict[object, str] = {}
 
 
 class Accesses:
@@ -108,49 +108,48 @@ class _Callers(NamedTuple):
     is_in_stage: bool
 
 
-@functools.cache
-def _role(module: object, file: object) -> str:
-    if not isinstance(module, str):
-        return "user"
-    if module.startswith(_CODE_READERS):
-        return "import"
-    if module.startswith("fuel_stream."):
-        calls_out = module.startswith(("fuel_stream.transformers.", "fuel_stream.datasets."))
-        return "stage" if calls_out else "own"
-    return "library" if isinstance(file, str) and _is_installed(file) else "user"
+def _role(frame: FrameType) -> str:
+    """Say whose code a frame runs. Of ours, a "stage" may hand a path to a library's function."""
+    module, file = frame.f_globals.get("__name__"), frame.f_globals.get("__file__")
+    if (role := _roles.get(module)) is None:
+        if str(module).startswith(_CODE_READERS):
+            role = "import"
+        elif str(module).startswith(("fuel_stream.transformers.", "fuel_stream.datasets.")):
+            role = "stage"
+        elif str(module).startswith("fuel_stream."):
+            role = "check" if str(module).startswith(__package__) else "own"
+        else:
+            role = "library" if isinstance(file, str) and _is_installed(file) else "user"
+        _roles[module] = role
+    return role
 
 
 def _is_installed(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or not INSTALL_FOLDERS.isdisjoint(path.split(os.sep))
 
 
-def _frames(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
-    while frame is not None:
-        yield frame, _role(frame.f_globals.get("__name__"), frame.f_globals.get("__file__"))
-        frame = frame.f_back
-
-
 def _callers(innermost: FrameType) -> _Callers:
     streams: list[object] = []
     functions: list[object] = []
     is_ours = is_in_stage = False
-    for frame, role in _frames(innermost):
-        if role == "import":
+    frame: FrameType | None = innermost
+    while frame is not None:
+        role = _roles.get(frame.f_globals.get("__name__")) or _role(frame)
+        if role == "import" or (role == "check" and not functions):
             # A script's own module may be what is being imported.
             return _Callers(streams, functions if is_in_stage else [], is_in_stage)
-        if role == "library":
-            continue
-        code = frame.f_code
         if role == "user":
-            functions.append(code)
-        else:
+            functions.append(frame.f_code)
+        elif role != "library":
             is_in_stage = is_in_stage or bool(functions) or (role == "stage" and not is_ours)
             is_ours = True
-        if code.co_name in _STREAM_METHODS:
+        is_watched = role == "user" or (is_in_stage and role != "library")
+        if is_watched and frame.f_code.co_name in _STREAM_METHODS:
             owner = frame.f_locals.get("self")
-            if hasattr(type(owner), "_transient"):
+            if hasattr(type(owner), "get_data"):
                 streams.append(owner)
-    return _Callers(streams, functions, is_in_stage)
+        frame = frame.f_back
+    return _Callers(streams, functions if is_in_stage or not is_ours else [], is_in_stage)
 
 
 def _credit(log: Log, callers: _Callers) -> None:
@@ -165,14 +164,15 @@ def _remember(owner: object, news: Log, most: int) -> None:
     if (log := _logs.get(id(owner))) is None:
         weakref.finalize(owner, _logs.pop, id(owner), None).atexit = False
         log = _logs[id(owner)] = {}
-    log.update(news if len(log) < most else {a: s for a, s in news.items() if a in log})
+    if len(log) < most or news.keys() <= log.keys():
+        log.update(news)
 
 
 def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None:
-    if isinstance(given, int):
+    # Our own readers open a file for each example. Only in a save is it worth asking who called.
+    if isinstance(given, int) or (_recording.get() is None and _role(frame) in ("own", "check")):
         return
-    roles = (role for _, role in _frames(frame) if role != "library")
-    if (nearest := next(roles, "import")) == "import" or (nearest == "own" and _is_routine(frame)):
+    if not (callers := _callers(frame)).is_in_stage and not callers.functions:
         return
     name = os.fsdecode(os.curdir if given is None else given)
     path = os.path.abspath(name)
@@ -180,7 +180,7 @@ def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None
         return
     if _is_installed(path):
         return
-    callers, access = _callers(frame), Access(kind, path, not os.path.isabs(name), pattern)
+    access = Access(kind, path, not os.path.isabs(name), pattern)
     log: Log = {access: None if pattern else stamp_of(path)}
     if callers.is_in_stage:
         if pattern:
@@ -188,19 +188,6 @@ def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None
         _credit(log, callers)
     for code in callers.functions[:_INNERMOST_FUNCTIONS]:
         _remember(code, log, _MOST_PER_FUNCTION)
-
-
-def _is_routine(innermost: FrameType) -> bool:
-    """Tell our own reading of a declared file or a store from one that a stage's function began."""
-    is_users = False
-    for frame, role in _frames(innermost):
-        if role == "user":
-            is_users = True
-        elif not is_users and frame.f_globals["__name__"].startswith(__package__):
-            return True
-        elif is_users and role in ("own", "stage"):
-            return False
-    return True
 
 
 def _opened(frame: FrameType, path: Any, mode: Any, flags: int) -> None:
@@ -211,12 +198,12 @@ def _opened(frame: FrameType, path: Any, mode: Any, flags: int) -> None:
 
 
 def _listed(frame: FrameType, folder: Any) -> None:
-    for outer, role in _frames(frame):
-        if role != "library":
-            break
+    outer: FrameType | None = frame
+    while outer is not None and _role(outer) == "library":
         # A glob has been noted by its pattern, so that files which it does not match do not count.
         if outer.f_globals["__name__"] == "glob" or outer.f_code.co_name in ("glob", "rglob"):
             return
+        outer = outer.f_back
     _observe("list", folder, frame, "*")
 
 
