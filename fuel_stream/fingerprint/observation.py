@@ -79,7 +79,7 @@ class Accesses:
 def report(log: Log) -> None:
     """Count what a worker has collected as if this thread had done it."""
     if log:
-        _credit(log, _callers(sys._getframe(1)))
+        _credit(log, _callers(sys._getframe(1), is_in_stage=True))
 
 
 def earlier_accesses(owner: object) -> Log:
@@ -128,10 +128,10 @@ def _is_installed(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or not INSTALL_FOLDERS.isdisjoint(path.split(os.sep))
 
 
-def _callers(innermost: FrameType) -> _Callers:
+def _callers(innermost: FrameType, *, is_in_stage: bool = False) -> _Callers:
     streams: list[object] = []
     functions: list[object] = []
-    is_ours = is_in_stage = False
+    is_ours = False
     frame: FrameType | None = innermost
     while frame is not None:
         role = _roles.get(frame.f_globals.get("__name__")) or _role(frame)

@@ -218,6 +218,24 @@ def test_a_file_counts_if_it_filled_a_cache_before_the_save(load, save, source, 
         save(load(source).f)
 
 
+@pytest.mark.parametrize("in_threads", [False, True])
+def test_a_peek_counts_though_its_cache_cannot_be_seen(load, in_threads):
+    def stream():
+        mapped = SourcewiseMapping(IndexableDataset([0]).stream(), function)
+        return Parallel(mapped, 1, backend="thread") if in_threads else mapped
+
+    function = load("f = lambda x: os.getenv('FIRST') and Path('a.txt').read_text()").f
+    Path("a.txt").write_text("1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FIRST", "yes")
+        assert next(iter(peeked := stream())) == ("1",)
+    preprocess_dataset(peeked, "out.records")
+    peeked.close()
+    Path("a.txt").write_text("2")
+    with pytest.raises(StaleStoreError, match=r"a\.txt changed"):
+        preprocess_dataset(stream(), "out.records")
+
+
 def test_imports_and_other_threads_do_not_count(load, save):
     source = "def f(x):\n return wait() or __import__('late').K\nwait = lambda: None"
     module = load(source, late="K = 1")
