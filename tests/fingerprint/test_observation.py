@@ -226,9 +226,10 @@ def test_a_peek_counts_though_its_cache_cannot_be_seen(load, in_threads):
 
     function = load("f = lambda x: os.getenv('FIRST') and Path('a.txt').read_text()").f
     Path("a.txt").write_text("1")
+    peeked = stream()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FIRST", "yes")
-        assert next(iter(peeked := stream())) == ("1",)
+        assert next(iter(peeked)) == ("1",)
     preprocess_dataset(peeked, "out.records")
     peeked.close()
     Path("a.txt").write_text("2")
