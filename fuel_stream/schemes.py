@@ -8,7 +8,7 @@ import numpy as np
 
 from fuel_stream.config_parser import config
 from fuel_stream.core.compat import chain, repeat
-from fuel_stream.core.declarations import Declaring
+from fuel_stream.core.declarations import Declaring, SafeDefault, open_hook, safe_default
 from fuel_stream.core.randomness import generators_in, get_states, set_states
 from fuel_stream.core.values import Array, ceil_div, whole_number
 
@@ -40,22 +40,27 @@ class IterationScheme(Declaring, ABC):
 
     requests_examples: bool
 
-    _data_hooks: tuple[str, ...] = ("get_request_iterator",)
-    _declarations: tuple[str, ...] = ("_seeks", "epoch_counts")
     # Whether `get_epoch_state()`, taken before an epoch, settles all of that epoch's requests.
-    _seeks = False
+    can_seek: SafeDefault[bool] = False
 
     @abstractmethod
+    @open_hook
     def get_request_iterator(self) -> Iterator[Any]:
         """Start an epoch and return its requests."""
 
+    @safe_default
     def epoch_counts(self) -> Counts:
-        """Give the examples and the batches in an epoch, where known."""
+        # The examples and the batches in an epoch, where known.
         return None, None
 
     @property
     def requests_sizes(self) -> bool:
-        """Whether requests say how many examples to read next, rather than which."""
+        # Whether requests say how many examples to read next, rather than which.
+        return False
+
+    @property
+    def reads_windows(self) -> bool:
+        # Whether the rows of many requests are read at once, ahead of their turn.
         return False
 
     def get_epoch_state(self) -> Any:
@@ -63,6 +68,39 @@ class IterationScheme(Declaring, ABC):
 
     def set_epoch_state(self, state: Any) -> None:
         set_states(generators_in(self), state)
+
+
+class _Undeclared(IterationScheme):
+    def get_request_iterator(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def get_epoch_state(self) -> None:
+        return None
+
+    def set_epoch_state(self, state: Any) -> None:
+        pass
+
+
+_UNDECLARED = _Undeclared()
+
+
+def declared(scheme: Any) -> IterationScheme:
+    """Give a scheme to ask about `scheme`, which may be None or, as in Fuel, of any class."""
+    return scheme if isinstance(scheme, IterationScheme) else _UNDECLARED
+
+
+class SeekableRequests(Iterator[Any]):
+    """An epoch's requests that can say where they stand, as JSON, and go there at once."""
+
+    @abstractmethod
+    def tell(self) -> Any: ...
+
+    @abstractmethod
+    def seek(self, where: Any) -> None: ...
+
+
+def tell_requests(requests: Any) -> Any:
+    return requests.tell() if isinstance(requests, SeekableRequests) else None
 
 
 class BatchSizeScheme(IterationScheme):
@@ -118,7 +156,7 @@ def batch_counts(examples: int, batch_size: int, drop_last: bool = False) -> tup
     return examples, ceil_div(examples, batch_size)
 
 
-class _Requests(Iterator[Any]):
+class _Requests(SeekableRequests):
     """Cuts indices into lists, or gives them one by one; seeks at no cost."""
 
     def __init__(self, indices: Any, batch_size: int | None, sort: bool = False) -> None:
@@ -168,7 +206,7 @@ class ConstantScheme(BatchSizeScheme):
         Stop after this many requests. With neither limit, the scheme never stops.
     """
 
-    _seeks = True
+    can_seek = True
 
     def __init__(
         self, batch_size: int, num_examples: int | None = None, times: int | None = None
@@ -194,7 +232,7 @@ class ConstantScheme(BatchSizeScheme):
 class SequentialScheme(BatchScheme):
     """Request batches of the indices in order."""
 
-    _seeks = True
+    can_seek = True
 
     def get_request_iterator(self) -> Iterator[list[int]]:
         return _Requests(self.indices, self.batch_size)
@@ -216,7 +254,7 @@ class ShuffledScheme(BatchScheme):
         Sort the indices within each batch.
     """
 
-    _seeks = True
+    can_seek = True
 
     def __init__(
         self,
@@ -239,7 +277,7 @@ class ShuffledScheme(BatchScheme):
 class SequentialExampleScheme(IndexScheme):
     """Request the indices one by one, in order."""
 
-    _seeks = True
+    can_seek = True
 
     def get_request_iterator(self) -> Iterator[int]:
         return _Requests(self.indices, None)
@@ -259,7 +297,7 @@ class ShuffledExampleScheme(IndexScheme):
         The generator; by default ``RandomState(config.default_seed)``.
     """
 
-    _seeks = True
+    can_seek = True
 
     def __init__(
         self, examples: int | Iterable[Any], rng: "np.random.RandomState | None" = None
@@ -298,8 +336,8 @@ class ConcatenatedScheme(IterationScheme):
         return chain(*[scheme.get_request_iterator() for scheme in self.schemes])
 
     @property
-    def _seeks(self) -> bool:  # type: ignore[override]
-        return all(scheme._seeks for scheme in self.schemes)
+    def can_seek(self) -> bool:  # type: ignore[override]
+        return all(scheme.can_seek for scheme in self.schemes)
 
     @property
     def requests_sizes(self) -> bool:

@@ -21,6 +21,7 @@ from fuel_stream.schemes import (
 )
 from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.streams.epochs import rewind
+from fuel_stream.streams.stage import Kind
 from fuel_stream.testing import assert_resumable
 from fuel_stream.transformers import (
     Batch,
@@ -97,7 +98,7 @@ class Noise(Transformer):
 
 
 class SeekingNoise(Noise):
-    _seeks = True
+    stage_kind = Kind.MAP
 
 
 class Rotating(IndexScheme):
@@ -309,7 +310,7 @@ def test_unpack_goes_back_only_to_the_start_of_its_batch():
 def test_harmless_sharing_still_seeks(name, caplog):
     state, _ = state_after(PIPELINES[name](np.random.RandomState(7)), 3)
     restored(PIPELINES[name](np.random.RandomState(7)), state)
-    assert "fuel_stream.streams.checkpoint" not in {record.name for record in caplog.records}
+    assert "fuel_stream.checkpoint" not in {record.name for record in caplog.records}
 
 
 def test_a_replay_is_logged_with_its_cost(caplog):

@@ -41,7 +41,7 @@ class Grandchild(Overriding):
 def test_overriding_a_data_hook_drops_what_the_parent_declared(cls):
     stage = cls(stream(2), "f4", which_sources="x")
     assert stage.spec["x"] == UNKNOWN
-    assert (stage.stateless, stage._is_rowwise, stage.num_examples) == (False, False, None)
+    assert (stage.stateless, stage.is_rowwise, stage.num_examples) == (False, False, None)
 
 
 def test_a_subclass_that_only_sets_arguments_keeps_it_all():
@@ -100,7 +100,7 @@ def test_overriding_get_data_drops_counts_and_seeking():
             return super().get_data(request)
 
     stage = Skipping(stream(), ConstantScheme(1))
-    assert (stage.num_batches, stage._seeks, len(list(stage))) == (None, False, 2)
+    assert (stage.num_batches, stage.stage_kind.seeks, len(list(stage))) == (None, False, 2)
 
 
 def test_a_dataset_that_overrides_get_data_is_unknown_and_is_asked_with_lists():

@@ -5,7 +5,6 @@ A test's number is the seed of its chain. ``FUEL_STREAM_THOROUGH=1`` tries many 
 
 import functools
 import json
-import os
 import pickle
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -73,9 +72,6 @@ def seed(request):
 @pytest.fixture
 def chain(seed):
     print(chain := Chain(seed))
-    is_known = chain.kind in ("deque", "CSR") or "big-endian" in chain.kind
-    if (is_known or "increment" in dict(chain.stages)) and "DIFFERENTIAL_ALL" not in os.environ:
-        pytest.skip("Not copied or stacked rightly yet")
     return chain
 
 

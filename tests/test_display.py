@@ -116,7 +116,7 @@ def test_what_a_subclass_fails_to_say_is_shown_as_unknown(dataset):
 @pytest.mark.parametrize("entry", [entry for _, entry in ENTRIES], ids=[n for n, _ in ENTRIES])
 def test_every_builtin_shows_its_spec_and_starts_no_epoch(entry):
     stream = entry.build()
-    expected = [list(row) for row in stream.spec._rows()[1:]]
+    expected = [list(row) for row in stream.spec.table_rows()[1:]]
     assert [row[3:] for row in cells(stream)[-len(expected) :]] == expected
     assert type(stream).__name__ in repr(stream)
     assert set(root_epochs(stream)) == {None}

@@ -271,7 +271,7 @@ def test_an_assigned_spec_or_stateless_counts_as_declared():
     assert dataset.stream().spec == {"n": SourceSpec(), "square": SourceSpec("int64", ())}
     stream = Mapping(dataset.stream(), tuple)
     stream.stateless = False
-    assert not stream._seeks
+    assert not stream.stage_kind.seeks
 
 
 def test_a_class_may_say_that_it_produces_batches(tmp_path):

@@ -123,7 +123,7 @@ def _print_splits(facts: Facts) -> None:
             counts.append(counted(split["batches"], "batch", "batches"))
         say()
         say(f"{name}: {' in '.join(counts)}")
-        say_table(split["sources"]._rows(), "  ")
+        say_table(split["sources"].table_rows(), "  ")
         makers = [pipeline for pipeline in facts["pipelines"] if name in pipeline["stages"]]
         for number, pipeline in enumerate(makers):
             chain, mark = " > ".join(pipeline["stages"][name]), pipeline["fingerprint"]

@@ -1,10 +1,15 @@
-"""Declarations hold for the data hooks that they were written beside, and for no others."""
+"""What a class declares holds for the data hooks that it was written beside, and for no others."""
 
+import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+_Member = TypeVar("_Member")
 _Value = TypeVar("_Value")
+
+# The annotation that does for a class attribute what `safe_default` does for a method.
+SafeDefault: TypeAlias = Annotated[_Value, "safe default"]
 
 
 class assignable(Generic[_Value]):
@@ -17,35 +22,72 @@ class assignable(Generic[_Value]):
         return self if instance is None else self._compute(instance)  # type: ignore[return-value]
 
 
-def open_hook(method: _Method) -> _Method:
-    """Mark a hook that subclasses are meant to fill in, so that doing so keeps declarations."""
-    method.is_open_hook = True  # type: ignore[attr-defined]
-    return method
+def _marking(*marks: str) -> Callable[[_Member], _Member]:
+    def mark(method: _Member) -> _Member:
+        vars(method)["fuel_stream_marks"] = marks
+        return method
+
+    return mark
 
 
-def _is_open(method: Any) -> bool:
-    return method is None or any(
-        getattr(method, mark, False) for mark in ("is_open_hook", "__isabstractmethod__")
-    )
+# A working method that decides the items. Overriding it resets what the class had declared.
+data_hook = _marking("data hook")
+# A data hook that subclasses are meant to fill in. Doing so keeps the declarations.
+open_hook = _marking("data hook", "open")
+# A declaration that is true of any subclass, and so the one that others are reset to.
+safe_default = _marking("safe default")
+
+
+def _marks(member: Any) -> tuple[str, ...]:
+    function = member.fget if isinstance(member, property) else member
+    return vars(function).get("fuel_stream_marks", ()) if inspect.isfunction(function) else ()
+
+
+def is_own_hook(method: Any) -> bool:
+    """Tell one of our own data hooks from a subclass's."""
+    return "data hook" in _marks(method)
+
+
+def annotated(cls: type, mark: str) -> list[str]:
+    """List the attributes that one class annotates with a mark."""
+    try:
+        annotations = inspect.get_annotations(cls)
+    except NameError:  # From Python 3.14 on, a user's class may name what is never imported.
+        return []
+    return [name for name, hint in annotations.items() if mark in getattr(hint, "__metadata__", ())]
+
+
+@functools.lru_cache(maxsize=1024)
+def transient_names(cls: type) -> frozenset[str]:
+    """Name the attributes that change as an instance runs, and so do not identify it."""
+    return frozenset(name for base in cls.__mro__ for name in vars(base).get("_transient", ()))
+
+
+def _marked(cls: type, mark: str) -> dict[str, Any]:
+    """Collect the members with a mark, each from the nearest class that gives it that mark."""
+    found = {}
+    for base in reversed(cls.__mro__):
+        names = annotated(base, mark)
+        found.update({n: v for n, v in vars(base).items() if n in names or mark in _marks(v)})
+    return found
 
 
 class Declaring:
     """Resets a subclass's inherited declarations when it overrides a working data hook."""
 
-    _data_hooks: tuple[str, ...] = ()
-    _declarations: tuple[str, ...] = ()
     _reset_declarations: list[str]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         parent = next(base for base in cls.__mro__[1:] if issubclass(base, Declaring))
-        inherited = {hook: getattr(parent, hook, None) for hook in cls._data_hooks}
-        if all(_is_open(old) or getattr(cls, hook) is old for hook, old in inherited.items()):
+        inherited = {name: getattr(parent, name, None) for name in _marked(cls, "data hook")}
+        if all(
+            old is None or "open" in _marks(old) or getattr(cls, name) is old
+            for name, old in inherited.items()
+        ):
             return
         own = cls.__mro__[: cls.__mro__.index(parent)]
-        cls._reset_declarations = []
-        for name in cls._declarations:
-            providers = [base for base in cls.__mro__ if name in vars(base)]
-            if providers and providers[0] not in own:
-                setattr(cls, name, vars(providers[-1])[name])
-                cls._reset_declarations.append(name)
+        defaults = _marked(cls, "safe default")
+        cls._reset_declarations = [n for n in defaults if not any(n in vars(base) for base in own)]
+        for name in cls._reset_declarations:
+            setattr(cls, name, defaults[name])

@@ -2,7 +2,8 @@
 
 import base64
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,24 @@ from fuel_stream.core.values import whole_number
 
 # Stage 0 is the iteration scheme; seeded transformers count on from 1.
 SCHEME_STAGE = 0
+
+
+@dataclass(frozen=True)
+class CarriedState:
+    """What a stage or dataset carries from one item to the next, apart from its position."""
+
+    # Those whose state can be saved and put back.
+    generators: list[Any] = field(default_factory=list)
+    # The generators that a user's function reaches, by name. A global one is None.
+    outside: Sequence[tuple[str, Any]] = ()
+    # Whether the user has said that there is more, with ``stateful=True``.
+    is_declared: bool = False
+    # Whether it reads a one-shot iterator that has been read from.
+    is_spent: bool = False
+
+    @property
+    def draws_globally(self) -> bool:
+        return any(generator is None for _, generator in self.outside)
 
 
 def resolve_seed(seed: int | None) -> int:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fuel_stream.core.copying import copied
 from fuel_stream.core.spec import SourceSpec, is_fixed, spec_of_examples
 from fuel_stream.core.values import Array, checked_rows, is_sparse, row_number
 
@@ -178,7 +179,10 @@ class MemoryRows(Rows):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         values = self._values
         if not self._is_array:
-            return [values[row] for row in (rows if type(rows) is range else rows.tolist())]
+            numbers = rows if type(rows) is range else rows.tolist()
+            return copied([values[row] for row in numbers], shares=True)
+        if self.dtype.kind == "O":
+            return copied(values[row_array(rows)], shares=True)
         if type(values) is np.ndarray and values.flags.c_contiguous:
             if type(rows) is range:
                 return values[rows.start : rows.stop].copy()
@@ -187,7 +191,9 @@ class MemoryRows(Rows):
         return values[row_array(rows)]
 
     def example(self, row: int) -> Any:
-        return self._values[row : row + 1] if self._is_sparse else self._values[row]
+        if self._is_sparse:
+            return self._values[row : row + 1]
+        return copied(self._values[row], shares=True)
 
     def example_spec(self) -> SourceSpec:
         return spec_of_examples(self._values)

@@ -92,6 +92,12 @@ def is_fixed(shape: Shape | None) -> bool:
     return shape is not None and None not in shape
 
 
+def is_dense(spec: SourceSpec) -> bool:
+    """Tell numbers of one shape, in the machine's byte order."""
+    is_numeric = isinstance(spec.dtype, np.dtype) and spec.dtype.isnative
+    return is_numeric and is_fixed(spec.shape) and not spec.sparse
+
+
 def widen(first: Shape | None, second: Shape | None) -> Shape | None:
     """Give the narrowest shape that both shapes fit."""
     if first is None or second is None or len(first) != len(second):
@@ -122,7 +128,7 @@ def common_spec(specs: Sequence[SourceSpec]) -> SourceSpec:
 class Spec(dict[str, SourceSpec]):
     """A dict from source to `SourceSpec` that prints as a table."""
 
-    def _rows(self) -> list[tuple[str, str, str, str]]:
+    def table_rows(self) -> list[tuple[str, str, str, str]]:
         """Give the table's cells, the heading first."""
         return [("source", "dtype", "shape", "axis labels")] + [
             (
@@ -135,10 +141,10 @@ class Spec(dict[str, SourceSpec]):
         ]
 
     def __repr__(self) -> str:
-        return text_table(self._rows())
+        return text_table(self.table_rows())
 
     def _repr_html_(self) -> str:
-        return html_table(self._rows())
+        return html_table(self.table_rows())
 
 
 def _is_spec(value: object) -> bool:

@@ -140,6 +140,14 @@ def rounds_integers(examples: Sequence[Any], joined: Array) -> bool:
     return any(float(number) != number for number in whole)
 
 
+def shared_dtype(arrays: Sequence[Any]) -> np.dtype[Any] | None:
+    """Give the arrays' one dtype if joining them would change its byte order, or else None."""
+    first = arrays[0]
+    if not isinstance(first, np.ndarray) or first.dtype.isnative:
+        return None
+    return first.dtype if all(getattr(a, "dtype", None) == first.dtype for a in arrays) else None
+
+
 def stack(examples: Sequence[Any]) -> Any:
     """Join examples into one array, or into a 1-D object array when they do not fit in one."""
     first = examples[0]
@@ -150,7 +158,7 @@ def stack(examples: Sequence[Any]) -> Any:
     try:
         if any(kind.__name__.startswith("Masked") for kind in set(map(type, examples))):
             return _stack_masked(examples)
-        batch = np.asarray(examples)
+        batch = np.asarray(examples, shared_dtype(examples))
     except ValueError:
         return object_array(examples)
     if not is_plain(batch.dtype) or (batch.size == 0 and is_untyped(list(examples))):

@@ -1,24 +1,24 @@
 """What every dataset can do."""
 
+import importlib
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream.core.declarations import Declaring, assignable
+from fuel_stream.core.declarations import assignable
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
-from fuel_stream.core.randomness import generators_in
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
 from fuel_stream.core.values import Item, as_tuple, examples_of
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import ConstantScheme, IterationScheme
 from fuel_stream.streams import AbstractDataStream, DataStream, display
+from fuel_stream.streams.source import DataSource
 from fuel_stream.transformers.batching import Batch
 
 
-class Dataset(Declaring, ABC):
+class Dataset(DataSource):
     """Where data comes from. A subclass sets `provides_sources` and writes `get_data`.
 
     Parameters
@@ -40,10 +40,7 @@ class Dataset(Declaring, ABC):
     """
 
     default_transformers: Sequence[tuple[Any, Sequence[Any], Mapping[str, Any]]] = ()
-    stateless = False
 
-    _data_hooks: tuple[str, ...] = ("get_data", "reset", "next_epoch")
-    _declarations = ("stateless", "output_spec", "takes_arrays", "get_padded")
     _transient: tuple[str, ...] = ()
 
     _provides_sources: tuple[str, ...] | None = None
@@ -51,14 +48,6 @@ class Dataset(Declaring, ABC):
     _axis_labels: Labels | None = None
     _given_spec: Mapping[str, SourceSpec] = {}
     _example_iteration_scheme: IterationScheme | None
-    # Whether a batch may be requested as a range or an array, not only as Fuel's list.
-    takes_arrays = False
-    # A method (sources, rows) that reads a batch with those sources as `PaddedRows`, if it can.
-    get_padded: Any = None
-    # The rows that are read or decoded together, where storage has such blocks.
-    rows_per_block: int | None = None
-    # Whether the dataset reads a one-shot iterator that has been read from.
-    _is_spent = False
 
     def __init__(
         self,
@@ -144,34 +133,6 @@ class Dataset(Declaring, ABC):
     def example_iteration_scheme(self, scheme: IterationScheme | None) -> None:
         self._example_iteration_scheme = scheme
 
-    @abstractmethod
-    def get_data(self, state: Any = None, request: Any = None) -> Item:
-        """Return a tuple with one value for each source.
-
-        Parameters
-        ----------
-        state
-            What `open` returned.
-        request
-            What the iteration scheme asks for, if there is one.
-        """
-
-    def open(self) -> Any:
-        """Return the state that one reader needs, such as an open file."""
-        return None
-
-    def close(self, state: Any) -> None:
-        """Release a state."""
-
-    def reset(self, state: Any) -> Any:
-        """Return a state at the start of the data."""
-        self.close(state)
-        return self.open()
-
-    def next_epoch(self, state: Any) -> Any:
-        """Return the state for the next epoch."""
-        return self.reset(state)
-
     def filter_sources(self, data: Sequence[Any]) -> Item:
         """Pick `sources` from a tuple that has a value for each of `provides_sources`."""
         by_name = dict(zip(self.provides_sources, data, strict=True))
@@ -214,7 +175,7 @@ class Dataset(Declaring, ABC):
             Give this process its share, out of so many, as `DistributedSampler` does. With
             None for both, ask ``torch.distributed`` and then the environment.
         """
-        if self._is_indexable:
+        if self.is_indexable:
             scheme = scheme_for(
                 len(self),
                 batch_size,
@@ -248,24 +209,12 @@ class Dataset(Declaring, ABC):
         return int(count) if isinstance(count, int | np.integer) else None
 
     @property
-    def _is_indexable(self) -> bool:
+    def is_indexable(self) -> bool:
         if self.known_length is None:
             return False
         if hasattr(self, "example_iteration_scheme"):
             return self.example_iteration_scheme is not None
         return type(self).open is Dataset.open
-
-    @property
-    def _has_own_epochs(self) -> bool:
-        """Whether a subclass does something of its own between epochs."""
-        cls = type(self)
-        return cls.next_epoch is not Dataset.next_epoch or cls.reset is not Dataset.reset
-
-    def output_spec(self) -> Mapping[str, SourceSpec]:
-        return {}
-
-    def _held_generators(self) -> list[Any]:
-        return generators_in(self)
 
     def __repr__(self) -> str:
         # Grain compares this between runs, so it holds no address.
@@ -286,7 +235,7 @@ class Dataset(Declaring, ABC):
         return iter(self.stream())
 
     def __getitem__(self, request: Any) -> Item:
-        if not self._is_indexable:
+        if not self.is_indexable:
             raise TypeError(
                 f"{type(self).__name__} can only be read in order: use its stream(), or save it "
                 "with preprocess_dataset and index the result."
@@ -322,7 +271,5 @@ def _row_bytes(spec: Mapping[str, SourceSpec]) -> int:
 def __getattr__(name: str) -> Any:
     # Fuel defines these here. They import this module, so they cannot be imported at its top.
     if name in ("IndexableDataset", "IterableDataset"):
-        from fuel_stream import datasets
-
-        return getattr(datasets, name)
+        return getattr(importlib.import_module("fuel_stream.datasets"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

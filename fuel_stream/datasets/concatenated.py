@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
 from fuel_stream.core.values import Array, Item, object_array, row_number, row_numbers
 from fuel_stream.datasets.base import Dataset
@@ -79,8 +80,12 @@ class ConcatenatedDataset(Dataset):
     def rows_per_block(self) -> int | None:  # type: ignore[override]
         return max(self.datasets, key=len).rows_per_block
 
-    def _held_generators(self) -> list[Any]:
-        return [generator for dataset in self.datasets for generator in dataset._held_generators()]
+    @property
+    def gives_copies(self) -> bool:  # type: ignore[override]
+        return all(dataset.gives_copies for dataset in self.datasets)
+
+    def carried_state(self) -> CarriedState:
+        return CarriedState([rng for d in self.datasets for rng in d.carried_state().generators])
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
@@ -132,7 +137,7 @@ def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
     if not datasets:
         raise ValueError("ConcatenatedDataset needs at least one dataset.")
     for number, dataset in enumerate(datasets):
-        if not isinstance(dataset, Dataset) or not dataset._is_indexable:
+        if not isinstance(dataset, Dataset) or not dataset.is_indexable:
             raise TypeError(
                 f"Dataset {number} is a {type(dataset).__name__}, not an indexable dataset. "
                 "To read streams one after another, use the transformer Concatenate."

@@ -48,7 +48,7 @@ class H5PYDataset(IndexableDataset):
     """
 
     stateless = True
-    takes_arrays = True
+    takes_arrays = gives_copies = True
     output_spec = IndexableDataset.output_spec
     _transient = ("_hdf5_file", "_subsets", "driver", "sort_indices")
 

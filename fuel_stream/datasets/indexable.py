@@ -13,6 +13,7 @@ from fuel_stream.core.values import (
     Item,
     batch_length,
     checked_rows,
+    is_object_array,
     is_sparse,
     is_table,
     row_number,
@@ -42,7 +43,7 @@ class IndexableDataset(Dataset):
     """
 
     stateless = True
-    takes_arrays = True
+    takes_arrays = gives_copies = True
     _transient: tuple[str, ...] = ("_scanned", "_rows_by_source")
     _rows_by_source: Mapping[str, Rows] = {}
 
@@ -128,6 +129,12 @@ class IndexableDataset(Dataset):
             return tuple([readers[name].take(rows) for name in self.sources])
         except StopIteration as error:
             raise RuntimeError("A source's __getitem__ raised StopIteration.") from error
+
+    def gives_dense_arrays(self) -> bool:
+        # Describing a list means going through all of it, which would delay the first batch.
+        held = vars(self).get("_indexables", {}).values()
+        has_lists = any(isinstance(v, list | tuple | range) or is_object_array(v) for v in held)
+        return not has_lists and super().gives_dense_arrays()
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.declarations import assignable, data_hook
+from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, is_table
 from fuel_stream.datasets.base import Dataset
@@ -52,7 +53,6 @@ class IterableDataset(Dataset):
 
     example_iteration_scheme = None
     _transient = ("_was_read", "_unstarted", "_scanned")
-    _data_hooks = (*Dataset._data_hooks, "open")
 
     # For subclasses that make their own data and never call __init__.
     _iterables: Mapping[str, Any] = {}
@@ -105,6 +105,7 @@ class IterableDataset(Dataset):
         pairs = zip(self.sources, self.iterables, strict=False)
         return {name: len(iterable) for name, iterable in pairs if isinstance(iterable, Sized)}
 
+    @data_hook
     def open(self) -> Iterator[Item]:
         return _Examples(self.iterables, self.sources)
 
@@ -131,10 +132,13 @@ class IterableDataset(Dataset):
         return all(type(it) in (list, tuple, range, np.ndarray, np.memmap) for it in self.iterables)
 
     @property
-    def _is_spent(self) -> bool:  # type: ignore[override]
+    def _is_spent(self) -> bool:
         if any(not _is_unstarted(self._iterables[name]) for name in self._unstarted):
             return True
         return self._was_read and any(isinstance(it, Iterator) for it in self.iterables)
+
+    def carried_state(self) -> CarriedState:
+        return CarriedState(generators_in(self), is_spent=self._is_spent)
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):

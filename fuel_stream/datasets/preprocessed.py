@@ -15,7 +15,7 @@ from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import attributes
 from fuel_stream.readers.handmade import HandmadeSelection
 from fuel_stream.samplers.rows import scheme_for
-from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
 from fuel_stream.storage.location import LocalLocation
 from fuel_stream.storage.opening import absolute_location, store_location
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
@@ -53,7 +53,7 @@ class PreprocessedDataset(IndexableDataset):
     """
 
     stateless = True
-    takes_arrays = True
+    takes_arrays = gives_copies = True
     _transient = ("_selection", "_indexables", "_options", "path")
 
     def __init__(
@@ -179,7 +179,7 @@ class PreprocessedDataset(IndexableDataset):
         )
 
     @property
-    def _is_indexable(self) -> bool:
+    def is_indexable(self) -> bool:
         return True
 
     @property
@@ -230,7 +230,7 @@ class SavedBatch:
     number: int
 
 
-class _SavedBatchRequests(Iterator[SavedBatch]):
+class _SavedBatchRequests(SeekableRequests):
     def __init__(self, numbers: Any) -> None:
         self.numbers = numbers
 
@@ -248,7 +248,7 @@ class _SavedBatches(IterationScheme):
     """Requests saved batches in the order in which another scheme requests examples."""
 
     requests_examples = False
-    _seeks = True
+    can_seek = True
     _transient = ("_examples",)
 
     def __init__(self, order: IterationScheme, examples: int | None) -> None:

@@ -36,7 +36,7 @@ class PytablesDataset(IndexableDataset):
     """
 
     stateless = True
-    takes_arrays = True
+    takes_arrays = gives_copies = True
     output_spec = IndexableDataset.output_spec
     _transient = ("path", "_file")
 

@@ -46,6 +46,7 @@ class TextFile(Dataset):
 
     _provides_sources = ("features",)
     example_iteration_scheme = None
+    gives_copies = True
     _transient = ("_ids_spec",)
 
     def __init__(

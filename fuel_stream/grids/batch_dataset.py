@@ -62,7 +62,7 @@ class BatchDataset(Dataset):
     """Example `i` holds the variables of batch `i`."""
 
     stateless = True
-    takes_arrays = True
+    takes_arrays = gives_copies = True
 
     def __init__(self, generator: XarrayBatches, sources: Sequence[str] | None = None) -> None:
         self.generator, self.num_examples = generator, len(generator)

@@ -89,7 +89,7 @@ class PatchDataset(Dataset):
     """
 
     stateless = True
-    takes_arrays = True
+    takes_arrays = gives_copies = True
     _transient = ("coverage",)
 
     def __init__(

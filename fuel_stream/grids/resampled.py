@@ -20,7 +20,7 @@ from fuel_stream.streams import AbstractDataStream, DataStream
 class ResampledPatches(Dataset):
     """What ``PatchDataset.random(resample=True)`` gives. Indexing it reads epoch 0."""
 
-    takes_arrays = True
+    takes_arrays = gives_copies = True
     _transient = ("_latest",)
     _latest: tuple[int, Any] | None = None
 
@@ -71,7 +71,7 @@ class AllEpochs(Dataset):
     """The epochs of `ResampledPatches`, laid end to end. A request stays within one epoch."""
 
     stateless = True
-    takes_arrays = True
+    takes_arrays = gives_copies = True
 
     def __init__(self, patches: ResampledPatches) -> None:
         self._patches, self.provides_sources = patches, patches.sources

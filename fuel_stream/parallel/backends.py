@@ -9,16 +9,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import Any
 
-from fuel_stream.parallel.failures import Failure
-from fuel_stream.parallel.parcels import Parcel, snapshot
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.core.failures import Failure
+from fuel_stream.parallel.payloads import Payload
+from fuel_stream.streams.stage import Stage
 
 
 class Job(ABC):
     """What goes to each worker once, and is then called with the argument of each task."""
 
     # The stages whose code it runs.
-    stages: Sequence[AbstractDataStream] = ()
+    stages: Sequence[Stage] = ()
 
     @abstractmethod
     def __call__(self, argument: Any) -> Any:
@@ -42,6 +42,11 @@ class Backend(ABC):
     slots: int
     # What the executor raises when it has lost a worker.
     deaths: tuple[type[BaseException], ...] = (BrokenExecutor,)
+
+    @property
+    def capacity(self) -> int:
+        """The most tasks to keep in flight. One waits for each that runs, so no worker idles."""
+        return 2 * self.slots
 
     @abstractmethod
     def submit(self, argument: Any) -> Any:
@@ -67,17 +72,17 @@ def _attempt(job: Callable[[Any], Any], argument: Any) -> Any:
         return Failure(error)
 
 
-def serve(load: Callable[[], Job], parcel: Parcel, folders: Sequence[str] = ()) -> Parcel:
-    """Do one task in another process. Errors travel in the parcel, out of the executor's way."""
-    result = _attempt(lambda parcel: load()(parcel.take()), parcel)
+def serve(load: Callable[[], Job], payload: Payload, folders: Sequence[str] = ()) -> Payload:
+    """Do one task in another process. Errors travel in the payload, out of the executor's way."""
+    result = _attempt(lambda payload: load()(payload.take()), payload)
     try:
-        return Parcel.of(result, folders)
+        return Payload.of(result, folders)
     except Exception as error:
         error.add_note(
             "A worker could not send its result back. Return plain values and arrays, or use "
             'Parallel(..., backend="thread").'
         )
-        return Parcel.of(Failure(error), folders)
+        return Payload.of(Failure(error), folders)
 
 
 class Threads(Backend):
@@ -88,8 +93,7 @@ class Threads(Backend):
         self._executor = executor or ThreadPoolExecutor(slots, "fuel_stream-worker")
 
     def submit(self, argument: Any) -> Any:
-        # The job may change its argument in place, and we may have to submit it again.
-        return self._executor.submit(_attempt, self._job, snapshot(argument))
+        return self._executor.submit(_attempt, self._job, argument)
 
     def result(self, future: Any, argument: Any) -> Any:
         return future.result()
@@ -102,7 +106,7 @@ class Threads(Backend):
         self._job.close()
 
 
-def _serve_foreign(token: str, job: Parcel | None, parcel: Parcel) -> Parcel | None:
+def _serve_foreign(token: str, job: Payload | None, payload: Payload) -> Payload | None:
     known = _received.get(token)
     if known is None and job is None:
         return None
@@ -115,7 +119,7 @@ def _serve_foreign(token: str, job: Parcel | None, parcel: Parcel) -> Parcel | N
                     del _received[next(iter(_received))]
             return known or _received[token]
 
-    return serve(load, parcel)
+    return serve(load, payload)
 
 
 class Foreign(Backend):
@@ -123,20 +127,20 @@ class Foreign(Backend):
 
     def __init__(self, job: Job, slots: int, executor: Executor) -> None:
         self.slots, self._executor = slots, executor
-        self._token, self._job = uuid.uuid4().hex, Parcel.of(job, is_job=True)
+        self._token, self._job = uuid.uuid4().hex, Payload.of(job, is_job=True)
         self._copies_due = slots
 
-    def submit(self, argument: Any) -> "Future[Parcel | None]":
+    def submit(self, argument: Any) -> "Future[Payload | None]":
         job = self._job if self._copies_due else None
         self._copies_due = max(self._copies_due - 1, 0)
-        return self._executor.submit(_serve_foreign, self._token, job, Parcel.of(argument))
+        return self._executor.submit(_serve_foreign, self._token, job, Payload.of(argument))
 
     def result(self, future: Any, argument: Any) -> Any:
-        while (parcel := future.result()) is None:
+        while (payload := future.result()) is None:
             # The second try may land on another worker, so the next task carries the job too.
             self._copies_due += 2
             future = self.submit(argument)
-        return parcel.take()
+        return payload.take()
 
     def close(self) -> None:
         _received.pop(self._token, None)

@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from fuel_stream.core.failures import Failure, Place, locate
+from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import Job
-from fuel_stream.parallel.bookmarks import Bookmark, Trace
-from fuel_stream.parallel.failures import Failure
+from fuel_stream.parallel.lookahead import Bookmark
 from fuel_stream.parallel.prefetching import Prefetcher
-from fuel_stream.parallel.segments import NoItem
-from fuel_stream.parallel.workers import Staff, Ticket, Workers
+from fuel_stream.parallel.workers import Task, WorkerConfig, Workers
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
-from fuel_stream.streams.epochs import stages
+from fuel_stream.streams.stage import stages
 
 _ITEMS_PER_TRIP = 32
 
@@ -20,10 +20,13 @@ _ITEMS_PER_TRIP = 32
 class _Host(Job):
     """The job of the background process: it reads the chain ahead, and answers calls."""
 
+    _reader: Prefetcher | None = None
+    _size = _ITEMS_PER_TRIP
+
     def __init__(self, stream: AbstractDataStream, size: int) -> None:
         self._stream, self._per_trip = stream, min(_ITEMS_PER_TRIP, (size + 1) // 2)
         self.stages = stages(stream)
-        self._prefetcher = Prefetcher(size + 1 - self._per_trip)
+        self._size = size + 1 - self._per_trip
         # Where the chain stood before the last trip, and after each of that trip's items.
         self._handed: list[Bookmark | None] = []
 
@@ -32,35 +35,39 @@ class _Host(Job):
         return getattr(self, name)(*args)
 
     def close(self) -> None:
-        self._prefetcher.pause(urgently=True)
+        if self._reader is not None:
+            self._reader.pause(urgently=True)
+
+    def _started(self) -> Prefetcher:
+        if self._reader is None:
+            self._reader = Prefetcher(iter(self._stream), self._size)
+        return self._reader
 
     def begin(self, unused: int, moves: Sequence[str]) -> Cursor:
-        if unused:
-            self._prefetcher.delivered = self._handed[-1 - unused]
-        self._prefetcher.settle()
+        if self._reader is not None:
+            if unused:
+                self._reader.delivered = self._handed[-1 - unused]
+            self._reader.discard()
+            self._reader = None
         for move in moves:
             getattr(self._stream, move)()
-        self._prefetcher.begin(self._stream)
-        return self._prefetcher.cursor()
+        cursor: Cursor = self._started().tell()
+        return cursor
 
     def seek(self, cursor: Cursor) -> None:
-        if self._prefetcher.source is None:
-            self._prefetcher.begin(self._stream)
-        self._prefetcher.seek(cursor)
+        self._started().seek(cursor)
 
     def take(self) -> list[tuple[Any, Cursor]]:
         """Wait for one item, and give it with those that are ready behind it."""
-        prefetcher = self._prefetcher
-        self._handed, entries = [prefetcher.delivered or prefetcher.bookmark()], []
-        for _ in range(min(max(prefetcher.ready, 1), self._per_trip)):
+        reader = self._started()
+        self._handed, entries = [reader.delivered or reader.bookmark()], []
+        for _ in range(min(max(reader.ready, 1), self._per_trip)):
             try:
-                outcome = prefetcher.next()
-            except StopIteration:
-                outcome = NoItem.END
+                outcome = next(reader)
             except Exception as error:
                 outcome = Failure(error)
-            self._handed.append(prefetcher.delivered)
-            entries.append((outcome, prefetcher.cursor()))
+            self._handed.append(reader.delivered)
+            entries.append((outcome, reader.tell()))
         return entries
 
 
@@ -72,7 +79,7 @@ class Background:
     """
 
     def __init__(self, stream: AbstractDataStream, size: int) -> None:
-        self._workers = Workers(_Host(stream, size), Staff(1))
+        self._workers = Workers(_Host(stream, size), WorkerConfig(1))
         self._entries: deque[tuple[Any, Cursor]] = deque()
         self._cursor: Cursor | None = None
         self._moves: list[str] = []
@@ -81,7 +88,12 @@ class Background:
         return {**vars(self), "_entries": deque()}
 
     def _call(self, name: str, *args: Any) -> Any:
-        return self._workers.result(Ticket((name, args)))
+        try:
+            return self._workers.result(Task((name, args)))
+        except WorkerError as error:
+            position = self._cursor["position"] if self._cursor else 0
+            locate(error, Place("MultiProcessing", position, uses_item=False))
+            raise
 
     def _revive(self) -> None:
         if not self._workers.are_running:
@@ -89,7 +101,7 @@ class Background:
             if self._cursor is not None:
                 self._call("seek", self._cursor)
 
-    def begin(self, stream: AbstractDataStream) -> None:
+    def begin(self) -> None:
         self._revive()
         self._cursor = self._call("begin", len(self._entries), self._moves)
         self._entries, self._moves = deque(), []
@@ -98,18 +110,16 @@ class Background:
         """Have the chain's ``reset`` or ``next_epoch`` called before the next epoch."""
         self._moves.append(method)
 
-    def next(self) -> Any:
+    def __next__(self) -> Any:
         if not self._entries:
             self._revive()
             self._entries.extend(self._call("take"))
         outcome, self._cursor = self._entries.popleft()
-        if outcome is NoItem.END:
-            raise StopIteration
         if isinstance(outcome, Failure):
             outcome.throw()
         return outcome
 
-    def cursor(self) -> Cursor:
+    def tell(self) -> Cursor:
         assert self._cursor is not None
         return self._cursor
 
@@ -118,10 +128,7 @@ class Background:
         self._call("seek", cursor)
         self._cursor = cursor
 
-    def traces(self) -> list[Trace]:
-        return []
-
-    def settle(self) -> None:
+    def discard(self) -> None:
         """Nothing in this process has been read ahead."""
 
     def pause(self, *, urgently: bool = False) -> None:

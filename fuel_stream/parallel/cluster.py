@@ -7,26 +7,28 @@ import time
 import uuid
 from typing import Any
 
+import dask
 import distributed
 
 from fuel_stream.parallel.backends import Backend, Job, serve
-from fuel_stream.parallel.parcels import Parcel
+from fuel_stream.parallel.payloads import Payload
 
 _RECOUNT_SECONDS = 2.0
+_BACKLOG_BYTES = 256 * 2**20
 _loading = threading.Lock()
 
 
 class _Holder(distributed.WorkerPlugin):  # type: ignore[misc]
     """Keeps the job on a worker. Dask gives a plugin to every worker, also one that joins later."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self.parcel = parcel
+    def __init__(self, payload: Payload) -> None:
+        self.payload = payload
         self.job: Job | None = None
 
     def load(self) -> Job:
         with _loading:
             if self.job is None:
-                self.job = self.parcel.share()
+                self.job = self.payload.share()
             return self.job
 
     def teardown(self, worker: Any) -> None:
@@ -34,9 +36,11 @@ class _Holder(distributed.WorkerPlugin):  # type: ignore[misc]
             self.job.close()
 
 
-def fuel_stream_task(token: str, parcel: Parcel) -> Parcel:
-    """Do one task. Dask's dashboard shows this name."""
-    return serve(distributed.get_worker().plugins[token].load, parcel)
+def fuel_stream_task(token: str, payload: Payload) -> tuple[Payload, float]:
+    """Do one task, and time it. Dask's dashboard shows this name."""
+    began = time.perf_counter()
+    result = serve(distributed.get_worker().plugins[token].load, payload)
+    return result, time.perf_counter() - began
 
 
 class Cluster(Backend):
@@ -45,7 +49,12 @@ class Cluster(Backend):
     def __init__(self, job: Job, client: Any) -> None:
         self._client, self._token = client, f"fuel_stream-{uuid.uuid4().hex}"
         self._slots, self._recount_at = 1, 0.0
-        client.register_plugin(_Holder(Parcel.of(job, is_job=True)), name=self._token)
+        # Totals over the tasks that have finished. The bytes are those sent and received.
+        self._tasks = self._bytes = 0
+        self._seconds = 0.0
+        target = dask.config.get("distributed.adaptive.target-duration")
+        self._backlog_seconds = 2 * dask.utils.parse_timedelta(target)
+        client.register_plugin(_Holder(Payload.of(job, is_job=True)), name=self._token)
 
     @property
     def slots(self) -> int:  # type: ignore[override]
@@ -55,11 +64,25 @@ class Cluster(Backend):
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
         return self._slots
 
+    @property
+    def capacity(self) -> int:
+        # An adaptive cluster adds workers only while it sees more than a few seconds of work for
+        # each. The backlog grows with the tasks done, so that a peek starts little.
+        by_time = self.slots * self._backlog_seconds / max(self._seconds, 1e-9)
+        share = min(by_time, _BACKLOG_BYTES / max(self._bytes, 1), 4)
+        return max(super().capacity, int(share * self._tasks))
+
     def submit(self, argument: Any) -> Any:
-        return self._client.submit(fuel_stream_task, self._token, Parcel.of(argument), pure=False)
+        payload = Payload.of(argument)
+        self._bytes += sum(payload.sizes)
+        return self._client.submit(fuel_stream_task, self._token, payload, pure=False)
 
     def result(self, future: Any, argument: Any) -> Any:
-        return future.result().take()
+        payload, seconds = future.result()
+        self._tasks += 1
+        self._bytes += sum(payload.sizes)
+        self._seconds += seconds
+        return payload.take()
 
     def discard(self, future: Any) -> None:
         future.release()

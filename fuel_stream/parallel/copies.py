@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from fuel_stream.fingerprint import describe, differences
 from fuel_stream.parallel.backends import Job
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.stage import Stage
 
 _MOST_SHOWN = 5
 
 
-def facts_of(stages: Iterable[AbstractDataStream]) -> dict[str, str]:
+def facts_of(stages: Iterable[Stage]) -> dict[str, str]:
     """Describe the code and settings of stages; not datasets' contents, nor the files read."""
     facts = {}
     for number, stage in enumerate(stages):

@@ -15,11 +15,12 @@ from concurrent.futures import Future
 from typing import Any
 
 import loky
+import psutil
 from loky.backend import resource_tracker
 
 from fuel_stream.config_parser import config
 from fuel_stream.parallel.backends import Backend, Job, serve
-from fuel_stream.parallel.parcels import Parcel
+from fuel_stream.parallel.payloads import Payload
 
 _SHARED_MEMORY = "/dev/shm"
 _WATCH_SECONDS = 0.2
@@ -29,20 +30,20 @@ _FEEDER_SECONDS = 5.0
 class _Worker:
     """What a process of the pool knows."""
 
-    parcel: Parcel
+    payload: Payload
     folders: Sequence[str] = ()
     job: Job | None = None
 
     @classmethod
     def start(
-        cls, parent: int, job: Parcel, folders: list[str], settings: dict[str, Any], method: str
+        cls, parent: int, job: Payload, folders: list[str], settings: dict[str, Any], method: str
     ) -> None:
         # Ctrl-C reaches the whole process group, and it is for the parent to act on.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         # Under loky's start method, the locks that tqdm and numcodecs make are named semaphores,
         # which a killed worker leaks.
         multiprocessing.set_start_method(method, force=True)
-        cls.parcel, cls.folders = job, folders
+        cls.payload, cls.folders = job, folders
         for key, value in settings.items():
             config._assign(key, value)
         threading.Thread(target=cls.follow, args=(parent,), daemon=True).start()
@@ -50,8 +51,11 @@ class _Worker:
     @classmethod
     def follow(cls, parent: int) -> None:
         """Clear up and exit once the parent is gone."""
-        while os.getppid() == parent:
-            time.sleep(_WATCH_SECONDS)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            # On Windows the parent's id never changes, and elsewhere a zombie counts as running.
+            process = psutil.Process(parent)
+            while os.getppid() == parent and process.is_running():
+                time.sleep(_WATCH_SECONDS)
         _remove(cls.folders)
         os._exit(1)
 
@@ -59,12 +63,12 @@ class _Worker:
     def load(cls) -> Job:
         # Not done in `start`, where a failed import would look like a dead worker.
         if cls.job is None:
-            cls.job = cls.parcel.share()
+            cls.job = cls.payload.share()
         return cls.job
 
     @classmethod
-    def serve(cls, parcel: Parcel) -> Parcel:
-        result = serve(cls.load, parcel, cls.folders)
+    def serve(cls, payload: Payload) -> Payload:
+        result = serve(cls.load, payload, cls.folders)
         # Workers end by being killed, which would lose what a function has printed.
         for output in filter(None, (sys.stdout, sys.stderr)):
             with contextlib.suppress(OSError, ValueError):
@@ -130,7 +134,7 @@ def _shut_down(executor: Any) -> None:
         queue._thread.join(_FEEDER_SECONDS)
 
 
-def _discard_result(future: "Future[Parcel]") -> None:
+def _discard_result(future: "Future[Payload]") -> None:
     if future.exception() is None:
         future.result().discard()
 
@@ -147,11 +151,11 @@ class Pool(Backend):
         self.slots, self._folders = slots, _make_folders()
         executors: list[Any] = []
         self._end = weakref.finalize(self, _end, os.getpid(), executors, self._folders)
-        parcel = Parcel.of(job, self._folders, is_job=True)
+        payload = Payload.of(job, self._folders, is_job=True)
         self._executor = loky.ProcessPoolExecutor(
             slots,
             initializer=_Worker.start,
-            initargs=(os.getpid(), parcel, self._folders, config._values(), _start_method()),
+            initargs=(os.getpid(), payload, self._folders, config._values(), _start_method()),
             env={
                 # loky would take the pages of a mapped dataset for a leak, and restart the worker.
                 "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62),
@@ -165,7 +169,7 @@ class Pool(Backend):
         getattr(threading, "_register_atexit", lambda hook: None)(self._end)
 
     def submit(self, argument: Any) -> Any:
-        return self._executor.submit(_Worker.serve, Parcel.of(argument, self._folders))
+        return self._executor.submit(_Worker.serve, Payload.of(argument, self._folders))
 
     def result(self, future: Any, argument: Any) -> Any:
         return future.result().take()

@@ -4,28 +4,24 @@ import contextvars
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
-from fuel_stream.parallel.bookmarks import Bookmark, ReadAhead, parts_of
-from fuel_stream.parallel.failures import Failure, Interrupted
-from fuel_stream.parallel.parcels import snapshot
-from fuel_stream.streams import AbstractDataStream, checkpoint, placement
-from fuel_stream.streams.epochs import stages
+from fuel_stream.core.failures import Failure, Interrupted
+from fuel_stream.parallel.lookahead import Lookahead
+from fuel_stream.streams.delegation import stop_workers
+from fuel_stream.streams.iterator import DataIterator
 
 # A thread cannot be killed. One that is stuck in a read is left to end when that returns.
 _PATIENCE_SECONDS = 5.0
 _POLL_SECONDS = 0.05
 
 
-class Prefetcher(ReadAhead):
-    """The buffer of a `Prefetch` stage. Its thread holds this, never the stage, which can go."""
+class Prefetcher(Lookahead):
+    """A lookahead that a thread fills. The thread holds this, never the stage, which can go."""
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
+    def __init__(self, source: DataIterator, size: int) -> None:
+        super().__init__(source)
         self._size = size
-        self._buffer: deque[tuple[Any, Bookmark]] = deque()
         # Whether the thread was stopped halfway through an item, which is therefore lost.
         self._is_torn = False
         self._forget_thread()
@@ -43,15 +39,11 @@ class Prefetcher(ReadAhead):
         vars(self).update(state)
         self._forget_thread()
 
-    def begin(self, stream: AbstractDataStream) -> None:
-        self.source, self.delivered = iter(stream), None
-        self.parts = parts_of(stream, placement.stand_ins.get({}))
-
     @property
     def ready(self) -> int:
         return len(self._buffer)
 
-    def next(self) -> Any:
+    def __next__(self) -> Any:
         self._check_fork()
         if not self._buffer or self._should_stop:
             self._resume()
@@ -80,27 +72,32 @@ class Prefetcher(ReadAhead):
         if self._buffer and isinstance(self._buffer[-1][0], Failure):
             return
         if self._is_torn:
-            self.seek(self.cursor())
-        if self.delivered is None:
-            self.delivered = self.bookmark()
+            self.seek(self.tell())
+        self._note_place()
         self._is_reading, self._should_stop = True, False
-        # The context says which stages a Parallel stage further on has given to its workers.
+        # The context says which stages a later Parallel has given to its workers.
         run = contextvars.copy_context().run
         self._thread = threading.Thread(
-            target=run, args=(self._read,), name="fuel_stream-prefetch", daemon=True
+            target=run, args=(self._fill,), name="fuel_stream-prefetch", daemon=True
         )
         self._thread.start()
 
-    def _read(self) -> None:
+    def _fill(self) -> None:
+        """Read up to the end of the epoch or the first error, either of which is the last entry."""
         try:
-            for entry in self._entries():
+            while True:
+                try:
+                    entry = self._read()
+                except SystemExit as error:
+                    entry = Failure(error), self.bookmark()
                 with self._changed:
                     self._buffer.append(entry)
                     self._changed.notify_all()
-                    if not isinstance(entry[0], Failure):
-                        self._changed.wait_for(self._may_go_on)
+                    if isinstance(entry[0], Failure):
+                        return
+                    self._changed.wait_for(self._may_go_on)
                 if self._should_stop:
-                    break
+                    return
         except Interrupted:
             self._is_torn = True
         finally:
@@ -110,17 +107,6 @@ class Prefetcher(ReadAhead):
 
     def _may_go_on(self) -> bool:
         return self._should_stop or len(self._buffer) < self._size
-
-    def _entries(self) -> Iterator[tuple[Any, Bookmark]]:
-        """Read up to the end of the epoch or the first error, either of which is the last entry."""
-        assert self.source is not None
-        while True:
-            try:
-                entry = snapshot(next(self.source)), self.bookmark()
-            except (Exception, SystemExit) as error:
-                yield Failure(error), self.bookmark()
-                return
-            yield entry
 
     def pause(self, *, urgently: bool = False) -> None:
         """Stop the thread after its present item; if `urgently`, stop its workers too."""
@@ -136,23 +122,12 @@ class Prefetcher(ReadAhead):
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while thread.is_alive() and time.monotonic() < deadline:
             thread.join(_POLL_SECONDS)
-            if thread.is_alive() and self.source is not None:
-                halt(self.source.data_stream)
+            if thread.is_alive():
+                stop_workers(self.source.data_stream)
 
-    def drop(self) -> None:
+    def discard(self) -> None:
         self.pause()
-        self._buffer.clear()
         self._is_torn = False
-
-    def seek(self, cursor: checkpoint.Cursor) -> None:
-        assert self.source is not None
-        self.settle()
-        checkpoint.seek(self.source, cursor)
-
-
-def halt(stream: Any) -> None:
-    """End the threads and workers of every stage of a chain. They start again if it is read."""
-    owners: list[Any] = [s for s in stages(stream) if hasattr(type(s), "_halt")]
-    # There and back, as a thread upstream may start a later stage's workers again until it ends.
-    for stage in [*reversed(owners), *owners[1:]]:
-        stage._halt()
+        # An old pickle may hold one that has never had a source.
+        if self.source is not None:
+            super().discard()

@@ -9,15 +9,15 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from fuel_stream._migration import renamed_in
+from fuel_stream.core.failures import Failure, Interrupted
 from fuel_stream.core.values import whole_number
 from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import Backend, Foreign, Job, Threads, width_of
 from fuel_stream.parallel.copies import Checked, Doubted
-from fuel_stream.parallel.failures import Failure, Interrupted
 from fuel_stream.parallel.observed import Observed
 
-# One task runs on each worker while the next waits, so that no worker idles between two.
-TASKS_PER_SLOT = 2
+__getattr__ = renamed_in(__name__)
 
 
 def _is_dask_client(executor: Any) -> bool:
@@ -25,7 +25,7 @@ def _is_dask_client(executor: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Staff:
+class WorkerConfig:
     """Which workers to use: so many of our own, or an executor's."""
 
     count: int
@@ -56,7 +56,7 @@ class Staff:
     def __reduce__(self) -> tuple[Any, ...]:
         # An executor cannot be pickled, and the output is the same without it.
         count = self.count or int(self.executor is not None)
-        return Staff, (count, "thread" if self.shares_memory else "process")
+        return WorkerConfig, (count, "thread" if self.shares_memory else "process")
 
     @property
     def shares_memory(self) -> bool:
@@ -81,29 +81,29 @@ class Staff:
 
 
 @dataclass
-class Ticket:
-    """A task. It keeps its argument, so it outlives the workers that it was first given to."""
+class Task:
+    """It keeps its argument, so it outlives the workers that it was first given to."""
 
     argument: Any
     backend: Backend | None = None
     future: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ticket, (self.argument,)
+        return Task, (self.argument,)
 
 
 class Workers:
-    """Runs a job on a `Staff`. After `close`, a pickle or a fork, they start again when needed."""
+    """Runs a job. After `close`, a pickle or a fork, the workers start again when needed."""
 
-    def __init__(self, job: Job, staff: Staff) -> None:
-        self.job, self.staff = job, staff
+    def __init__(self, job: Job, config: WorkerConfig) -> None:
+        self.job, self.config = job, config
         self._backend: Backend | None = None
         self._owner, self._lock = os.getpid(), threading.RLock()
         # Set when their owner is gone, and a thread that outlives it must not start them again.
         self.are_retired = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workers, (self.job, self.staff)
+        return Workers, (self.job, self.config)
 
     def _forget_if_forked(self) -> None:
         if self._owner != os.getpid():
@@ -115,7 +115,7 @@ class Workers:
             if self.are_retired:
                 raise Interrupted("The stream has been dropped.")
             if self._backend is None:
-                self._backend = self.staff.start(self.job)
+                self._backend = self.config.start(self.job)
             return self._backend
 
     @property
@@ -124,31 +124,36 @@ class Workers:
         return self._backend is not None
 
     @property
+    def slots(self) -> int:
+        """The tasks that can run at once."""
+        return self._started().slots
+
+    @property
     def capacity(self) -> int:
         """The most tasks to keep in flight."""
-        return TASKS_PER_SLOT * self._started().slots
+        return self._started().capacity
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, task: Task) -> None:
         """Start a task, unless it is under way. An error waits for `result`."""
         backend = self._started()
-        if ticket.backend is backend:
+        if task.backend is backend:
             return
         try:
-            ticket.future = backend.submit(ticket.argument)
+            task.future = backend.submit(task.argument)
         except Exception as error:
-            ticket.future = Failure(error)
-        ticket.backend = backend
+            task.future = Failure(error)
+        task.backend = backend
 
-    def result(self, ticket: Ticket) -> Any:
+    def result(self, task: Task) -> Any:
         """Wait for a task. If this raises, asking again runs the task again."""
-        self.submit(ticket)
-        backend, future = ticket.backend, ticket.future
+        self.submit(task)
+        backend, future = task.backend, task.future
         assert backend is not None
-        ticket.backend = ticket.future = None
+        task.backend = task.future = None
         try:
             if isinstance(future, Failure):
                 future.throw()
-            result = backend.result(future, ticket.argument)
+            result = backend.result(future, task.argument)
         except Exception as error:
             are_current = self._backend is backend
             if not isinstance(error, backend.deaths):
@@ -168,10 +173,10 @@ class Workers:
             result = result.result
         return Observed.unwrap(result)
 
-    def discard(self, ticket: Ticket) -> None:
+    def discard(self, task: Task) -> None:
         self._forget_if_forked()
-        backend, future = ticket.backend, ticket.future
-        ticket.backend = ticket.future = None
+        backend, future = task.backend, task.future
+        task.backend = task.future = None
         if backend is not None and backend is self._backend and not isinstance(future, Failure):
             backend.discard(future)
 
@@ -184,15 +189,15 @@ class Workers:
 
     def map(self, arguments: Iterable[Any]) -> Generator[Any, None, None]:
         """Yield the job's result for each argument, in order, with bounded work in flight."""
-        tickets: deque[Ticket] = deque()
+        tasks: deque[Task] = deque()
         try:
             for argument in arguments:
-                tickets.append(Ticket(argument))
-                self.submit(tickets[-1])
-                while len(tickets) > self.capacity:
-                    yield self.result(tickets.popleft())
-            while tickets:
-                yield self.result(tickets.popleft())
+                tasks.append(Task(argument))
+                self.submit(tasks[-1])
+                while len(tasks) > self.capacity:
+                    yield self.result(tasks.popleft())
+            while tasks:
+                yield self.result(tasks.popleft())
         finally:
-            for ticket in tickets:
-                self.discard(ticket)
+            for task in tasks:
+                self.discard(task)

@@ -16,18 +16,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fuel_stream.core.values import Item, batch_length
-from fuel_stream.parallel.segments import Segment
-from fuel_stream.parallel.workers import TASKS_PER_SLOT, Staff, Ticket, Workers
+from fuel_stream.parallel.workers import Task, WorkerConfig, Workers
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.shard_tasks import UNSEEN, Sample, ShardJob, Target, Written, is_stacked
-from fuel_stream.preprocess.stretches import Line
+from fuel_stream.preprocess.shardable import ShardableChain
 from fuel_stream.storage import disk
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
-from fuel_stream.streams import AbstractDataStream, checkpoint
+from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
-from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.segments import Segment
 
 logger = logging.getLogger(__name__)
 
@@ -51,9 +51,14 @@ class DirectSave:
     """The direct part of one split's save."""
 
     def __init__(
-        self, job: Job, line: Line, workers: Workers, writer: StoreWriter, split: SplitWriter
+        self,
+        job: Job,
+        chain: ShardableChain,
+        workers: Workers,
+        writer: StoreWriter,
+        split: SplitWriter,
     ) -> None:
-        self._job, self._line, self._workers = job, line, workers
+        self._job, self._chain, self._workers = job, chain, workers
         self._writer, self._split = writer, split
         self._item_rows = 1
         # The place after the last item that has been saved.
@@ -69,40 +74,37 @@ class DirectSave:
         digest: Callable[[Item], str],
     ) -> "DirectSave | None":
         """Give None unless the format, the executor and the chain all allow a direct save."""
-        staff = Staff(job.workers, executor=job.executor)
-        if job.executor is None or staff.shares_memory or writer.manifest.format != "zarr":
+        config = WorkerConfig(job.workers, executor=job.executor)
+        if job.executor is None or config.shares_memory or writer.manifest.format != "zarr":
             return None
-        line = Line.of(stream)
-        if isinstance(line, str):
-            _say_why_not(split, line)
+        chain = ShardableChain.of(stream)
+        if isinstance(chain, str):
+            _say_why_not(split, chain)
             return None
-        after = Segment(line.after) if line.after else None
-        shard_job = ShardJob(Segment(line.before), line.batch_size, after, digest)
-        return cls(job, line, Workers(shard_job, staff), writer, split)
+        shard_job = ShardJob(Segment(chain.stages), digest)
+        return cls(job, chain, Workers(shard_job, config), writer, split)
 
     def close(self) -> None:
         self._workers.close()
 
     def _take_over(self, iterator: DataIterator) -> None:
-        self._end = checkpoint.tell(iterator)
-        # Whatever reads the chain ahead must stop before the line starts it again.
+        self._end = iterator.tell()
+        # Whatever reads the chain ahead must stop before it is started again.
         iterator.data_stream.reset()
-        self._line.seek(self._end)
+        self._chain.seek(self._end)
 
     def rest(self, iterator: DataIterator) -> DataIterator:
         """Replace an iterator given to `prepare` or `write` by one at the next item to be saved."""
-        iterator = iter(iterator.data_stream)
-        checkpoint.seek(iterator, self._end)
+        iterator = start_epoch(iterator.data_stream)
+        iterator.seek(self._end)
         return iterator
 
     def prepare(self, iterator: DataIterator) -> int | None:
         """Lay out the shards; count the items up to the next one's start, or give None."""
         self._take_over(iterator)
-        stretch = self._line.take(2)
+        shard = self._chain.take(2)
         sample = (
-            "few items are left"
-            if stretch is None
-            else self._workers.result(Ticket((stretch, None)))
+            "few items are left" if shard is None else self._workers.result(Task((shard, None)))
         )
         if problem := (self._lay_out(sample) if isinstance(sample, Sample) else sample):
             _say_why_not(self._split, problem)
@@ -149,7 +151,7 @@ class DirectSave:
             stream.num_examples or (stream.num_batches or 0) * self._item_rows
             for stream in self._job.streams.values()
         )
-        slots = max(self._workers.capacity // TASKS_PER_SLOT, _FEWEST_SLOTS)
+        slots = max(self._workers.slots, _FEWEST_SLOTS)
         rows_in_time = self._item_rows * _SHARD_SECONDS / max(sample.seconds, 1e-9)
         most_bytes = self._writer.arrays.layout.most_shard_bytes or _SHARD_BYTES
         rows = min(
@@ -167,13 +169,13 @@ class DirectSave:
         items, places = self._shard_rows // self._item_rows, deque[tuple[Cursor, Cursor]]()
 
         def tasks(target: Target) -> Iterator[Any]:
-            while stretch := self._line.take(items - 1):
-                before_last = self._line.tell()
-                if (last := self._line.take(1)) is None:
+            while shard := self._chain.take(items - 1):
+                before_last = self._chain.tell()
+                if (last := self._chain.take(1)) is None:
                     return
-                places.append((before_last, self._line.tell()))
-                stretch.requests += last.requests
-                yield stretch, target
+                places.append((before_last, self._chain.tell()))
+                shard.requests += last.requests
+                yield shard, target
                 target = replace(target, numbers={k: n + 1 for k, n in target.numbers.items()})
 
         with (

@@ -20,10 +20,10 @@ from fuel_stream.preprocess.progress import progress_bar
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.example_buffer import ExampleBuffer, examples_in_block
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
-from fuel_stream.streams import AbstractDataStream, checkpoint
+from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.segments import BlockReader
 from fuel_stream.transformers.joining import warn_of_uneven_merges
-from fuel_stream.transformers.rowwise import is_rowwise, read_batch
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 # A save that fails sooner than this leaves nothing behind to stand in the way of a mended one.
@@ -84,7 +84,7 @@ def drive(job: Job, stream: AbstractDataStream, split: SplitWriter, committer: C
 
 def _go_back_to(iterator: DataIterator, at: dict[str, Any], split: SplitWriter) -> None:
     """Make the last marked item again: if it differs, later ones may not fit earlier ones."""
-    checkpoint.seek(iterator, at["cursor"])
+    iterator.seek(at["cursor"])
     item = next(iterator, None)
     if item is None or _digest(item) != at["digest"]:
         warnings.warn(
@@ -126,16 +126,13 @@ def _write_shards(
 
 def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     """Take the examples that come next as one batch, each time that this is cheap."""
-    stream = iterator.data_stream
-    if hasattr(stream, "_take_ready"):
-        while True:
-            yield stream._take_ready()
-    if type(iterator) is DataIterator and not stream.produces_batches and is_rowwise(stream):
-        specs: Any = declared_spec(stream).values()
-        example_bytes = sum(spec.dtype.itemsize * math.prod(spec.shape) for spec in specs)
-        size = examples_in_block(example_bytes)
-        while size > 1 and (block := read_batch(iterator, size)):
+    if (reader := BlockReader.of(iterator)) is not None:
+        specs: Any = declared_spec(iterator.data_stream).values()
+        size = examples_in_block(sum(s.dtype.itemsize * math.prod(s.shape) for s in specs))
+        while size > 1 and (block := reader.read(size)):
             yield block
+    while True:
+        yield iterator.pop_examples()
 
 
 def _write_items(
@@ -155,7 +152,7 @@ def _write_items(
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
         started, cursor = now, None
         if now >= mark_due or now + 2 * took >= committer.due:
-            cursor = checkpoint.tell(iterator)
+            cursor = iterator.tell()
             cost = monotonic() - now
         try:
             item = next(iterator)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fuel_stream.parallel.prefetching import halt
 from fuel_stream.preprocess.job import Job
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.delegation import stop_workers
 from fuel_stream.transformers.parallel import Parallel
 
 
@@ -20,5 +20,5 @@ def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStr
         yield parallel
     finally:
         # Not close(), which would close the caller's stream as well.
-        halt(parallel)
-        parallel._settle()
+        stop_workers(parallel)
+        parallel.discard_read_ahead()

@@ -29,7 +29,6 @@ from fuel_stream.schemes import Counts
 from fuel_stream.storage.opening import absolute_location
 from fuel_stream.storage.staging import Staging
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.epochs import progress_of
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer
 
@@ -68,7 +67,7 @@ def preshuffle(
     **options
         As for `preprocess_dataset`, such as ``compression`` and ``if_exists``.
     """
-    if not isinstance(dataset, Dataset) or not dataset._is_indexable:
+    if not isinstance(dataset, Dataset) or not dataset.is_indexable:
         raise TypeError(
             f"preshuffle needs an indexable dataset, not {type(dataset).__name__}. "
             "Save it with preprocess_dataset, and shuffle the result."
@@ -200,10 +199,8 @@ class _Examples(Transformer):
         row, self._left = self._left[0], self._left[1:]
         return tuple([take_one(values, row) for values in self._batch])
 
-    def _take_ready(self) -> Item | None:
-        """Deliver, as one batch, the examples that have been read already."""
+    def pop_examples(self) -> Item | None:
         rows, self._left = np.array(self._left), range(0)
-        progress_of(self).position += len(rows)
         return tuple([take(values, rows) for values in self._batch]) if len(rows) else None
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:

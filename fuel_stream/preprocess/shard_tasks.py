@@ -1,38 +1,37 @@
 """A worker's part in a direct save: compute the items of one shard, and write its files."""
 
-import contextlib
 import copy
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fuel_stream.core.failures import Failure
 from fuel_stream.core.spec import SourceSpec
-from fuel_stream.core.values import Array, Item, stack
+from fuel_stream.core.values import Array, Item
 from fuel_stream.exceptions import StoreError
 from fuel_stream.parallel.backends import Job
-from fuel_stream.parallel.failures import Failure
-from fuel_stream.parallel.segments import NoItem, Segment
 from fuel_stream.storage.containers import container_for
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.container import ShardUploader
 from fuel_stream.storage.writing.pieces import batch_piece
 from fuel_stream.storage.writing.writer import StoreWriter
+from fuel_stream.streams.segments import NoItem, Segment
 
 UNSEEN = "a worker cannot see the store's folder"
 
 
 @dataclass
-class Stretch:
+class ShardRequests:
     """Consecutive items of an epoch, given by the requests that they come from."""
 
-    first_item: int
+    # The epoch of each stage, and the position of the first request.
+    epochs: list[int]
+    start: int
     requests: list[Any]
-    # The epoch of each stage before the Batch, if any, and of each after it.
-    epochs: tuple[list[int], list[int]]
 
 
 @dataclass
@@ -66,75 +65,62 @@ class Written:
 class ShardJob(Job):
     """Gives a `Sample` when there is no target, else `Written`, or a string that says why not."""
 
-    def __init__(
-        self,
-        before: Segment,
-        batch_size: int | None,
-        after: Segment | None,
-        digest: Callable[[Item], str],
-    ) -> None:
-        self._before, self._batch_size, self._after = before, batch_size, after
-        self._digest = digest
-        self.stages = [*before.stages, *(after.stages if after else ())]
+    def __init__(self, segment: Segment, digest: Callable[[Item], str]) -> None:
+        self._segment, self._digest, self.stages = segment, digest, segment.stages
 
-    def __call__(self, task: tuple[Stretch, Target | None]) -> Sample | Written | str:
-        stretch, target = task
+    def __call__(self, task: tuple[ShardRequests, Target | None]) -> Sample | Written | str:
+        shard, target = task
         if target is not None and target.uploader is None and not target.folder.is_dir():
             return UNSEEN
         try:
-            return self._sample(stretch) if target is None else self._deliver(stretch, target)
+            return self._sample(shard) if target is None else self._deliver(shard, target)
         except Exception as error:
             # The coordinator takes over from here, and meets any true error in its proper turn.
             return f"a worker gave up with {type(error).__name__}: {error}"
 
     def close(self) -> None:
-        self._before.close()
+        self._segment.close()
 
-    def _items(self, stretch: Stretch, head: Segment) -> Iterator[Item]:
-        size, (before, after) = self._batch_size or 1, stretch.epochs
-        starts = range(0, len(stretch.requests), size)
-        for position, start in enumerate(starts, stretch.first_item):
-            requests = stretch.requests[start : start + size]
-            items = _checked(head.outcomes(before, position * size, requests))
-            if self._batch_size is not None:
-                items = [tuple([stack(values) for values in zip(*items, strict=True)])]
-            if self._after is not None:
-                items = _checked(self._after.outcomes(after, position, items))
-            yield from items
+    def _items(self, shard: ShardRequests) -> Iterator[Item]:
+        for _, outcome in self._segment.outcomes(shard.epochs, shard.start, shard.requests):
+            if isinstance(outcome, Failure):
+                outcome.throw()
+            if isinstance(outcome, NoItem):
+                raise ValueError(outcome.value)
+            yield outcome
 
-    def _sample(self, stretch: Stretch) -> Sample:
+    def _sample(self, shard: ShardRequests) -> Sample:
         # The first item also pays for imports and for opening files, so the second is timed.
-        with contextlib.closing(self._before.rehearsal()) as head:
-            items = self._items(stretch, head)
-            first, began = next(items), time.perf_counter()
-            next(items)
-            return Sample(first, time.perf_counter() - began)
+        items = self._items(shard)
+        first, began = next(items), time.perf_counter()
+        list(items)
+        return Sample(first, time.perf_counter() - began)
 
-    def _deliver(self, stretch: Stretch, target: Target) -> Written | str:
+    def _deliver(self, shard: ShardRequests, target: Target) -> Written | str:
         if target.uploader is None:
             # A folder for each attempt, so that one that is repeated or abandoned harms no other.
             folder = target.folder / uuid.uuid4().hex
             folder.mkdir()
-            return self._write(stretch, target, folder)
+            return self._write(shard, target, folder)
         with tempfile.TemporaryDirectory(prefix="fuel_stream-") as own:
-            written = self._write(stretch, target, Path(own))
+            written = self._write(shard, target, Path(own))
             try:
                 target.uploader(written.shards, target.numbers)
             except (ImportError, StoreError, ValueError) as error:
                 return f"{UNSEEN} ({error})"
         return written
 
-    def _write(self, stretch: Stretch, target: Target, folder: Path) -> Written:
+    def _write(self, shard: ShardRequests, target: Target, folder: Path) -> Written:
         writer = StoreWriter(folder, copy.deepcopy(target.manifest), container_for("zarr"))
         ((name, info),) = writer.manifest.splits.items()
         split = writer.open_split(name, target.spec, info.batched)
-        for count, item in enumerate(self._items(stretch, self._before), 1):
+        for count, item in enumerate(self._items(shard), 1):
             split.add(item)
             is_regular = info.examples == count * target.item_rows and all(
                 source.info.kind == "dense" for source in split.sources
             )
             if not is_regular or (info.batched and not is_stacked(item, target.spec)):
-                raise ValueError(f"item {stretch.first_item + count - 1} differs in shape")
+                raise ValueError(f"item {count - 1} of a shard differs in shape")
         for staged in writer.arrays.values():
             staged.commit()
         shards = {key: (staged.file(), staged.table) for key, staged in writer.arrays.items()}
@@ -145,12 +131,3 @@ def is_stacked(batch: Item, spec: Mapping[str, SourceSpec]) -> bool:
     """Tell a batch whose every source replays as one array."""
     pairs = zip(batch, spec.values(), strict=True)
     return all(batch_piece(value, own, False).stacked is not None for value, own in pairs)
-
-
-def _checked(outcomes: Sequence[Any]) -> list[Item]:
-    for outcome in outcomes:
-        if isinstance(outcome, Failure):
-            outcome.throw()
-        if isinstance(outcome, NoItem):
-            raise ValueError(outcome.value)
-    return list(outcomes)

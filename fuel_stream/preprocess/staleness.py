@@ -28,7 +28,7 @@ from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, Manifest
 from fuel_stream.storage.reading.store import is_store
 from fuel_stream.storage.staging import SUFFIX
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.epochs import stages
+from fuel_stream.streams.stage import Kind, stages
 from fuel_stream.transformers.mapping import CallsFunction
 
 Record: TypeAlias = dict[str, Any]
@@ -42,7 +42,7 @@ class Pipeline:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._chains = {
-            name: [stage for stage in stages(stream) if not stage._is_transparent]
+            name: [stage for stage in stages(stream) if stage.stage_kind is not Kind.PASS_THROUGH]
             for name, stream in job.streams.items()
         }
         self._settings = {

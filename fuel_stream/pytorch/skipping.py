@@ -4,18 +4,18 @@ import json
 import random
 import zlib
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.streams import AbstractDataStream, placement
-from fuel_stream.streams.epochs import can_seek, stages
-from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.epochs import repeats_itself
+from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.stage import Kind, Stage, stages
 
 
-def next_epoch_of(stream: AbstractDataStream) -> int:
-    return 0 if stream._epoch_progress is None else stream._epoch_progress.epoch + 1
+def next_epoch_of(stream: Stage) -> int:
+    return 0 if stream.epoch_progress is None else stream.epoch_progress.epoch + 1
 
 
 def start_at(stream: AbstractDataStream, epoch: int) -> DataIterator:
@@ -24,7 +24,7 @@ def start_at(stream: AbstractDataStream, epoch: int) -> DataIterator:
         # Each by itself, since a stage may start its upstream only on reaching it.
         for stage in reversed(stages(stream)):
             for _ in range(next_epoch_of(stage), epoch):
-                iter(stage)
+                start_epoch(stage)
     return iter(stream)
 
 
@@ -33,29 +33,29 @@ def reseed(stream: AbstractDataStream, epoch: int) -> bool:
 
     What a worker draws is lost with it, so they would otherwise give the same in every epoch.
     """
-    origins = [stage._epoch_origin for stage in stages(stream) if stage._epoch_origin is not None]
-    for origin in origins:
-        for generator, first in zip(origin.generators, origin.generator_states, strict=True):
+    firsts = [stage.first_epoch for stage in stages(stream) if stage.first_epoch is not None]
+    for start in firsts:
+        for generator, first in zip(start.generators, start.generator_states, strict=True):
             key = zlib.crc32(json.dumps(first, sort_keys=True).encode())
             seed = int(keyed_rng(key, 0, epoch).integers(2**32))
             if isinstance(generator, np.random.RandomState | random.Random):
                 generator.seed(seed)
             else:
                 generator.bit_generator.state = type(generator.bit_generator)(seed).state
-    return any(origin.generators for origin in origins)
+    return any(start.generators for start in firsts)
 
 
 def skippable_stages(stream: AbstractDataStream) -> int:
     """Count the last stages that need not compute an item for it to be passed over."""
-    runs = placement.plan(stream).runs
-    is_last = runs and runs[-1][-1] is stream and stream._reads_one_item
-    return len(runs[-1]) if is_last else 0
+    segments = placement.place(stream).segments
+    is_last = segments and segments[-1][-1] is stream and stream.stage_kind is Kind.MAP
+    return len(segments[-1]) if is_last else 0
 
 
 def why_not_shared(stream: AbstractDataStream) -> str | None:
     """Say why workers cannot take turns at the stream's items, if they cannot."""
     for stage in stages(stream):
-        if not (can_seek(stage) or stage._epochs_are_alike):
+        if not repeats_itself(stage):
             return f"{stage.stage_name} may not give the same items in each"
     return (
         None if skippable_stages(stream) else f"each would have to run all of {stream.stage_name}"
@@ -67,14 +67,9 @@ def skipper(iterator: DataIterator) -> Callable[[], object]:
     count = skippable_stages(iterator.data_stream)
     if not count:
         return iterator.__next__
-    chain: list[Any] = [iterator]
-    while len(chain) < count:
-        chain.append(chain[-1].data_stream.child_epoch_iterator)
-    feed = chain[-1].request_iterator or chain[-1].data_stream.child_epoch_iterator
 
     def skip() -> None:
-        next(feed)
-        for link in chain:
-            link._epoch_progress.position += 1
+        if not iterator.skip(1, count):
+            raise StopIteration
 
     return skip

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from fuel_stream.core.values import whole_number
 from fuel_stream.pytorch import skipping
-from fuel_stream.pytorch.ledger import Ledger
+from fuel_stream.pytorch.epoch_counter import SharedEpochCounter
 from fuel_stream.pytorch.tensors import to_tensors, torch
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.epochs import can_seek, stages
+from fuel_stream.streams.epochs import can_seek
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.stage import stages
 from fuel_stream.transformers.base import checked_stream
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
 
     def __init__(self, stream: AbstractDataStream, *, as_dict: bool = False) -> None:
         self.stream, self.as_dict = checked_stream(stream, "TorchStream"), as_dict
-        self._ledger = Ledger()
+        self._epochs = SharedEpochCounter()
         self._loads = 0
         # The latest epoch that this process has started, and where the pass over it begins.
         self._iterator: DataIterator | None = None
@@ -54,19 +55,15 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         return length
 
     def __iter__(self) -> Iterator[Any]:
-        # Not a generator: a worker that is never asked for an item must still sign the ledger.
-        if self._loads != self._ledger.loads:
+        # Not a generator: a worker that is never asked for an item must still join the pass.
+        if self._loads != self._epochs.loads:
             return _stale_pass()
         worker = torch.utils.data.get_worker_info()
-        if (
-            not worker
-            and (unread := self._reading)
-            and unread._epoch_progress.position == self._first
-        ):
+        if not worker and (unread := self._reading) and unread.position == self._first:
             # Loaders make iterators that they never read, which must not cost an epoch.
             return self._items(unread, 0, 1)
         seed, workers = (worker.seed - worker.id, worker.num_workers) if worker else (0, 0)
-        epoch = self._ledger.begin(seed, workers, self._earliest_epoch)
+        epoch = self._epochs.begin(seed, workers, self._earliest_epoch)
         iterator = self._open(epoch, in_workers=bool(workers))
         self._is_waiting = False
         return self._items(iterator, worker.id if worker else 0, max(workers, 1))
@@ -82,7 +79,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         """
         iterator = self._present_iterator(delivered)
         seeks = all(map(can_seek, stages(self.stream)))
-        if self._is_reseeded and iterator._epoch_progress.position and not seeks:
+        if self._is_reseeded and iterator.position and not seeks:
             raise RuntimeError(
                 "The stream cannot seek, and draws from a generator that loader workers have "
                 "used, so it can be saved only between passes. Or use num_workers=0."
@@ -99,15 +96,15 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         """
         iterator = iter(self.stream)
         iterator.load_state_dict(state)
-        progress = iterator._epoch_progress
+        progress = iterator.epoch_progress
         self._iterator, self._is_reseeded = iterator, False
         if torch.utils.data.get_worker_info():
             # Each worker is given its own state, and they keep the turns that they had.
             self._first, self._is_waiting = state.get("first", 0), True
         else:
             self._first, self._is_waiting = progress.position, not progress.ended
-            self._ledger.restart(self._earliest_epoch)
-            self._loads = self._ledger.loads
+            self._epochs.restart(self._earliest_epoch)
+            self._loads = self._epochs.loads
 
     @property
     def _earliest_epoch(self) -> int:
@@ -116,18 +113,18 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
     @property
     def _reading(self) -> DataIterator | None:
         """The iterator of the present pass, if it is unfinished and has no workers."""
-        last, iterator = self._ledger.last_pass(), self._iterator
+        last, iterator = self._epochs.last_pass(), self._iterator
         if last is None or last.workers or last.is_finished or iterator is None:
             return None
-        return iterator if iterator._epoch_progress.epoch == last.epoch else None
+        return iterator if iterator.epoch_progress.epoch == last.epoch else None
 
     def _open(self, epoch: int, in_workers: bool = False) -> DataIterator:
         """Give the iterator of an epoch, and start it unless that has been done."""
         iterator, has_gap = self._iterator, skipping.next_epoch_of(self.stream) < epoch
-        if iterator is None or iterator._epoch_progress.epoch != epoch:
+        if iterator is None or iterator.epoch_progress.epoch != epoch:
             iterator = self._iterator = skipping.start_at(self.stream, epoch)
             self._first, self._is_waiting = 0, True
-        if epoch and (in_workers or has_gap) and not iterator._epoch_progress.position:
+        if epoch and (in_workers or has_gap) and not iterator.position:
             self._is_reseeded = skipping.reseed(self.stream, epoch)
         return iterator
 
@@ -135,7 +132,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         """Give an iterator that stands before the item that the training loop gets next."""
         if torch.utils.data.get_worker_info() and self._iterator:
             return self._iterator
-        last = self._ledger.last_pass()
+        last = self._epochs.last_pass()
         if last is not None and delivered != "all":
             if last.workers:
                 return self._follow(last.epoch, delivered)
@@ -143,10 +140,10 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
                 self._check_taken(delivered)
             if own := self._reading:
                 return own
-        return self._open(max(self._ledger.next_epoch, self._earliest_epoch))
+        return self._open(max(self._epochs.next_epoch, self._earliest_epoch))
 
     def _check_taken(self, delivered: int) -> None:
-        taken = self._iterator._epoch_progress.position - self._first if self._iterator else 0
+        taken = self._iterator.position - self._first if self._iterator else 0
         if whole_number(delivered, "delivered", 0) != taken:
             raise ValueError(
                 f"delivered is {delivered}, but {taken} items of this pass have been read. Count "
@@ -166,13 +163,13 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             raise ValueError("A state has been taken after this pass, so it cannot take one in it.")
         iterator = self._open(epoch, in_workers=True)
         self._is_waiting = False
-        taken = iterator._epoch_progress.position - self._first
+        taken = iterator.position - self._first
         skip = skipping.skipper(iterator)
         try:
             for _ in range(taken, whole_number(delivered, "delivered", taken)):
                 skip()
         except StopIteration:
-            taken = iterator._epoch_progress.position - self._first
+            taken = iterator.position - self._first
             raise ValueError(f"delivered is {delivered}, but the pass has {taken} items.") from None
         return iterator
 
@@ -182,7 +179,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             if not worker:
                 logger.warning("Only one loader worker reads the stream, because %s.", reason)
         skip = skipping.skipper(iterator) if workers > 1 else iterator.__next__
-        progress, first, sources = iterator._epoch_progress, self._first, self.stream.sources
+        progress, first, sources = iterator.epoch_progress, self._first, self.stream.sources
         while worker < workers:
             try:
                 while (progress.position - first) % workers != worker:
@@ -192,16 +189,16 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
                 break
             values = tuple(map(to_tensors, item))
             yield dict(zip(sources, values, strict=True)) if self.as_dict else values
-        self._ledger.finish(progress.epoch)
+        self._epochs.finish(progress.epoch)
 
-    def __getstate__(self) -> tuple[Ledger, bytes]:
+    def __getstate__(self) -> tuple[SharedEpochCounter, bytes]:
         # cloudpickle, so that lambdas reach workers that are spawned and not forked.
         import cloudpickle
 
-        return self._ledger, cloudpickle.dumps({**vars(self), "_ledger": None})
+        return self._epochs, cloudpickle.dumps({**vars(self), "_epochs": None})
 
-    def __setstate__(self, state: tuple[Ledger, bytes]) -> None:
-        self.__dict__.update(pickle.loads(state[1]), _ledger=state[0])
+    def __setstate__(self, state: tuple[SharedEpochCounter, bytes]) -> None:
+        self.__dict__.update(pickle.loads(state[1]), _epochs=state[0])
 
 
 def _stale_pass() -> Iterator[Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.copying import copied
 from fuel_stream.core.rows import RowNumbers, Rows, row_array
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Array
@@ -31,7 +32,8 @@ class PandasArray(ForeignArray):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         data, rows = self._data, row_array(rows)
         if data.ndim == 1 and isinstance(data.dtype, np.dtype):
-            return data.to_numpy()[rows]
+            batch = data.to_numpy()[rows]
+            return copied(batch, shares=True) if self.dtype.kind == "O" else batch
         # to_numpy alone would pass categories that have gaps through floats.
         return data.take(rows).astype(self.dtype).to_numpy(copy=True)
 

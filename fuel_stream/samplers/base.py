@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import open_hook, safe_default
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
 from fuel_stream.samplers.plans import Cuts, Plan, Share
-from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.samplers.windows import check_reach
+from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
 
 
 class Sampler(IterationScheme):
@@ -34,10 +36,8 @@ class Sampler(IterationScheme):
     seed: int | None = None
     epoch = 0
 
-    _data_hooks = (*IterationScheme._data_hooks, "sample")
-    _declarations = (*IterationScheme._declarations, "_plan", "_share", "_counts_of")
     _transient: tuple[str, ...] = ("epoch", "_next_epoch")
-    _seeks = True
+    can_seek = True
     _next_epoch = 0
     # The rows that a dataset must have, as far as is known before sampling.
     _reach = 0
@@ -46,6 +46,7 @@ class Sampler(IterationScheme):
         self.seed = resolve_seed(seed)
 
     @abstractmethod
+    @open_hook
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
         """Yield one epoch's requests.
 
@@ -61,10 +62,14 @@ class Sampler(IterationScheme):
     def sampler_name(self) -> str:
         return type(self).__name__
 
+    def check_reach(self, length: int | None, dataset: str) -> None:
+        check_reach(self.sampler_name, self._reach, length, dataset)
+
     @property
     def reads_windows(self) -> bool:
         return True
 
+    @safe_default
     def _plan(self, rng: "np.random.Generator") -> Plan:
         def loads() -> Iterator[LoadRequest]:
             # Within a generator, a stray StopIteration cannot pass for the epoch's end.
@@ -77,9 +82,11 @@ class Sampler(IterationScheme):
 
         return BatchPlan(batches_of(loads(), self.sampler_name))
 
+    @safe_default
     def _share(self) -> Share:
         return Share()
 
+    @safe_default
     def _counts_of(self, share: Share) -> Counts:
         return None, None
 
@@ -122,7 +129,7 @@ class EvenSampler(Sampler):
         return cuts.used, None if self.batch_size is None else cuts.steps
 
 
-class EpochRequests(Iterator[Any]):
+class EpochRequests(SeekableRequests):
     """One rank's requests in one epoch. A few numbers say where it stands, for any rank."""
 
     def __init__(self, sampler: Sampler, epoch: int) -> None:

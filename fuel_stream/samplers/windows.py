@@ -4,16 +4,13 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.batches import take, take_one
 from fuel_stream.core.values import Array, Item, batch_length
 from fuel_stream.samplers.runs import Runs
-
-if TYPE_CHECKING:
-    from fuel_stream.datasets.base import Dataset
 
 
 class Window:
@@ -82,13 +79,12 @@ def example_requests(window: Window, positions: Array) -> Iterator[ExampleReques
         yield request
 
 
-def check_reach(sampler: str, stop: int, dataset: "Dataset") -> None:
+def check_reach(sampler: str, stop: int, length: int | None, dataset: str) -> None:
     """Refuse a sampler that wants rows up to `stop` from a shorter dataset."""
-    length = dataset.known_length
     if length is not None and stop > length:
         raise IndexError(
             f"{sampler} asks for row {stop - 1}, which is out of range: the "
-            f"{type(dataset).__name__} has {length} examples. Build the sampler for this dataset."
+            f"{dataset} has {length} examples. Build the sampler for this dataset."
         )
 
 
@@ -112,7 +108,7 @@ class WindowReader:
     def __reduce__(self) -> tuple[Any, ...]:
         return WindowReader, ()
 
-    def read(self, window: Window, dataset: "Dataset", state: Any) -> Item:
+    def read(self, window: Window, dataset: Any, state: Any) -> Item:
         contents: _Contents | None = getattr(self._thread, "contents", None)
         if contents is None or contents.key != window.key:
             # This lets go of the last window before the next is read.
@@ -124,8 +120,10 @@ class WindowReader:
             return contents.data
 
 
-def _read(window: Window, dataset: "Dataset", state: Any) -> Item:
-    check_reach(window.sampler, int(window.runs.stops.max()), dataset)
+def _read(window: Window, dataset: Any, state: Any) -> Item:
+    check_reach(
+        window.sampler, int(window.runs.stops.max()), dataset.known_length, type(dataset).__name__
+    )
     rows = window.runs.rows()
     data = tuple(dataset.get_data(state, rows if dataset.takes_arrays else rows.tolist()))
     for name, values in zip(dataset.sources, data, strict=True):

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import SourceSpec, checked_spec
 from fuel_stream.core.values import Item, as_tuple, whole_number
 from fuel_stream.server import wire
@@ -41,7 +42,7 @@ class ServerDataStream(AbstractDataStream):
     # The process that opened the socket, and the socket.
     _connection: tuple[int, Any] | None = None
     _expected = 0
-    _has_warned = False
+    _has_warned = _is_spent = False
 
     def __init__(
         self,
@@ -92,7 +93,7 @@ class ServerDataStream(AbstractDataStream):
         if request is not None:
             raise ValueError("ServerDataStream takes no requests.")
         # A stage such as Batch asks again after the end, and must not get the next epoch.
-        if self._epoch_progress is not None and self._epoch_progress.ended:
+        if self.epoch_progress is not None and self.epoch_progress.ended:
             raise StopIteration
         header, item = wire.decode(self._receive())
         self._is_spent = True
@@ -137,6 +138,9 @@ class ServerDataStream(AbstractDataStream):
                 f"The server at {self._address} sends the sources {sent}, not {self.sources}. "
                 "Name one for each, in the server's order."
             )
+
+    def carried_state(self) -> CarriedState:
+        return CarriedState(is_spent=self._is_spent)
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         return self._given_spec

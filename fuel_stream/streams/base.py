@@ -1,21 +1,21 @@
 """What every stream can do."""
 
-from abc import ABC
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from fuel_stream.core.declarations import Declaring, assignable, open_hook
+from fuel_stream.core.declarations import assignable, data_hook, open_hook
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
-from fuel_stream.core.randomness import generators_in
-from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, declared_spec
-from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.core.spec import UNKNOWN, Spec, declared_spec
+from fuel_stream.schemes import IterationScheme
 from fuel_stream.streams import display, epochs, placement
+from fuel_stream.streams.delegation import delegate_for
 from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.stage import Stage, too_deep
 
 _Result = TypeVar("_Result")
 
 
-class AbstractDataStream(Declaring, ABC):
+class AbstractDataStream(Stage):
     """A source of epochs, each a sequence of examples or batches.
 
     An item is a tuple with one value for each of `sources`.
@@ -34,40 +34,8 @@ class AbstractDataStream(Declaring, ABC):
         it is made from. Such a stage can run in workers, and checkpoints seek through it.
     """
 
-    sources: tuple[str, ...]
-    iteration_scheme: IterationScheme | None = None
-    stateless = False
-
-    _data_hooks: tuple[str, ...] = ("get_data", "get_epoch_iterator")
-    _declarations: tuple[str, ...] = (
-        "stateless",
-        "_seeks",
-        "_epochs_are_alike",
-        "_is_transparent",
-        "output_spec",
-        "output_labels",
-        "epoch_counts",
-    )
-    # Attributes that change as the stream runs, and so do not identify the pipeline.
-    _transient: tuple[str, ...] = ("_epoch_progress", "_epoch_origin", "_stage_digest")
-
-    _epoch_progress: epochs.Progress | None = None
-    _epoch_origin: epochs.Origin | None = None
-    _stage_digest: str | None = None
     _axis_labels: Labels | None = None
     _produces_examples: bool | None = None
-    # Whether the stage changes only when items arrive, so that states need not mention it.
-    _is_transparent = False
-    # Whether every rank has read equally many items, and holds none, after each that it delivers.
-    _reads_in_step = False
-    # Whether every rank has read equally far after each item, given that all make the same draws.
-    _reads_alike = False
-    # Whether a replay may skip the earlier epochs.
-    _epochs_are_alike = False
-    # Whether the stage reads a one-shot iterator that has been read from.
-    _is_spent = False
-    # Whether the stage draws from keyed generators, and so needs a stage number.
-    _is_keyed = False
 
     def __init__(
         self,
@@ -112,7 +80,10 @@ class AbstractDataStream(Declaring, ABC):
     @assignable
     def spec(self) -> Spec:
         """A `SourceSpec` for each source, worked out without reading an item."""
-        return self.derived_spec()
+        try:
+            return self.derived_spec()
+        except RecursionError as error:
+            raise too_deep(self, error) from None
 
     def derived_spec(self) -> Spec:
         own, sources = self.output_spec(), self.sources
@@ -150,14 +121,16 @@ class AbstractDataStream(Declaring, ABC):
         """Return the next item, or raise `StopIteration` at the end of the epoch."""
         raise NotImplementedError(f"{self.stage_name} must define get_data or get_epoch_iterator.")
 
+    @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         """Start an epoch and return its iterator, of dicts if `as_dict`, else of tuples."""
         epochs.begin_epoch(self)
         scheme = self.iteration_scheme
         requests = None if scheme is None else iter(scheme.get_request_iterator())
         iterator = DataIterator(self, requests, as_dict)
-        in_workers = placement.stand_in(self)
-        return iterator if in_workers is None else in_workers.adopt(iterator)
+        if (delegate := delegate_for(self)) is not None:
+            delegate.attach(iterator)
+        return iterator
 
     def iterate_epochs(self, as_dict: bool = False) -> Iterator[DataIterator]:
         """Yield one epoch iterator after another, without end."""
@@ -195,56 +168,3 @@ class AbstractDataStream(Declaring, ABC):
         """Move the underlying data on to its next epoch."""
         for upstream in self.stage_inputs():
             upstream.next_epoch()
-
-    @property
-    def stage_name(self) -> str:
-        return type(self).__name__
-
-    def stage_inputs(self) -> Sequence["AbstractDataStream"]:
-        """List the streams that this one reads: those that it holds, alone or in a list."""
-        found: list[AbstractDataStream] = []
-        for value in vars(self).values():
-            group = value if isinstance(value, list | tuple) else (value,)
-            if group and isinstance(group[0], AbstractDataStream):
-                found.extend(stream for stream in group if isinstance(stream, AbstractDataStream))
-        return found
-
-    @property
-    def _reads_one_item(self) -> bool:
-        """Whether the stage gives exactly one item for each item or request that it takes."""
-        return not self.stage_inputs()
-
-    def output_spec(self) -> Mapping[str, SourceSpec]:
-        return {}
-
-    def output_labels(self) -> Labels:
-        """Give the labels that pass through this stage as they were given, however loose."""
-        return {}
-
-    def epoch_counts(self) -> Counts:
-        return None, None
-
-    def _start_epoch(self) -> DataIterator:
-        return start_epoch(self)
-
-    def _failing_position(self, delivered: int) -> int:
-        return delivered
-
-    def _held_generators(self) -> list[Any]:
-        """List the generators whose state is part of this stage's."""
-        return generators_in(self)
-
-    def _explain_state(self, cost: str) -> None:
-        """Warn, if the stage is stateful by accident, that this rules out `cost`."""
-
-    @property
-    def _seeks(self) -> bool:
-        """Whether `get_stage_state` and `_held_generators` cover all of the stage's state."""
-        return self.stateless
-
-    def get_stage_state(self) -> Any:
-        """Give, for JSON, the stage's own state and its upstream's cursor."""
-        return None
-
-    def set_stage_state(self, where: Any) -> None:
-        """Go to what `get_stage_state` gave."""

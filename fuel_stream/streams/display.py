@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from fuel_stream.core.spec import UNKNOWN, Spec, declared_spec
 from fuel_stream.core.tables import counted, html_table, printable
-from fuel_stream.streams.epochs import stages
+from fuel_stream.streams.stage import stages
 
 _Value = TypeVar("_Value")
 _MOST_SOURCES_IN_A_LINE = 8
@@ -33,7 +33,7 @@ def _line(title: str, size: str, owner: Any) -> str:
 
 def _spec_rows(owner: Any) -> list[tuple[str, str, str, str]]:
     unknown = Spec(dict.fromkeys(_sources(owner) or ["?"], UNKNOWN))
-    return _attempt(lambda: declared_spec(owner)._rows(), unknown._rows())
+    return _attempt(lambda: declared_spec(owner).table_rows(), unknown.table_rows())
 
 
 def _dataset_size(dataset: Any) -> str:
@@ -90,7 +90,7 @@ def stream_table(stream: Any) -> str:
     """List each stage, with the rows of its spec unless they are those of the stage above."""
     chain = _attempt(lambda: list(stages(stream)), [stream])
     numbers = {id(stage): str(number) for number, stage in enumerate(chain, 1)}
-    rows = [("", "stage", "an epoch has", *Spec()._rows()[0])]
+    rows = [("", "stage", "an epoch has", *Spec().table_rows()[0])]
     above = None
     for stage in chain:
         number, name, spec = numbers[id(stage)], _name(stage), _spec_rows(stage)[1:]

@@ -1,14 +1,23 @@
-"""The iterator over one epoch of a stream."""
+"""The iterator over one epoch of a stream. Only an iterator moves its own position.
 
+A *cursor* is the JSON form of one iterator's place, with its upstream's cursor inside. A stage
+that seeks is put straight there, and any other is replayed.
+"""
+
+import copy
+import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fuel_stream.streams import checkpoint, epochs, placement
-
-if TYPE_CHECKING:
-    from fuel_stream.streams import AbstractDataStream
-
-_NOTE_START = "Raised in the stage "
+from fuel_stream._migration import formerly
+from fuel_stream.core.failures import Place, locate
+from fuel_stream.core.randomness import get_states, set_states
+from fuel_stream.core.values import Item, batch_length
+from fuel_stream.schemes import tell_requests
+from fuel_stream.streams import checkpoint, epochs, replay
+from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.delegation import Delegate, delegate_for
+from fuel_stream.streams.stage import Kind, Progress, Stage, too_deep
 
 
 class DataIterator(Iterator[Any]):
@@ -24,44 +33,62 @@ class DataIterator(Iterator[Any]):
         Yield dicts from source name to value, not tuples.
     """
 
+    epoch_progress: Progress = formerly("_epoch_progress")
+    # Computes the items in place of the stream, as workers do.
+    delegate: Delegate | None = None
+    # Serves the requests in place of the stream's `get_data`, for a consumer that knows better.
+    get_data_override: Callable[[Any], Any] | None = formerly("_short_cut")
+
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
     _unmet: tuple[Any, ...] = ()
-    _failed_at: int | None = None
-    # Serves the requests in place of the stream, for a reader that knows a short cut.
-    _short_cut: Callable[[Any], Any] | None = None
+    # The position just after the last error or interruption, and the item that it hit.
+    _interrupted: tuple[int, int] | None = None
 
     def __init__(
         self,
-        data_stream: "AbstractDataStream",
+        data_stream: Stage,
         request_iterator: Iterator[Any] | None = None,
         as_dict: bool = False,
     ) -> None:
-        self.data_stream = data_stream
+        self.data_stream: Any = data_stream
         self.request_iterator = request_iterator
         self.as_dict = as_dict
-        progress = data_stream._epoch_progress
+        self.get_data_override = None
+        progress = data_stream.epoch_progress
         # A subclass may make its iterator by hand, without noting that an epoch has begun.
         if progress is None or progress.is_used:
             progress = epochs.begin_epoch(data_stream)
-        self._epoch_progress = progress
+        self.epoch_progress = progress
 
     def __next__(self) -> Any:
-        request, self._unmet = self._unmet, ()
         try:
-            if self.request_iterator is None:
+            if self.delegate is not None:
+                data = self.delegate.next_item()
+            elif self.request_iterator is None:
                 data = self.data_stream.get_data()
             else:
-                request = request or (next(self.request_iterator),)
-                data = (self._short_cut or self.data_stream.get_data)(request[0])
+                data = self.compute_item()
+        except BaseException as error:
+            self._note_stop(error)
+            raise
+        self.epoch_progress.position += 1
+        return self._named(data) if self.as_dict else data
+
+    def compute_item(self) -> Any:
+        """Compute the next item in this process, without counting it."""
+        if self.request_iterator is None:
+            return self.data_stream.get_data()
+        request, self._unmet = self._unmet, ()
+        try:
+            request = request or (next(self.request_iterator),)
+            return (self.get_data_override or self.data_stream.get_data)(request[0])
         except StopIteration:
             self._unmet = request
-            self._epoch_progress.ended = True
             raise
-        except BaseException as error:
-            self._record_failure(error)
+        except Exception as error:
+            if not request:
+                locate(error, Place(self.data_stream.stage_name, self.position, uses_item=False))
             raise
-        self._epoch_progress.position += 1
-        return self._named(data) if self.as_dict else data
 
     def _named(self, data: Any) -> dict[str, Any]:
         sources, values = self.data_stream.sources, tuple(data)
@@ -72,20 +99,137 @@ class DataIterator(Iterator[Any]):
             )
         return dict(zip(sources, values, strict=True))
 
-    def _record_failure(self, error: BaseException) -> None:
-        self._failed_at = self._epoch_progress.position
-        if isinstance(error, Exception):
-            self._add_note(error)
+    def _note_stop(self, error: BaseException) -> None:
+        progress, item = self.epoch_progress, self.position
+        if isinstance(error, StopIteration):
+            progress.ended = True
+            return
+        # An item that fails uses up its position, so that it shifts no other's random draws.
+        place = Place(self.data_stream.stage_name, item)
+        if isinstance(error, Exception) and locate(error, place).uses_item:
+            progress.position += 1
+            progress.failed += 1
+        self._interrupted = progress.position, item
 
-    def _add_note(self, error: Exception) -> None:
-        # The innermost stage sees the error first, and it is the one to name.
-        if not any(str(note).startswith(_NOTE_START) for note in getattr(error, "__notes__", ())):
-            position = self.data_stream._failing_position(self._epoch_progress.position)
-            error.add_note(f"{_NOTE_START}{self.data_stream.stage_name}, at item {position}.")
+    @property
+    def position(self) -> int:
+        """The items of this epoch that have been delivered, have failed or were skipped."""
+        return self.epoch_progress.position
+
+    def take_inputs(self, count: int, depth: int, use: Callable[[Any], Any] | None = None) -> Any:
+        """Take what the next `count` items are made from, at the start of the last `depth` stages.
+
+        Those stages compute nothing. The earlier ones among them count the items as passed.
+        """
+        if depth > 1:
+            if self.request_iterator is not None:
+                count = sum(itertools.islice(self.request_iterator, count))
+            return self.data_stream.child_epoch_iterator.skip(count, depth - 1, use)
+        feed: Any = self.request_iterator or self.data_stream.child_epoch_iterator
+        if use is None:
+            return list(itertools.islice(feed, count))
+        start, result = feed.tell(), None
+        try:
+            inputs = list(itertools.islice(feed, count))
+            result = use(inputs) if len(inputs) == count else None
+        finally:
+            if result is None:
+                feed.seek(start)
+        return result
+
+    def skip(self, count: int, depth: int, use: Callable[[Any], Any] | None = None) -> Any:
+        """Pass over items, as `take_inputs` does, and count them.
+
+        Returns the inputs, which are too few at the epoch's end. Given `use`, it returns what
+        that makes of them; if that is None or there are too few, nothing has moved.
+        """
+        result = self.take_inputs(count, depth, use)
+        if result is not None:
+            self.epoch_progress.position += count if use else min(count, len(result))
+        return result
+
+    def restart(self, position: int) -> None:
+        """Count on from a position, as a worker's copy of a stage does for each task."""
+        self.epoch_progress.position, self.epoch_progress.ended, self._unmet = position, False, ()
+
+    def pop_examples(self) -> Item | None:
+        """Take the next examples as one batch, if the stage holds them so."""
+        if (batch := self.data_stream.pop_examples()) is not None:
+            self.epoch_progress.position += batch_length(batch[0])
+        return batch  # type: ignore[no-any-return]
+
+    def tell(self) -> Cursor:
+        """Give the cursor of the next item."""
+        if self.delegate is not None and (known := self.delegate.cursor()) is not None:
+            return known
+        stream, progress = self.data_stream, self.epoch_progress
+        kind, first = stream.stage_kind, stream.first_epoch
+        if kind is Kind.PASS_THROUGH:
+            return stream.get_stage_state()  # type: ignore[no-any-return]
+        cursor = {"epoch": progress.epoch, "position": progress.position, "ended": progress.ended}
+        if progress.failed:
+            cursor["failed"] = progress.failed
+        if first.shares_state or not kind.seeks:
+            roots = [first.root_epochs, epochs.root_epochs(stream)]
+            return {**cursor, "history": list(progress.history), "roots": roots}
+        own: Cursor = {}
+        if not epochs.scheme_seeks(stream):
+            own["history"] = list(progress.history)
+        elif stream.iteration_scheme is not None:
+            own = {
+                "scheme": progress.scheme_state,
+                "requests": tell_requests(self.request_iterator),
+            }
+        if first.generators:
+            own["generators"] = get_states(first.generators)
+        return {**cursor, **own, "stage": stream.get_stage_state()}
+
+    def seek(self, cursor: Cursor) -> None:
+        """Move this iterator, and every one upstream of it, to a cursor."""
+        stream, skip = self.data_stream, cursor.get("skip", 0)
+        if self.delegate is not None:
+            self.delegate.discard_read_ahead()
+        if stream.stage_kind is Kind.PASS_THROUGH:
+            self._set_progress({**cursor, "position": cursor["position"] + skip})
+            stream.set_stage_state(cursor)
+            return
+        if "stage" in cursor:
+            if stream.iteration_scheme is not None:
+                self.request_iterator = replay.requests_at(
+                    stream, self.request_iterator, cursor, self._has_run
+                )
+            self._set_progress(cursor)
+            stream.set_stage_state(cursor["stage"])
+            set_states(stream.first_epoch.generators, cursor.get("generators", ()))
+        else:
+            twin = replay.replayed(stream, None if self._has_run else self, cursor, start_epoch)
+            self.request_iterator, unmet = twin.request_iterator, twin._unmet
+            self._set_progress(cursor)
+            self._unmet = unmet
+        replay.discard(self, skip)
+
+    def _set_progress(self, cursor: Cursor) -> None:
+        self._unmet, self._interrupted = (), None
+        self.epoch_progress = self.data_stream.epoch_progress = Progress(
+            cursor["epoch"],
+            cursor["position"],
+            cursor["ended"],
+            cursor.get("scheme"),
+            tuple(cursor.get("history", ())),
+            cursor.get("failed", 0),
+        )
+
+    @property
+    def _has_run(self) -> bool:
+        progress = self.data_stream.epoch_progress
+        return progress is not self.epoch_progress or bool(progress.epoch or progress.is_used)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small state, fit for JSON, from which the next item can be reached again."""
-        return checkpoint.state_of(self)
+        checkpoint.check_place(self.data_stream, self.epoch_progress)
+        if self._interrupted is not None and self._interrupted[0] == self.position:
+            checkpoint.warn_of_lost_item(self._interrupted[1])
+        return checkpoint.state_of(self.data_stream, copy.deepcopy(self.tell()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Move to where `state` was taken, for the rest of this epoch and all later ones.
@@ -95,7 +239,10 @@ class DataIterator(Iterator[Any]):
         ValueError
             If the state comes from another pipeline or seed.
         """
-        checkpoint.restore(self, state)
+        checkpoint.check_state(self.data_stream, state)
+        if self._has_run:
+            checkpoint.warn_of_memory(self.data_stream)
+        self.seek(copy.deepcopy(state["cursor"]))
 
 
 class _ForeignIterator(DataIterator):
@@ -103,34 +250,28 @@ class _ForeignIterator(DataIterator):
 
     request_iterator: Iterator[Any]
 
-    def __next__(self) -> Any:
-        current = self.data_stream._epoch_progress
+    def compute_item(self) -> Any:
+        current = self.data_stream.epoch_progress
         try:
-            data = next(self.request_iterator)
-        except StopIteration:
-            self._epoch_progress.ended = True
-            raise
-        except BaseException as error:
-            self._record_failure(error)
-            raise
+            return next(self.request_iterator)
         finally:
             # A generator calls the base class's get_epoch_iterator only now; it is the same epoch.
-            self.data_stream._epoch_progress = current
-        self._epoch_progress.position += 1
-        return data
+            self.data_stream.epoch_progress = current
 
 
-def start_epoch(stream: "AbstractDataStream") -> DataIterator:
+def start_epoch(stream: Stage) -> DataIterator:
     """Start an epoch of any stream, with an iterator that counts what it delivers."""
-    if (in_workers := placement.stand_in(stream)) is not None:
-        in_workers.settle()
-        return stream.get_epoch_iterator()
-    before = stream._epoch_progress
-    iterator: Iterator[Any] = stream.get_epoch_iterator()
-    if stream._epoch_progress is before:
+    if (delegate := delegate_for(stream)) is not None:
+        delegate.discard_read_ahead()
+    before = stream.epoch_progress
+    try:
+        iterator = stream.get_epoch_iterator()
+    except RecursionError as error:
+        raise too_deep(stream, error) from None
+    if stream.epoch_progress is before:
         epochs.begin_epoch(stream)
     elif isinstance(iterator, DataIterator) and iterator.data_stream is stream:
         return iterator
     # A wrapped iterator of ours counts by itself, so the wrapper needs a count of its own.
-    stream._epoch_progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
+    stream.epoch_progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
     return _ForeignIterator(stream, iter(iterator))

@@ -1,31 +1,41 @@
-"""Which rank a chain reads for, and whether a state from other ranks fits it."""
+"""Which rank a chain reads for, what that rank draws, and whether another's state fits it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.samplers import DistributedSampler
 from fuel_stream.schemes import ConcatenatedScheme, IterationScheme
-from fuel_stream.streams.epochs import scheme_seeks, stages
+from fuel_stream.streams.epochs import can_seek, progress_of
+from fuel_stream.streams.stage import Kind, Stage, stages
 
-if TYPE_CHECKING:
-    from fuel_stream.streams import AbstractDataStream
+# After each item of these, every rank has read equally many items and holds none.
+_IN_STEP = (Kind.MAP, Kind.BATCH, Kind.PASS_THROUGH)
 
 
-def _rank_of(stream: "AbstractDataStream") -> int:
+def _rank_of(stream: Stage) -> int:
     return max(rank for _, rank in _shares(stream))
 
 
-def stage_key(stage: "AbstractDataStream") -> tuple[int, int]:
-    """Give a keyed stage's number in its chain, and the rank that it reads for."""
-    if "_stage_key" not in vars(stage):
-        # Counting only keyed stages keeps the draws the same when a plain stage is put in.
-        number = sum(earlier._is_keyed for earlier in stages(stage))
-        vars(stage)["_stage_key"] = number, _rank_of(stage)
-    key: tuple[int, int] = vars(stage)["_stage_key"]
-    return key
+def stage_key(stage: Stage) -> tuple[int, int]:
+    """Give a seeded stage's number in its chain, and the rank that it reads for."""
+    if stage.stage_key is None:
+        # Counting only seeded stages keeps the draws the same when a plain stage is put in.
+        number = sum(earlier.stage_seed is not None for earlier in stages(stage))
+        stage.stage_key = number, _rank_of(stage)
+    return stage.stage_key
 
 
-def ranks_state(stream: "AbstractDataStream") -> dict[str, Any]:
+def stage_rng(stage: Stage, position: int, *, by_rank: bool = True) -> "np.random.Generator":
+    """Make the generator for one position in the current epoch of a stage that has a seed."""
+    (number, rank), seed = stage_key(stage), stage.stage_seed
+    assert seed is not None
+    return keyed_rng(seed, number, progress_of(stage).epoch, position, rank if by_rank else 0)
+
+
+def ranks_state(stream: Stage) -> dict[str, Any]:
     """Give what a state must say of ranks. It names its own only if it serves no other."""
     state: dict[str, Any] = {"world_sizes": [size for size, _ in _shares(stream)]}
     if max(state["world_sizes"]) > 1 and _stage_of_own_pace(stream):
@@ -33,10 +43,10 @@ def ranks_state(stream: "AbstractDataStream") -> dict[str, Any]:
     return state
 
 
-def check_ranks(stream: "AbstractDataStream", state: Mapping[str, Any]) -> None:
+def check_ranks(stream: Stage, state: Mapping[str, Any]) -> None:
     """Refuse a state that does not tell where this rank stands."""
     ours, cursor = ranks_state(stream), state["cursor"]
-    is_between_epochs = cursor["ended"] or not cursor["position"]
+    is_between_epochs = cursor["ended"] or not (cursor["position"] or cursor.get("skip"))
     if state.get("world_sizes") != ours["world_sizes"]:
         _check_resizable(stream, is_between_epochs)
     elif state.get("rank") != ours.get("rank") and not is_between_epochs:
@@ -47,7 +57,7 @@ def check_ranks(stream: "AbstractDataStream", state: Mapping[str, Any]) -> None:
         )
 
 
-def _shares(stream: "AbstractDataStream") -> list[tuple[int, int]]:
+def _shares(stream: Stage) -> list[tuple[int, int]]:
     return [_share(stage.iteration_scheme) for stage in stages(stream) if not stage.stage_inputs()]
 
 
@@ -61,26 +71,21 @@ def _share(value: Any) -> tuple[int, int]:
     return max(map(_share, inner), default=(1, 0))
 
 
-def _is_in_step(stage: "AbstractDataStream") -> bool:
-    return stage._reads_in_step or stage._reads_one_item
-
-
-def _stage_of_own_pace(stage: "AbstractDataStream") -> str | None:
+def _stage_of_own_pace(stage: Stage) -> str | None:
     """Name a stage whose place upstream, after so many items, may differ between ranks."""
-    if not stage._is_transparent:
-        if not stage._seeks:
-            return None  # A replay counts the items delivered, on whichever rank it runs.
-        if not (_is_in_step(stage) or stage._reads_alike):
-            return stage.stage_name
+    kind = stage.stage_kind
+    if not kind.seeks:
+        return None  # A replay counts the items delivered, on whichever rank it runs.
+    if kind in (Kind.FILTER, Kind.SPLIT):
+        return stage.stage_name
     return next(filter(None, map(_stage_of_own_pace, stage.stage_inputs())), None)
 
 
-def _check_resizable(stream: "AbstractDataStream", is_between_epochs: bool) -> None:
+def _check_resizable(stream: Stage, is_between_epochs: bool) -> None:
     """Refuse another number of ranks, unless one rank's place tells what all of them have seen."""
     for stage in stages(stream):
-        is_chained = isinstance(stage.iteration_scheme, ConcatenatedScheme)
-        seeks = stage._seeks and scheme_seeks(stage) and not is_chained
-        if not (stage._is_transparent or (seeks and (_is_in_step(stage) or is_between_epochs))):
+        seeks = can_seek(stage) and not isinstance(stage.iteration_scheme, ConcatenatedScheme)
+        if not (seeks and (stage.stage_kind in _IN_STEP or is_between_epochs)):
             raise ValueError(
                 f"The state comes from another number of ranks, which {stage.stage_name} rules "
                 f"out, as it {'holds or drops items' if seeks else 'cannot seek'}. Restore it on "

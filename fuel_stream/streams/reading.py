@@ -1,20 +1,22 @@
 """The stream at the start of a chain: a dataset, read as an iteration scheme says."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import Any, Self
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.copying import copied
+from fuel_stream.core.declarations import assignable, data_hook
 from fuel_stream.core.labels import Labels, rebatch
-from fuel_stream.core.randomness import generators_in
+from fuel_stream.core.randomness import CarriedState, generators_in
+from fuel_stream.core.reader import Reader
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.samplers.base import Sampler
-from fuel_stream.samplers.windows import WindowReader, WindowRequest, check_reach
-from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.samplers.windows import WindowReader, WindowRequest
+from fuel_stream.schemes import Counts, IterationScheme, declared
 from fuel_stream.streams.base import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
-
-if TYPE_CHECKING:
-    from fuel_stream.datasets.base import Dataset
+from fuel_stream.streams.source import DataSource
+from fuel_stream.streams.stage import Kind
 
 
 class DataStream(AbstractDataStream):
@@ -35,11 +37,11 @@ class DataStream(AbstractDataStream):
 
     def __init__(
         self,
-        dataset: "Dataset",
+        dataset: DataSource,
         iteration_scheme: IterationScheme | None = None,
         axis_labels: Mapping[str, Any] | None = None,
     ) -> None:
-        if not hasattr(type(dataset), "get_example_stream"):
+        if not isinstance(dataset, DataSource):
             raise TypeError(
                 f"DataStream needs a Dataset, not {type(dataset).__name__}. "
                 "Wrap arrays in IndexableDataset and iterables in IterableDataset, or subclass it."
@@ -55,9 +57,10 @@ class DataStream(AbstractDataStream):
         self._window_reader = WindowReader()
 
     @classmethod
-    def default_stream(cls, dataset: "Dataset", **kwargs: Any) -> "Self | AbstractDataStream":
+    def default_stream(cls, dataset: DataSource, **kwargs: Any) -> "Self | AbstractDataStream":
         """Make a stream with the dataset's default transformers applied."""
-        return dataset.apply_default_transformers(cls(dataset, **kwargs))
+        stream: AbstractDataStream = dataset.apply_default_transformers(cls(dataset, **kwargs))
+        return stream
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -69,20 +72,26 @@ class DataStream(AbstractDataStream):
         self._sources = tuple(names)
 
     def get_data(self, request: Any = None) -> Any:
+        dataset = self.dataset
         if isinstance(request, WindowRequest):
-            return request.cut(
-                self._window_reader.read(request.window, self.dataset, self.data_state)
-            )
-        return self.dataset.get_data(self.data_state, request)
+            data = request.cut(self._window_reader.read(request.window, dataset, self.data_state))
+        else:
+            data = dataset.get_data(self.data_state, request)
+        if dataset.gives_copies and type(request) is not slice:
+            return data
+        # A later stage may edit its input in place, which must not reach the dataset.
+        return copied(data, shares=True)
 
+    @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        if isinstance(scheme := self.iteration_scheme, Sampler):
-            check_reach(scheme.sampler_name, scheme._reach, self.dataset)
-        elif getattr(scheme, "requests_sizes", False) and self.dataset.takes_arrays:
+        scheme, name = self.iteration_scheme, type(self.dataset).__name__
+        if isinstance(scheme, Sampler):
+            scheme.check_reach(self.dataset.known_length, name)
+        elif declared(scheme).requests_sizes and self.dataset.takes_arrays:
             raise ValueError(
-                f"{type(self.dataset).__name__} would take the batch sizes of "
-                f"{type(scheme).__name__} for indices, and give one example over and over. Use "
-                "SequentialScheme, ShuffledScheme or dataset.stream(batch_size)."
+                f"{name} would take the batch sizes of {type(scheme).__name__} for indices, and "
+                "give one example over and over. Use SequentialScheme, ShuffledScheme or "
+                "dataset.stream(batch_size)."
             )
         if not self._fresh_state:
             self.next_epoch()
@@ -105,32 +114,42 @@ class DataStream(AbstractDataStream):
         return f"{type(self).__name__}({type(self.dataset).__name__})"
 
     @property
-    def _seeks(self) -> bool:
+    def stage_kind(self) -> Kind:
+        dataset, scheme = self.dataset, declared(self.iteration_scheme)
+        if self.iteration_scheme is None:
+            if not dataset.stateless:
+                return Kind.OPAQUE
+            return Kind.MAP if isinstance(self.data_state, Reader) else Kind.SEQUENCE
+        if scheme.requests_sizes:
+            return Kind.OPAQUE
         # A request by index says all that there is to know about where the stream stands.
-        scheme = self.iteration_scheme
-        if scheme is None or getattr(scheme, "requests_sizes", False):
-            return False
-        dataset = self.dataset
         if dataset.stateless:
-            return True
+            return Kind.MAP
         # Reading a window again would make the dataset's random draws again.
-        draws_ahead = getattr(scheme, "reads_windows", False) and dataset._held_generators()
-        return self.data_state is None and not (dataset._has_own_epochs or draws_ahead)
+        draws_ahead = scheme.reads_windows and dataset.carried_state().generators
+        has_state = self.data_state is not None or dataset.has_own_epochs or draws_ahead
+        return Kind.OPAQUE if has_state else Kind.MAP
 
     @assignable
     def stateless(self) -> bool:
-        return self._seeks and self.dataset.stateless
+        scheme = self.iteration_scheme
+        by_index = scheme is not None and not declared(scheme).requests_sizes
+        return by_index and self.dataset.stateless
 
     @property
-    def _epochs_are_alike(self) -> bool:  # type: ignore[override]
-        return self.iteration_scheme is None and self.dataset.stateless
+    def is_rowwise(self) -> bool:  # type: ignore[override]
+        return self.stateless and self.dataset.gives_dense_arrays()
 
-    @property
-    def _is_spent(self) -> bool:  # type: ignore[override]
-        return self.dataset._is_spent
+    def carried_state(self) -> CarriedState:
+        own = self.dataset.carried_state()
+        return replace(own, generators=generators_in(self) + own.generators)
 
-    def _held_generators(self) -> list[Any]:
-        return generators_in(self) + self.dataset._held_generators()
+    def get_stage_state(self) -> Any:
+        return self.data_state.tell() if self.iteration_scheme is None else None
+
+    def set_stage_state(self, state: Any) -> None:
+        if self.iteration_scheme is None:
+            self.data_state.seek(state)
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         if self.iteration_scheme is None and self.produces_batches:
@@ -147,4 +166,4 @@ class DataStream(AbstractDataStream):
             length = self.dataset.known_length
             return (None, length) if self.produces_batches else (length, None)
         # A scheme of sizes cannot know when the dataset runs out.
-        return (None, None) if getattr(scheme, "requests_sizes", True) else scheme.epoch_counts()
+        return (None, None) if declared(scheme).requests_sizes else declared(scheme).epoch_counts()

@@ -31,7 +31,7 @@ class _ArrayTransformer(SourcewiseTransformer):
     """Treats an example as a batch of one, so that a subclass writes only `_transform_rows`."""
 
     stateless = True
-    _is_rowwise = True
+    is_rowwise = True
 
     @abstractmethod
     def _transform_rows(self, rows: Array, name: str) -> Array:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import open_hook
+from fuel_stream.core.declarations import SafeDefault, data_hook, open_hook, safe_default
 from fuel_stream.core.labels import Labels, rebatch
-from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.schemes import Counts
-from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
+from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator, start_epoch
-from fuel_stream.streams.ranks import stage_key
+from fuel_stream.streams.ranks import stage_rng
+from fuel_stream.streams.stage import Kind, Stage
 
 
 def checked_stream(stream: Any, user: str) -> AbstractDataStream:
@@ -32,11 +32,14 @@ def checked_names(names: str | Iterable[str], stream: AbstractDataStream, what: 
     return names
 
 
-def stage_rng(stage: AbstractDataStream, seed: int, position: int) -> "np.random.Generator":
-    """Make the generator for one position in the current epoch of a stage that `_is_keyed`."""
-    number, rank = stage_key(stage)
-    epoch = epochs.progress_of(stage).epoch
-    return keyed_rng(seed, number, epoch, position, 0 if stage._reads_alike else rank)
+class Seeded:
+    """A mixin for stages that draw from `stage_rng`, unless their `seed` is None."""
+
+    seed: int | None
+
+    @property
+    def stage_seed(self) -> int | None:
+        return self.seed
 
 
 class Transformer(AbstractDataStream):
@@ -57,42 +60,11 @@ class Transformer(AbstractDataStream):
 
     child_epoch_iterator: DataIterator
 
-    _data_hooks = (
-        *AbstractDataStream._data_hooks,
-        "transform_example",
-        "transform_batch",
-        "transform_any",
-        "transform_source_example",
-        "transform_source_batch",
-        "transform_any_source",
-    )
-    _declarations = (
-        "stateless",
-        "_seeks",
-        "_is_transparent",
-        "transform_spec",
-        "_source_spec",
-        "_passed_labels",
-        "_keeps_examples",
-        "_is_rowwise",
-        "_takes_padded",
-        "epoch_counts",
-    )
-    _transient: tuple[str, ...] = (
-        "data_stream",
-        "child_epoch_iterator",
-        "_hook_name",
-        "_stage_key",
-        "_verified",
-    )
+    _transient: tuple[str, ...] = ("data_stream", "child_epoch_iterator", "_hook_name", "_verified")
     _upstream = ("data_stream",)
     _sources: tuple[str, ...] | None = None
     # Whether a batch comes out with as many examples as it went in with.
-    _keeps_examples = False
-    # Whether `transform_batch` of stacked examples equals the stack of each `transform_example`.
-    _is_rowwise = False
-    # Whether `transform_batch` may be given `PaddedRows` in place of ragged batches.
-    _takes_padded = False
+    _keeps_examples: SafeDefault[bool] = False
     # The name of the hook for this epoch's items: looking it up once keeps get_data cheap.
     _hook_name: str | None = None
 
@@ -113,6 +85,7 @@ class Transformer(AbstractDataStream):
     def sources(self, names: Sequence[str]) -> None:
         self._sources = tuple(names)
 
+    @safe_default
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         """Return the spec of this stage's output, given that of its input.
 
@@ -120,6 +93,7 @@ class Transformer(AbstractDataStream):
         """
         return {}
 
+    @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         self.child_epoch_iterator = start_epoch(self.data_stream)
         self._hook_name = None
@@ -134,7 +108,7 @@ class Transformer(AbstractDataStream):
             return getattr(self, hook)(data)
         except StopIteration as error:
             # A hook may read further items by itself, and so meet the epoch's true end.
-            if (upstream := self.data_stream._epoch_progress) and upstream.ended:
+            if (upstream := self.data_stream.epoch_progress) and upstream.ended:
                 raise
             raise self._leak_error() from error
 
@@ -149,8 +123,11 @@ class Transformer(AbstractDataStream):
         raise NotImplementedError(f"{self.stage_name} does not take batches: put Unpack before it.")
 
     @property
-    def _reads_one_item(self) -> bool:
-        return type(self).get_data is Transformer.get_data
+    @safe_default
+    def stage_kind(self) -> Kind:
+        if not self.stateless:
+            return Kind.OPAQUE
+        return Kind.MAP if type(self).get_data is Transformer.get_data else Kind.FILTER
 
     def _choose_hook(self) -> str:
         if self.produces_examples != self.data_stream.produces_examples:
@@ -170,22 +147,25 @@ class Transformer(AbstractDataStream):
             "Look for a next() on an exhausted iterator."
         )
 
-    def _item_rng(self, seed: int) -> "np.random.Generator":
+    def _item_rng(self) -> "np.random.Generator":
         """Make the generator for the item that was last read from upstream."""
-        return stage_rng(self, seed, self.child_epoch_iterator._epoch_progress.position - 1)
+        return stage_rng(self, self.child_epoch_iterator.position - 1)
 
-    def stage_inputs(self) -> Sequence[AbstractDataStream]:
+    def stage_inputs(self) -> Sequence[Stage]:
         # A subclass may keep its upstream under a second name.
         return list({id(stream): stream for stream in super().stage_inputs()}.values())
 
+    @safe_default
     def output_spec(self) -> Mapping[str, SourceSpec]:
         return self.transform_spec(declared_spec(self.data_stream))
 
+    @safe_default
     def output_labels(self) -> Labels:
         upstream = self.data_stream
         labels = self._passed_labels(dict(upstream.axis_labels or {}))
         return rebatch(labels, upstream.produces_batches, self.produces_batches)
 
+    @safe_default
     def _passed_labels(self, labels: Labels) -> Labels:
         """Pick the upstream's Fuel-style labels that this stage leaves as they are."""
         return {}
@@ -197,16 +177,17 @@ class Transformer(AbstractDataStream):
         return upstream.num_examples if self._keeps_examples else None, upstream.num_batches
 
     def get_stage_state(self) -> Any:
-        return checkpoint.tell(self.child_epoch_iterator)
+        return self.child_epoch_iterator.tell()
 
-    def set_stage_state(self, where: Any) -> None:
-        checkpoint.seek(self.child_epoch_iterator, where)
+    def set_stage_state(self, state: Any) -> None:
+        self.child_epoch_iterator.seek(state)
 
 
 class AgnosticTransformer(Transformer):
     """A transformer that treats examples and batches alike, in `transform_any`."""
 
     @abstractmethod
+    @open_hook
     def transform_any(self, data: Item) -> Item:
         """Return what one example or batch becomes."""
 

@@ -1,7 +1,7 @@
 """Transformers between examples and batches."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from fuel_stream.core.values import Item, examples_of, stack
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.segments import BlockReader
+from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Transformer
-from fuel_stream.transformers.buffering import KeepsExamples, Splitting, kept
-from fuel_stream.transformers.rowwise import is_rowwise, read_batch
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting, keeper
 
 
 class Batch(KeepsExamples, Transformer):
@@ -31,10 +32,10 @@ class Batch(KeepsExamples, Transformer):
         A short last batch is kept (0), dropped (1) or an error (2).
     """
 
-    _seeks = True
-    _reads_in_step = True
-    _transient = ("_reads_at_once",)
-    _reads_at_once: bool | None = None
+    stage_kind = Kind.BATCH
+    _transient = ("_blocks", "_keep", "_reads_at_once")
+    _blocks: BlockReader | None = None
+    _keep: Callable[[Item], Item] | None = None
 
     def __init__(
         self,
@@ -53,7 +54,7 @@ class Batch(KeepsExamples, Transformer):
         self.strictness = strictness
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._reads_at_once = None
+        self._blocks = self._keep = None
         return super().get_epoch_iterator(as_dict)
 
     def get_data(self, request: Any = None) -> Item:
@@ -62,15 +63,14 @@ class Batch(KeepsExamples, Transformer):
                 f"Batch needs a batch size as its request, not {request!r:.80}. "
                 "Use a scheme such as ConstantScheme(32)."
             )
-        if self._reads_at_once is None:
-            self._reads_at_once = is_rowwise(self.data_stream)
-        if self._reads_at_once and type(self.child_epoch_iterator) is DataIterator:
-            if (batch := read_batch(self.child_epoch_iterator, int(request))) is not None:
+        child, size = self.child_epoch_iterator, int(request)
+        if self._keep is None:
+            self._blocks, self._keep = BlockReader.of(child), keeper(self.data_stream)
+        if self._blocks is not None:
+            if (batch := self._blocks.read(size)) is not None:
                 return batch
-            self._reads_at_once = False
-        examples = [
-            kept(item) for item in itertools.islice(self.child_epoch_iterator, int(request))
-        ]
+            self._blocks = None
+        examples = list(map(self._keep, itertools.islice(child, size)))
         if len(examples) < request:
             if examples and self.strictness == 2:
                 raise ValueError(
@@ -116,7 +116,7 @@ class Unpack(KeepsExamples, Splitting):
         if data_stream.produces_examples:
             raise ValueError("Unpack needs a stream of batches, and this one gives examples.")
 
-    def _read_stretch(self) -> int:
+    def _read_pieces(self) -> int:
         self._examples = split_batch(next(self.child_epoch_iterator), self.sources)
         return len(self._examples)
 

@@ -1,52 +1,19 @@
 """What the stages that hold items back have in common."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
-from fuel_stream.core.compat import is_instance
+from fuel_stream.core.copying import copied
+from fuel_stream.core.declarations import data_hook
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
-from fuel_stream.core.values import Item, object_array
-from fuel_stream.streams import checkpoint
+from fuel_stream.core.values import Item
+from fuel_stream.streams import DataStream
+from fuel_stream.streams.checkpoint import Cursor
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Transformer
-
-_UNCHANGING = (int, float, str, bytes, np.number, np.bool_)
-# Enough for a batch of dicts of arrays. Stopping there also copes with an object that holds itself.
-_LEVELS_COPIED = 3
-
-
-def kept(item: Item) -> Item:
-    """Copy an item's arrays and containers, which the stage that made it may be about to refill."""
-    return tuple([_copied(value, _LEVELS_COPIED) for value in item])
-
-
-def _copied(value: Any, levels: int) -> Any:
-    if isinstance(value, np.ndarray):
-        if type(value) is np.ndarray and value.dtype.kind == "O" and value.ndim == 1:
-            return object_array(_copies(value, levels))
-        return value.copy()
-    if isinstance(value, _UNCHANGING):
-        return value
-    if type(value) in (list, tuple):
-        return type(value)(_copies(value, levels))
-    if isinstance(value, dict):
-        copy = value.copy()
-        for key, inner in zip(value, _copies(value.values(), levels), strict=True):
-            copy[key] = inner
-        return copy
-    if isinstance(value, list | bytearray) or is_instance(value, "pandas", "Series", "DataFrame"):
-        return value.copy()
-    return value.clone() if is_instance(value, "torch", "Tensor") else value
-
-
-def _copies(values: Collection[Any], levels: int) -> list[Any]:
-    if levels == 1 or all(issubclass(kind, _UNCHANGING) for kind in set(map(type, values))):
-        return list(values)
-    return [_copied(value, levels - 1) for value in values]
 
 
 class KeepsExamples:
@@ -59,60 +26,100 @@ class KeepsExamples:
         return labels
 
 
-class Splitting(Transformer):
-    """A stage that reads a stretch of its upstream, and then gives it out in pieces.
+def _own_copy(item: Item) -> Item:
+    return tuple([copied(value) for value in item])
 
-    Its state is the upstream's cursor from before the stretch, and the pieces given since.
+
+def keeper(stream: Any) -> Callable[[Item], Item]:
+    """Give the function that makes a stream's item safe to hold while the next is read."""
+    while isinstance(stream, KeepsExamples) and stream.stage_kind.seeks:  # type: ignore[attr-defined]
+        stream = stream.data_stream  # type: ignore[attr-defined]
+    # Any other stream may hand out one buffer again and again, refilled each time.
+    return tuple if type(stream) is DataStream and stream.dataset.stateless else _own_copy
+
+
+class Buffering(Transformer):
+    """A stage that holds items that it has read.
+
+    Its state is the upstream's cursor from before the oldest of them, and a few counts. It is
+    restored by reading again from there.
     """
 
-    _seeks = True
+    _transient: tuple[str, ...] = ("_keep",)
+    _keep: Callable[[Item], Item] = staticmethod(_own_copy)
+
+    @abstractmethod
+    def _empty(self) -> None:
+        """Hold nothing, as at the start of an epoch."""
+
+    @abstractmethod
+    def _contents(self) -> tuple[Cursor | None, dict[str, Any]]:
+        """Give the cursor before the oldest item held, if there is one, and the counts."""
+
+    @abstractmethod
+    def _refill(self, counts: Mapping[str, Any]) -> None:
+        """Read again what was held, or raise `StopIteration` if there is less now."""
+
+    @data_hook
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self._keep = keeper(self.data_stream)
+        self._empty()
+        return super().get_epoch_iterator(as_dict)
+
+    def get_stage_state(self) -> Any:
+        before, counts = self._contents()
+        return {"upstream": before or self.child_epoch_iterator.tell(), **counts}
+
+    def set_stage_state(self, state: Any) -> None:
+        self.child_epoch_iterator.seek(state["upstream"])
+        self._empty()
+        try:
+            self._refill(state)
+        except StopIteration:
+            raise ValueError(
+                f"{self.stage_name} cannot refill its buffer: the stream now has less data than "
+                "when the state was taken."
+            ) from None
+
+
+class Splitting(Buffering):
+    """A stage that reads one or more items, and then gives out the pieces that it makes of them."""
+
+    stage_kind = Kind.SPLIT
     _transient: tuple[str, ...] = ("_pieces", "_taken", "_before")
     _pieces = _taken = 0
 
     @abstractmethod
-    def _read_stretch(self) -> int:
+    def _read_pieces(self) -> int:
         """Read from upstream and keep the result; return the number of pieces that it makes."""
 
     @abstractmethod
     def _piece(self, index: int) -> Item:
-        """Make one item from the stretch that was read last."""
-
-    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._pieces = self._taken = 0
-        return super().get_epoch_iterator(as_dict)
+        """Make one item from what was read last."""
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:
             self._refuse_request()
         while self._taken == self._pieces:
-            self._refill()
+            self._read_next()
         self._taken += 1
         return self._piece(self._taken - 1)
 
-    def _refill(self) -> None:
-        self._before = checkpoint.tell(self.child_epoch_iterator)
-        self._pieces, self._taken = self._read_stretch(), 0
+    def _read_next(self) -> None:
+        self._before = self.child_epoch_iterator.tell()
+        self._pieces, self._taken = self._read_pieces(), 0
 
-    def get_stage_state(self) -> Any:
+    def _empty(self) -> None:
+        self._pieces = self._taken = 0
+
+    def _contents(self) -> tuple[Cursor | None, dict[str, Any]]:
         if self._taken == self._pieces:
-            return {"upstream": super().get_stage_state(), "taken": 0}
-        return {"upstream": self._before, "taken": self._taken}
+            return None, {"taken": 0}
+        return self._before, {"taken": self._taken}
 
-    def set_stage_state(self, where: Any) -> None:
-        super().set_stage_state(where["upstream"])
-        self._pieces = 0
-        if where["taken"]:
-            try:
-                self._refill()
-            except StopIteration:
-                raise data_changed(self) from None
-            if self._pieces < where["taken"]:
-                raise data_changed(self)
-        self._taken = where["taken"]
-
-
-def data_changed(stage: Transformer) -> ValueError:
-    return ValueError(
-        f"{stage.stage_name} cannot refill its buffer: the stream now has less data than when the "
-        "state was taken."
-    )
+    def _refill(self, counts: Mapping[str, Any]) -> None:
+        if counts["taken"]:
+            self._read_next()
+            if self._pieces < counts["taken"]:
+                raise StopIteration
+        self._taken = counts["taken"]

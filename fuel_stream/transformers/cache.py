@@ -10,19 +10,19 @@ from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, examples_of, is_plain, stack
 from fuel_stream.schemes import BatchSizeScheme, ConstantScheme, Counts, batch_counts
-from fuel_stream.streams import AbstractDataStream, checkpoint
-from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.transformers.base import Transformer
-from fuel_stream.transformers.buffering import data_changed, kept
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.stage import Kind
+from fuel_stream.transformers.buffering import Buffering
 
 
 class _Held(NamedTuple):
-    before: checkpoint.Cursor
+    before: Cursor
     columns: list[Sequence[Any]]
     length: int
 
 
-class Cache(Transformer):
+class Cache(Buffering):
     """Read batches of any size, and give out batches of the sizes that a scheme requests.
 
     Parameters
@@ -33,7 +33,7 @@ class Cache(Transformer):
         A scheme of batch sizes, such as ``ConstantScheme(32)``. An epoch's last may be short.
     """
 
-    _seeks = True
+    stage_kind = Kind.SPLIT
     _transient = ("_held", "_taken", "_waiting")
 
     def __init__(
@@ -57,10 +57,6 @@ class Cache(Transformer):
             for index in range(len(self.sources))
         ]
 
-    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._empty()
-        return super().get_epoch_iterator(as_dict)
-
     def get_data(self, request: Any = None) -> Item:
         if not isinstance(request, int | np.integer) or request < 1:
             raise ValueError(f"Cache needs a batch size as its request, not {request!r:.80}.")
@@ -72,10 +68,10 @@ class Cache(Transformer):
 
     def _fill(self, wanted: int) -> None:
         while self._waiting < wanted:
-            before = checkpoint.tell(self.child_epoch_iterator)
+            before = self.child_epoch_iterator.tell()
             if (batch := next(self.child_epoch_iterator, None)) is None:
                 return
-            columns = [examples_of(value) for value in kept(batch)]
+            columns = [examples_of(value) for value in self._keep(batch)]
             lengths = [len(column) for column in columns]
             if len(set(lengths)) > 1:
                 raise ValueError(
@@ -117,17 +113,15 @@ class Cache(Transformer):
             available if asked is None else min(asked, available), scheme.batch_size
         )
 
-    def get_stage_state(self) -> Any:
-        upstream = self._held[0].before if self._held else super().get_stage_state()
-        return {"upstream": upstream, "taken": self._taken, "waiting": self._waiting}
+    def _contents(self) -> tuple[Cursor | None, dict[str, Any]]:
+        before = self._held[0].before if self._held else None
+        return before, {"taken": self._taken, "waiting": self._waiting}
 
-    def set_stage_state(self, where: Any) -> None:
-        super().set_stage_state(where["upstream"])
-        self._empty()
-        self._fill(needed := where["taken"] + where["waiting"])
+    def _refill(self, counts: Mapping[str, Any]) -> None:
+        self._fill(needed := counts["taken"] + counts["waiting"])
         if self._waiting < needed:
-            raise data_changed(self)
-        self._take(where["taken"])
+            raise StopIteration
+        self._take(counts["taken"])
 
 
 def _joined(parts: Sequence[Any]) -> Any:

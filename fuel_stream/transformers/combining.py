@@ -14,7 +14,8 @@ from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts, total
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.transformers.base import Transformer
+from fuel_stream.streams.stage import Kind
+from fuel_stream.transformers.base import Seeded, Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.joining import JoinedStream
 from fuel_stream.transformers.shuffling import Uniforms
@@ -31,8 +32,7 @@ class Take(KeepsExamples, Transformer):
         The most items in an epoch.
     """
 
-    _seeks = True
-    _reads_alike = True
+    stage_kind = Kind.BUFFER
 
     def __init__(self, data_stream: AbstractDataStream, count: int, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
@@ -42,7 +42,7 @@ class Take(KeepsExamples, Transformer):
     def get_data(self, request: Any = None) -> Any:
         if request is not None:
             self._refuse_request()
-        if self.child_epoch_iterator._epoch_progress.position >= self.count:
+        if self.child_epoch_iterator.position >= self.count:
             raise StopIteration
         return next(self.child_epoch_iterator)
 
@@ -58,8 +58,7 @@ class Take(KeepsExamples, Transformer):
 class _Interleaved(JoinedStream):
     """Takes each item from one of several streams, whose sources are matched by name."""
 
-    _seeks = True
-    _reads_alike = True
+    stage_kind = Kind.BUFFER
     _transient = ("_open",)
 
     def __init__(
@@ -123,9 +122,9 @@ class _Interleaved(JoinedStream):
     def get_stage_state(self) -> Any:
         return {"upstreams": super().get_stage_state(), "open": self._open}
 
-    def set_stage_state(self, where: Any) -> None:
-        super().set_stage_state(where["upstreams"])
-        self._open = where["open"]
+    def set_stage_state(self, state: Any) -> None:
+        super().set_stage_state(state["upstreams"])
+        self._open = state["open"]
 
 
 class Concatenate(_Interleaved):
@@ -147,7 +146,7 @@ class Concatenate(_Interleaved):
         super().__init__(data_streams, axis_labels)
 
 
-class Mix(_Interleaved):
+class Mix(Seeded, _Interleaved):
     """Take each item from one of several streams, chosen at random. Each keeps its order.
 
     Parameters
@@ -163,7 +162,6 @@ class Mix(_Interleaved):
         throughout. ``'all'`` goes on with the others, so every item comes once.
     """
 
-    _is_keyed = True
     _transient = ("_uniforms",)
 
     def __init__(
@@ -194,10 +192,10 @@ class Mix(_Interleaved):
 
     def _choose(self) -> int:
         # Counting the ends too gives a new draw after a stream has run out.
-        read = (child._epoch_progress for child in self.child_epoch_iterators)
-        step = sum(progress.position for progress in read) + len(self.weights) - len(self._open)
+        read = sum(child.position for child in self.child_epoch_iterators)
+        step = read + len(self.weights) - len(self._open)
         bounds = list(itertools.accumulate(self.weights[number] for number in self._open))
-        point = self._uniforms.at(self, self.seed, step) * bounds[-1]
+        point = self._uniforms.at(self, step) * bounds[-1]
         return self._open[bisect.bisect_right(bounds, point, hi=len(bounds) - 1)]
 
     def _open_after(self, ended: int) -> list[int]:

@@ -47,7 +47,7 @@ class Cast(ElementwiseTransformer):
         A NumPy dtype, or ``'floatX'`` for ``config.floatX``.
     """
 
-    _is_rowwise = True
+    is_rowwise = True
 
     def __init__(self, data_stream: AbstractDataStream, dtype: DTypeLike, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
@@ -76,7 +76,7 @@ class ScaleAndShift(ElementwiseTransformer):
         Numbers or arrays.
     """
 
-    _is_rowwise = True
+    is_rowwise = True
 
     def __init__(
         self, data_stream: AbstractDataStream, scale: ArrayLike, shift: ArrayLike, **kwargs: Any
@@ -124,7 +124,7 @@ class Flatten(SourcewiseTransformer):
     """
 
     stateless = True
-    _is_rowwise = True
+    is_rowwise = True
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)

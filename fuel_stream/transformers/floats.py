@@ -10,7 +10,8 @@ from fuel_stream.config_parser import config
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import is_object_array, is_sparse, leaf_types, object_array
-from fuel_stream.streams import AbstractDataStream, epochs
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.stage import stages
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
 
 _EXAMPLES_SAMPLED = 100
@@ -59,7 +60,7 @@ class ForceFloatX(AgnosticSourcewiseTransformer):
 
 
 def _reads_python_floats(stream: AbstractDataStream) -> bool:
-    datasets = [getattr(stage, "dataset", None) for stage in epochs.stages(stream)]
+    datasets = [getattr(stage, "dataset", None) for stage in stages(stream)]
     return any(
         float in leaf_types(list(column[:_EXAMPLES_SAMPLED]))
         for dataset in datasets

@@ -1,18 +1,21 @@
 """Streams that read several others at once."""
 
+import contextlib
 import itertools
 import logging
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from fuel_stream.core.failures import place_of
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item
 from fuel_stream.samplers.rows import shuffle_orders
 from fuel_stream.schemes import Counts
-from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
+from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.stage import Kind, stages
 from fuel_stream.transformers.base import checked_stream
 
 logger = logging.getLogger(__name__)
@@ -23,7 +26,7 @@ class JoinedStream(AbstractDataStream):
 
     child_epoch_iterators: list[DataIterator]
     _upstream = ("data_streams",)
-    _transient: tuple[str, ...] = ("data_streams", "child_epoch_iterators", "_stage_key")
+    _transient: tuple[str, ...] = ("data_streams", "child_epoch_iterators")
 
     def __init__(
         self,
@@ -46,15 +49,15 @@ class JoinedStream(AbstractDataStream):
         return super().get_epoch_iterator(as_dict)
 
     def _shares_a_stage(self) -> bool:
-        stages = [id(stage) for stream in self.data_streams for stage in epochs.stages(stream)]
-        return len(set(stages)) < len(stages)
+        found = [id(stage) for stream in self.data_streams for stage in stages(stream)]
+        return len(set(found)) < len(found)
 
     def get_stage_state(self) -> Any:
-        return [checkpoint.tell(child) for child in self.child_epoch_iterators]
+        return [child.tell() for child in self.child_epoch_iterators]
 
-    def set_stage_state(self, where: Any) -> None:
-        for child, cursor in zip(self.child_epoch_iterators, where, strict=True):
-            checkpoint.seek(child, cursor)
+    def set_stage_state(self, state: Any) -> None:
+        for child, cursor in zip(self.child_epoch_iterators, state, strict=True):
+            child.seek(cursor)
 
 
 class Merge(JoinedStream):
@@ -75,8 +78,7 @@ class Merge(JoinedStream):
         If two streams shuffle equally many rows with one seed, but into different orders.
     """
 
-    _seeks = True
-    _reads_alike = True
+    stage_kind = Kind.BUFFER
 
     def __init__(
         self,
@@ -98,7 +100,7 @@ class Merge(JoinedStream):
 
     def _check_orders(self) -> None:
         orders = [
-            shuffle_orders(stage.iteration_scheme for stage in epochs.stages(stream))
+            shuffle_orders(stage.iteration_scheme for stage in stages(stream))
             for stream in self.data_streams
         ]
         for (first, ours), (second, theirs) in itertools.combinations(enumerate(orders), 2):
@@ -116,8 +118,17 @@ class Merge(JoinedStream):
         if request is not None:
             raise ValueError("Merge takes no requests.")
         values: list[Any] = []
-        for child in self.child_epoch_iterators:
-            values.extend(next(child))
+        children = iter(self.child_epoch_iterators)
+        try:
+            for child in children:
+                values.extend(next(child))
+        except Exception as error:
+            if (place := place_of(error)) is not None and place.uses_item:
+                # The other streams give up their parts of the failed item, and so stay in line.
+                for child in children:
+                    with contextlib.suppress(Exception):
+                        next(child)
+            raise
         return tuple(values)
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
@@ -140,7 +151,7 @@ class Merge(JoinedStream):
 
 def warn_of_uneven_merges(stream: AbstractDataStream) -> None:
     """Warn of each `Merge` in a chain whose streams are known to differ in length."""
-    for stage in epochs.stages(stream):
+    for stage in stages(stream):
         if not isinstance(stage, Merge):
             continue
         for unit in ("examples", "batches"):

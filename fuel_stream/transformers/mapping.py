@@ -1,15 +1,15 @@
 """Transformers that call a user's function."""
 
 import functools
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
 from fuel_stream.core.declarations import assignable
+from fuel_stream.core.failures import Place, locate
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.randomness import has_state
+from fuel_stream.core.randomness import CarriedState, generators_in, has_state
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, checked_spec
 from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.schemes import Counts
@@ -23,6 +23,14 @@ def function_name(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+class Reordering:
+    """A function of a batch after which the spec, the labels and the counts are as before."""
+
+    @property
+    def only_reorders(self) -> bool:
+        return True
 
 
 class CallsFunction(Transformer):
@@ -53,17 +61,10 @@ class CallsFunction(Transformer):
     def stateless(self) -> bool:
         return not self.stateful and not self._reached_generators()
 
-    def _held_generators(self) -> list[Any]:
-        captured = [generator for _, generator in self._reached_generators()]
-        return super()._held_generators() + [g for g in captured if has_state(g)]
-
-    def _explain_state(self, cost: str) -> None:
-        if not self.stateful and (reached := self._reached_generators()):
-            warnings.warn(
-                f"{self.stage_name} draws from {reached[0][0]}, which makes it stateful and rules "
-                f"out {cost}. Use RandomMapping, which gives each item a generator of its own.",
-                stacklevel=2,
-            )
+    def carried_state(self) -> CarriedState:
+        outside = self._reached_generators()
+        generators = generators_in(self) + [rng for _, rng in outside if has_state(rng)]
+        return CarriedState(generators, outside, is_declared=self.stateful is True)
 
     @property
     def stage_name(self) -> str:
@@ -166,7 +167,9 @@ class Mapping(CallsFunction, AgnosticTransformer):
 
     @property
     def _keeps_examples(self) -> bool:  # type: ignore[override]
-        return bool(self.add_sources) or getattr(self.mapping, "_only_reorders", 0) is True
+        return bool(self.add_sources) or (
+            isinstance(self.mapping, Reordering) and self.mapping.only_reorders
+        )
 
 
 class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):
@@ -249,14 +252,19 @@ class Filter(KeepsExamples, CallsFunction):
             self._refuse_request()
         for data in self.child_epoch_iterator:
             try:
-                if self.predicate(data):
+                if self._is_kept(data):
                     return data
-            except StopIteration as error:
-                raise self._leak_error() from error
+            except Exception as error:
+                # The position that helps is the input's, not that among the items kept.
+                locate(error, Place(self.stage_name, self.child_epoch_iterator.position - 1))
+                raise
         raise StopIteration
 
     def epoch_counts(self) -> Counts:
         return None, None
 
-    def _failing_position(self, delivered: int) -> int:
-        return self.child_epoch_iterator._epoch_progress.position - 1
+    def _is_kept(self, data: Item) -> bool:
+        try:
+            return bool(self.predicate(data))
+        except StopIteration as error:
+            raise self._leak_error() from error

@@ -19,17 +19,17 @@ from fuel_stream.core.values import (
     leaf_types,
     prefix_mask,
     rounds_integers,
+    shared_dtype,
 )
 from fuel_stream.streams import AbstractDataStream, DataStream
-from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer, checked_names
 from fuel_stream.transformers.floats import resolve_dtype
 
 
 def _read_padded(stream: DataStream, sources: list[str], request: Any) -> Any:
-    if type(request) in (np.ndarray, range):
-        return stream.dataset.get_padded(sources, request)
-    return stream.get_data(request)
+    is_rows = type(request) in (np.ndarray, range)
+    padded = stream.dataset.get_padded(sources, request) if is_rows else None
+    return stream.get_data(request) if padded is None else padded
 
 
 class Padding(Transformer):
@@ -49,7 +49,6 @@ class Padding(Transformer):
 
     stateless = True
     _keeps_examples = True
-    _takes_padded = True
 
     def __init__(
         self,
@@ -77,13 +76,11 @@ class Padding(Transformer):
 
     def _choose_hook(self) -> str:
         # This runs before an epoch's first item. A store pads rows faster than it cuts them apart.
-        child = self.child_epoch_iterator
         stream: Any = self.data_stream
-        is_direct = type(child) is DataIterator and type(stream) is DataStream
-        if self._takes_padded and is_direct and stream.dataset.get_padded:
+        if type(stream) is DataStream and type(self).transform_batch is Padding.transform_batch:
             pairs = zip(stream.sources, stream.dataset.sources, strict=True)
             chosen = [own for name, own in pairs if name in self.mask_sources]
-            child._short_cut = partial(_read_padded, stream, chosen)
+            self.child_epoch_iterator.get_data_override = partial(_read_padded, stream, chosen)
         return super()._choose_hook()
 
     def transform_batch(self, batch: Item) -> Item:
@@ -130,7 +127,8 @@ class Padding(Transformer):
         if not typed:
             return self._no_values(name)
         has_masks = set(map(type, typed)) != {np.ndarray} and any(map(is_masked, typed))
-        join: Any = np.ma.concatenate if has_masks else np.concatenate
+        join: Any = partial(np.concatenate, dtype=shared_dtype(typed))
+        join = np.ma.concatenate if has_masks else join
         values: Array = join(typed)
         if len(filled) < len(examples):
             shapes = {np.shape(example)[1:] for example in examples if not len(example)}

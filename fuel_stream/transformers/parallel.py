@@ -2,32 +2,36 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
+from fuel_stream._migration import formerly
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import whole_number
 from fuel_stream.parallel.background import Background
-from fuel_stream.parallel.bookmarks import Part, Tracer, own_parts, parts_of
 from fuel_stream.parallel.copies import facts_of
-from fuel_stream.parallel.parcels import pickling_problem
-from fuel_stream.parallel.prefetching import Prefetcher, halt
-from fuel_stream.parallel.runs import Run
-from fuel_stream.parallel.segments import Segments, why_unsendable
-from fuel_stream.parallel.workers import Staff, Workers
-from fuel_stream.streams import AbstractDataStream, checkpoint, placement
-from fuel_stream.streams.epochs import stages
+from fuel_stream.parallel.dispatch import Dispatcher, SegmentsJob, why_unsendable
+from fuel_stream.parallel.payloads import pickling_problem
+from fuel_stream.parallel.prefetching import Prefetcher
+from fuel_stream.parallel.workers import WorkerConfig, Workers
+from fuel_stream.streams import AbstractDataStream, placement
+from fuel_stream.streams.delegation import (
+    ReadAheadStage,
+    discard_read_ahead,
+    stop_workers,
+    with_delegates,
+)
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.stage import Kind, stages
 from fuel_stream.transformers.base import Transformer, checked_stream
 
-_Result = TypeVar("_Result")
 
+class _PassThrough(Transformer, ReadAheadStage):
+    """What the stages that read ahead have in common."""
 
-class _Transparent(Transformer):
-    """A stage that passes its input on as it is, and may own threads or processes."""
-
-    _is_transparent = _seeks = _keeps_examples = True
+    stage_kind = Kind.PASS_THROUGH
+    _keeps_examples = True
     epoch_counts = Transformer.epoch_counts
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
@@ -40,30 +44,30 @@ class _Transparent(Transformer):
         try:
             return self._next()
         except KeyboardInterrupt:
-            halt(self)
+            stop_workers(self)
             raise
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._settle()
+        self.discard_read_ahead()
         self._begin()
         return AbstractDataStream.get_epoch_iterator(self, as_dict)
 
     def reset(self) -> None:
-        self._settle()
+        self.discard_read_ahead()
         super().reset()
 
     def next_epoch(self) -> None:
-        self._settle()
+        self.discard_read_ahead()
         super().next_epoch()
 
     def close(self) -> None:
-        halt(self)
+        stop_workers(self)
         super().close()
 
     def __del__(self) -> None:
         # The constructor may have failed, and at exit modules may be gone.
         with contextlib.suppress(AttributeError, TypeError):
-            self._halt()
+            self.stop_workers()
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         return spec
@@ -81,16 +85,8 @@ class _Transparent(Transformer):
     def _next(self) -> Any:
         raise NotImplementedError
 
-    def _settle(self) -> None:
-        """Undo any reading ahead."""
-        raise NotImplementedError
 
-    def _halt(self) -> None:
-        """End this stage's threads and processes, but keep its place."""
-        raise NotImplementedError
-
-
-class Parallel(_Transparent):
+class Parallel(_PassThrough):
     """Run the stateless stages of a chain in workers. The items and their order do not change.
 
     The dataset's reads, mappings, filters and most built-in stages go to the workers, wherever
@@ -110,7 +106,14 @@ class Parallel(_Transparent):
         It is never shut down.
     """
 
-    _transient = ("_staff", "_workers", "_runs", "_stand_ins", "_chain_parts", "_sent")
+    moves_stages = True
+    _transient = ("_config", "_workers", "_dispatchers", "_delegates", "_sent_facts")
+    _config: WorkerConfig = formerly("_staff")
+    _dispatchers: list[Dispatcher] = formerly("_runs")
+    # The dispatchers by the id of their last stage.
+    _delegates: dict[int, Dispatcher] | None = None
+    # What the stages were like when the workers' copies were made.
+    _sent_facts: dict[str, str] | None = None
 
     def __init__(
         self,
@@ -122,98 +125,72 @@ class Parallel(_Transparent):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
-        self._staff = Staff(workers, backend, executor)
-        self._workers = Workers(Segments(), self._staff)
-        self._runs: list[Run] = []
-        self._chain_parts: list[Part] | None = None
-        self._stand_ins: dict[int, Run] | None = None
-        # What the stages were like when the workers' copies were made.
-        self._sent: dict[str, str] = {}
+        self._config = WorkerConfig(workers, backend, executor)
+        self._workers = Workers(SegmentsJob(), self._config)
+        self._dispatchers = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_stand_ins": None}
+        return {**vars(self), "_delegates": None}
 
     def __del__(self) -> None:
         if "_workers" in vars(self):
             self._workers.are_retired = True
         super().__del__()
 
-    def _plan(self) -> placement.Plan:
-        if not self._staff:
-            return placement.Plan()
-        if self._staff.shares_memory:
-            return placement.plan(self.data_stream)
-        return placement.plan(self.data_stream, why_unsendable)
+    def _placement(self) -> placement.Placement:
+        if not self._config:
+            return placement.Placement()
+        if self._config.shares_memory:
+            return placement.place(self.data_stream)
+        return placement.place(self.data_stream, why_unsendable)
 
-    def _placements(self) -> dict[int, str]:
-        """Say where each stage runs, and why."""
-        plan = self._plan()
-        places = {id(stage): f"in this process: {reason}" for stage, reason in plan.kept}
-        for run in plan.runs:
-            places.update({id(stage): f"in {self._staff}: it is stateless" for stage in run})
+    def placements(self) -> dict[int, str]:
+        found = self._placement()
+        places = {id(stage): f"in this process: {reason}" for stage, reason in found.kept}
+        for segment in found.segments:
+            places.update({id(stage): f"in {self._config}: it is stateless" for stage in segment})
         duty = "it hands out the work and puts the results in order"
-        places[id(self)] = f"in this process: {duty if self._staff else 'it has no workers'}"
+        places[id(self)] = f"in this process: {duty if self._config else 'it has no workers'}"
         return places
 
-    def _prepare(self) -> list[Part]:
-        if self._chain_parts is None:
-            plan = self._plan()
-            _warn_about(plan)
-            self._runs = [Run(run, number, self._workers) for number, run in enumerate(plan.runs)]
-            self._stand_ins = None
-            for run in self._runs:
-                run.parts = own_parts(run.members[-1], self._placed())
-            self._chain_parts = parts_of(self.data_stream, self._placed())
-        return self._chain_parts
-
-    def _placed(self) -> dict[int, Run]:
-        if self._stand_ins is None:
-            self._stand_ins = {id(run.members[-1]): run for run in self._runs}
-        return self._stand_ins
-
-    def _with_workers(self, action: Callable[..., _Result], *args: Any) -> _Result:
-        """Call `action` such that each epoch that it starts upstream is computed by workers."""
-        token = placement.stand_ins.set(self._placed())
-        try:
-            return action(*args)
-        finally:
-            placement.stand_ins.reset(token)
-
-    def _parts(self, stand_ins: Mapping[int, Part]) -> list[Part]:
-        return [*self._prepare(), Tracer(self)]
+    def _with_workers(self, action: Any, *args: Any) -> Any:
+        if self._delegates is None:
+            self._delegates = {id(each.members[-1]): each for each in self._dispatchers}
+        return with_delegates(self._delegates, action, *args)
 
     def _begin(self) -> None:
-        self._prepare()
-        self._renew_copies()
-        self.child_epoch_iterator = self._with_workers(iter, self.data_stream)
-
-    def _renew_copies(self) -> None:
-        """Give the workers the stages anew if these have changed, or the chain starts over."""
-        runs = [run.members for run in self._runs]
-        facts = facts_of(stage for members in runs for stage in members)
-        if self._epoch_progress is None or facts != self._sent:
+        segments = [dispatcher.members for dispatcher in self._dispatchers]
+        if self.first_epoch is None:
+            found = self._placement()
+            _warn_about(found)
+            segments = list(found.segments)
+        facts = facts_of(stage for members in segments for stage in members)
+        # The workers get the stages anew if these have changed, or the chain starts over.
+        if self.epoch_progress is None or facts != self._sent_facts:
             self._workers.close()
-            self._workers.job, self._sent = Segments(runs), facts
+            self._workers.job, self._sent_facts = SegmentsJob(segments), facts
+            self._dispatchers = [Dispatcher(s, n, self._workers) for n, s in enumerate(segments)]
+            self._delegates = None
+        self.child_epoch_iterator = self._with_workers(iter, self.data_stream)
 
     def _next(self) -> Any:
         return self._with_workers(next, self.child_epoch_iterator)
 
-    def set_stage_state(self, where: Any) -> None:
-        self._with_workers(checkpoint.seek, self.child_epoch_iterator, where)
+    def set_stage_state(self, state: Any) -> None:
+        self._with_workers(self.child_epoch_iterator.seek, state)
 
-    def _settle(self) -> None:
-        for part in self._chain_parts or ():
-            part.settle()
+    def discard_read_ahead(self) -> None:
+        self._with_workers(discard_read_ahead, self.data_stream)
 
-    def _halt(self) -> None:
+    def stop_workers(self) -> None:
         self._workers.close()
 
 
-def _warn_about(plan: placement.Plan) -> None:
-    for stage, reason in plan.kept:
-        stage._explain_state("workers")
+def _warn_about(found: placement.Placement) -> None:
+    for stage, reason in found.kept:
+        placement.warn_of_outside_generators(stage, "workers")
         # A dataset that holds an open file is common, and reading it is seldom the slow part.
-        if "pickled" in reason and stage.stage_inputs():
+        if stage.stage_inputs() and id(stage) in found.obstructed:
             warnings.warn(
                 f"{stage.stage_name} cannot run in worker processes: {reason}. Let the function "
                 'make that object itself, or use backend="thread".',
@@ -221,7 +198,7 @@ def _warn_about(plan: placement.Plan) -> None:
             )
 
 
-class Prefetch(_Transparent):
+class Prefetch(_PassThrough):
     """Read a stream ahead in a background thread, while the caller works on earlier items.
 
     Parameters
@@ -237,35 +214,38 @@ class Prefetch(_Transparent):
     def __init__(self, data_stream: AbstractDataStream, size: int = 4, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
         self.size = whole_number(size, "size")
-        self._prefetcher: Prefetcher | Background = Prefetcher(self.size)
+        self._prefetcher: Prefetcher | Background | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # The upstream is pickled first, and must hold still for it.
-        self._prefetcher.pause()
+        if self._prefetcher is not None:
+            self._prefetcher.pause()
         return vars(self)
 
-    def _parts(self, stand_ins: Mapping[int, Part]) -> list[Part]:
-        if isinstance(self._prefetcher, Prefetcher) and self._prefetcher.source is None:
-            self._prefetcher.parts = parts_of(self.data_stream, stand_ins)
-        return [self._prefetcher, Tracer(self)]
+    @property
+    def _reader(self) -> Prefetcher | Background:
+        assert self._prefetcher is not None
+        return self._prefetcher
 
     def _begin(self) -> None:
-        self._prefetcher.begin(self.data_stream)
+        self._prefetcher = Prefetcher(iter(self.data_stream), self.size)
 
     def _next(self) -> Any:
-        return self._prefetcher.next()
+        return next(self._reader)
 
     def get_stage_state(self) -> Any:
-        return self._prefetcher.cursor()
+        return self._reader.tell()
 
-    def set_stage_state(self, where: Any) -> None:
-        self._prefetcher.seek(where)
+    def set_stage_state(self, state: Any) -> None:
+        self._reader.seek(state)
 
-    def _settle(self) -> None:
-        self._prefetcher.settle()
+    def discard_read_ahead(self) -> None:
+        if self._prefetcher is not None:
+            self._prefetcher.discard()
 
-    def _halt(self) -> None:
-        self._prefetcher.pause(urgently=True)
+    def stop_workers(self) -> None:
+        if self._prefetcher is not None:
+            self._prefetcher.pause(urgently=True)
 
 
 class MultiProcessing(Prefetch):
@@ -282,6 +262,7 @@ class MultiProcessing(Prefetch):
         The most items to hold ready.
     """
 
+    moves_stages = True
     _transient = ("max_store",)
 
     def __init__(
@@ -302,7 +283,7 @@ class MultiProcessing(Prefetch):
         if isinstance(self._prefetcher, Background):
             self._prefetcher.move(method)
 
-    def _placements(self) -> dict[int, str]:
+    def placements(self) -> dict[int, str]:
         place = "in a background process: MultiProcessing follows it"
         if problem := pickling_problem(self.data_stream):
             place = f"in this process: the chain cannot be pickled ({problem})"
@@ -310,8 +291,8 @@ class MultiProcessing(Prefetch):
 
     def _begin(self) -> None:
         # The first epoch, or the first after a rewind: it starts from the chain as it is here.
-        if self._epoch_progress is None:
-            self._halt()
+        if self.epoch_progress is None:
+            self.stop_workers()
             if problem := pickling_problem(self.data_stream):
                 warnings.warn(
                     f"MultiProcessing reads in a thread, not a process, because its stream cannot "
@@ -320,4 +301,7 @@ class MultiProcessing(Prefetch):
                 )
             else:
                 self._prefetcher = Background(self.data_stream, self.size)
-        super()._begin()
+        if isinstance(self._prefetcher, Background):
+            self._prefetcher.begin()
+        else:
+            super()._begin()

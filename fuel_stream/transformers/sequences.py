@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from fuel_stream.core.copying import copied
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream, epochs
-from fuel_stream.transformers.buffering import Splitting, kept
+from fuel_stream.transformers.buffering import Splitting
 
 __all__ = ["NGrams", "Window"]
 
@@ -76,7 +77,7 @@ class Window(Splitting):
         return max(length - self._span() + 1, 0)
 
     def _warn_if_empty(self) -> None:
-        read = self.child_epoch_iterator._epoch_progress.position
+        read = self.child_epoch_iterator.position
         if read and not epochs.progress_of(self).position:
             warnings.warn(
                 f"{self.stage_name} gave nothing: all {read} examples of source "
@@ -85,9 +86,9 @@ class Window(Splitting):
                 stacklevel=2,
             )
 
-    def _read_stretch(self) -> int:
+    def _read_pieces(self) -> int:
         try:
-            (self._sequence,) = kept(next(self.child_epoch_iterator))
+            (self._sequence,) = self._keep(next(self.child_epoch_iterator))
         except StopIteration:
             self._warn_if_empty()
             raise
@@ -102,12 +103,13 @@ class Window(Splitting):
     def _piece(self, index: int) -> Item:
         source, target = self._starts()
         # Copies, since windows overlap and a later stage may write to one.
-        return kept(
+        windows: Item = copied(
             (
                 self._sequence[index + source : index + source + self.source_window],
                 self._sequence[index + target : index + target + self.target_window],
             )
         )
+        return windows
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         (own,) = spec.values()

@@ -9,16 +9,18 @@ from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts
-from fuel_stream.streams import AbstractDataStream, checkpoint, epochs
-from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.transformers.base import Transformer, stage_rng
-from fuel_stream.transformers.buffering import KeepsExamples, data_changed, kept
+from fuel_stream.streams import AbstractDataStream, epochs
+from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.ranks import stage_rng
+from fuel_stream.streams.stage import Kind
+from fuel_stream.transformers.base import Seeded
+from fuel_stream.transformers.buffering import Buffering, KeepsExamples
 from fuel_stream.transformers.mapping import Mapping
 
 _DRAWS_AT_ONCE = 1024
 
 
-class RandomMapping(Mapping):
+class RandomMapping(Seeded, Mapping):
     """Apply a function that takes an item and a `numpy.random.Generator` of that item's own.
 
     The draws differ between items and epochs, and are the same with any number of workers and
@@ -34,8 +36,6 @@ class RandomMapping(Mapping):
         None means ``config.default_seed``.
     """
 
-    _is_keyed = True
-
     def __init__(
         self,
         data_stream: AbstractDataStream,
@@ -49,7 +49,7 @@ class RandomMapping(Mapping):
         self.seed = resolve_seed(seed)
 
     def _call_mapping(self, argument: Any) -> Any:
-        return self.mapping(argument, self._item_rng(self.seed))
+        return self.mapping(argument, self._item_rng())
 
 
 class Uniforms:
@@ -59,22 +59,24 @@ class Uniforms:
         self._key: tuple[int, int] | None = None
         self._numbers: list[float] = []
 
-    def at(self, stage: AbstractDataStream, seed: int, step: int) -> float:
+    def at(self, stage: AbstractDataStream, step: int) -> float:
         block, index = divmod(step, _DRAWS_AT_ONCE)
         key = epochs.progress_of(stage).epoch, block
         if key != self._key:
             # Position 0 is left to the stage.
-            self._numbers = stage_rng(stage, seed, block + 1).random(_DRAWS_AT_ONCE).tolist()
+            self._numbers = (
+                stage_rng(stage, block + 1, by_rank=False).random(_DRAWS_AT_ONCE).tolist()
+            )
             self._key = key
         return self._numbers[index]
 
 
 class _Mark(NamedTuple):
     position: int
-    cursor: checkpoint.Cursor
+    cursor: Cursor
 
 
-class Shuffle(KeepsExamples, Transformer):
+class Shuffle(Seeded, KeepsExamples, Buffering):
     """Shuffle a stream's items, examples or whole batches, through a buffer.
 
     Each item read takes the place of a random one in the buffer, which is given out. No item
@@ -93,9 +95,7 @@ class Shuffle(KeepsExamples, Transformer):
 
     # An item's slot depends only on its position. So reading again from before the oldest item
     # held rebuilds the buffer, and a state need not list what is in it.
-    _seeks = True
-    _is_keyed = True
-    _reads_alike = True
+    stage_kind = Kind.BUFFER
     _transient = ("_held", "_slots", "_read", "_mark", "_uniforms", "_last_slots")
 
     def __init__(
@@ -111,18 +111,14 @@ class Shuffle(KeepsExamples, Transformer):
         self.seed = resolve_seed(seed)
         self._uniforms = Uniforms()
 
-    def _empty(self, read: int) -> None:
-        self._read = read
+    def _empty(self) -> None:
+        self._read = 0
         # By position upstream, so the oldest comes first; and the position in each slot.
         self._held: OrderedDict[int, tuple[Item, _Mark]] = OrderedDict()
         self._slots: dict[int, int] = {}
         self._mark: _Mark | None = None
         # Once upstream has ended, the slots that are still to be given out, the next one last.
         self._last_slots: list[int] | None = None
-
-    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._empty(0)
-        return super().get_epoch_iterator(as_dict)
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:
@@ -139,44 +135,40 @@ class Shuffle(KeepsExamples, Transformer):
         position, size = self._read, self.buffer_size
         # A cursor for each item would cost more than the rest of the stage.
         if self._mark is None or position - self._mark.position > size // 16:
-            self._mark = _Mark(position, checkpoint.tell(self.child_epoch_iterator))
+            self._mark = _Mark(position, self.child_epoch_iterator.tell())
         if (item := next(self.child_epoch_iterator, None)) is None:
             self._last_slots = self._last_order()
             return None
         slot = position
         if position >= size:
-            slot = int(self._uniforms.at(self, self.seed, position) * size)
+            slot = int(self._uniforms.at(self, position) * size)
         displaced = self._slots.get(slot)
-        self._slots[slot], self._held[position] = position, (kept(item), self._mark)
+        self._slots[slot], self._held[position] = position, (self._keep(item), self._mark)
         self._read += 1
         return None if displaced is None else self._held.pop(displaced)[0]
 
     def _last_order(self) -> list[int]:
         count = min(self._read, self.buffer_size)
-        order: list[int] = stage_rng(self, self.seed, 0).permutation(count).tolist()
+        order: list[int] = stage_rng(self, 0, by_rank=False).permutation(count).tolist()
         return order
 
     def epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, self.data_stream.num_batches
 
-    def get_stage_state(self) -> Any:
-        if self._held:
-            _, (start, upstream) = next(iter(self._held.values()))
-        else:
-            start, upstream = self._read, super().get_stage_state()
+    def _contents(self) -> tuple[Cursor | None, dict[str, Any]]:
+        start, before = next(iter(self._held.values()))[1] if self._held else (self._read, None)
         left = None if self._last_slots is None else len(self._last_slots)
-        return {"upstream": upstream, "start": start, "read": self._read, "left": left}
+        return before, {"start": start, "read": self._read, "left": left}
 
-    def set_stage_state(self, where: Any) -> None:
-        super().set_stage_state(where["upstream"])
-        self._empty(where["start"])
-        while self._read < where["read"]:
+    def _refill(self, counts: MappingType[str, Any]) -> None:
+        self._read = counts["start"]
+        while self._read < counts["read"]:
             self._read_one()
             if self._last_slots is not None:
-                raise data_changed(self)
-        if where["left"] is not None:
+                raise StopIteration
+        if counts["left"] is not None:
             # Upstream had been read to its end, which may have moved its generators.
             next(self.child_epoch_iterator, None)
-            self._last_slots = self._last_order()[: where["left"]]
+            self._last_slots = self._last_order()[: counts["left"]]
             waiting = sorted(self._slots[slot] for slot in self._last_slots)
             self._held = OrderedDict((position, self._held[position]) for position in waiting)

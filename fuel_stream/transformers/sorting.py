@@ -10,15 +10,17 @@ from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Item, is_sparse, stack, whole_number
 from fuel_stream.schemes import Counts, batch_counts
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.base import stage_rng
+from fuel_stream.streams.ranks import stage_rng
+from fuel_stream.streams.stage import Kind
+from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.batching import split_batch
-from fuel_stream.transformers.buffering import KeepsExamples, Splitting, kept
-from fuel_stream.transformers.mapping import CallsFunction
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting
+from fuel_stream.transformers.mapping import CallsFunction, Reordering
 
 _BATCHES_IN_WINDOW = 100
 
 
-class SortMapping:
+class SortMapping(Reordering):
     """A function for `Mapping` that sorts the examples of a batch.
 
     Arrays stay arrays, and any other source becomes a list.
@@ -35,8 +37,7 @@ class SortMapping:
         self.key, self.reverse = key, reverse
 
     @property
-    def _only_reorders(self) -> bool:
-        """Tells `Mapping` that the spec, labels and counts stay as they are."""
+    def only_reorders(self) -> bool:
         return type(self).__call__ is SortMapping.__call__
 
     def __call__(self, batch: Sequence[Any]) -> Item:
@@ -76,7 +77,7 @@ def _varying_sizes(examples: list[Item]) -> list[int]:
     return next((list(axis) for axis in axes if len(set(axis)) > 1), sizes)
 
 
-class Bucket(KeepsExamples, Splitting, CallsFunction):
+class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
     """Make batches of examples of similar length.
 
     It reads a window of examples, sorts it, cuts it into batches and gives those out in random
@@ -99,8 +100,6 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
     """
 
     stateless = False
-    _is_keyed = True
-    _reads_alike = True
     _transient = ("_batches",)
 
     def __init__(
@@ -131,14 +130,14 @@ class Bucket(KeepsExamples, Splitting, CallsFunction):
         return type(self).__name__ if self.key is _first_length else super().stage_name
 
     @property
-    def _seeks(self) -> bool:  # type: ignore[override]
+    def stage_kind(self) -> Kind:  # type: ignore[override]
         # Sorting a window again would draw from the key's generator a second time.
-        return not self._reached_generators()
+        return Kind.OPAQUE if self._reached_generators() else Kind.BUFFER
 
-    def _read_stretch(self) -> int:
+    def _read_pieces(self) -> int:
         upstream, size = self.child_epoch_iterator, self.batch_size
-        rng = stage_rng(self, self.seed, upstream._epoch_progress.position)
-        examples = [kept(item) for item in itertools.islice(upstream, self.window)]
+        rng = stage_rng(self, upstream.position, by_rank=False)
+        examples = list(map(self._keep, itertools.islice(upstream, self.window)))
         if not examples:
             raise StopIteration
         try:

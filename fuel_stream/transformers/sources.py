@@ -28,7 +28,7 @@ class Rename(AgnosticTransformer):
 
     stateless = True
     _keeps_examples = True
-    _is_rowwise = True
+    is_rowwise = True
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class FilterSources(AgnosticTransformer):
 
     stateless = True
     _keeps_examples = True
-    _is_rowwise = True
+    is_rowwise = True
 
     def __init__(
         self, data_stream: AbstractDataStream, sources: str | Iterable[str], **kwargs: Any

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import open_hook
+from fuel_stream.core.declarations import open_hook, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec
 from fuel_stream.core.values import Item, as_tuple, map_arrays
@@ -96,6 +96,7 @@ class SourcewiseTransformer(Transformer):
             for name, own in spec.items()
         }
 
+    @safe_default
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
         """Give what the spec of one chosen source becomes."""
         return UNKNOWN
@@ -108,6 +109,7 @@ class AgnosticSourcewiseTransformer(AgnosticTransformer, SourcewiseTransformer):
     """A sourcewise transformer that treats examples and batches alike."""
 
     @abstractmethod
+    @open_hook
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         """Return what one source of an example or batch becomes."""
 

@@ -9,8 +9,8 @@ import pytest
 
 from fuel_stream import config, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
-from fuel_stream.parallel import parcels
-from fuel_stream.parallel.parcels import Parcel
+from fuel_stream.parallel import payloads
+from fuel_stream.parallel.payloads import Payload
 from fuel_stream.schemes import ConstantScheme, IterationScheme
 from fuel_stream.streams import DataStream
 from fuel_stream.transformers import (
@@ -202,8 +202,8 @@ def test_stages_go_to_each_worker_once_for_all_epochs(ours, processes, tmp_path)
 
 
 def test_large_arrays_come_through_shared_memory_as_the_callers_own(monkeypatch):
-    taken, take = [], Parcel.take
-    monkeypatch.setattr(Parcel, "take", lambda self: taken.append(self.path) or take(self))
+    taken, take = [], Payload.take
+    monkeypatch.setattr(Payload, "take", lambda self: taken.append(self.path) or take(self))
     monkeypatch.setattr(config._settings["default_seed"], "assigned", 77)
     data = np.arange(8 * 10**5, dtype=">f4").reshape(8, -1)
     mapped = IndexableDataset(data).stream().pipe(Mapping, seed_setting, add_sources="seed")
@@ -219,18 +219,18 @@ def seed_setting(item):
     return (config.default_seed,)
 
 
-def test_a_parcel_goes_to_disk_when_shared_memory_cannot_take_it(tmp_path):
-    parcel = Parcel.of(np.ones(10**5), [str(tmp_path / "gone"), str(tmp_path)])
-    assert os.path.dirname(parcel.path) == str(tmp_path)
-    assert parcel.take().sum() == 10**5
+def test_a_payload_goes_to_disk_when_shared_memory_cannot_take_it(tmp_path):
+    payload = Payload.of(np.ones(10**5), [str(tmp_path / "gone"), str(tmp_path)])
+    assert os.path.dirname(payload.path) == str(tmp_path)
+    assert payload.take().sum() == 10**5
     assert not list(tmp_path.iterdir())
 
 
 def test_a_mapped_array_is_sent_as_its_path(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(10**5).reshape(-1, 10))
     view = np.load(tmp_path / "a.npy", mmap_mode="r")[:4:-1, 2:5]
-    assert sum(piece.nbytes for piece in parcels.pieces_of(view, is_job=True)) < 1000
-    np.testing.assert_array_equal(Parcel.of(view, is_job=True).share(), view)
+    assert sum(piece.nbytes for piece in payloads.pieces_of(view, is_job=True)) < 1000
+    np.testing.assert_array_equal(Payload.of(view, is_job=True).share(), view)
 
 
 def test_a_mapped_array_with_a_mask_or_a_replaced_file_arrives_as_it_is(tmp_path):
@@ -238,9 +238,9 @@ def test_a_mapped_array_with_a_mask_or_a_replaced_file_arrives_as_it_is(tmp_path
     np.save(tmp_path / "b.npy", np.zeros(4, int))
     mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
     masked = np.ma.array(mapped, mask=[0, 1, 0, 0])
-    assert Parcel.of(masked, is_job=True).share().tolist() == [0, None, 2, 3]
+    assert Payload.of(masked, is_job=True).share().tolist() == [0, None, 2, 3]
     os.replace(tmp_path / "b.npy", tmp_path / "a.npy")
-    assert Parcel.of(mapped, is_job=True).share().tolist() == [0, 1, 2, 3]
+    assert Payload.of(mapped, is_job=True).share().tolist() == [0, 1, 2, 3]
 
 
 def test_a_change_between_epochs_reaches_the_workers_and_the_next_save(processes, tmp_path):

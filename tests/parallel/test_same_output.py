@@ -11,7 +11,7 @@ import pytest
 
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.streams import DataStream, checkpoint
+from fuel_stream.streams import DataStream
 from fuel_stream.testing import assert_resumable
 from fuel_stream.transformers import (
     Batch,
@@ -159,7 +159,7 @@ def test_restoring_reads_no_earlier_row():
     seen.clear()
     state = iterator.state_dict()
     restored = iter(build())
-    checkpoint.seek(restored, state["cursor"])
+    restored.seek(state["cursor"])
     assert [int(x[0]) for (x,) in restored] == sorted(seen) == list(range(900, 1000))
 
 

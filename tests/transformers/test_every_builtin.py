@@ -14,9 +14,10 @@ import fuel_stream.transformers
 from fuel_stream.core.randomness import generators_in, get_states
 from fuel_stream.core.spec import common_spec, fits, same_dtype, spec_of_value
 from fuel_stream.parallel import background
-from fuel_stream.parallel.workers import Staff
+from fuel_stream.parallel.workers import WorkerConfig
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.epochs import rewind, stages
+from fuel_stream.streams.epochs import rewind
+from fuel_stream.streams.stage import stages
 from fuel_stream.testing import _compare, assert_resumable
 from fuel_stream.transformers.batching import split_batch
 from tests.transformers import catalogue
@@ -42,8 +43,8 @@ def one_process():
 def entry(request, monkeypatch):
     if request.param == "MultiProcessing":
         # Starting a process for each stream would take longer than all the other entries.
-        staff = Staff(1, executor=request.getfixturevalue("one_process"))
-        monkeypatch.setattr(background, "Staff", lambda count: staff)
+        config = WorkerConfig(1, executor=request.getfixturevalue("one_process"))
+        monkeypatch.setattr(background, "WorkerConfig", lambda count: config)
     return dict(ENTRIES)[request.param]
 
 
@@ -104,7 +105,7 @@ def test_describing_reads_no_item_and_draws_no_number(stream, monkeypatch):
     repr((stream.spec, stream.axis_labels, stream.num_examples, stream.num_batches))
     assert not reads
     assert random_state() == before
-    assert all(stage._epoch_progress is None for stage in stages(stream))
+    assert all(stage.epoch_progress is None for stage in stages(stream))
 
 
 def test_iterator_pickles_mid_epoch(stream):

@@ -10,6 +10,8 @@ from fuel_stream.config_parser import config
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Array, Item
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.stage import Kind
+from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.image.base import (
     ImageTransformer,
     Size,
@@ -21,10 +23,10 @@ from fuel_stream.transformers.image.base import (
 from fuel_stream.transformers.image.resampling import ROTATION_FILTERS, checked_filters, rotated
 
 
-class _RandomGeometry(ImageTransformer):
+class _RandomGeometry(Seeded, ImageTransformer):
     """Draws from Fuel's one running generator, or, given a seed, from each item's own."""
 
-    _seeks = True
+    stage_kind = Kind.MAP
 
     def __init__(
         self,
@@ -45,14 +47,12 @@ class _RandomGeometry(ImageTransformer):
             self._ranks = (3,)
 
     @property
-    def _is_keyed(self) -> bool:  # type: ignore[override]
+    def stateless(self) -> bool:  # type: ignore[override]
         return self.seed is not None
-
-    stateless = _is_keyed
 
     def _generator(self) -> Any:
         # Each source gets the item's generator anew, and so the same draws.
-        return self.rng if self.seed is None else self._item_rng(self.seed)
+        return self.rng if self.seed is None else self._item_rng()
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
         return self._changed([self._checked_image(source_example, source_name)], source_name)[0]
@@ -102,7 +102,7 @@ class RandomFixedSizeCrop(_RandomGeometry):
 
     def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
         result = super()._apply_sourcewise(data, hook)
-        if self._is_keyed and len(self.which_sources) > 1:
+        if self.seed is not None and len(self.which_sources) > 1:
             self._check_aligned(data)
         return result
 
@@ -126,7 +126,7 @@ class RandomFixedSizeCrop(_RandomGeometry):
 
     def _offsets(self, rooms: list[Size], is_one_array: bool) -> Any:
         rng = self._generator()
-        if self._is_keyed:
+        if self.seed is not None:
             return rng.integers(0, rooms, endpoint=True).tolist()
         # Fuel's order of draws depends on the container.
         if is_one_array:

@@ -5,12 +5,12 @@ from functools import partial
 from fuel_stream import transformers as t
 from fuel_stream.datasets import IterableDataset
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.transformers.buffering import Splitting
+from fuel_stream.transformers.buffering import Buffering, Splitting
 from fuel_stream.transformers.sequences import NGrams, Window
 from tests.transformers.catalogue import Entry, dense, ragged, text
 from tests.transformers.catalogue.basic import FLOAT, on_both, shuffled
 
-BASES = [Splitting]
+BASES = [Buffering, Splitting]
 
 
 def target(example):

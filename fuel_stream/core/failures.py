@@ -1,12 +1,39 @@
-"""Errors that wait their turn among the items, and cross from one process to another."""
+"""Errors in items: where they arose, and how they wait their turn and cross between processes."""
 
 import contextlib
 import pickle
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-import cloudpickle
+_PLACE = "_fuel_stream_place"
+
+
+class Place(NamedTuple):
+    """Where in a chain an error was raised."""
+
+    stage: str
+    position: int
+    # False if the item is still to come, as when a worker has died.
+    uses_item: bool = True
+
+    @property
+    def note(self) -> str:
+        return f"Raised in the stage {self.stage}, at item {self.position}."
+
+
+def place_of(error: BaseException) -> Place | None:
+    place: Place | None = vars(error).get(_PLACE)
+    return place
+
+
+def locate(error: BaseException, place: Place) -> Place:
+    """Note an error's place, unless an earlier stage has done so; give the one that stands."""
+    if (known := place_of(error)) is not None:
+        return known
+    vars(error)[_PLACE] = place
+    error.add_note(place.note)
+    return place
 
 
 class WorkerTraceback(Exception):
@@ -30,12 +57,18 @@ class Failure:
 
     def __reduce__(self) -> tuple[Callable[..., "Failure"], tuple[Any, ...]]:
         text = "".join(traceback.format_exception(self.error))
-        return _arrived, (_portable(self.error), text)
+        return _arrived, (_portable(self.error), text, place_of(self.error))
+
+
+def _repickled(value: Any) -> Any:
+    import cloudpickle
+
+    return pickle.loads(cloudpickle.dumps(value))
 
 
 def _survives(value: Any) -> bool:
     try:
-        pickle.loads(cloudpickle.dumps(value))
+        _repickled(value)
     except Exception:
         return False
     return True
@@ -45,7 +78,7 @@ def _portable(error: BaseException) -> Any:
     """Give the error itself if pickle rebuilds it faithfully, else the parts to do that from."""
     notes = getattr(error, "__notes__", [])
     with contextlib.suppress(Exception):
-        twin = pickle.loads(cloudpickle.dumps(error))
+        twin = _repickled(error)
         if type(twin) is type(error) and str(twin) == str(error):
             return error, notes
     # Pickle calls the class with `args`, which fails for most classes that have an __init__.
@@ -55,7 +88,7 @@ def _portable(error: BaseException) -> Any:
     return (kind, args, attributes), notes
 
 
-def _arrived(portable: Any, text: str) -> Failure:
+def _arrived(portable: Any, text: str, place: Place | None = None) -> Failure:
     error, notes = portable
     if isinstance(error, tuple):
         kind, args, attributes = error
@@ -64,5 +97,6 @@ def _arrived(portable: Any, text: str) -> Failure:
         vars(error).update(attributes)
     if notes:
         error.__notes__ = list(notes)
+    vars(error)[_PLACE] = place
     error.__cause__ = WorkerTraceback(f"\n{text}")
     return Failure(error)

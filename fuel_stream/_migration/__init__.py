@@ -1,9 +1,10 @@
-"""Lets pickles from earlier releases find the classes that have since moved."""
+"""Keeps what release 0.1 stored readable: its pickles, and the fingerprints in its stores."""
 
 import importlib
 import importlib.abc
 import importlib.machinery
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,11 @@ MOVED = {
     "epochs": "streams.epochs",
     "grids.batch_loader": "grids.xarray_reader",
     "labels": "core.labels",
+    "parallel.bookmarks": "parallel.lookahead",
+    "parallel.failures": "core.failures",
+    "parallel.runs": "_migration.workers",
+    "parallel.segments": "streams.segments",
+    "pytorch.ledger": "pytorch.epoch_counter",
     "placement": "streams.placement",
     "randomness": "core.randomness",
     "spec": "core.spec",
@@ -25,8 +31,19 @@ MOVED = {
     "storage.lines": "readers.lines",
     "values": "core.values",
 }
-# Single names of such modules that went elsewhere, or are now called otherwise.
+# Single names that went elsewhere, or are now called otherwise. If the module is still there, it
+# sets `__getattr__ = renamed_in(__name__)`.
 RENAMED: dict[str, str] = {
+    "epochs.Origin": "streams.stage.FirstEpoch",
+    "epochs.Progress": "streams.stage.Progress",
+    "parallel.runs._Delivery": "_migration.workers.Unused",
+    "parallel.runs._DeliveryIterator": "_migration.workers.DeliveryIterator",
+    "parallel.runs._Task": "_migration.workers.Unused",
+    "parallel.segments.Segment": "_migration.workers.Unused",
+    "parallel.segments.Segments": "_migration.workers.Unused",
+    "parallel.workers.Staff": "parallel.workers.WorkerConfig",
+    "parallel.workers.Ticket": "parallel.workers.Task",
+    "pytorch.ledger.Ledger": "pytorch.epoch_counter.SharedEpochCounter",
     "grids.batch_loader.Loader": "grids.xarray_reader.XarrayReader",
     "storage.foreign.base.RowView": "core.rows.RowView",
 }
@@ -48,16 +65,41 @@ class _OldModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        old = module.__name__.removeprefix(_PREFIX)
+        vars(module)["__getattr__"] = renamed_in(module.__name__)
 
-        def forward(name: str) -> Any:
-            if name.startswith("__"):
-                raise AttributeError(name)
-            target = RENAMED.get(f"{old}.{name}", f"{_new_home(old)}.{name}")
-            home, _, name = target.rpartition(".")
-            return getattr(importlib.import_module(_PREFIX + home), name)
 
-        vars(module)["__getattr__"] = forward
+def renamed_in(module: str) -> Callable[[str], Any]:
+    """Make the ``__getattr__`` with which a module forwards the names that it has lost."""
+    old = module.removeprefix(_PREFIX)
+
+    def forward(name: str) -> Any:
+        target = RENAMED.get(f"{old}.{name}", _new_home(old) and f"{_new_home(old)}.{name}")
+        if target is None or name.startswith("__"):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        home, _, name = target.rpartition(".")
+        return getattr(importlib.import_module(_PREFIX + home), name)
+
+    return forward
+
+
+class _Renamed:
+    def __init__(self, old: str) -> None:
+        self._old = old
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        self._name = name
+        setattr(owner, self._old, None)
+        owner._transient = (*vars(owner).get("_transient", ()), self._old)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None or self._old not in vars(instance):
+            return None
+        return vars(instance).setdefault(self._name, vars(instance).pop(self._old))
+
+
+def formerly(old: str) -> Any:
+    """Declare an attribute that is None until it is set, and that old pickles hold as `old`."""
+    return _Renamed(old)
 
 
 sys.meta_path.append(_OldModules())

@@ -13,7 +13,7 @@ from fuel_stream.core.values import Array
 # The workers of an abandoned pass may still be starting when those of the next arrive.
 _REMEMBERED = 8
 _PASS = np.dtype([(name, "i8") for name in ("seed", "workers", "begun", "finished", "epoch")])
-_LEDGER = np.dtype([("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _REMEMBERED)])
+_RECORD = np.dtype([("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _REMEMBERED)])
 
 
 class Pass(NamedTuple):
@@ -24,21 +24,21 @@ class Pass(NamedTuple):
     is_finished: bool
 
 
-class Ledger:
+class SharedEpochCounter:
     """Shared with child processes, however they are started. Any other copy goes its own way."""
 
-    def __init__(self, content: bytes = bytes(_LEDGER.itemsize)) -> None:
+    def __init__(self, content: bytes = bytes(_RECORD.itemsize)) -> None:
         # Unlike a lock of the fork context, this one can go to any kind of child.
         self._memory = multiprocessing.get_context("spawn").Array("B", content)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if multiprocessing.context.get_spawning_popen() is None:
-            return Ledger, (self._record.tobytes(),)
+            return SharedEpochCounter, (self._record.tobytes(),)
         return super().__reduce_ex__(protocol)
 
     @property
     def _record(self) -> Array:
-        return np.frombuffer(memoryview(self._memory.get_obj()), _LEDGER).reshape(())
+        return np.frombuffer(memoryview(self._memory.get_obj()), _RECORD).reshape(())
 
     @property
     def next_epoch(self) -> int:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.schemes import ConstantScheme
+from fuel_stream.streams.segments import BlockReader
 from fuel_stream.testing import _compare
 from fuel_stream.transformers import (
     Batch,
@@ -15,7 +16,6 @@ from fuel_stream.transformers import (
     Normalize,
     Rename,
     ScaleAndShift,
-    rowwise,
 )
 
 STAGES = [
@@ -67,7 +67,7 @@ def test_full_batches_take_one_read_and_are_the_callers_own(monkeypatch):
 
 def test_an_error_still_names_its_stage_and_example():
     stream = IndexableDataset(np.array([0, 1, 2, np.nan])).stream().pipe(Cast, int)
-    assert rowwise.is_rowwise(stream)
+    assert BlockReader.of(iter(stream))
     with np.errstate(invalid="raise"), pytest.raises(FloatingPointError, match="Cast, at item 3"):
         list(Batch(stream, ConstantScheme(2)))
 

@@ -1,4 +1,4 @@
-"""Values on their way to or from a worker: copied, pickled, and put in shared memory."""
+"""Values on their way to or from a worker: pickled, and put in shared memory."""
 
 import contextlib
 import io
@@ -13,29 +13,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fuel_stream.core.values import Array, is_object_array, object_array
+from fuel_stream.core.values import Array
 
 # A pipe takes a message this small in one piece, so a worker that dies cannot leave half of one.
 _INLINE_BYTES = 2048
 # Smaller arrays are cheaper inside the pickle than beside it.
 _BUFFER_BYTES = 32 * 1024
 _ALIGNMENT = 64
-_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
-
-
-def snapshot(value: Any) -> Any:
-    """Copy the arrays and containers in a value, which its maker may be about to refill."""
-    kind = type(value)
-    if kind is tuple or kind is list:
-        is_flat = _ATOMS.issuperset(map(type, value))
-        return kind(value if is_flat else [snapshot(part) for part in value])
-    if isinstance(value, np.ndarray):
-        if kind is np.ndarray and value.ndim == 1 and is_object_array(value):
-            return object_array(snapshot(value.tolist()))
-        return value.copy("K")
-    if kind is dict:
-        return {key: snapshot(part) for key, part in value.items()}
-    return value.copy() if isinstance(value, list | dict | bytearray) else value
 
 
 def _mapped_again(path: str, start: int, shape: Any, dtype: Any, strides: Any) -> Array:
@@ -94,7 +78,7 @@ def pickling_problem(job: Any) -> str | None:
 
 
 @dataclass
-class Parcel:
+class Payload:
     """A pickled value: its pieces themselves, or the shared file that holds them."""
 
     sizes: list[int]
@@ -102,7 +86,7 @@ class Parcel:
     path: str | None = None
 
     @classmethod
-    def of(cls, value: Any, folders: Sequence[str] = (), *, is_job: bool = False) -> "Parcel":
+    def of(cls, value: Any, folders: Sequence[str] = (), *, is_job: bool = False) -> "Payload":
         """Pack a value; if it is not tiny, into the first of `folders` that has room."""
         pieces = pieces_of(value, is_job=is_job)
         sizes = [piece.nbytes for piece in pieces]
@@ -116,7 +100,7 @@ class Parcel:
     def take(self) -> Any:
         """Unpack into memory of the caller's own, and free the shared file."""
         if self.path is None:
-            # An executor may run a task again in the same process, on the same parcel.
+            # An executor may run a task again in the same process, on the same payload.
             return _load([bytearray(piece) for piece in self.pieces or ()])
         pieces = [np.empty(size, np.uint8) for size in self.sizes]
         try:

@@ -1,0 +1,53 @@
+"""The one way to copy a value that its maker may refill, or its reader may edit."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.compat import is_instance
+from fuel_stream.core.values import object_array
+
+_IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None), range})
+# Below so many levels `copy.deepcopy` takes over, which copes with a value that holds itself.
+_MOST_LEVELS = 8
+
+
+def copied(value: Any, levels: int = _MOST_LEVELS, *, shares: bool = False) -> Any:
+    """Copy all that can change in a value. What cannot be copied, such as a lock, is kept.
+
+    With `shares`, the value belongs to a dataset, which does not refill it. Read-only and
+    memory-mapped arrays are then kept, and so are objects that only equal themselves.
+    """
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if isinstance(value, np.ndarray):
+        if shares and (kind is np.memmap or not value.flags.writeable) and value.dtype.kind != "O":
+            return value
+        if kind is not np.ndarray or value.dtype.kind != "O":
+            return value.copy("K")
+        parts = copied(value.ravel().tolist(), levels, shares=shares)
+        return object_array(parts).reshape(value.shape)
+    if isinstance(value, np.generic):
+        return value.copy() if kind is np.void else value
+    if levels and (kind is tuple or kind is list):
+        if _IMMUTABLE.issuperset(map(type, value)):
+            return kind(value)
+        return kind([copied(part, levels - 1, shares=shares) for part in value])
+    if levels and kind is dict:
+        return {key: copied(part, levels - 1, shares=shares) for key, part in value.items()}
+    return _copied_object(value, shares)
+
+
+def _copied_object(value: Any, shares: bool) -> Any:
+    if is_instance(value, "torch", "Tensor"):
+        # deepcopy refuses a tensor with a gradient, and copies all of a view's storage.
+        return value.clone()
+    kind: Any = type(value)
+    if kind is object or (shares and kind.__eq__ is object.__eq__):
+        return value
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        return value

@@ -1,0 +1,85 @@
+"""How a later stage has earlier ones computed elsewhere, without rewiring the chain."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from fuel_stream.streams.stage import Stage, stages
+
+_Result = TypeVar("_Result")
+
+
+class Delegate(ABC):
+    """Computes one stage's items for its iterator, which still counts them."""
+
+    @abstractmethod
+    def attach(self, iterator: Any) -> None:
+        """Serve a new epoch's iterator."""
+
+    @abstractmethod
+    def next_item(self) -> Any:
+        """Give the attached iterator's next item."""
+
+    @abstractmethod
+    def cursor(self) -> dict[str, Any] | None:
+        """Give the iterator's cursor if the stage here does not know it, or else None."""
+
+    @abstractmethod
+    def discard_read_ahead(self) -> None:
+        """Leave the chain as a serial run would have left it."""
+
+
+class ReadAheadStage(Stage):
+    """A stage that passes its input on as it is, and may own threads or processes."""
+
+    # Whether the stages before this one run in other processes or threads of its choosing.
+    moves_stages = False
+
+    @abstractmethod
+    def discard_read_ahead(self) -> None:
+        """Leave the chain before this stage as a serial run would have left it."""
+
+    @abstractmethod
+    def stop_workers(self) -> None:
+        """End this stage's threads and processes, but keep its place."""
+
+    def placements(self) -> dict[int, str]:
+        """Say, by id, where each stage that this one moves runs, and why."""
+        return {}
+
+
+# By the id of the stage that each serves. They are set only while the later stage is reading, so
+# the chain stays serial for anyone else.
+_delegates: ContextVar[Mapping[int, Delegate]] = ContextVar("delegates")
+
+
+def delegate_for(stage: Stage) -> Delegate | None:
+    found = _delegates.get(None)
+    return found.get(id(stage)) if found else None
+
+
+def with_delegates(
+    delegates: Mapping[int, Delegate], action: Callable[..., _Result], *args: Any
+) -> _Result:
+    """Call `action` such that each epoch that it starts is served by its stage's delegate."""
+    token = _delegates.set(delegates)
+    try:
+        return action(*args)
+    finally:
+        _delegates.reset(token)
+
+
+def discard_read_ahead(stream: Stage) -> None:
+    """Undo whatever has been read ahead within a chain."""
+    for stage in reversed(stages(stream)):
+        if reader := stage if isinstance(stage, ReadAheadStage) else delegate_for(stage):
+            reader.discard_read_ahead()
+
+
+def stop_workers(stream: Stage) -> None:
+    """End the threads and workers of every stage of a chain. They start again if it is read."""
+    owners = [stage for stage in stages(stream) if isinstance(stage, ReadAheadStage)]
+    # There and back, as a thread upstream may start a later stage's workers again until it ends.
+    for stage in [*reversed(owners), *owners[1:]]:
+        stage.stop_workers()

@@ -1,0 +1,97 @@
+"""Reaching a cursor by running forward, for the stages and schemes that cannot seek."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fuel_stream.core.failures import place_of
+from fuel_stream.schemes import declared
+from fuel_stream.streams import epochs
+from fuel_stream.streams.checkpoint import Cursor, logger
+from fuel_stream.streams.placement import warn_of_outside_generators
+from fuel_stream.streams.stage import Kind, Stage
+
+
+def discard(items: Iterator[Any], count: int, ended: bool = False, errors: int = 0) -> int:
+    """Pass over items, of which up to `errors` may fail. Return how many more may."""
+    found = 0
+    while True:
+        try:
+            for _ in itertools.islice(items, count + ended - found):
+                found += 1
+            break
+        except Exception as error:
+            if not (errors and (place := place_of(error)) and place.uses_item):
+                raise
+            found, errors = found + 1, errors - 1
+    if found != count:
+        raise ValueError(
+            f"The state was taken after {count} items, but the stream now has "
+            f"{'more' if found > count else f'only {found}'}: its data has changed."
+        )
+    return errors
+
+
+def _earlier_epochs(cursor: Cursor) -> list[tuple[int, bool]]:
+    return [(count, ended) for count, ended, times in cursor["history"] for _ in range(times)]
+
+
+def requests_at(stream: Stage, requests: Any, cursor: Cursor, has_run: bool) -> Iterator[Any]:
+    """Give a stream's requests from a cursor on."""
+    scheme: Any = stream.iteration_scheme
+    if "scheme" in cursor:
+        scheme.set_epoch_state(cursor["scheme"])
+        requests = scheme.get_request_iterator()
+    else:
+        if has_run:
+            declared(scheme).set_epoch_state(epochs.first_epoch_of(stream).scheme_state)
+            requests = scheme.get_request_iterator()
+        for count, ended in _earlier_epochs(cursor):
+            for _ in itertools.islice(requests, count + ended):
+                pass
+            requests = scheme.get_request_iterator()
+    if cursor.get("requests") is not None:
+        requests.seek(cursor["requests"])
+    else:
+        discard(requests, cursor["position"])
+        if cursor["ended"]:
+            # The request that found the end may have moved the scheme on, but only that one.
+            next(requests, None)
+            requests = iter(())
+    result: Iterator[Any] = requests
+    return result
+
+
+def replayed(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage], Any]) -> Any:
+    """Run a stream up to a cursor, and give the iterator that stands there.
+
+    `unread` is the iterator of the stream's first epoch, if that is still at its start.
+    """
+    earlier = [] if stream.stage_kind is Kind.SEQUENCE else _earlier_epochs(cursor)
+    if items := cursor["position"] + sum(count for count, _ in earlier):
+        logger.warning(
+            "%s cannot seek: replaying and discarding %d items to restore it.",
+            stream.stage_name,
+            items,
+        )
+        warn_of_outside_generators(stream, "seeking")
+    iterator, (first_roots, roots), errors = unread, cursor["roots"], cursor.get("failed", 0)
+    if iterator is None or _differ(first_roots, epochs.first_epoch_of(stream).root_epochs):
+        epochs.rewind(stream)
+        epochs.check_unspent(stream)
+        iterator = start(stream)
+    for count, ended in earlier:
+        errors = discard(iterator, count, ended, errors)
+        iterator = start(stream)
+    discard(iterator, cursor["position"], cursor["ended"], errors)
+    if _differ(roots, epochs.root_epochs(stream)):
+        logger.warning(
+            "What %s reads had also been read from elsewhere when the state was taken. A replay "
+            "cannot repeat that, so any shuffling or random draws now differ from that run's.",
+            stream.stage_name,
+        )
+    return iterator
+
+
+def _differ(numbers: list[int | None], others: list[int | None]) -> bool:
+    return any(a != b for a, b in zip(numbers, others, strict=False) if None not in (a, b))

@@ -1,0 +1,241 @@
+"""The executor of consecutive stateless stages.
+
+An iterator's `skip` takes the inputs of some items without computing them, and a `Segment`
+computes them: item by item in a worker, or all at once as a block.
+"""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.copying import copied
+from fuel_stream.core.declarations import transient_names
+from fuel_stream.core.failures import Failure
+from fuel_stream.core.spec import SourceSpec, declared_spec, is_dense
+from fuel_stream.core.values import Array, Item
+from fuel_stream.exceptions import WorkerError
+from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests, declared
+from fuel_stream.streams.base import AbstractDataStream
+from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.ranks import stage_key
+from fuel_stream.streams.reading import DataStream
+from fuel_stream.streams.stage import Kind, Progress, Stage, stages
+
+# Small enough that a block's float64 temporaries stay in the processor's cache.
+_BLOCK_VALUES = 2**16
+
+
+class NoItem(Enum):
+    """What inputs give, if neither an item nor a `Failure`."""
+
+    DROPPED = "a filter dropped it"
+    END = "the epoch has ended"
+
+
+class _Feed(AbstractDataStream):
+    """Stands for the stream before a segment: it has that one's description, and a task's items."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(axis_labels=stream.axis_labels and dict(stream.axis_labels))
+        self.sources, self.produces_examples = tuple(stream.sources), stream.produces_examples
+        self._spec = dict(declared_spec(stream))
+        self._known_counts = (stream.num_examples, stream.num_batches)
+
+    def get_data(self, request: Any = None) -> Any:
+        # A stage may edit its input in place, and in a thread the task may have to run again.
+        return copied(request)
+
+    def output_spec(self) -> Mapping[str, SourceSpec]:
+        return self._spec
+
+    def epoch_counts(self) -> Counts:
+        return self._known_counts
+
+
+class _FedScheme(IterationScheme):
+    """Stands for a scheme, which stays in the coordinator with its indices and generators."""
+
+    def __init__(self, scheme: Any) -> None:
+        self.requests_examples = scheme.requests_examples
+        self._known_counts = declared(scheme).epoch_counts()
+
+    def get_request_iterator(self) -> Iterator[Any]:
+        raise RuntimeError("A worker's stream takes its requests from the coordinator.")
+
+    def epoch_counts(self) -> Counts:
+        return self._known_counts
+
+
+def detached(stage: Stage) -> Any:
+    """Copy a stage, without its place in an epoch and without the chain before it."""
+    twin: Any = copy.copy(stage)
+    for name in transient_names(type(stage)):
+        # Those with a default are caches, or belong to an epoch.
+        if hasattr(type(stage), name) or name == "child_epoch_iterator":
+            vars(twin).pop(name, None)
+    if stage.stage_seed is not None:
+        twin.stage_key = stage_key(stage)
+    if inputs := stage.stage_inputs():
+        twin.data_stream = _Feed(inputs[0])
+    else:
+        twin.iteration_scheme, twin.data_state = _FedScheme(stage.iteration_scheme), None
+    return twin
+
+
+class _Chain:
+    """One thread's copy of a segment, with a dataset state of its own."""
+
+    def __init__(self, templates: Sequence[Any]) -> None:
+        self.stages = [copy.copy(template) for template in templates]
+        head = self.stages[0]
+        if isinstance(head, DataStream):
+            head.data_state = head.dataset.open()
+        feed = [copy.copy(head.data_stream)] if head.stage_inputs() else []
+        self.iterators: list[DataIterator] = []
+        for stage in [*feed, *self.stages]:
+            if self.iterators:
+                stage.child_epoch_iterator = self.iterators[-1]
+                stage.data_stream = self.iterators[-1].data_stream
+            stage.epoch_progress = Progress()
+            self.iterators.append(DataIterator(stage))
+
+    def start(self, epochs: Sequence[int], position: int, inputs: Iterator[Any]) -> None:
+        """Put the stages where a serial run has them before the input at `position`."""
+        for stage, epoch in zip(self.stages, epochs, strict=True):
+            stage.epoch_progress.epoch = epoch
+        for iterator in self.iterators:
+            if iterator is not self.iterators[0] and iterator.data_stream.stage_kind is Kind.BATCH:
+                size = iterator.data_stream.iteration_scheme.batch_size
+                iterator.request_iterator, position = itertools.repeat(size), position // size
+            iterator.restart(position)
+        self.iterators[0].request_iterator = inputs
+
+    def close(self) -> None:
+        if isinstance(self.stages[0], DataStream):
+            self.stages[0].close()
+
+
+class Segment:
+    """Copies of consecutive stateless stages, cut out of their chain.
+
+    All but the last give one item for each input, or are a `Batch` of one size.
+    """
+
+    def __init__(self, members: Sequence[Stage]) -> None:
+        self.stages = [detached(stage) for stage in members]
+        self._idle: list[_Chain] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle": []}
+
+    def outcomes(
+        self, epochs: Sequence[int], start: int, inputs: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """Run the stages over the inputs from position `start` on, as a serial run would.
+
+        Yields each item, `Failure` or `NoItem`, after the position that the input has reached.
+        """
+        try:
+            chain = self._idle.pop()
+        except IndexError:
+            chain = _Chain(self.stages)
+        try:
+            yield from self._run(chain, epochs, start, inputs)
+        except BaseException:
+            # Its stages may be left holding items.
+            chain.close()
+            raise
+        self._idle.append(chain)
+
+    def _run(
+        self, chain: _Chain, epochs: Sequence[int], start: int, inputs: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        remaining = iter(inputs)
+        chain.start(epochs, start, remaining)
+        first, last = chain.iterators[0], chain.iterators[-1]
+        kinds = {stage.stage_kind for stage in chain.stages}
+        fewest, most = int(Kind.SPLIT not in kinds), 1 if kinds == {Kind.MAP} else len(inputs)
+        reached, stop = start, start + len(inputs)
+        while True:
+            try:
+                outcome = copied(next(last))
+            except StopIteration:
+                break
+            except Exception as error:
+                outcome = Failure(error)
+            if not fewest <= first.position - reached <= most:
+                raise self._not_stateless()
+            reached = first.position
+            yield reached, outcome
+        if not (first.epoch_progress.ended and first.position == stop):
+            yield reached, NoItem.END
+        elif reached < stop:
+            if kinds == {Kind.MAP}:
+                raise self._not_stateless()
+            yield stop, NoItem.DROPPED
+
+    def _not_stateless(self) -> WorkerError:
+        return WorkerError(
+            f"A stage of {' > '.join(stage.stage_name for stage in self.stages)} is declared "
+            "stateless, but does not make each item from one input item, so workers would lose "
+            "items. Remove stateless=True from its class, or write it as a FlatMapping."
+        )
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+class BlockReader:
+    """Reads many examples of a chain with one request, and runs its stages on them at once."""
+
+    def __init__(self, iterator: DataIterator, chain: list[Any]) -> None:
+        self._iterator, (self._root, *self._stages) = iterator, chain
+
+    @classmethod
+    def of(cls, iterator: DataIterator) -> "BlockReader | None":
+        """Give None unless that is sure to give the same values as reading one by one."""
+        chain: list[Any] = stages(iterator.data_stream)
+        if iterator.data_stream.produces_batches or not all(s.is_rowwise for s in chain[::-1]):
+            return None
+        iterators = [*(stage.child_epoch_iterator for stage in chain[1:]), iterator]
+        if not all(isinstance(it, DataIterator) and it.delegate is None for it in iterators):
+            return None
+        if not isinstance(iterators[0].request_iterator, SeekableRequests):
+            return None
+        # The examples will meet any error in the spec again, and name their position.
+        with contextlib.suppress(OverflowError, TypeError, ValueError):
+            if all(is_dense(spec) for stage in chain for spec in declared_spec(stage).values()):
+                return cls(iterator, chain)
+        return None
+
+    def read(self, size: int) -> Item | None:
+        """Give the next `size` examples as a batch, or else None and leave them unread."""
+        try:
+            batch: Item | None = self._iterator.skip(size, 1 + len(self._stages), self._computed)
+        except Exception:
+            return None  # Reading one by one will raise it again, naming the stage and the item.
+        return batch
+
+    def _computed(self, rows: list[Any]) -> Item | None:
+        if set(map(type, rows)) != {int}:
+            return None
+        size, run = len(rows), range(rows[0], rows[0] + len(rows))
+        columns = self._root.get_data(run if rows == list(run) else np.array(rows))
+        if not self._stages:
+            return tuple(columns)
+        step = max(1, _BLOCK_VALUES * size // max(1, sum(column.size for column in columns)))
+        batch: list[Array] = []
+        for start in range(0, size, step):
+            block = tuple(column[start : start + step] for column in columns)
+            for stage in self._stages:
+                block = stage.transform_batch(block)
+            batch = batch or [np.empty((size, *part.shape[1:]), part.dtype) for part in block]
+            for whole, part in zip(batch, block, strict=True):
+                whole[start : start + step] = part
+        return tuple(batch)

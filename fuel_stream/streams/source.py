@@ -1,0 +1,93 @@
+"""The dataset protocol: all that the engine asks of a dataset."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fuel_stream.core.declarations import Declaring, SafeDefault, data_hook, open_hook, safe_default
+from fuel_stream.core.randomness import CarriedState, generators_in
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
+from fuel_stream.core.values import Array, Item
+
+
+class DataSource(Declaring, ABC):
+    """A dataset, as the engine sees it. Every declaration has a default that is safe."""
+
+    # Whether reading changes nothing but the state that `open` returned.
+    stateless: SafeDefault[bool] = False
+    # Whether a batch may be requested as a range or an array, not only as Fuel's list.
+    takes_arrays: SafeDefault[bool] = False
+    # Whether `get_data` gives values that are the caller's own. If not, a stream copies them.
+    gives_copies: SafeDefault[bool] = False
+    # The rows that are read or decoded together, where storage has such blocks.
+    rows_per_block: int | None = None
+
+    @property
+    @abstractmethod
+    def sources(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def axis_labels(self) -> Mapping[str, Any] | None: ...
+
+    @property
+    @abstractmethod
+    def known_length(self) -> int | None: ...
+
+    @abstractmethod
+    def apply_default_transformers(self, stream: Any) -> Any: ...
+
+    @abstractmethod
+    @open_hook
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        """Return a tuple with one value for each source.
+
+        Parameters
+        ----------
+        state
+            What `open` returned.
+        request
+            What the iteration scheme asks for, if there is one.
+        """
+
+    def open(self) -> Any:
+        """Return the state that one reader needs, such as an open file."""
+        return None
+
+    def close(self, state: Any) -> None:
+        """Release a state."""
+
+    @data_hook
+    def reset(self, state: Any) -> Any:
+        """Return a state at the start of the data."""
+        self.close(state)
+        return self.open()
+
+    @data_hook
+    def next_epoch(self, state: Any) -> Any:
+        """Return the state for the next epoch."""
+        return self.reset(state)
+
+    @property
+    def has_own_epochs(self) -> bool:
+        # Whether a subclass does something of its own between epochs.
+        cls = type(self)
+        return cls.next_epoch is not DataSource.next_epoch or cls.reset is not DataSource.reset
+
+    @safe_default
+    def output_spec(self) -> Mapping[str, SourceSpec]:
+        # The sources that the dataset can describe by itself.
+        return {}
+
+    def carried_state(self) -> CarriedState:
+        return CarriedState(generators_in(self))
+
+    def gives_dense_arrays(self) -> bool:
+        # Whether a batch is known to be the stack of its examples, in every source.
+        own = self.output_spec() if self.takes_arrays else {}
+        return all(is_dense(own.get(name, UNKNOWN)) for name in self.sources)
+
+    @safe_default
+    def get_padded(self, sources: Sequence[str], rows: Array | range) -> Item | None:
+        # A batch with those sources as `PaddedRows`, if the dataset can pad as it reads.
+        return None

@@ -1,0 +1,205 @@
+"""The stage protocol: all that the engine asks of a stream."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from fuel_stream._migration import formerly
+from fuel_stream.core.declarations import Declaring, SafeDefault, safe_default
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.randomness import CarriedState, generators_in
+from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Item
+from fuel_stream.schemes import Counts, IterationScheme
+
+_FRAMES_PER_STAGE = 10
+
+
+class Kind(Enum):
+    """How a stage's items follow from its input, which settles how it is restored."""
+
+    # One item for each item or request that it takes.
+    MAP = auto()
+    # One item or none for each that it takes.
+    FILTER = auto()
+    # Any number of items for each that it takes.
+    SPLIT = auto()
+    # One item for a set number that it takes.
+    BATCH = auto()
+    # Picks, orders or joins items by position alone, so that all ranks read equally far.
+    BUFFER = auto()
+    # Changes only when and where items are computed. States and fingerprints leave it out.
+    PASS_THROUGH = auto()
+    # A source that is read in order and is the same in every epoch. A restore replays one epoch.
+    SEQUENCE = auto()
+    # Nothing is known, as of a subclass written for Fuel. A restore replays every epoch.
+    OPAQUE = auto()
+
+    @property
+    def seeks(self) -> bool:
+        return self not in (Kind.SEQUENCE, Kind.OPAQUE)
+
+
+@dataclass
+class Progress:
+    """How far one epoch has come. The iterator and its stream share it."""
+
+    epoch: int = 0
+    # The items that have been delivered, or have failed.
+    position: int = 0
+    ended: bool = False
+    scheme_state: Any = None
+    # Earlier epochs, as runs of [items delivered, whether it ended, number of such epochs].
+    history: tuple[Any, ...] = ()
+    # The items that have failed in all epochs so far. A replay meets as many errors.
+    failed: int = 0
+    # The `Lookahead` that has read this epoch further than its consumer, if one has.
+    lookahead: Any = None
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.position or self.ended)
+
+    def following(self, scheme_state: Any) -> "Progress":
+        """Give the start of the next epoch."""
+        history, run = self.history, [self.position, self.ended, 1]
+        if history and history[-1][:2] == run[:2]:
+            history, run[2] = history[:-1], history[-1][2] + 1
+        return Progress(self.epoch + 1, 0, False, scheme_state, (*history, run), self.failed)
+
+
+@dataclass
+class FirstEpoch:
+    """How things stood when a stage began its first epoch."""
+
+    order: int
+    generators: list[Any]
+    generator_states: list[Any]
+    scheme_state: Any
+    # Not all 0 if the upstream had been read before.
+    root_epochs: list[int | None]
+    shares_state: bool = formerly("is_tangled")
+
+
+class Stage(Declaring, ABC):
+    """One stream of a chain, as the engine sees it. Every member has a default that is safe.
+
+    The names are long so that they do not meet the attributes of subclasses written for Fuel.
+    """
+
+    sources: tuple[str, ...]
+    iteration_scheme: IterationScheme | None = None
+
+    # Whether each item depends only on its one input item or request. Workers may then run it.
+    stateless: SafeDefault[bool] = False
+    # Whether it gives the same examples when it is run on many of them at once, as one batch.
+    is_rowwise: SafeDefault[bool] = False
+
+    # The engine's own records.
+    epoch_progress: Progress | None = formerly("_epoch_progress")
+    first_epoch: FirstEpoch | None = formerly("_epoch_origin")
+    stage_digest: str | None = formerly("_stage_digest")
+    stage_key: tuple[int, int] | None = formerly("_stage_key")
+    _transient: tuple[str, ...] = ("epoch_progress", "first_epoch", "stage_digest", "stage_key")
+
+    @abstractmethod
+    def get_data(self, request: Any = None) -> Any: ...
+
+    @abstractmethod
+    def get_epoch_iterator(self, as_dict: bool = False) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def reset(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def next_epoch(self) -> None: ...
+
+    @property
+    def stage_name(self) -> str:
+        """What messages, states and stores call the stage."""
+        return type(self).__name__
+
+    @property
+    @safe_default
+    def stage_kind(self) -> Kind:
+        """How the stage's items follow from its input."""
+        if not self.stateless:
+            return Kind.OPAQUE
+        return Kind.FILTER if self.stage_inputs() else Kind.MAP
+
+    @property
+    def stage_seed(self) -> int | None:
+        """The seed of the stage's draws from `stage_rng`, if it makes any."""
+        return None
+
+    def stage_inputs(self) -> Sequence["Stage"]:
+        """List the streams that this one reads: those that it holds, alone or in a list."""
+        found: list[Stage] = []
+        for value in vars(self).values():
+            group = value if isinstance(value, list | tuple) else (value,)
+            if group and isinstance(group[0], Stage):
+                found.extend(stream for stream in group if isinstance(stream, Stage))
+        return found
+
+    @safe_default
+    def output_spec(self) -> Mapping[str, SourceSpec]:
+        """Describe the sources that the stage knows of, without reading an item."""
+        return {}
+
+    @safe_default
+    def output_labels(self) -> Labels:
+        """Give the Fuel-style labels that pass through the stage as they were given."""
+        return {}
+
+    @safe_default
+    def epoch_counts(self) -> Counts:
+        """Give the examples and the batches in an epoch, where known."""
+        return None, None
+
+    def carried_state(self) -> CarriedState:
+        """Say what the stage carries from item to item, beside what `get_stage_state` gives."""
+        return CarriedState(generators_in(self))
+
+    def get_stage_state(self) -> Any:
+        """Give the stage's place as JSON, with the cursors of its inputs inside."""
+        return None
+
+    def set_stage_state(self, state: Any) -> None:
+        """Go to a place that `get_stage_state` gave."""
+
+    @safe_default
+    def pop_examples(self) -> Item | None:
+        """Give up, as one batch, the examples that come next, if the stage holds them so."""
+        return None
+
+
+def stages(stream: Stage) -> list[Stage]:
+    """List a chain's streams once each, every one after those that it reads from."""
+    found: dict[int, Stage] = {}
+    seen, pending = {id(stream)}, [(stream, iter(stream.stage_inputs()))]
+    while pending:
+        stage, inputs = pending[-1]
+        if (upstream := next((s for s in inputs if id(s) not in seen), None)) is None:
+            found[id(stage)] = pending.pop()[0]
+        else:
+            seen.add(id(upstream))
+            pending.append((upstream, iter(upstream.stage_inputs())))
+    return list(found.values())
+
+
+def too_deep(stream: Stage, error: RecursionError) -> RecursionError:
+    """Say what to do about a recursion error, if the length of the chain may have caused it."""
+    count = len(stages(stream))
+    if count * _FRAMES_PER_STAGE < sys.getrecursionlimit():
+        return error
+    return RecursionError(
+        f"A chain of {count} stages is too long for Python's recursion limit. Join neighbouring "
+        "functions into one Mapping, or first call "
+        f"sys.setrecursionlimit({sys.getrecursionlimit() + count * _FRAMES_PER_STAGE})."
+    )
