@@ -35,7 +35,8 @@ class Run(Lookahead):
         entries, segment = self._ready, Segment(self.members)
         epochs = [stage.epoch_progress.epoch for stage in self.members if self._tasks]
         for task in self._tasks:
-            found = {} if task.outcomes else dict(segment.outcomes(epochs, task.start, task.inputs))
+            computed = () if task.outcomes else segment.outcomes(epochs, task.start, task.inputs)
+            found = {reached: outcome for reached, outcome, _ in computed}
             positions = range(task.start + 1, task.start + 1 + len(task.bookmarks))
             outcomes = task.outcomes or [found.get(p, NoItem.DROPPED) for p in positions]
             entries.extend(zip(outcomes, task.bookmarks, strict=True))
@@ -63,6 +64,7 @@ class DeliveryIterator(Lookahead):
     data_stream: Any
     _epoch_progress: Any
     as_dict: bool
+    delivered = None
 
     def __next__(self) -> Any:
         try:

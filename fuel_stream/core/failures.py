@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-_PLACE = "_fuel_stream_place"
+_PLACE, _IS_FATAL = "_fuel_stream_place", "_fuel_stream_is_fatal"
 
 
 class Place(NamedTuple):
@@ -16,10 +16,21 @@ class Place(NamedTuple):
     position: int
     # False if the item is still to come, as when a worker has died.
     uses_item: bool = True
+    # Where the item came from, such as a file and a line.
+    origin: str | None = None
 
     @property
-    def note(self) -> str:
-        return f"Raised in the stage {self.stage}, at item {self.position}."
+    def notes(self) -> list[str]:
+        origin = [f"It came from {self.origin}."] if self.origin else []
+        return [f"Raised in the stage {self.stage}, at item {self.position}.", *origin]
+
+
+class Skipped(NamedTuple):
+    """An example that `SkipErrors` has dropped: its origin, the stage, and the error."""
+
+    where: str
+    stage: str
+    error: str
 
 
 def place_of(error: BaseException) -> Place | None:
@@ -27,13 +38,30 @@ def place_of(error: BaseException) -> Place | None:
     return place
 
 
-def locate(error: BaseException, place: Place) -> Place:
-    """Note an error's place, unless an earlier stage has done so; give the one that stands."""
-    if (known := place_of(error)) is not None:
-        return known
-    vars(error)[_PLACE] = place
-    error.add_note(place.note)
-    return place
+def locate(error: BaseException, place: Place | None) -> None:
+    """Note an error's place, in exchange for any that it had."""
+    old = place_of(error)
+    notes = [n for n in getattr(error, "__notes__", ()) if not old or n not in old.notes]
+    error.__notes__, vars(error)[_PLACE] = notes + (place.notes if place else []), place
+
+
+def never_skip(error: BaseException) -> None:
+    """Mark an error that is not one example's fault."""
+    vars(error)[_IS_FATAL] = True
+
+
+def may_skip(error: BaseException) -> bool:
+    return not vars(error).get(_IS_FATAL)
+
+
+def blame(error: BaseException, index: int) -> None:
+    """Say which example of a batch an error is about, so that only its origin is named."""
+    vars(error)["_fuel_stream_example"] = index
+
+
+def blamed(error: BaseException) -> int | None:
+    index: int | None = vars(error).pop("_fuel_stream_example", None)
+    return index
 
 
 class WorkerTraceback(Exception):
@@ -57,7 +85,12 @@ class Failure:
 
     def __reduce__(self) -> tuple[Callable[..., "Failure"], tuple[Any, ...]]:
         text = "".join(traceback.format_exception(self.error))
-        return _arrived, (_portable(self.error), text, place_of(self.error))
+        return _arrived, (_portable(self.error), text, _own_marks(self.error))
+
+
+def _own_marks(error: BaseException) -> dict[str, Any]:
+    # Some errors pickle without their attributes.
+    return {name: value for name, value in vars(error).items() if name in (_PLACE, _IS_FATAL)}
 
 
 def _repickled(value: Any) -> Any:
@@ -88,7 +121,7 @@ def _portable(error: BaseException) -> Any:
     return (kind, args, attributes), notes
 
 
-def _arrived(portable: Any, text: str, place: Place | None = None) -> Failure:
+def _arrived(portable: Any, text: str, marks: Any = ()) -> Failure:
     error, notes = portable
     if isinstance(error, tuple):
         kind, args, attributes = error
@@ -97,6 +130,6 @@ def _arrived(portable: Any, text: str, place: Place | None = None) -> Failure:
         vars(error).update(attributes)
     if notes:
         error.__notes__ = list(notes)
-    vars(error)[_PLACE] = place
+    vars(error).update(marks)
     error.__cause__ = WorkerTraceback(f"\n{text}")
     return Failure(error)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.declarations import assignable, data_hook
+from fuel_stream.core.failures import never_skip
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, is_table
@@ -124,7 +125,12 @@ class IterableDataset(Dataset):
                 "use dataset.stream(batch_size), and for indices an IndexableDataset."
             )
         self._was_read = True
-        item: Item = next(state)
+        try:
+            item: Item = next(state)
+        except Exception as error:
+            # An error ends a generator, and the rest of its items would be lost in silence.
+            never_skip(error)
+            raise
         return item
 
     @assignable

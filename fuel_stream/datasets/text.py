@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from fuel_stream.core.declarations import assignable
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, spec_of_examples
-from fuel_stream.core.values import Item
+from fuel_stream.core.values import Item, whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import no_such_file
 from fuel_stream.fingerprint import InputFile, attributes
-from fuel_stream.readers.lines import LineReader
+from fuel_stream.readers.lines import MAX_LINE_LENGTH, LineReader
 
 __all__ = ["TextFile"]
 
@@ -22,7 +22,7 @@ __all__ = ["TextFile"]
 class TextFile(Dataset):
     """Lines of text as lists of ids, in the one source ``'features'``.
 
-    Lines may end in LF, CRLF or CR, and files may be compressed with gzip, bzip2 or xz.
+    Lines may end in LF, CRLF or CR, and files may be compressed with gzip, bzip2, xz or zstd.
 
     Parameters
     ----------
@@ -40,6 +40,8 @@ class TextFile(Dataset):
         A function from line to line, such as ``str.lower``. The line ends in a newline.
     encoding
         That of the files with no byte-order mark. UTF-8 by default, whatever the locale.
+    max_line_length
+        A line of more characters raises `ValueError`.
     **kwargs
         As for `Dataset`.
     """
@@ -47,7 +49,8 @@ class TextFile(Dataset):
     _provides_sources = ("features",)
     example_iteration_scheme = None
     gives_copies = True
-    _transient = ("_ids_spec",)
+    max_line_length = MAX_LINE_LENGTH
+    _transient = ("_ids_spec", "max_line_length")
 
     def __init__(
         self,
@@ -59,6 +62,8 @@ class TextFile(Dataset):
         level: Literal["word", "character"] = "word",
         preprocess: Callable[[str], str] | None = None,
         encoding: str | None = None,
+        *,
+        max_line_length: int = MAX_LINE_LENGTH,
         **kwargs: Any,
     ) -> None:
         tokens = {"bos_token": bos_token, "eos_token": eos_token, "unk_token": unk_token}
@@ -79,6 +84,7 @@ class TextFile(Dataset):
         self.dictionary, self.level = dictionary, level
         self.bos_token, self.eos_token, self.unk_token = bos_token, eos_token, unk_token
         self.preprocess, self.encoding = preprocess, encoding
+        self.max_line_length = whole_number(max_line_length, "max_line_length")
         super().__init__(**kwargs)
 
     @assignable
@@ -90,7 +96,7 @@ class TextFile(Dataset):
         for path in self.files:
             if not os.path.exists(path):
                 raise no_such_file(path)
-        return LineReader(self.files, self.encoding)
+        return LineReader(self.files, self.encoding, self.max_line_length)
 
     def close(self, state: Any) -> None:
         # A subclass may open any iterator of lines.
@@ -143,6 +149,9 @@ class TextFile(Dataset):
         if one.shape is None or isinstance(one.dtype, type):
             return UNKNOWN
         return SourceSpec(one.dtype, (None, *one.shape))
+
+    def describe_origin(self, key: Any) -> str:
+        return f"{self.files[key[0]]}, line {key[1]}"
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         return {"features": self._ids_spec}

@@ -12,9 +12,16 @@ from fuel_stream.parallel.prefetching import Prefetcher
 from fuel_stream.parallel.workers import Task, WorkerConfig, Workers
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.origins import Origin, in_words
 from fuel_stream.streams.stage import stages
 
 _ITEMS_PER_TRIP = 32
+
+
+class Described:
+    """Stands for a dataset in another process, which has put the origin into words."""
+
+    describe_origin = str
 
 
 class _Host(Job):
@@ -57,8 +64,8 @@ class _Host(Job):
     def seek(self, cursor: Cursor) -> None:
         self._started().seek(cursor)
 
-    def take(self) -> list[tuple[Any, Cursor]]:
-        """Wait for one item, and give it with those that are ready behind it."""
+    def take(self) -> tuple[list[tuple[Any, ...]], list[Any]]:
+        """Wait for one item, and give it with those that are ready and what was skipped."""
         reader = self._started()
         self._handed, entries = [reader.delivered or reader.bookmark()], []
         for _ in range(min(max(reader.ready, 1), self._per_trip)):
@@ -67,8 +74,8 @@ class _Host(Job):
             except Exception as error:
                 outcome = Failure(error)
             self._handed.append(reader.delivered)
-            entries.append((outcome, reader.tell()))
-        return entries
+            entries.append((outcome, reader.tell(), in_words(reader.origins)))
+        return entries, self._stream.skipped_examples()
 
 
 class Background:
@@ -78,9 +85,12 @@ class Background:
     starts from that chain and seeks to the last item delivered.
     """
 
+    origins: Sequence[Origin] = ()
+    skipped: Sequence[Any] = ()
+
     def __init__(self, stream: AbstractDataStream, size: int) -> None:
         self._workers = Workers(_Host(stream, size), WorkerConfig(1))
-        self._entries: deque[tuple[Any, Cursor]] = deque()
+        self._entries: deque[tuple[Any, ...]] = deque()
         self._cursor: Cursor | None = None
         self._moves: list[str] = []
 
@@ -104,7 +114,7 @@ class Background:
     def begin(self) -> None:
         self._revive()
         self._cursor = self._call("begin", len(self._entries), self._moves)
-        self._entries, self._moves = deque(), []
+        self._entries, self._moves, self.skipped = deque(), [], ()
 
     def move(self, method: str) -> None:
         """Have the chain's ``reset`` or ``next_epoch`` called before the next epoch."""
@@ -113,8 +123,10 @@ class Background:
     def __next__(self) -> Any:
         if not self._entries:
             self._revive()
-            self._entries.extend(self._call("take"))
-        outcome, self._cursor = self._entries.popleft()
+            entries, self.skipped = self._call("take")
+            self._entries.extend(entries)
+        outcome, self._cursor, origin = self._entries.popleft()
+        self.origins = [(Described, origin)] if origin else ()
         if isinstance(outcome, Failure):
             outcome.throw()
         return outcome

@@ -1,65 +1,25 @@
-"""A segment's items from workers: cut its inputs into tasks, and deliver the results in order."""
+"""A segment's items from workers, delivered in order."""
 
-import contextlib
-import sys
-import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
-import numpy as np
-
-from fuel_stream.core.failures import Failure, Place, locate
-from fuel_stream.core.values import is_object_array
-from fuel_stream.parallel.backends import Job
-from fuel_stream.parallel.lookahead import Lookahead, RequestLookahead
+from fuel_stream.core.failures import Failure, Place, locate, may_skip, place_of
 from fuel_stream.parallel.payloads import pickling_problem
-from fuel_stream.parallel.workers import Task, Workers
+from fuel_stream.parallel.tasks import InputTasks, SpanTasks, TaskQueue
+from fuel_stream.parallel.workers import Workers
 from fuel_stream.streams import checkpoint, epochs
-from fuel_stream.streams.delegation import Delegate
+from fuel_stream.streams.delegation import Delegate, retrier_of
 from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.streams.segments import NoItem, Segment, detached
+from fuel_stream.streams.origins import in_words
+from fuel_stream.streams.segments import NoItem, Outcome, detached
 from fuel_stream.streams.stage import Kind, Stage
-
-# A task is long enough to hide the cost of sending it, and small enough to wait in memory.
-_TASK_SECONDS = 0.05
-_TASK_BYTES = 8 * 2**20
-_TASK_ITEMS = 1024
-_GROWTH = 4
-# Each worker that gets a part of a sampler's window reads all of it, so those tasks are larger.
-_WINDOW_FACTOR = 8
 
 
 def why_unsendable(stage: Stage) -> str | None:
     """Say why a stage cannot go to another process, if it cannot."""
     problem = pickling_problem(detached(stage))
     return problem and f"it cannot be pickled ({problem})"
-
-
-class Inputs(NamedTuple):
-    """The argument of one task."""
-
-    segment: int
-    epochs: list[int]
-    start: int
-    values: list[Any]
-
-
-class SegmentsJob(Job):
-    """What the workers of a `Parallel` stage do."""
-
-    def __init__(self, segments: Iterable[Sequence[Stage]] = ()) -> None:
-        self._segments = [Segment(members) for members in segments]
-        self.stages = [stage for segment in self._segments for stage in segment.stages]
-
-    def __call__(self, inputs: Inputs) -> tuple[list[tuple[int, Any]], float]:
-        began = time.perf_counter()
-        outcomes = list(self._segments[inputs.segment].outcomes(*inputs[1:]))
-        return outcomes, time.perf_counter() - began
-
-    def close(self) -> None:
-        for segment in self._segments:
-            segment.close()
 
 
 class Dispatcher(Delegate):
@@ -73,11 +33,9 @@ class Dispatcher(Delegate):
         self.members, self._number, self._workers = members, number, workers
         self._splits = members[-1].stage_kind is Kind.SPLIT
         self._iterator: Any = None
-        self._feed: Lookahead | None = None
-        self._tasks: deque[Task] = deque()
-        # Each outcome, after the position that the input has then reached.
-        self._ready: deque[tuple[int, Any]] = deque()
-        self._task_items = 1
+        self._tasks: TaskQueue | None = None
+        self._task_size = 1
+        self._ready: deque[Outcome] = deque()
         # Of a stage that splits: the cursor before its present input, and the items since.
         self._before: checkpoint.Cursor | None = None
         self._taken = 0
@@ -90,42 +48,61 @@ class Dispatcher(Delegate):
 
     def discard_read_ahead(self) -> None:
         self._ready.clear()
-        self._before = None
-        while self._tasks:
-            self._workers.discard(self._tasks.pop())
-        feed, self._feed = self._feed, None
-        if feed is None:
-            return
-        feed.discard()
-        if isinstance(feed, RequestLookahead):
-            feed.source.request_iterator = feed.requests
-        elif self.members[0].child_epoch_iterator is feed:
-            self.members[0].child_epoch_iterator = feed.source
+        tasks, self._tasks, self._before = self._tasks, None, None
+        if tasks is not None:
+            self._task_size = tasks.size
+            tasks.close()
 
     def cursor(self) -> checkpoint.Cursor | None:
         return self._before and checkpoint.advanced(self._before, self._taken)
 
     def next_item(self) -> Any:
-        feed, iterator = self._feed or self._open_feed(), self._iterator
-        while self._ready or self._collect(feed):
-            reached, outcome = self._ready[0]
-            if outcome is NoItem.END:
-                # A stage has ended the epoch by itself, which it will do here too.
-                self._ready.popleft()
-                break
+        iterator = self._iterator
+        if self._splits and self._tasks is None and self.members[-1].get_stage_state()["taken"]:
+            # A restore has left the rest of one input's items with the stage here.
+            return iterator.compute_item()
+        tasks = self._tasks or self._open_tasks()
+        while self._ready or self._collect(tasks):
+            reached, outcome, place = self._ready.popleft()
+            count, has_failed = reached - tasks.position, type(outcome) is Failure
+            # A stage has ended the epoch by itself, or a batch is to be tried example by example.
+            if outcome is NoItem.END or (has_failed and any(map(retrier_of, self.members))):
+                return self._compute_here(tasks)
             if self._splits:
-                self._count_piece(reached, reached - feed.position)
-            iterator.take_inputs(reached - feed.position, len(self.members))
-            self._ready.popleft()
-            if isinstance(outcome, Failure):
-                outcome.throw()
+                self._count_piece(reached, count)
+            iterator.take_inputs(count, len(self.members))
+            tasks.deliver(place)
+            if has_failed:
+                self._throw(outcome, reached - 1)
             if outcome is not NoItem.DROPPED:
                 return outcome
         # The input's end or error comes next, and the stages here meet it as they always would.
         return iterator.compute_item()
 
+    def _compute_here(self, tasks: TaskQueue) -> Any:
+        if isinstance(tasks, SpanTasks):
+            self.discard_read_ahead()
+        try:
+            return self._iterator.compute_item()
+        finally:
+            # A filter may have gone on to later inputs.
+            if self.members[-1].stage_kind is not Kind.MAP:
+                self._ready.clear()
+                tasks.drop()
+
+    def _throw(self, failure: Failure, position: int) -> NoReturn:
+        # A worker may know neither where its input came from, nor how many came before it.
+        if place := place_of(failure.error):
+            known = self._iterator.origins if may_skip(failure.error) else ()
+            origin = place.origin or in_words(known)
+            locate(failure.error, place._replace(position=position, origin=origin))
+        if isinstance(self._tasks, SpanTasks) and not may_skip(failure.error):
+            # The file could not be read on, so it must not pass for having ended.
+            self.discard_read_ahead()
+        failure.throw()
+
     def _count_piece(self, reached: int, inputs: int) -> None:
-        if len(self._ready) < 2 or self._ready[1][0] != reached:
+        if not self._ready or self._ready[0][0] != reached:
             self._before = None
         elif inputs:
             self._before = None
@@ -133,83 +110,23 @@ class Dispatcher(Delegate):
         else:
             self._taken += 1
 
-    def _open_feed(self) -> Lookahead:
-        head = self.members[0]
-        if head.stage_inputs():
-            self._feed = head.child_epoch_iterator = Lookahead(head.child_epoch_iterator)
-        else:
-            first = self.members[1].child_epoch_iterator if self.members[1:] else self._iterator
-            self._feed = first.request_iterator = RequestLookahead(first)
-        return self._feed
+    def _open_tasks(self) -> TaskQueue:
+        head, *others = self.members
+        first = others[0].child_epoch_iterator if others else self._iterator
+        is_reader = not head.stage_inputs() and head.iteration_scheme is None
+        numbers = [epochs.progress_of(stage).epoch for stage in self.members]
+        kind = SpanTasks if is_reader else InputTasks
+        self._tasks = kind(first, self._workers, self._number, numbers, self._task_size)
+        return self._tasks
 
-    def _collect(self, feed: Lookahead) -> bool:
-        """Keep the workers supplied, and wait for the oldest task. Tell whether there was one."""
-        with self._blaming_no_item():
-            for task in self._tasks:
-                # Those that were with workers which have since been stopped.
-                self._workers.submit(task)
-            # One more than the workers need, since the oldest is about to leave.
-            while len(self._tasks) <= self._workers.capacity and self._add_task(feed):
-                pass
-            if not self._tasks:
-                return False
-            outcomes, seconds = self._workers.result(self._tasks[0])
-        self._ready.extend(outcomes)
-        count = len(self._tasks.popleft().argument.values)
-        self._task_items = 1 + min(
-            int(count * _TASK_SECONDS / max(seconds, 1e-9)),
-            count * _TASK_BYTES // max(_bytes_in(outcomes), 1),
-            max(count * _GROWTH, self._task_items - 1),
-            _TASK_ITEMS - 1,
-        )
-        return True
-
-    @contextlib.contextmanager
-    def _blaming_no_item(self) -> Iterator[None]:
+    def _collect(self, tasks: TaskQueue) -> bool:
         try:
-            yield
+            while (outcomes := tasks.next_outcomes()) is not None:
+                if outcomes:
+                    self._ready.extend(outcomes)
+                    return True
         except Exception as error:
             name = " > ".join(stage.stage_name for stage in self.members)
             locate(error, Place(name, self._iterator.position, uses_item=False))
             raise
-
-    def _add_task(self, feed: Lookahead) -> bool:
-        """Submit the next inputs, unless an end or an error comes first."""
-        last = self._tasks[-1].argument if self._tasks else None
-        start = last.start + len(last.values) if last else feed.position
-        offset, deadline = start - feed.position, time.perf_counter() + _TASK_SECONDS
-        if isinstance(first := feed.peek(offset), Failure):
-            return False
-        most = min(self._task_items, 1 + _TASK_BYTES // max(_bytes_in(first), 1))
-        if (group := _group_of(feed, first)) is not None:
-            most *= _WINDOW_FACTOR
-        values = [first]
-        while len(values) < most and time.perf_counter() < deadline:
-            value = feed.peek(offset + len(values))
-            if isinstance(value, Failure) or _group_of(feed, value) != group:
-                break
-            values.append(value)
-        numbers = [epochs.progress_of(stage).epoch for stage in self.members]
-        self._tasks.append(Task(Inputs(self._number, numbers, start, values)))
-        self._workers.submit(self._tasks[-1])
-        return True
-
-
-def _group_of(feed: Lookahead, value: Any) -> Any:
-    """Give what the requests that are read together have in common. One worker gets them."""
-    return getattr(value, "group", None) if isinstance(feed, RequestLookahead) else None
-
-
-def _bytes_in(value: Any) -> int:
-    """Estimate the size of a value, taking a long container to be like its first few parts."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    elif is_object_array(value):
-        value = value.reshape(-1)
-    elif not isinstance(value, list | tuple):
-        if isinstance(value, str | bytes | bytearray):
-            return len(value)
-        size = getattr(value, "nbytes", None)
-        return int(size) if isinstance(size, int | np.integer) else sys.getsizeof(value)
-    sample = value[:8]
-    return sum(map(_bytes_in, sample)) * len(value) // max(len(sample), 1)
+        return False

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fuel_stream.core.copying import copied
@@ -12,6 +12,7 @@ from fuel_stream.schemes import SeekableRequests, declared, tell_requests
 from fuel_stream.streams import epochs
 from fuel_stream.streams.delegation import discard_read_ahead
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Progress, Stage
 
 logger = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class Bookmark(NamedTuple):
     cursor: Any
     traces: list[Any]
     position: int = 0
+    origins: Sequence[Origin] = ()
 
 
 def _lazy_generators(stage: Stage) -> list[Any]:
@@ -131,11 +133,17 @@ class Lookahead(Iterator[Any]):
     def bookmark(self) -> Bookmark:
         """Note where the source stands now."""
         self._tracer = self._tracer or Tracer(self.source.data_stream)
-        return Bookmark(self.source.tell(), self._tracer.present_traces(), self.source.position)
+        source = self.source
+        origins = source.origins if source.position else ()
+        return Bookmark(source.tell(), self._tracer.present_traces(), source.position, origins)
 
     @property
     def position(self) -> int:
         return self.delivered.position if self.delivered else self.source.position
+
+    @property
+    def origins(self) -> Sequence[Origin]:
+        return self.delivered.origins if self.delivered else ()
 
     def tell(self) -> Any:
         return self.delivered.cursor if self.delivered else self.source.tell()

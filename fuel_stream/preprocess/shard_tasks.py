@@ -82,7 +82,7 @@ class ShardJob(Job):
         self._segment.close()
 
     def _items(self, shard: ShardRequests) -> Iterator[Item]:
-        for _, outcome in self._segment.outcomes(shard.epochs, shard.start, shard.requests):
+        for _, outcome, _ in self._segment.outcomes(shard.epochs, shard.start, shard.requests):
             if isinstance(outcome, Failure):
                 outcome.throw()
             if isinstance(outcome, NoItem):

@@ -1,15 +1,14 @@
 """Lines of text, however the files were saved."""
 
 import codecs
-import contextlib
-import importlib
 import io
-import itertools
-import os
 import re
-import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Generator, Sequence
+from typing import IO, Any
+
+from fuel_stream.core.reader import Reader
+
+MAX_LINE_LENGTH = 64 * 2**20
 
 # UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
 _MARKS = {
@@ -19,7 +18,6 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)", "lzma": rb"\xfd7zXZ\0"}
 _HEAD_BYTES = 16
 
 # Text is decoded many lines ahead. Bad bytes are carried along as lone surrogates, so that the
@@ -37,82 +35,81 @@ def _escape(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(_ESCAPE, _escape)
 
 
-class LineReader(Iterator[str]):
-    """The lines of one file after another, each ending in LF. Pickles and forks mid-file."""
+def open_binary(path: str) -> IO[bytes]:
+    """Open a file that may be compressed with gzip, bzip2, xz or zstd."""
+    from xopen import xopen
 
-    def __init__(self, paths: Sequence[str], encoding: str | None) -> None:
-        self._paths, self._encoding = paths, encoding
-        self._index = self._lines_read = 0
-        self._file: io.TextIOWrapper | None = None
+    # With no threads it starts no other program, and the file can seek.
+    return xopen(path, "rb", threads=0)
 
-    @property
-    def where(self) -> str:
-        """The place of the line that was read last."""
-        return f"{self._paths[self._index]}, line {self._lines_read}"
+
+def go_to(file: IO[bytes], offset: int) -> None:
+    """Move an open file to where an earlier read of it stood."""
+    file.seek(max(offset - 1, 0))
+    if offset and not file.read(1):
+        raise ValueError(f"Cannot go on from byte {offset}: the file is now shorter.")
+
+
+def line_too_long(path: str, number: int, limit: int) -> ValueError:
+    return ValueError(
+        f"{path}, line {number} is longer than the limit of {limit:,}. Check that the file is "
+        "text with one record on each line, or pass a larger max_line_length."
+    )
+
+
+class LineReader(Reader[str]):
+    """The lines of one file after another, each ending in LF."""
+
+    unit = "line"
+    _max_length = MAX_LINE_LENGTH
+
+    def __init__(self, paths: Sequence[str], encoding: str | None, max_length: int) -> None:
+        super().__init__(paths)
+        self._encoding, self._max_length = encoding, max_length
 
     def __next__(self) -> str:
-        while self._index < len(self._paths):
-            # A byte-order mark also starts a later line where files have been joined.
-            if line := self._read().lstrip("\ufeff"):
-                self._lines_read += 1
-                if not line.isascii() and (bad := _ESCAPED.search(line)):
-                    raise self._undecodable(bad)
-                return line if line[-1] == "\n" else line + "\n"
-            self.close()
-            self._index, self._lines_read = self._index + 1, 0
-        raise StopIteration
+        line: Any = super().__next__()
+        if isinstance(line, UnicodeDecodeError):
+            raise line
+        return str(line)
 
-    def _read(self) -> str:
-        try:
-            # A forked child would share the file's offset with its parent.
-            if self._file is None or self._pid != os.getpid():
-                self._file = self._open()
-            return self._file.readline()
-        except Exception as error:
-            self.close()
-            error.add_note(f"While reading {self._paths[self._index]}.")
-            raise
+    def read_part(self, path: str, resume: Any) -> Generator[tuple[Any, int, Any], None, None]:
+        with open_binary(path) as binary:
+            if resume is None:
+                resume = [self._encoding_of(path, binary.read(_HEAD_BYTES)), 0, 0]
+            encoding, offset, number = resume
+            go_to(binary, offset)
+            is_utf8 = codecs.lookup(encoding).name == "utf-8"
+            text = io.TextIOWrapper(binary, encoding, _ESCAPE, newline="")
+            while whole := text.readline(self._max_length + 1):
+                number += 1
+                if len(whole) > self._max_length:
+                    raise line_too_long(path, number, self._max_length)
+                # Only in UTF-8 is a line's size in the file sure to follow from its text.
+                if is_utf8:
+                    is_ascii = whole.isascii()
+                    offset += len(whole if is_ascii else whole.encode(errors="surrogateescape"))
+                # A byte-order mark also starts a later line where files have been joined.
+                if line := whole.lstrip("\ufeff"):
+                    record: Any = line.removesuffix("\n").removesuffix("\r") + "\n"
+                    if not line.isascii() and (bad := _ESCAPED.search(line)):
+                        record = _undecodable(bad, encoding, f"{path}, line {number}")
+                    yield record, number, [encoding, offset, number] if is_utf8 else None
 
-    def _open(self) -> io.TextIOWrapper:
-        self.close()
-        with contextlib.ExitStack() as stack:
-            binary: Any = stack.enter_context(open(self._paths[self._index], "rb"))
-            for module, signature in _COMPRESSIONS.items():
-                if re.match(signature, binary.peek(_HEAD_BYTES)):
-                    binary = stack.enter_context(importlib.import_module(module).open(binary))
-                    break
-            encoding = self._encoding_of(binary.peek(_HEAD_BYTES)[:_HEAD_BYTES])
-            file = stack.enter_context(io.TextIOWrapper(binary, encoding, _ESCAPE))
-            if sum(1 for _ in itertools.islice(file, self._lines_read)) < self._lines_read:
-                raise ValueError(f"Cannot go on from {self.where}: the file is now shorter.")
-            self._close_file = weakref.finalize(self, stack.pop_all().close)
-        self._pid = os.getpid()
-        return file
-
-    def _encoding_of(self, head: bytes) -> str:
+    def _encoding_of(self, path: str, head: bytes) -> str:
         for mark, encoding in _MARKS.items():
             if head.startswith(mark):
                 return encoding
         if self._encoding is None and b"\0" in head:
             raise ValueError(
-                f"{self._paths[self._index]}, line 1 has NUL bytes, so it is not UTF-8 text. If "
-                "it is UTF-16 with no byte-order mark, pass encoding='utf-16-le' or 'utf-16-be'."
+                f"{path}, line 1 has NUL bytes, so it is not UTF-8 text. If it is UTF-16 with no "
+                "byte-order mark, pass encoding='utf-16-le' or 'utf-16-be'."
             )
         return self._encoding or "utf-8"
 
-    def _undecodable(self, bad: re.Match[str]) -> UnicodeDecodeError:
-        assert self._file is not None
-        encoding = self._file.encoding
-        before = bad.string[: bad.start()].encode(encoding, "replace")
-        data = before + bytes(ord(char) - _FIRST_ESCAPE for char in bad.group())
-        advice = "Pass the file's encoding as encoding=, such as encoding='cp1252'."
-        return UnicodeDecodeError(encoding, data, len(before), len(data), f"{self.where}. {advice}")
 
-    def close(self) -> None:
-        """Close the file. Reading goes on from the same line."""
-        if self._file is not None:
-            self._file = None
-            self._close_file()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_file": None, "_close_file": None}
+def _undecodable(bad: re.Match[str], encoding: str, where: str) -> UnicodeDecodeError:
+    before = bad.string[: bad.start()].encode(encoding, "replace")
+    data = before + bytes(ord(char) - _FIRST_ESCAPE for char in bad.group())
+    advice = "Pass the file's encoding as encoding=, such as encoding='cp1252'."
+    return UnicodeDecodeError(encoding, data, len(before), len(data), f"{where}. {advice}")

@@ -1,6 +1,6 @@
 """What every stream can do."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from fuel_stream.core.declarations import assignable, data_hook, open_hook
@@ -115,6 +115,11 @@ class AbstractDataStream(Stage):
     def num_batches(self) -> int | None:
         """The batches in an epoch; None when unknown, and on an example stream."""
         return self.epoch_counts()[1]
+
+    @assignable
+    def failures(self) -> Sequence[Any]:
+        """The examples that `SkipErrors` has dropped in this epoch, as (where, stage, error)."""
+        return self.skipped_examples()
 
     @open_hook
     def get_data(self, request: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""How a later stage has earlier ones computed elsewhere, without rewiring the chain."""
+"""How a later stage has a say in earlier ones, without rewiring the chain."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -30,6 +30,24 @@ class Delegate(ABC):
         """Leave the chain as a serial run would have left it."""
 
 
+class ErrorHandler(ABC):
+    """Decides which errors of the stages before it cost only one example."""
+
+    @abstractmethod
+    def absorbs(self, iterator: Any, error: Exception) -> bool:
+        """Tell whether an iterator should go on to its next item, and not raise."""
+
+    @abstractmethod
+    def retries(self, stage: Stage) -> bool:
+        """Tell whether a failed batch of this stage is tried example by example."""
+
+    @abstractmethod
+    def sound_rows(
+        self, stage: Stage, error: Exception, origins: Any, size: int, attempt: Callable[[int], Any]
+    ) -> list[int]:
+        """Try each example of a failed batch alone. List those that pass, or raise `error`."""
+
+
 class ReadAheadStage(Stage):
     """A stage that passes its input on as it is, and may own threads or processes."""
 
@@ -49,25 +67,29 @@ class ReadAheadStage(Stage):
         return {}
 
 
-# By the id of the stage that each serves. They are set only while the later stage is reading, so
-# the chain stays serial for anyone else.
-_delegates: ContextVar[Mapping[int, Delegate]] = ContextVar("delegates")
+# These are set only while the later stage is reading, so the chain is as it was for anyone else.
+# Delegates go by the id of the stage that each serves.
+delegates: ContextVar[Mapping[int, Delegate]] = ContextVar("delegates")
+handlers: ContextVar[tuple[ErrorHandler, ...]] = ContextVar("handlers", default=())
 
 
-def delegate_for(stage: Stage) -> Delegate | None:
-    found = _delegates.get(None)
-    return found.get(id(stage)) if found else None
-
-
-def with_delegates(
-    delegates: Mapping[int, Delegate], action: Callable[..., _Result], *args: Any
+def call_with(
+    variable: ContextVar[Any], value: Any, action: Callable[..., _Result], *args: Any
 ) -> _Result:
-    """Call `action` such that each epoch that it starts is served by its stage's delegate."""
-    token = _delegates.set(delegates)
+    token = variable.set(value)
     try:
         return action(*args)
     finally:
-        _delegates.reset(token)
+        variable.reset(token)
+
+
+def delegate_for(stage: Stage) -> Delegate | None:
+    found = delegates.get(None)
+    return found.get(id(stage)) if found else None
+
+
+def retrier_of(stage: Stage) -> ErrorHandler | None:
+    return next((handler for handler in handlers.get() if handler.retries(stage)), None)
 
 
 def discard_read_ahead(stream: Stage) -> None:

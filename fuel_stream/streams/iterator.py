@@ -6,17 +6,24 @@ that seeks is put straight there, and any other is replayed.
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fuel_stream._migration import formerly
-from fuel_stream.core.failures import Place, locate
+from fuel_stream.core.failures import Place, blamed, locate, may_skip, never_skip, place_of
 from fuel_stream.core.randomness import get_states, set_states
 from fuel_stream.core.values import Item, batch_length
 from fuel_stream.schemes import tell_requests
 from fuel_stream.streams import checkpoint, epochs, replay
 from fuel_stream.streams.checkpoint import Cursor
-from fuel_stream.streams.delegation import Delegate, delegate_for
+from fuel_stream.streams.delegation import (
+    Delegate,
+    ErrorHandler,
+    delegate_for,
+    handlers,
+    retrier_of,
+)
+from fuel_stream.streams.origins import Origin, in_words
 from fuel_stream.streams.stage import Kind, Progress, Stage, too_deep
 
 
@@ -39,6 +46,7 @@ class DataIterator(Iterator[Any]):
     # Serves the requests in place of the stream's `get_data`, for a consumer that knows better.
     get_data_override: Callable[[Any], Any] | None = formerly("_short_cut")
 
+    _request: Any = None
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
     _unmet: tuple[Any, ...] = ()
     # The position just after the last error or interruption, and the item that it hit.
@@ -61,18 +69,20 @@ class DataIterator(Iterator[Any]):
         self.epoch_progress = progress
 
     def __next__(self) -> Any:
-        try:
-            if self.delegate is not None:
-                data = self.delegate.next_item()
-            elif self.request_iterator is None:
-                data = self.data_stream.get_data()
+        while True:
+            try:
+                if self.delegate is not None:
+                    data = self.delegate.next_item()
+                elif self.request_iterator is None:
+                    data = self.data_stream.get_data()
+                else:
+                    data = self.compute_item()
+            except BaseException as error:
+                if not self._goes_on_after(error):
+                    raise
             else:
-                data = self.compute_item()
-        except BaseException as error:
-            self._note_stop(error)
-            raise
-        self.epoch_progress.position += 1
-        return self._named(data) if self.as_dict else data
+                self.epoch_progress.position += 1
+                return self._named(data) if self.as_dict else data
 
     def compute_item(self) -> Any:
         """Compute the next item in this process, without counting it."""
@@ -81,6 +91,7 @@ class DataIterator(Iterator[Any]):
         request, self._unmet = self._unmet, ()
         try:
             request = request or (next(self.request_iterator),)
+            self._request = request[0]
             return (self.get_data_override or self.data_stream.get_data)(request[0])
         except StopIteration:
             self._unmet = request
@@ -88,7 +99,17 @@ class DataIterator(Iterator[Any]):
         except Exception as error:
             if not request:
                 locate(error, Place(self.data_stream.stage_name, self.position, uses_item=False))
+            elif not self.data_stream.stage_inputs() and (handler := retrier_of(self.data_stream)):
+                return self._without_failing_rows(handler, error)
             raise
+
+    def _without_failing_rows(self, handler: ErrorHandler, error: Exception) -> Any:
+        stream, rows = self.data_stream, [int(row) for _, row in self.origins]
+        kept = handler.sound_rows(
+            stream, error, self.origins, len(rows), lambda index: stream.get_data([rows[index]])
+        )
+        self._request = [rows[index] for index in kept]
+        return stream.get_data(self._request)
 
     def _named(self, data: Any) -> dict[str, Any]:
         sources, values = self.data_stream.sources, tuple(data)
@@ -99,17 +120,32 @@ class DataIterator(Iterator[Any]):
             )
         return dict(zip(sources, values, strict=True))
 
-    def _note_stop(self, error: BaseException) -> None:
+    def _goes_on_after(self, error: BaseException) -> bool:
         progress, item = self.epoch_progress, self.position
         if isinstance(error, StopIteration):
             progress.ended = True
-            return
+            return False
+        self._interrupted = item, item
+        if not isinstance(error, Exception):
+            return False
+        if (place := place_of(error)) is None:
+            locate(error, place := failure_place(error, self.data_stream, item, self.origins))
+        if not place.uses_item:
+            return False
         # An item that fails uses up its position, so that it shifts no other's random draws.
-        place = Place(self.data_stream.stage_name, item)
-        if isinstance(error, Exception) and locate(error, place).uses_item:
-            progress.position += 1
-            progress.failed += 1
-        self._interrupted = progress.position, item
+        progress.position += 1
+        self._interrupted = item + 1, item
+        if any(handler.absorbs(self, error) for handler in handlers.get()):
+            self._interrupted = None
+            return True
+        progress.failed += 1
+        return False
+
+    @property
+    def origins(self) -> Sequence[Origin]:
+        """Where each example of the last item came from, if that is known."""
+        origins: Sequence[Origin] = self.data_stream.item_origins(self._request)
+        return origins
 
     @property
     def position(self) -> int:
@@ -125,12 +161,15 @@ class DataIterator(Iterator[Any]):
             if self.request_iterator is not None:
                 count = sum(itertools.islice(self.request_iterator, count))
             return self.data_stream.child_epoch_iterator.skip(count, depth - 1, use)
-        feed: Any = self.request_iterator or self.data_stream.child_epoch_iterator
+        own = vars(self.data_stream)
+        feed: Any = self.request_iterator or own.get("child_epoch_iterator") or own["data_state"]
         if use is None:
-            return list(itertools.islice(feed, count))
+            inputs = list(itertools.islice(feed, count))
+            self._request = inputs[-1] if inputs else self._request
+            return inputs
         start, result = feed.tell(), None
         try:
-            inputs = list(itertools.islice(feed, count))
+            inputs = self._request = list(itertools.islice(feed, count))
             result = use(inputs) if len(inputs) == count else None
         finally:
             if result is None:
@@ -164,6 +203,8 @@ class DataIterator(Iterator[Any]):
             return known
         stream, progress = self.data_stream, self.epoch_progress
         kind, first = stream.stage_kind, stream.first_epoch
+        if first is None:
+            return {}  # A worker's copy of a stage has no epochs of its own.
         if kind is Kind.PASS_THROUGH:
             return stream.get_stage_state()  # type: ignore[no-any-return]
         cursor = {"epoch": progress.epoch, "position": progress.position, "ended": progress.ended}
@@ -245,6 +286,15 @@ class DataIterator(Iterator[Any]):
         self.seek(copy.deepcopy(state["cursor"]))
 
 
+def failure_place(
+    error: Exception, stage: Stage, position: int, origins: Sequence[Origin]
+) -> Place:
+    """Give the place of an error that a stage has raised for the item with these origins."""
+    if (index := blamed(error)) is not None and index < len(origins):
+        origins = origins[index : index + 1]
+    return Place(stage.stage_name, position, origin=in_words(origins) if may_skip(error) else None)
+
+
 class _ForeignIterator(DataIterator):
     """Counts the items of an iterator that a user's ``get_epoch_iterator`` made by itself."""
 
@@ -254,6 +304,10 @@ class _ForeignIterator(DataIterator):
         current = self.data_stream.epoch_progress
         try:
             return next(self.request_iterator)
+        except Exception as error:
+            # It may be a generator, which an error ends.
+            never_skip(error)
+            raise
         finally:
             # A generator calls the base class's get_epoch_iterator only now; it is the same epoch.
             self.data_stream.epoch_progress = current

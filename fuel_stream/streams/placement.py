@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from fuel_stream.core.declarations import is_own_hook
+from fuel_stream.core.reader import Reader
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.streams.delegation import ReadAheadStage
 from fuel_stream.streams.stage import Kind, Stage, stages
@@ -34,6 +35,11 @@ def _reach(stage: Stage, stops: Callable[[Stage], bool]) -> Iterator[Stage]:
         yield stage
 
 
+def _is_reader(stage: Stage) -> bool:
+    is_in_order = stage.iteration_scheme is None and stage.stage_kind is Kind.MAP
+    return is_in_order and isinstance(vars(stage).get("data_state"), Reader)
+
+
 def _why_kept(stage: Stage) -> str | None:
     inputs, kind, carried = stage.stage_inputs(), stage.stage_kind, stage.carried_state()
     if kind is Kind.PASS_THROUGH:
@@ -45,7 +51,7 @@ def _why_kept(stage: Stage) -> str | None:
     if len(inputs) > 1:
         return "it joins streams"
     if not inputs and stage.iteration_scheme is None:
-        return "it is read in order, not by index"
+        return None if _is_reader(stage) else "it is read in order, not by index"
     if not stage.stateless or (inputs and stage.iteration_scheme is not None):
         return "it works across items" if kind.seeks else "it is not declared stateless"
     if not is_own_hook(type(stage).get_epoch_iterator):
@@ -92,6 +98,9 @@ def place(root: Stage, obstacle: Callable[[Stage], str | None] = lambda stage: N
             continue
         inputs = stage.stage_inputs()
         segment = open_segments.pop(id(inputs[0]), []) if inputs else []
+        # Its draws go by position, which a worker that reads a file by itself cannot know.
+        if segment and stage.stage_seed is not None and _is_reader(segment[0]):
+            segment = []
         if not segment:
             result.segments.append(segment)
         segment.append(stage)

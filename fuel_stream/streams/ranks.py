@@ -19,6 +19,10 @@ def _rank_of(stream: Stage) -> int:
     return max(rank for _, rank in _shares(stream))
 
 
+def world_size_of(stream: Stage) -> int:
+    return max(size for size, _ in _shares(stream))
+
+
 def stage_key(stage: Stage) -> tuple[int, int]:
     """Give a seeded stage's number in its chain, and the rank that it reads for."""
     if stage.stage_key is None:

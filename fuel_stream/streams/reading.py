@@ -15,6 +15,7 @@ from fuel_stream.samplers.windows import WindowReader, WindowRequest
 from fuel_stream.schemes import Counts, IterationScheme, declared
 from fuel_stream.streams.base import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin, origins_of_request
 from fuel_stream.streams.source import DataSource
 from fuel_stream.streams.stage import Kind
 
@@ -139,6 +140,13 @@ class DataStream(AbstractDataStream):
     @property
     def is_rowwise(self) -> bool:  # type: ignore[override]
         return self.stateless and self.dataset.gives_dense_arrays()
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        if isinstance(reader := self.data_state, Reader) and self.iteration_scheme is None:
+            return ((self.dataset, (reader.part, reader.label)),)
+        if declared(self.iteration_scheme).requests_sizes:
+            return ()
+        return origins_of_request(self.dataset, request)
 
     def carried_state(self) -> CarriedState:
         own = self.dataset.carried_state()

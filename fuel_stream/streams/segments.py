@@ -7,15 +7,16 @@ computes them: item by item in a worker, or all at once as a block.
 import contextlib
 import copy
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fuel_stream.core.copying import copied
 from fuel_stream.core.declarations import transient_names
-from fuel_stream.core.failures import Failure
+from fuel_stream.core.failures import Failure, may_skip
 from fuel_stream.core.spec import SourceSpec, declared_spec, is_dense
 from fuel_stream.core.values import Array, Item
 from fuel_stream.exceptions import WorkerError
@@ -35,6 +36,20 @@ class NoItem(Enum):
 
     DROPPED = "a filter dropped it"
     END = "the epoch has ended"
+
+
+class Span(NamedTuple):
+    """Some records of one of a reader's files, and a place in it that is not after the first."""
+
+    part: int
+    first: int
+    stop: int
+    known: list[Any]
+
+
+# The position that the input has reached; an item, a `Failure` or a `NoItem`; and, where the input
+# is a reader, its place and label.
+Outcome: TypeAlias = tuple[int, Any, Any]
 
 
 class _Feed(AbstractDataStream):
@@ -83,7 +98,9 @@ def detached(stage: Stage) -> Any:
     if inputs := stage.stage_inputs():
         twin.data_stream = _Feed(inputs[0])
     else:
-        twin.iteration_scheme, twin.data_state = _FedScheme(stage.iteration_scheme), None
+        twin.data_state = None
+        if stage.iteration_scheme is not None:
+            twin.iteration_scheme = _FedScheme(stage.iteration_scheme)
     return twin
 
 
@@ -104,7 +121,7 @@ class _Chain:
             stage.epoch_progress = Progress()
             self.iterators.append(DataIterator(stage))
 
-    def start(self, epochs: Sequence[int], position: int, inputs: Iterator[Any]) -> None:
+    def start(self, epochs: Sequence[int], position: int, inputs: Any) -> None:
         """Put the stages where a serial run has them before the input at `position`."""
         for stage, epoch in zip(self.stages, epochs, strict=True):
             stage.epoch_progress.epoch = epoch
@@ -113,7 +130,10 @@ class _Chain:
                 size = iterator.data_stream.iteration_scheme.batch_size
                 iterator.request_iterator, position = itertools.repeat(size), position // size
             iterator.restart(position)
-        self.iterators[0].request_iterator = inputs
+        if isinstance(inputs, Span):
+            self.stages[0].data_state.confine(inputs.known, inputs.first, inputs.stop)
+        else:
+            self.iterators[0].request_iterator = iter(inputs)
 
     def close(self) -> None:
         if isinstance(self.stages[0], DataStream):
@@ -133,13 +153,8 @@ class Segment:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": []}
 
-    def outcomes(
-        self, epochs: Sequence[int], start: int, inputs: Sequence[Any]
-    ) -> Iterator[tuple[int, Any]]:
-        """Run the stages over the inputs from position `start` on, as a serial run would.
-
-        Yields each item, `Failure` or `NoItem`, after the position that the input has reached.
-        """
+    def outcomes(self, epochs: Sequence[int], start: int, inputs: Any) -> Iterator[Outcome]:
+        """Run the stages as a serial run would, over inputs from position `start` or a `Span`."""
         try:
             chain = self._idle.pop()
         except IndexError:
@@ -153,31 +168,39 @@ class Segment:
         self._idle.append(chain)
 
     def _run(
-        self, chain: _Chain, epochs: Sequence[int], start: int, inputs: Sequence[Any]
-    ) -> Iterator[tuple[int, Any]]:
-        remaining = iter(inputs)
-        chain.start(epochs, start, remaining)
+        self, chain: _Chain, epochs: Sequence[int], start: int, inputs: Any
+    ) -> Iterator[Outcome]:
+        chain.start(epochs, start, inputs)
         first, last = chain.iterators[0], chain.iterators[-1]
+        reader = first.data_stream.data_state if isinstance(inputs, Span) else None
         kinds = {stage.stage_kind for stage in chain.stages}
-        fewest, most = int(Kind.SPLIT not in kinds), 1 if kinds == {Kind.MAP} else len(inputs)
-        reached, stop = start, start + len(inputs)
+        # The inputs that one item may take.
+        fewest, most = int(Kind.SPLIT not in kinds), 1 if kinds == {Kind.MAP} else math.inf
+        # What a built-in reader parses is new each time, and a copy of it would cost as much.
+        is_new = reader is not None and len(chain.stages) == 1
+        reached = start
         while True:
             try:
-                outcome = copied(next(last))
+                outcome = next(last) if is_new else copied(next(last))
             except StopIteration:
                 break
             except Exception as error:
+                if first.position == reached:
+                    raise  # It is no input's error, and would come again and again.
                 outcome = Failure(error)
             if not fewest <= first.position - reached <= most:
                 raise self._not_stateless()
             reached = first.position
-            yield reached, outcome
-        if not (first.epoch_progress.ended and first.position == stop):
-            yield reached, NoItem.END
-        elif reached < stop:
+            yield reached, outcome, reader and (reader.tell(), reader.label)
+            if reader and type(outcome) is Failure and not may_skip(outcome.error):
+                return
+        has_taken_all = reader is not None or first.position == start + len(inputs)
+        if not (first.epoch_progress.ended and has_taken_all):
+            yield reached, NoItem.END, None
+        elif reached < first.position:
             if kinds == {Kind.MAP}:
                 raise self._not_stateless()
-            yield stop, NoItem.DROPPED
+            yield first.position, NoItem.DROPPED, reader and (reader.tell(), reader.label)
 
     def _not_stateless(self) -> WorkerError:
         return WorkerError(
@@ -198,8 +221,10 @@ class BlockReader:
         self._iterator, (self._root, *self._stages) = iterator, chain
 
     @classmethod
-    def of(cls, iterator: DataIterator) -> "BlockReader | None":
+    def of(cls, iterator: Any) -> "BlockReader | None":
         """Give None unless that is sure to give the same values as reading one by one."""
+        if not isinstance(iterator, DataIterator):
+            return None
         chain: list[Any] = stages(iterator.data_stream)
         if iterator.data_stream.produces_batches or not all(s.is_rowwise for s in chain[::-1]):
             return None

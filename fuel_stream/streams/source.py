@@ -82,6 +82,10 @@ class DataSource(Declaring, ABC):
     def carried_state(self) -> CarriedState:
         return CarriedState(generators_in(self))
 
+    def describe_origin(self, key: Any) -> str:
+        # Where a row, or a reader's record, came from.
+        return f"row {key}"
+
     def gives_dense_arrays(self) -> bool:
         # Whether a batch is known to be the stack of its examples, in every source.
         own = self.output_spec() if self.takes_arrays else {}

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, TypeVar
 
 from fuel_stream._migration import formerly
 from fuel_stream.core.declarations import Declaring, SafeDefault, safe_default
@@ -14,7 +14,9 @@ from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
 from fuel_stream.schemes import Counts, IterationScheme
+from fuel_stream.streams.origins import Origin
 
+_Stage = TypeVar("_Stage", bound="Stage")
 _FRAMES_PER_STAGE = 10
 
 
@@ -25,7 +27,7 @@ class Kind(Enum):
     MAP = auto()
     # One item or none for each that it takes.
     FILTER = auto()
-    # Any number of items for each that it takes.
+    # Any number of items for each that it takes. Its state's "taken" is 0 between two inputs.
     SPLIT = auto()
     # One item for a set number that it takes.
     BATCH = auto()
@@ -174,15 +176,25 @@ class Stage(Declaring, ABC):
         """Go to a place that `get_stage_state` gave."""
 
     @safe_default
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        """Give the origin of each example in the last item, made for `request`, if it is known."""
+        return ()
+
+    def skipped_examples(self) -> list[Any]:
+        """List what has been skipped in this epoch, by this stage and those before it."""
+        return [skipped for stage in self.stage_inputs() for skipped in stage.skipped_examples()]
+
+    @safe_default
     def pop_examples(self) -> Item | None:
         """Give up, as one batch, the examples that come next, if the stage holds them so."""
         return None
 
 
-def stages(stream: Stage) -> list[Stage]:
+def stages(stream: _Stage) -> list[_Stage]:
     """List a chain's streams once each, every one after those that it reads from."""
-    found: dict[int, Stage] = {}
-    seen, pending = {id(stream)}, [(stream, iter(stream.stage_inputs()))]
+    found: dict[int, Any] = {}
+    seen = {id(stream)}
+    pending: list[tuple[Stage, Iterator[Stage]]] = [(stream, iter(stream.stage_inputs()))]
     while pending:
         stage, inputs = pending[-1]
         if (upstream := next((s for s in inputs if id(s) not in seen), None)) is None:

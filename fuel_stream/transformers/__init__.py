@@ -6,12 +6,14 @@ from fuel_stream.transformers.batching import Batch, Unpack
 from fuel_stream.transformers.cache import Cache
 from fuel_stream.transformers.combining import Concatenate, Mix, Take
 from fuel_stream.transformers.elementwise import Cast, Flatten, ScaleAndShift
+from fuel_stream.transformers.flat_mapping import FlatMapping
 from fuel_stream.transformers.floats import ForceFloatX
 from fuel_stream.transformers.joining import Merge
 from fuel_stream.transformers.mapping import Filter, Mapping, SourcewiseMapping
 from fuel_stream.transformers.padding import Padding
 from fuel_stream.transformers.parallel import MultiProcessing, Parallel, Prefetch
 from fuel_stream.transformers.shuffling import RandomMapping, Shuffle
+from fuel_stream.transformers.skipping import SkipErrors
 from fuel_stream.transformers.sorting import Bucket, SortMapping
 from fuel_stream.transformers.sources import FilterSources, Rename
 from fuel_stream.transformers.sourcewise import (
@@ -33,6 +35,7 @@ __all__ = [
     "ExpectsAxisLabels",
     "Filter",
     "FilterSources",
+    "FlatMapping",
     "Flatten",
     "ForceFloatX",
     "Mapping",
@@ -48,6 +51,7 @@ __all__ = [
     "Rename",
     "ScaleAndShift",
     "Shuffle",
+    "SkipErrors",
     "SortMapping",
     "SourcewiseMapping",
     "SourcewiseTransformer",

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.batches import take
+from fuel_stream.core.copying import copied
 from fuel_stream.core.declarations import SafeDefault, data_hook, open_hook, safe_default
 from fuel_stream.core.labels import Labels, rebatch
 from fuel_stream.core.spec import SourceSpec, declared_spec
-from fuel_stream.core.values import Item, as_tuple
+from fuel_stream.core.values import Item, as_tuple, batch_length
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.delegation import ErrorHandler, handlers, retrier_of
+from fuel_stream.streams.epochs import progress_of
 from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.ranks import stage_rng
 from fuel_stream.streams.stage import Kind, Stage
 
@@ -30,6 +35,10 @@ def checked_names(names: str | Iterable[str], stream: AbstractDataStream, what: 
     if unknown := [name for name in names if name not in stream.sources]:
         raise ValueError(f"{what} names {unknown}, but the stream's sources are {stream.sources}.")
     return names
+
+
+def _rows(batch: Item, rows: list[int]) -> Item:
+    return tuple([copied(take(values, np.array(rows))) for values in batch])
 
 
 class Seeded:
@@ -60,13 +69,21 @@ class Transformer(AbstractDataStream):
 
     child_epoch_iterator: DataIterator
 
-    _transient: tuple[str, ...] = ("data_stream", "child_epoch_iterator", "_hook_name", "_verified")
+    _transient: tuple[str, ...] = (
+        "data_stream",
+        "child_epoch_iterator",
+        "_hook_name",
+        "_verified",
+        "_kept_rows",
+    )
     _upstream = ("data_stream",)
     _sources: tuple[str, ...] | None = None
     # Whether a batch comes out with as many examples as it went in with.
     _keeps_examples: SafeDefault[bool] = False
     # The name of the hook for this epoch's items: looking it up once keeps get_data cheap.
     _hook_name: str | None = None
+    # The position of the last batch that has lost examples to `SkipErrors`, and the rows left.
+    _kept_rows: tuple[int, list[int]] | None = None
 
     def __init__(
         self, data_stream: AbstractDataStream, produces_examples: bool | None = None, **kwargs: Any
@@ -96,7 +113,7 @@ class Transformer(AbstractDataStream):
     @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         self.child_epoch_iterator = start_epoch(self.data_stream)
-        self._hook_name = None
+        self._hook_name = self._kept_rows = None
         return super().get_epoch_iterator(as_dict)
 
     def get_data(self, request: Any = None) -> Any:
@@ -105,6 +122,8 @@ class Transformer(AbstractDataStream):
         hook = self._hook_name or self._choose_hook()
         data = next(self.child_epoch_iterator)
         try:
+            if hook == "transform_batch" and handlers.get() and (handler := retrier_of(self)):
+                return self._transform_sound_rows(handler, data)
             return getattr(self, hook)(data)
         except StopIteration as error:
             # A hook may read further items by itself, and so meet the epoch's true end.
@@ -137,6 +156,38 @@ class Transformer(AbstractDataStream):
             )
         self._hook_name = "transform_example" if self.produces_examples else "transform_batch"
         return self._hook_name
+
+    def _transform_sound_rows(self, handler: ErrorHandler, batch: Item) -> Item:
+        """Transform a batch, less any examples that fail by themselves."""
+        try:
+            # The hook may edit the batch before it fails.
+            return self.transform_batch(copied(batch))
+        except StopIteration:
+            raise
+        except Exception as error:
+            origins, size = self.child_epoch_iterator.origins, batch_length(batch[0])
+            kept = handler.sound_rows(
+                self, error, origins, size, lambda row: self.transform_batch(_rows(batch, [row]))
+            )
+        self._kept_rows = self.child_epoch_iterator.position, kept
+        return self.transform_batch(_rows(batch, kept))
+
+    @safe_default
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        # A subclass may have put an iterator of its own in the place of ours.
+        child: Any = vars(self).get("child_epoch_iterator")
+        origins: Sequence[Origin] = getattr(child, "origins", ())
+        if not origins:
+            return ()
+        if type(self).get_data is not Transformer.get_data and not self.stateless:
+            # Nothing is known of such a stage, but it holds no items if it has kept in step.
+            lead = child.position - progress_of(self).position
+            is_in_step = lead in (0, 1) and not progress_of(self.data_stream).ended
+            if not is_in_step or self.produces_batches != self.data_stream.produces_batches:
+                return ()
+        if self._kept_rows and self._kept_rows[0] == child.position:
+            return [origins[row] for row in self._kept_rows[1]]
+        return origins
 
     def _refuse_request(self) -> None:
         raise ValueError(f"{self.stage_name} takes no requests, so give it no iteration scheme.")

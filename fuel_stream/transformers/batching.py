@@ -1,6 +1,5 @@
 """Transformers between examples and batches."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +9,11 @@ from fuel_stream.core.values import Item, examples_of, stack
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.segments import BlockReader
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Transformer
-from fuel_stream.transformers.buffering import KeepsExamples, Splitting, keeper
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting, keeper, read_examples
 
 
 class Batch(KeepsExamples, Transformer):
@@ -33,8 +33,9 @@ class Batch(KeepsExamples, Transformer):
     """
 
     stage_kind = Kind.BATCH
-    _transient = ("_blocks", "_keep", "_reads_at_once")
+    _transient = ("_blocks", "_keep", "_origins", "_reads_at_once")
     _blocks: BlockReader | None = None
+    _origins: Sequence[Origin] = ()
     _keep: Callable[[Item], Item] | None = None
 
     def __init__(
@@ -68,9 +69,10 @@ class Batch(KeepsExamples, Transformer):
             self._blocks, self._keep = BlockReader.of(child), keeper(self.data_stream)
         if self._blocks is not None:
             if (batch := self._blocks.read(size)) is not None:
+                self._origins = child.origins
                 return batch
             self._blocks = None
-        examples = list(map(self._keep, itertools.islice(child, size)))
+        examples, self._origins = read_examples(child, size, self._keep)
         if len(examples) < request:
             if examples and self.strictness == 2:
                 raise ValueError(
@@ -80,6 +82,9 @@ class Batch(KeepsExamples, Transformer):
             if not examples or self.strictness == 1:
                 raise StopIteration
         return tuple([stack(values) for values in zip(*examples, strict=True)])
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self._origins
 
     def epoch_counts(self) -> Counts:
         scheme, available = self.iteration_scheme, self.data_stream.num_examples
@@ -122,6 +127,12 @@ class Unpack(KeepsExamples, Splitting):
 
     def _piece(self, index: int) -> Item:
         return self._examples[index]
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        origins = self.child_epoch_iterator.origins
+        if self._taken and len(origins) == self._pieces:
+            return origins[self._taken - 1 : self._taken]
+        return ()
 
     def epoch_counts(self) -> Counts:
         return self.data_stream.num_examples, None

@@ -1,17 +1,19 @@
 """What the stages that hold items back have in common."""
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import data_hook
+from fuel_stream.core.declarations import data_hook, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
 from fuel_stream.streams import DataStream
 from fuel_stream.streams.checkpoint import Cursor
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Transformer
 
@@ -38,6 +40,17 @@ def keeper(stream: Any) -> Callable[[Item], Item]:
     return tuple if type(stream) is DataStream and stream.dataset.stateless else _own_copy
 
 
+def read_examples(
+    iterator: DataIterator, count: int, keep: Callable[[Item], Item]
+) -> tuple[list[Item], list[Origin]]:
+    """Read up to so many examples, and their origins if all are known."""
+    examples, origins = [], list[Origin]()
+    for example in itertools.islice(iterator, count):
+        examples.append(keep(example))
+        origins += getattr(iterator, "origins", ())
+    return examples, origins if len(origins) == len(examples) else []
+
+
 class Buffering(Transformer):
     """A stage that holds items that it has read.
 
@@ -45,7 +58,8 @@ class Buffering(Transformer):
     restored by reading again from there.
     """
 
-    _transient: tuple[str, ...] = ("_keep",)
+    _transient: tuple[str, ...] = ("_keep", "_origins")
+    _origins: Sequence[Origin] = ()
     _keep: Callable[[Item], Item] = staticmethod(_own_copy)
 
     @abstractmethod
@@ -65,6 +79,10 @@ class Buffering(Transformer):
         self._keep = keeper(self.data_stream)
         self._empty()
         return super().get_epoch_iterator(as_dict)
+
+    @safe_default
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self._origins
 
     def get_stage_state(self) -> Any:
         before, counts = self._contents()
@@ -104,6 +122,9 @@ class Splitting(Buffering):
             self._read_next()
         self._taken += 1
         return self._piece(self._taken - 1)
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterator.origins
 
     def _read_next(self) -> None:
         self._before = self.child_epoch_iterator.tell()

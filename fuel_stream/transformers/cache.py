@@ -12,6 +12,7 @@ from fuel_stream.core.values import Item, examples_of, is_plain, stack
 from fuel_stream.schemes import BatchSizeScheme, ConstantScheme, Counts, batch_counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.buffering import Buffering
 
@@ -20,6 +21,7 @@ class _Held(NamedTuple):
     before: Cursor
     columns: list[Sequence[Any]]
     length: int
+    origins: Sequence[Origin] = ()
 
 
 class Cache(Buffering):
@@ -79,21 +81,25 @@ class Cache(Buffering):
                     f"{dict(zip(self.sources, lengths, strict=True))}."
                 )
             if lengths[0]:
-                self._held.append(_Held(before, columns, lengths[0]))
+                origins = self.child_epoch_iterator.origins
+                known = origins if len(origins) == lengths[0] else ()
+                self._held.append(_Held(before, columns, lengths[0], known))
                 self._waiting += lengths[0]
 
     def _take(self, count: int) -> list[list[Sequence[Any]]]:
         """Remove examples from the front, as a part of each batch that they lie in."""
-        parts = []
+        parts, origins, wanted = [], list[Origin](), count
         self._waiting -= count
         while count:
             oldest = self._held[0]
             start, stop = self._taken, min(self._taken + count, oldest.length)
             parts.append([column[start:stop] for column in oldest.columns])
+            origins += oldest.origins[start:stop]
             count -= stop - start
             self._taken = stop % oldest.length
             if not self._taken:
                 self._held.popleft()
+        self._origins = origins if len(origins) == wanted else ()
         return parts
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:

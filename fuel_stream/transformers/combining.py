@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts, total
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded, Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
@@ -46,6 +47,9 @@ class Take(KeepsExamples, Transformer):
             raise StopIteration
         return next(self.child_epoch_iterator)
 
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterator.origins
+
     def epoch_counts(self) -> Counts:
         examples, batches = self.data_stream.num_examples, self.data_stream.num_batches
         if self.produces_examples:
@@ -59,7 +63,8 @@ class _Interleaved(JoinedStream):
     """Takes each item from one of several streams, whose sources are matched by name."""
 
     stage_kind = Kind.BUFFER
-    _transient = ("_open",)
+    _transient: tuple[str, ...] = ("_open", "_chosen")
+    _chosen = 0
 
     def __init__(
         self, data_streams: Iterable[AbstractDataStream], axis_labels: Mapping[str, Any] | None
@@ -92,11 +97,14 @@ class _Interleaved(JoinedStream):
         if request is not None:
             raise ValueError(f"{self.stage_name} takes no requests.")
         while self._open:
-            number = self._choose()
+            number = self._chosen = self._choose()
             if (item := next(self.child_epoch_iterators[number], None)) is not None:
                 return tuple([item[column] for column in self._columns[number]])
             self._open = self._open_after(number)
         raise StopIteration
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterators[self._chosen].origins
 
     def _used(self) -> list[int]:
         return list(range(len(self.data_streams)))

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import logging
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fuel_stream.core.failures import place_of
@@ -15,6 +15,7 @@ from fuel_stream.samplers.rows import shuffle_orders
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind, stages
 from fuel_stream.transformers.base import checked_stream
 
@@ -130,6 +131,9 @@ class Merge(JoinedStream):
                         next(child)
             raise
         return tuple(values)
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterators[0].origins
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         specs = (own for stream in self.data_streams for own in declared_spec(stream).values())

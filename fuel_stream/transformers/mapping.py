@@ -2,18 +2,21 @@
 
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
 from fuel_stream.core.declarations import assignable
-from fuel_stream.core.failures import Place, locate
+from fuel_stream.core.failures import locate
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in, has_state
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, checked_spec
 from fuel_stream.core.values import Item, as_tuple
+from fuel_stream.exceptions import SpecError
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.iterator import failure_place
+from fuel_stream.streams.origins import Origin
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
@@ -71,7 +74,58 @@ class CallsFunction(Transformer):
         return f"{type(self).__name__}({function_name(self._user_function)})"
 
 
-class Mapping(CallsFunction, AgnosticTransformer):
+class MapsItems(CallsFunction):
+    """What the stages whose function makes whole items share."""
+
+    # Whether ``sources=`` has named the result. Unset, it leaves old fingerprints as they were.
+    _names_result = False
+
+    def _set_mapping(self, mapping: Callable[..., Any], accepts: type, stateful: bool) -> None:
+        if accepts not in (list, dict):
+            raise ValueError(f"mapping_accepts must be list or dict, not {accepts!r}.")
+        self.mapping, self.mapping_accepts, self.stateful = mapping, accepts, stateful
+        self._check_function()
+
+    def _name_sources(self, sources: str | Iterable[str]) -> None:
+        # Not through `sources`, which a subclass may have made a read-only property.
+        self._sources, self._names_result = as_tuple(sources), True
+        if not self._sources or len(set(self._sources)) < len(self._sources):
+            raise ValueError(f"sources must be one or more different names, not {self._sources}.")
+
+    @property
+    def _user_function(self) -> Callable[..., Any]:
+        return self.mapping
+
+    def _argument(self, data: Item) -> Any:
+        if self.mapping_accepts is dict:
+            return OrderedDict(zip(self.data_stream.sources, data, strict=True))
+        return data
+
+    def _named_item(self, result: Any, data: Item) -> Item:
+        """Make an item of a result: a tuple, or a dict, which the input's values fill out."""
+        sources = self.sources
+        if isinstance(result, MappingType):
+            given = dict(zip(self.data_stream.sources, data, strict=True))
+            if missing := [name for name in sources if name not in result and name not in given]:
+                raise SpecError(
+                    f"{self.stage_name} gave the keys {tuple(result)}, and its input has "
+                    f"{tuple(given)}, so there is no value for the sources {missing}."
+                )
+            return tuple([result[name] if name in result else given[name] for name in sources])
+        if not isinstance(result, tuple | list):
+            raise TypeError(
+                f"{self.stage_name} must give a tuple or a dict with a value for each of "
+                f"{sources}, not {type(result).__name__}. For one source, write `(value,)`."
+            )
+        if len(result) != len(sources):
+            raise SpecError(
+                f"{self.stage_name} gave {len(result)} values for the sources {sources}. Name "
+                "them all in sources=."
+            )
+        return tuple(result)
+
+
+class Mapping(MapsItems, AgnosticTransformer):
     """Apply a function to each item.
 
     Parameters
@@ -84,6 +138,9 @@ class Mapping(CallsFunction, AgnosticTransformer):
         Names for what `mapping` returns, which is then appended to the item.
     mapping_accepts
         `dict` for a function that takes and returns dicts from source name to value.
+    sources
+        Names for all of the result. The function may then return a dict: a name that it lacks
+        passes through from the input, and a key that is not among `sources` is left out.
     spec
         A `SourceSpec` for any source that the function returns. The others are unknown.
     stateful
@@ -97,16 +154,18 @@ class Mapping(CallsFunction, AgnosticTransformer):
         add_sources: str | Iterable[str] | None = None,
         mapping_accepts: type = list,
         *,
+        sources: str | Iterable[str] | None = None,
         spec: MappingType[str, SourceSpec] | None = None,
         stateful: bool = False,
         **kwargs: Any,
     ) -> None:
         checked_stream(data_stream, type(self).__name__)
         super().__init__(data_stream, data_stream.produces_examples, **kwargs)
-        if mapping_accepts not in (list, dict):
-            raise ValueError(f"mapping_accepts must be list or dict, not {mapping_accepts!r}.")
-        self.mapping, self.mapping_accepts, self.stateful = mapping, mapping_accepts, stateful
-        self._check_function()
+        self._set_mapping(mapping, mapping_accepts, stateful)
+        if sources is not None:
+            if add_sources:
+                raise ValueError("Mapping takes sources or add_sources, not both.")
+            self._name_sources(sources)
         added = as_tuple(add_sources or ())
         self.add_sources = added or None
         if added:
@@ -116,22 +175,17 @@ class Mapping(CallsFunction, AgnosticTransformer):
                 raise ValueError(f"add_sources would repeat a name in {self._sources}.")
         self._given_spec = checked_spec(spec, self.sources)
 
-    @property
-    def _user_function(self) -> Callable[..., Any]:
-        return self.mapping
-
     def _call_mapping(self, argument: Any) -> Any:
         return self.mapping(argument)
 
     def transform_any(self, data: Item) -> Item:
-        result: Any
-        if self.mapping_accepts is dict:
-            named = OrderedDict(zip(self.data_stream.sources, data, strict=True))
-            result = self._from_dict(self._call_mapping(named))
-        else:
-            result = self._call_mapping(data)
+        result = self._call_mapping(data if self.mapping_accepts is list else self._argument(data))
         if type(result) is not tuple and isinstance(result, Iterator | ValuesView):
             result = tuple(result)
+        if self._names_result:
+            return self._named_item(result, data)
+        if self.mapping_accepts is dict:
+            result = self._from_dict(result)
         if not isinstance(result, tuple | list):
             raise TypeError(
                 f"{self.stage_name} must return a tuple with a value for each of "
@@ -142,8 +196,8 @@ class Mapping(CallsFunction, AgnosticTransformer):
         if len(item) != len(self.sources):
             raise ValueError(
                 f"{self.stage_name} returned {len(result)} values for the sources "
-                f"{self.add_sources or self.sources}. Use add_sources to add some, or "
-                "FilterSources to drop some."
+                f"{self.add_sources or self.sources}. Name them all with sources=, or "
+                "the new ones with add_sources=."
             )
         return item
 
@@ -164,6 +218,9 @@ class Mapping(CallsFunction, AgnosticTransformer):
     def _passed_labels(self, labels: Labels) -> Labels:
         kept = {name: axes for name, axes in labels.items() if name not in self._given_spec}
         return kept if self._keeps_examples else {}
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return () if isinstance(self.mapping, Reordering) else super().item_origins(request)
 
     @property
     def _keeps_examples(self) -> bool:  # type: ignore[override]
@@ -250,18 +307,22 @@ class Filter(KeepsExamples, CallsFunction):
     def get_data(self, request: Any = None) -> Any:
         if request is not None:
             self._refuse_request()
-        for data in self.child_epoch_iterator:
+        child = self.child_epoch_iterator
+        for data in child:
             try:
                 if self._is_kept(data):
                     return data
             except Exception as error:
                 # The position that helps is the input's, not that among the items kept.
-                locate(error, Place(self.stage_name, self.child_epoch_iterator.position - 1))
+                locate(error, failure_place(error, self, child.position - 1, child.origins))
                 raise
         raise StopIteration
 
     def epoch_counts(self) -> Counts:
         return None, None
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterator.origins
 
     def _is_kept(self, data: Item) -> bool:
         try:

@@ -22,6 +22,7 @@ from fuel_stream.core.values import (
     shared_dtype,
 )
 from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer, checked_names
 from fuel_stream.transformers.floats import resolve_dtype
 
@@ -76,11 +77,13 @@ class Padding(Transformer):
 
     def _choose_hook(self) -> str:
         # This runs before an epoch's first item. A store pads rows faster than it cuts them apart.
+        child = self.child_epoch_iterator
         stream: Any = self.data_stream
-        if type(stream) is DataStream and type(self).transform_batch is Padding.transform_batch:
+        is_direct = type(stream) is DataStream and isinstance(child, DataIterator)
+        if is_direct and type(self).transform_batch is Padding.transform_batch:
             pairs = zip(stream.sources, stream.dataset.sources, strict=True)
             chosen = [own for name, own in pairs if name in self.mask_sources]
-            self.child_epoch_iterator.get_data_override = partial(_read_padded, stream, chosen)
+            child.get_data_override = partial(_read_padded, stream, chosen)
         return super()._choose_hook()
 
     def transform_batch(self, batch: Item) -> Item:

@@ -11,18 +11,21 @@ from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import whole_number
 from fuel_stream.parallel.background import Background
 from fuel_stream.parallel.copies import facts_of
-from fuel_stream.parallel.dispatch import Dispatcher, SegmentsJob, why_unsendable
+from fuel_stream.parallel.dispatch import Dispatcher, why_unsendable
 from fuel_stream.parallel.payloads import pickling_problem
 from fuel_stream.parallel.prefetching import Prefetcher
+from fuel_stream.parallel.tasks import SegmentsJob
 from fuel_stream.parallel.workers import WorkerConfig, Workers
 from fuel_stream.streams import AbstractDataStream, placement
 from fuel_stream.streams.delegation import (
     ReadAheadStage,
+    call_with,
+    delegates,
     discard_read_ahead,
     stop_workers,
-    with_delegates,
 )
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind, stages
 from fuel_stream.transformers.base import Transformer, checked_stream
 
@@ -84,6 +87,9 @@ class _PassThrough(Transformer, ReadAheadStage):
 
     def _next(self) -> Any:
         raise NotImplementedError
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterator.origins
 
 
 class Parallel(_PassThrough):
@@ -156,7 +162,7 @@ class Parallel(_PassThrough):
     def _with_workers(self, action: Any, *args: Any) -> Any:
         if self._delegates is None:
             self._delegates = {id(each.members[-1]): each for each in self._dispatchers}
-        return with_delegates(self._delegates, action, *args)
+        return call_with(delegates, self._delegates, action, *args)
 
     def _begin(self) -> None:
         segments = [dispatcher.members for dispatcher in self._dispatchers]
@@ -233,6 +239,9 @@ class Prefetch(_PassThrough):
     def _next(self) -> Any:
         return next(self._reader)
 
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self._reader.origins
+
     def get_stage_state(self) -> Any:
         return self._reader.tell()
 
@@ -278,6 +287,11 @@ class MultiProcessing(Prefetch):
     def next_epoch(self) -> None:
         self._move("next_epoch")
         super().next_epoch()
+
+    def skipped_examples(self) -> list[Any]:
+        if isinstance(self._prefetcher, Background):
+            return list(self._prefetcher.skipped)
+        return super().skipped_examples()
 
     def _move(self, method: str) -> None:
         if isinstance(self._prefetcher, Background):

@@ -113,8 +113,9 @@ class Shuffle(Seeded, KeepsExamples, Buffering):
 
     def _empty(self) -> None:
         self._read = 0
-        # By position upstream, so the oldest comes first; and the position in each slot.
-        self._held: OrderedDict[int, tuple[Item, _Mark]] = OrderedDict()
+        # Each item with its mark and origins, by position upstream, so the oldest comes first.
+        self._held: OrderedDict[int, tuple[Any, ...]] = OrderedDict()
+        # The position of the item in each slot.
         self._slots: dict[int, int] = {}
         self._mark: _Mark | None = None
         # Once upstream has ended, the slots that are still to be given out, the next one last.
@@ -128,7 +129,12 @@ class Shuffle(Seeded, KeepsExamples, Buffering):
                 return displaced
         if not self._last_slots:
             raise StopIteration
-        return self._held.pop(self._slots[self._last_slots.pop()])[0]
+        return self._give(self._slots[self._last_slots.pop()])
+
+    def _give(self, position: int) -> Item:
+        item, _, *origins = self._held.pop(position)
+        self._origins = origins[0] if origins else ()
+        return item  # type: ignore[no-any-return]
 
     def _read_one(self) -> Item | None:
         """Put the next item in its slot, and return the one that was there."""
@@ -143,9 +149,10 @@ class Shuffle(Seeded, KeepsExamples, Buffering):
         if position >= size:
             slot = int(self._uniforms.at(self, position) * size)
         displaced = self._slots.get(slot)
-        self._slots[slot], self._held[position] = position, (self._keep(item), self._mark)
+        self._slots[slot] = position
+        self._held[position] = self._keep(item), self._mark, self.child_epoch_iterator.origins
         self._read += 1
-        return None if displaced is None else self._held.pop(displaced)[0]
+        return None if displaced is None else self._give(displaced)
 
     def _last_order(self) -> list[int]:
         count = min(self._read, self.buffer_size)

@@ -1,6 +1,5 @@
 """Ordering examples by a key, so that a batch needs little padding."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +9,12 @@ from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Item, is_sparse, stack, whole_number
 from fuel_stream.schemes import Counts, batch_counts
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.ranks import stage_rng
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.batching import split_batch
-from fuel_stream.transformers.buffering import KeepsExamples, Splitting
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting, read_examples
 from fuel_stream.transformers.mapping import CallsFunction, Reordering
 
 _BATCHES_IN_WINDOW = 100
@@ -137,7 +137,7 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
     def _read_pieces(self) -> int:
         upstream, size = self.child_epoch_iterator, self.batch_size
         rng = stage_rng(self, upstream.position, by_rank=False)
-        examples = list(map(self._keep, itertools.islice(upstream, self.window)))
+        examples, origins = read_examples(upstream, self.window, self._keep)
         if not examples:
             raise StopIteration
         try:
@@ -150,7 +150,12 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
         full, rest = divmod(len(order), size)
         starts = [*(rng.permutation(full) * size).tolist(), *([full * size] if rest else [])]
         self._batches = [[examples[row] for row in order[s : s + size]] for s in starts]
+        self._origins = [origins[row] for s in starts for row in order[s : s + size] if origins]
         return len(starts)
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        stop = self._taken * self.batch_size
+        return self._origins[max(stop - self.batch_size, 0) : stop]
 
     def _piece(self, index: int) -> Item:
         return tuple([stack(values) for values in zip(*self._batches[index], strict=True)])

@@ -42,7 +42,8 @@ def test_an_error_comes_in_its_turn_with_its_type_traceback_stage_and_item(wrap)
         seen.extend(int(x) for (x,) in iterator)
     assert seen == [row for row in range(17) if row % 3]
     assert caught.value.row == 17
-    assert caught.value.__notes__ == ["Raised in the stage Mapping(fail_at_17), at item 11."]
+    notes = ["Raised in the stage Mapping(fail_at_17), at item 11.", "It came from row 17."]
+    assert caught.value.__notes__ == notes
     assert 'raise PickyError(17, "bad")' in "".join(traceback.format_exception(caught.value))
     assert [int(x) for (x,) in iterator] == [19, 20, 22]
 

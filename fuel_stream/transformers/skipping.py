@@ -1,0 +1,244 @@
+"""Going on past the few examples that cannot be read or transformed."""
+
+import errno
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fuel_stream.core.failures import Skipped, blame, may_skip, never_skip, place_of
+from fuel_stream.core.tables import printable
+from fuel_stream.core.values import whole_number
+from fuel_stream.exceptions import SpecError, StoreError, WorkerError
+from fuel_stream.schemes import Counts
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.delegation import ErrorHandler, call_with, handlers
+from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin, in_words
+from fuel_stream.streams.ranks import world_size_of
+from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.transformers.base import Transformer
+from fuel_stream.transformers.buffering import KeepsExamples
+from fuel_stream.transformers.combining import Take
+from fuel_stream.transformers.joining import JoinedStream, Merge
+from fuel_stream.transformers.mapping import Filter
+from fuel_stream.transformers.parallel import MultiProcessing
+
+logger = logging.getLogger(__name__)
+
+# Faults of the machine, the network or the pipeline, which would hit any example.
+_NEVER = (StoreError, SpecError, WorkerError, ConnectionError, TimeoutError, MemoryError)
+_NEVER_CODES = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE),
+    *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH),
+}
+_MOST_CHARACTERS = 500
+
+
+class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
+    """Drop, log and list each example that fails in a stage before this one.
+
+    A batch that fails is tried example by example, and comes out shorter. If none fails alone,
+    the error is raised. So is one that is not an example's fault, such as a full disk, a lost
+    connection, a broken compressed stream or a damaged store. `failures` lists what was dropped.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    errors
+        The kinds of error to skip.
+    limit
+        The most examples to drop in an epoch. The error of the next is raised.
+    """
+
+    stage_kind = Kind.FILTER
+    _transient = ("_skipped", "_numbers", "_catchers", "_retried", "limit")
+    # By the position, the stage's number and the row, which a restored run finds again.
+    _skipped: Mapping[tuple[int, ...], Skipped] = {}
+    # The number of each stage before this one, by id.
+    _numbers: dict[int, int] | None = None
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        errors: type[Exception] | Sequence[type[Exception]] = (OSError, ValueError),
+        *,
+        limit: int = 100,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.produces_examples = data_stream.produces_examples
+        self.errors = tuple(errors) if isinstance(errors, Sequence) else (errors,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in self.errors):
+            raise TypeError(f"errors must be classes such as (OSError, KeyError), not {errors!r}.")
+        self.limit = whole_number(limit, "limit", 0)
+        _check_coverable(data_stream)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_numbers": None}
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        if self.first_epoch is None and (ranks := world_size_of(self)) > 1:
+            warnings.warn(
+                f"SkipErrors may leave the {ranks} ranks with different numbers of steps. To keep "
+                "them equal, skip while saving, and train from the store.",
+                stacklevel=2,
+            )
+        self._skipped = {}
+        iterator: DataIterator = self._covering(super().get_epoch_iterator, as_dict)
+        return iterator
+
+    def get_data(self, request: Any = None) -> Any:
+        if request is not None:
+            self._refuse_request()
+        return self._covering(next, self.child_epoch_iterator)
+
+    def _covering(self, action: Callable[..., Any], argument: Any) -> Any:
+        if self._numbers is None:
+            self._survey()
+        return call_with(handlers, (self, *handlers.get()), action, argument)
+
+    def _survey(self) -> None:
+        chain: list[Any] = stages(self)
+        # An error passes through the stages that lose nothing by it, and so keeps its position
+        # in each. It is caught before one that holds items.
+        self._catchers = {
+            id(upstream)
+            for stage in chain
+            if stage is self or not _lets_errors_through(stage)
+            for upstream in stage.stage_inputs()
+        }
+        self._retried = {id(s) for s in chain[:-1] if s.produces_batches and _is_one_to_one(s)}
+        self._numbers = {id(stage): number for number, stage in enumerate(chain[:-1])}
+
+    def _covers(self, error: BaseException) -> bool:
+        causes: list[BaseException] = []
+        cause: BaseException | None = error
+        while cause is not None and cause not in causes:
+            causes.append(cause)
+            cause = cause.__cause__ or cause.__context__
+        return isinstance(error, self.errors) and not any(map(_is_no_examples_fault, causes))
+
+    def absorbs(self, iterator: Any, error: Exception) -> bool:
+        stage = iterator.data_stream
+        if (number := (self._numbers or {}).get(id(stage))) is None:
+            return False
+        if isinstance(error, _NothingLeft):
+            return id(stage) in self._catchers
+        # A whole batch is not one example, and an error is the end of a generator.
+        is_batch = any(each.produces_batches for each in (stage, *stage.stage_inputs()))
+        if is_batch or inspect.isgenerator(vars(stage).get("data_state")):
+            never_skip(error)
+        if id(stage) not in self._catchers or not self._covers(error):
+            return False
+        place = place_of(error)
+        assert place is not None
+        where = place.origin or f"item {place.position}"
+        return self._record((iterator.position - 1, number), where, place.stage, error)
+
+    def retries(self, stage: Stage) -> bool:
+        return id(stage) in self._retried
+
+    def sound_rows(
+        self, stage: Stage, error: Exception, origins: Any, size: int, attempt: Callable[[int], Any]
+    ) -> list[int]:
+        if not self._covers(error):
+            raise error
+        assert self._numbers is not None
+        assert stage.epoch_progress is not None
+        position, kept = stage.epoch_progress.position, []
+        for row in range(size):
+            try:
+                attempt(row)
+                kept.append(row)
+            except Exception as own:
+                known = in_words(origins[row : row + 1]) if len(origins) == size else None
+                where, key = known or f"item {position}, row {row}", self._numbers[id(stage)]
+                own.__context__ = None
+                is_covered = self._covers(own)
+                if not (
+                    is_covered and self._record((position, key, row), where, stage.stage_name, own)
+                ):
+                    blame(own, row)
+                    raise
+        if len(kept) == size:
+            error.add_note("SkipErrors tried each example of the batch alone, and none failed.")
+            raise error
+        if not kept:
+            raise _NothingLeft
+        return kept
+
+    def _record(self, key: tuple[int, ...], where: str, stage: str, error: Exception) -> bool:
+        """List a failure, unless it is past the limit."""
+        if key in self._skipped:
+            return True
+        if len(self._skipped) >= self.limit:
+            error.add_note(
+                f"SkipErrors has dropped its limit of {self.limit} examples in this epoch. See "
+                "the stream's failures for the cause, or pass a higher limit."
+            )
+            never_skip(error)
+            return False
+        text = printable(f"{type(error).__name__}: {error}"[:_MOST_CHARACTERS])
+        logger.warning("Skipping %s, which failed in %s with %s", where, stage, text)
+        # A new dict, since a thread that reads ahead may add to it while a state is taken.
+        self._skipped = {**self._skipped, key: Skipped(where, stage, text)}
+        return True
+
+    def skipped_examples(self) -> list[Any]:
+        return super().skipped_examples() + [each for _, each in sorted(self._skipped.items())]
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterator.origins
+
+    def epoch_counts(self) -> Counts:
+        return None, None
+
+    def get_stage_state(self) -> Any:
+        skipped = [[list(key), list(each)] for key, each in self._skipped.items()]
+        return {"upstream": super().get_stage_state(), "skipped": skipped}
+
+    def set_stage_state(self, state: Any) -> None:
+        self._skipped = skipped = {tuple(key): Skipped(*each) for key, each in state["skipped"]}
+        self._covering(self.child_epoch_iterator.seek, state["upstream"])
+        # A replay may have passed through earlier epochs, whose failures are not this one's.
+        self._skipped = skipped
+
+
+class _NothingLeft(Exception):
+    """Every example of a batch has been dropped."""
+
+
+def _is_no_examples_fault(error: BaseException) -> bool:
+    code = error.errno if isinstance(error, OSError) else None
+    return isinstance(error, _NEVER) or code in _NEVER_CODES or not may_skip(error)
+
+
+def _is_one_to_one(stage: Any) -> bool:
+    if isinstance(stage, Transformer):
+        return type(stage).get_data is Transformer.get_data
+    return not stage.stage_inputs() and stage.stage_kind is Kind.MAP
+
+
+def _lets_errors_through(stage: Any) -> bool:
+    holds_nothing = isinstance(stage, Take | Filter | JoinedStream) or _is_one_to_one(stage)
+    return holds_nothing or stage.stateless or stage.stage_kind is Kind.PASS_THROUGH
+
+
+def _check_coverable(stream: Stage) -> None:
+    chain: list[Any] = stages(stream)
+    for stage in chain:
+        if isinstance(stage, MultiProcessing):
+            raise ValueError("SkipErrors cannot reach into MultiProcessing: put it before that.")
+        inside: list[Any] = stages(stage)[:-1] if isinstance(stage, Merge) else []
+        if any(each.produces_batches or not _keeps_in_line(each) for each in inside):
+            raise ValueError(
+                "SkipErrors cannot drop an example from one stream of a Merge and keep the others "
+                "in line. Merge streams of single examples first, and batch or shuffle after that."
+            )
+
+
+def _keeps_in_line(stage: Any) -> bool:
+    return not stage.stage_inputs() or _lets_errors_through(stage)
