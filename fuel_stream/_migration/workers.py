@@ -49,8 +49,10 @@ class Run(Lookahead):
         self._ready = self._tasks = ()
         return self._buffer
 
-    def attach(self, iterator: Any) -> None:
+    def attach(self, iterator: Any = None) -> None:
         pass
+
+    detach = attach
 
     def discard_read_ahead(self) -> None:
         if self.delivered is not None:

@@ -42,9 +42,12 @@ class Dispatcher(Delegate):
 
     def attach(self, iterator: DataIterator) -> None:
         self.discard_read_ahead()
+        self.detach()
+        self._iterator, iterator.delegate = iterator, self
+
+    def detach(self) -> None:
         if self._iterator is not None:
             self._iterator.delegate = None
-        self._iterator, iterator.delegate = iterator, self
 
     def discard_read_ahead(self) -> None:
         self._ready.clear()

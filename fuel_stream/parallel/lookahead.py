@@ -1,6 +1,7 @@
 """Reading ahead without a trace: checkpoints and later epochs count only what was delivered."""
 
 import logging
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -56,11 +57,9 @@ class Tracer:
 
     def traces(self) -> list[Any]:
         """Give the traces as a serial run would have left them."""
-        progress = self.stage.epoch_progress
-        if progress is None or progress.lookahead is None:
-            return self.present_traces()
-        traces: list[Any] = progress.lookahead.serial_traces(self)
-        return traces
+        progress: Any = self.stage.epoch_progress
+        ahead: Lookahead | None = progress and progress.lookahead and progress.lookahead()
+        return self.present_traces() if ahead is None else ahead.serial_traces(self)
 
     def present_traces(self) -> list[Any]:
         progress = self.stage.epoch_progress
@@ -114,15 +113,15 @@ class Lookahead(Iterator[Any]):
 
     def peek(self, index: int) -> Any:
         """Give the item or `Failure` that comes after so many others."""
+        self._note_place()
         while len(self._buffer) <= index:
-            self._note_place()
             self._buffer.append(self._read())
         return self._buffer[index][0]
 
     def _note_place(self) -> None:
         if self.delivered is None:
             self.delivered = self.bookmark()
-        self.source.epoch_progress.lookahead = self
+        self.source.epoch_progress.lookahead = weakref.ref(self)
 
     def _read(self) -> tuple[Any, Bookmark]:
         try:

@@ -45,6 +45,7 @@ class Prefetcher(Lookahead):
 
     def __next__(self) -> Any:
         self._check_fork()
+        self._note_place()
         if not self._buffer or self._should_stop:
             self._resume()
         with self._changed:

@@ -58,8 +58,11 @@ class Progress:
     history: tuple[Any, ...] = ()
     # The items that have failed in all epochs so far. A replay meets as many errors.
     failed: int = 0
-    # The `Lookahead` that has read this epoch further than its consumer, if one has.
+    # A weak reference to the `Lookahead` that has read further than its consumer, if one has.
     lookahead: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "lookahead": None}
 
     @property
     def is_used(self) -> bool:

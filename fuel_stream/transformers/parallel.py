@@ -142,6 +142,9 @@ class Parallel(_PassThrough):
         if "_workers" in vars(self):
             self._workers.are_retired = True
         super().__del__()
+        # Each forms a cycle with its iterator, which would keep earlier stages' workers alive.
+        for dispatcher in vars(self).get("_dispatchers", ()):
+            dispatcher.detach()
 
     def _placement(self) -> placement.Placement:
         if not self._config:

@@ -95,8 +95,9 @@ def test_a_daemonic_process_is_told_what_to_use_instead(monkeypatch):
     [
         lambda stream: Prefetch(Parallel(stream, 1)),
         lambda stream: Parallel(Prefetch(stream), backend="thread"),
+        lambda stream: Parallel(Prefetch(stream).pipe(Mapping, tuple), backend="thread"),
     ],
-    ids=["processes", "threads"],
+    ids=["processes", "threads", "threads on both sides"],
 )
 def test_closing_or_dropping_leaves_nothing_behind(make, how):
     before, inner = leftovers(), rows(10**6).pipe(Batch, ConstantScheme(1000)).pipe(Mapping, tuple)
