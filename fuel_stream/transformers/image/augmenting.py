@@ -8,7 +8,7 @@ import numpy as np
 
 from fuel_stream.config_parser import config
 from fuel_stream.core.randomness import resolve_seed
-from fuel_stream.core.values import Array, Item
+from fuel_stream.core.values import Array, Item, is_object_array, object_array
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded
@@ -16,11 +16,10 @@ from fuel_stream.transformers.image.base import (
     ImageTransformer,
     Size,
     checked_size,
-    in_form_of,
     is_dense,
-    window_at,
 )
 from fuel_stream.transformers.image.resampling import ROTATION_FILTERS, checked_filters, rotated
+from fuel_stream.transformers.image.windows import cropped, flipped, mirror, window_at
 
 
 class _RandomGeometry(Seeded, ImageTransformer):
@@ -59,14 +58,20 @@ class _RandomGeometry(Seeded, ImageTransformer):
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
         images = self._checked_images(source_batch, source_name)
+        if is_dense(source_batch):
+            return self._changed_array(source_batch, source_name)
         return self._joined(source_batch, self._changed(images, source_name))
 
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
         """Draw for each picture, and apply the draws."""
         raise NotImplementedError
 
+    def _changed_array(self, batch: Any, name: str) -> Array:
+        """Do the same for a batch that is one array."""
+        raise NotImplementedError
+
     def _joined(self, batch: Any, images: list[Array]) -> Any:
-        return in_form_of(batch, images)
+        return object_array(images) if is_object_array(batch) else images
 
 
 class RandomFixedSizeCrop(_RandomGeometry):
@@ -116,28 +121,50 @@ class RandomFixedSizeCrop(_RandomGeometry):
                     "of its own."
                 )
 
+    def draw_offsets(self, rng: Any, count: int, size: Size, source: str | None = None) -> Array:
+        """Draw the windows for a batch that is one array, without cutting them.
+
+        Parameters
+        ----------
+        rng
+            The batch's own generator if the stage has a seed, and otherwise the stage's `rng`.
+        count, size
+            The number of pictures, and their ``(height, width)``.
+        source
+            The source to name if the window does not fit.
+
+        Returns
+        -------
+        numpy.ndarray
+            A ``(top, left)`` for each picture.
+        """
+        room = self._room(size, self.window_shape, source or self.which_sources[0])
+        if self.seed is not None:
+            return np.asarray(rng.integers(0, room, (count, 2), endpoint=True))
+        # Fuel draws all the lefts first, though for a list it goes picture by picture.
+        lefts = rng.randint(0, room[1] + 1, size=count)
+        return np.stack([rng.randint(0, room[0] + 1, size=count), lefts], axis=1)
+
+    def _changed_array(self, batch: Any, name: str) -> Array:
+        if not len(batch):
+            return window_at(batch, 0, 0, self.window_shape)
+        offsets = self.draw_offsets(self._generator(), len(batch), batch.shape[-2:], name)
+        return cropped(batch, offsets, self.window_shape)
+
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
         rooms = [self._room(image.shape, self.window_shape, name) for image in images]
-        offsets = self._offsets(rooms, is_dense(images)) if rooms else []
+        rng = self._generator()
+        if self.seed is not None and rooms:
+            offsets = rng.integers(0, rooms, endpoint=True).tolist()
+        else:
+            offsets = [[most and rng.randint(0, most + 1) for most in room] for room in rooms]
         return [
             window_at(image, top, left, self.window_shape).copy()
             for image, (top, left) in zip(images, offsets, strict=True)
         ]
 
-    def _offsets(self, rooms: list[Size], is_one_array: bool) -> Any:
-        rng = self._generator()
-        if self.seed is not None:
-            return rng.integers(0, rooms, endpoint=True).tolist()
-        # Fuel's order of draws depends on the container.
-        if is_one_array:
-            lefts = rng.randint(0, rooms[0][1] + 1, size=len(rooms))
-            return zip(rng.randint(0, rooms[0][0] + 1, size=len(rooms)), lefts, strict=True)
-        return [[most and rng.randint(0, most + 1) for most in room] for room in rooms]
-
     def _joined(self, batch: Any, images: list[Array]) -> Any:
-        if not is_dense(batch):
-            return images
-        return np.stack(images) if images else window_at(batch, 0, 0, self.window_shape)
+        return images
 
     def _new_size(self, height: int | None, width: int | None) -> Size:
         return self.window_shape
@@ -181,6 +208,9 @@ class Random2DRotation(_RandomGeometry):
         pairs = zip(images, angles, strict=True)
         return [rotated(image, angle, self.resample[name]) for image, angle in pairs]
 
+    def _changed_array(self, batch: Any, name: str) -> Array:
+        return np.stack(self._changed(batch, name)) if len(batch) else np.asarray(batch)
+
 
 class RandomFlip(_RandomGeometry):
     """Mirror pictures at random, with one draw for all the sources of an example.
@@ -213,11 +243,18 @@ class RandomFlip(_RandomGeometry):
             raise ValueError(f"axis must be 'width' or 'height', not {axis!r}.")
         self.probability, self.axis = probability, axis
 
+    def draw_flips(self, rng: "np.random.Generator", count: int) -> Array:
+        """Draw from a batch's own generator whether to mirror each of its `count` pictures."""
+        return rng.random(count) < self.probability
+
+    @property
+    def _axis_number(self) -> int:
+        return -1 if self.axis == "width" else -2
+
+    def _changed_array(self, batch: Any, name: str) -> Array:
+        flips = self.draw_flips(self._generator(), len(batch))
+        return flipped(batch, flips, self._axis_number) if len(batch) else np.asarray(batch)
+
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
-        flips = self._generator().random(len(images)) < self.probability
-        axis = -1 if self.axis == "width" else -2
-        # A copy, because PyTorch refuses negative strides.
-        return [
-            np.flip(image, axis).copy() if flip else image
-            for image, flip in zip(images, flips, strict=True)
-        ]
+        pairs = zip(images, self.draw_flips(self._generator(), len(images)), strict=True)
+        return [mirror(image, self._axis_number) if flip else image for image, flip in pairs]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
-from fuel_stream.core.values import Array, Item, is_object_array, object_array, whole_number
+from fuel_stream.core.values import Array, Item, is_object_array, whole_number
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.decoding import IMAGE_AXES
 from fuel_stream.transformers.sourcewise import ExpectsAxisLabels, SourcewiseTransformer
@@ -31,13 +31,6 @@ def checked_size(size: int | Iterable[int], name: str) -> Size:
 
 def is_dense(batch: Any) -> bool:
     return isinstance(batch, np.ndarray) and not is_object_array(batch)
-
-
-def in_form_of(batch: Any, images: list[Array]) -> Any:
-    """Put same-sized results in the kind of container that `batch` is."""
-    if is_dense(batch):
-        return np.stack(images) if images else batch
-    return object_array(images) if is_object_array(batch) else images
 
 
 def _tables_among(shapes: dict[str, tuple[int, ...]]) -> list[str]:
@@ -139,7 +132,3 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
-
-
-def window_at(images: Array, top: int, left: int, size: Size) -> Array:
-    return images[..., top : top + size[0], left : left + size[1]]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.failures import blame
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array
 from fuel_stream.streams import AbstractDataStream
@@ -73,6 +74,7 @@ class ImagesFromBytes(SourcewiseTransformer):
                 images.append(self.transform_source_example(encoded, source_name))
             except (OSError, ValueError) as error:
                 error.add_note(f"The picture is example {len(images)} of its batch.")
+                blame(error, len(images))
                 raise
         return images
 

@@ -13,10 +13,10 @@ from fuel_stream.transformers.image.base import (
     Size,
     checked_size,
     is_dense,
-    window_at,
 )
 from fuel_stream.transformers.image.loading import MAX_PIXELS
 from fuel_stream.transformers.image.resampling import RESIZE_FILTERS, checked_filters, resized
+from fuel_stream.transformers.image.windows import window_at
 
 
 class _Rescaling(ImageTransformer):
