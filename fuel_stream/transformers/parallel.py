@@ -145,6 +145,9 @@ class Parallel(_PassThrough):
         # Each forms a cycle with its iterator, which would keep earlier stages' workers alive.
         for dispatcher in vars(self).get("_dispatchers", ()):
             dispatcher.detach()
+        # So would the context of an earlier stage's thread.
+        if self._delegates:
+            self._delegates.clear()
 
     def _placement(self) -> placement.Placement:
         if not self._config:
