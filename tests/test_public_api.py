@@ -26,7 +26,8 @@ PROTOCOLS = {
 }
 
 # The engine's own protocol, which is no promise.
-ENGINE = set(re.findall(r"^\| `(\w+)", (PIN.parents[1] / "docs/architecture.md").read_text(), re.M))
+ARCHITECTURE = (PIN.parents[1] / "docs/architecture.md").read_text()
+ENGINE = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| `[^|]*", ARCHITECTURE, re.M))))
 ENGINE -= {"stateless", "transform_spec"}
 
 

@@ -14,7 +14,7 @@ from fuel_stream.parallel.payloads import Payload
 from fuel_stream.streams.stage import Stage
 
 
-class Job(ABC):
+class WorkerJob(ABC):
     """What goes to each worker once, and is then called with the argument of each task."""
 
     # The stages whose code it runs.
@@ -30,7 +30,7 @@ class Job(ABC):
 
 
 # The jobs that this process has been sent. We are not told when a foreign executor's job ends.
-_received: dict[str, Job] = {}
+_received: dict[str, WorkerJob] = {}
 _receiving = threading.Lock()
 _MOST_JOBS = 4
 
@@ -72,7 +72,7 @@ def _attempt(job: Callable[[Any], Any], argument: Any) -> Any:
         return Failure(error)
 
 
-def serve(load: Callable[[], Job], payload: Payload, folders: Sequence[str] = ()) -> Payload:
+def serve(load: Callable[[], WorkerJob], payload: Payload, folders: Sequence[str] = ()) -> Payload:
     """Do one task in another process. Errors travel in the payload, out of the executor's way."""
     result = _attempt(lambda payload: load()(payload.take()), payload)
     try:
@@ -88,7 +88,7 @@ def serve(load: Callable[[], Job], payload: Payload, folders: Sequence[str] = ()
 class Threads(Backend):
     """Threads of this process, which share the job itself."""
 
-    def __init__(self, job: Job, slots: int, executor: Executor | None = None) -> None:
+    def __init__(self, job: WorkerJob, slots: int, executor: Executor | None = None) -> None:
         self._job, self.slots, self._is_ours = job, slots, executor is None
         self._executor = executor or ThreadPoolExecutor(slots, "fuel_stream-worker")
 
@@ -111,7 +111,7 @@ def _serve_foreign(token: str, job: Payload | None, payload: Payload) -> Payload
     if known is None and job is None:
         return None
 
-    def load() -> Job:
+    def load() -> WorkerJob:
         with _receiving:
             if token not in _received and job is not None:
                 _received[token] = job.share()
@@ -125,7 +125,7 @@ def _serve_foreign(token: str, job: Payload | None, payload: Payload) -> Payload
 class Foreign(Backend):
     """Any `Executor`. It cannot broadcast, so the job rides on tasks until all workers have it."""
 
-    def __init__(self, job: Job, slots: int, executor: Executor) -> None:
+    def __init__(self, job: WorkerJob, slots: int, executor: Executor) -> None:
         self.slots, self._executor = slots, executor
         self._token, self._job = uuid.uuid4().hex, Payload.of(job, is_job=True)
         self._copies_due = slots

@@ -6,7 +6,7 @@ from typing import Any
 
 from fuel_stream.core.failures import Failure, Place, locate
 from fuel_stream.exceptions import WorkerError
-from fuel_stream.parallel.backends import Job
+from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.lookahead import Bookmark
 from fuel_stream.parallel.prefetching import Prefetcher
 from fuel_stream.parallel.workers import Task, WorkerConfig, Workers
@@ -24,7 +24,7 @@ class Described:
     describe_origin = str
 
 
-class _Host(Job):
+class _Host(WorkerJob):
     """The job of the background process: it reads the chain ahead, and answers calls."""
 
     _reader: Prefetcher | None = None

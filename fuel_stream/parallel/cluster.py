@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import distributed
 
-from fuel_stream.parallel.backends import Backend, Job, serve
+from fuel_stream.parallel.backends import Backend, WorkerJob, serve
 from fuel_stream.parallel.payloads import Payload
 
 _RECOUNT_SECONDS = 2.0
@@ -23,9 +23,9 @@ class _Holder(distributed.WorkerPlugin):  # type: ignore[misc]
 
     def __init__(self, payload: Payload) -> None:
         self.payload = payload
-        self.job: Job | None = None
+        self.job: WorkerJob | None = None
 
-    def load(self) -> Job:
+    def load(self) -> WorkerJob:
         with _loading:
             if self.job is None:
                 self.job = self.payload.share()
@@ -46,7 +46,7 @@ def fuel_stream_task(token: str, payload: Payload) -> tuple[Payload, float]:
 class Cluster(Backend):
     deaths = (distributed.KilledWorker,)
 
-    def __init__(self, job: Job, client: Any) -> None:
+    def __init__(self, job: WorkerJob, client: Any) -> None:
         self._client, self._token = client, f"fuel_stream-{uuid.uuid4().hex}"
         self._slots, self._recount_at = 1, 0.0
         # Totals over the tasks that have finished. The bytes are those sent and received.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from fuel_stream.fingerprint import describe, differences
-from fuel_stream.parallel.backends import Job
+from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.streams.stage import Stage
 
 _MOST_SHOWN = 5
@@ -48,10 +48,10 @@ class Doubted(NamedTuple):
         )
 
 
-class Checked(Job):
+class Checked(WorkerJob):
     """A job for other processes, each of which compares what it has imported before it starts."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkerJob) -> None:
         self._job, self._expected = job, _imported(facts_of(job.stages))
 
     def __call__(self, argument: Any) -> Any:

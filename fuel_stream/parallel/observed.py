@@ -4,15 +4,15 @@ import itertools
 from typing import Any
 
 from fuel_stream.fingerprint import Accesses, report
-from fuel_stream.parallel.backends import Job
+from fuel_stream.parallel.backends import WorkerJob
 
 _MOST_REPEATED = 32
 
 
-class Observed(Job):
+class Observed(WorkerJob):
     """A job whose every result comes with what the worker has opened and listed."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkerJob) -> None:
         self._job, self.stages = job, job.stages
         self._accesses = Accesses()
         # A worker's first reads may fill a cache, in a task whose result is never asked for.

@@ -19,7 +19,7 @@ import psutil
 from loky.backend import resource_tracker
 
 from fuel_stream.config_parser import config
-from fuel_stream.parallel.backends import Backend, Job, serve
+from fuel_stream.parallel.backends import Backend, WorkerJob, serve
 from fuel_stream.parallel.payloads import Payload
 
 _SHARED_MEMORY = "/dev/shm"
@@ -32,7 +32,7 @@ class _Worker:
 
     payload: Payload
     folders: Sequence[str] = ()
-    job: Job | None = None
+    job: WorkerJob | None = None
 
     @classmethod
     def start(
@@ -60,7 +60,7 @@ class _Worker:
         os._exit(1)
 
     @classmethod
-    def load(cls) -> Job:
+    def load(cls) -> WorkerJob:
         # Not done in `start`, where a failed import would look like a dead worker.
         if cls.job is None:
             cls.job = cls.payload.share()
@@ -142,7 +142,7 @@ def _discard_result(future: "Future[Payload]") -> None:
 class Pool(Backend):
     """Fresh interpreters, which need no ``__main__`` guard and take lambdas."""
 
-    def __init__(self, job: Job, slots: int) -> None:
+    def __init__(self, job: WorkerJob, slots: int) -> None:
         if multiprocessing.current_process().daemon:
             raise RuntimeError(
                 "A daemonic process, such as a worker of a DataLoader or a multiprocessing.Pool, "

@@ -15,7 +15,7 @@ import numpy as np
 from fuel_stream.core.failures import Failure
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.values import is_object_array
-from fuel_stream.parallel.backends import Job
+from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.lookahead import Lookahead, RequestLookahead
 from fuel_stream.parallel.workers import Task, Workers
 from fuel_stream.streams.iterator import DataIterator
@@ -37,7 +37,7 @@ class TaskArgument(NamedTuple):
     inputs: Any
 
 
-class SegmentsJob(Job):
+class SegmentsJob(WorkerJob):
     """What the workers of a `Parallel` stage do."""
 
     def __init__(self, segments: Iterable[Sequence[Stage]] = ()) -> None:

@@ -13,7 +13,7 @@ from fuel_stream._migration import renamed_in
 from fuel_stream.core.failures import Failure, Interrupted
 from fuel_stream.core.values import whole_number
 from fuel_stream.exceptions import WorkerError
-from fuel_stream.parallel.backends import Backend, Foreign, Job, Threads, width_of
+from fuel_stream.parallel.backends import Backend, Foreign, Threads, WorkerJob, width_of
 from fuel_stream.parallel.copies import Checked, Doubted
 from fuel_stream.parallel.observed import Observed
 
@@ -64,7 +64,7 @@ class WorkerConfig:
             return self.backend == "thread"
         return isinstance(self.executor, ThreadPoolExecutor)
 
-    def start(self, job: Job) -> Backend:
+    def start(self, job: WorkerJob) -> Backend:
         job = Observed(job)
         if _is_dask_client(self.executor):
             from fuel_stream.parallel.cluster import Cluster
@@ -95,7 +95,7 @@ class Task:
 class Workers:
     """Runs a job. After `close`, a pickle or a fork, the workers start again when needed."""
 
-    def __init__(self, job: Job, config: WorkerConfig) -> None:
+    def __init__(self, job: WorkerJob, config: WorkerConfig) -> None:
         self.job, self.config = job, config
         self._backend: Backend | None = None
         self._owner, self._lock = os.getpid(), threading.RLock()

@@ -13,7 +13,7 @@ from fuel_stream.core.failures import Failure
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item
 from fuel_stream.exceptions import StoreError
-from fuel_stream.parallel.backends import Job
+from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.storage.containers import container_for
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.container import ShardUploader
@@ -62,7 +62,7 @@ class Written:
     digest: str
 
 
-class ShardJob(Job):
+class ShardJob(WorkerJob):
     """Gives a `Sample` when there is no target, else `Written`, or a string that says why not."""
 
     def __init__(self, segment: Segment, digest: Callable[[Item], str]) -> None:

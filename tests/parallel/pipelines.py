@@ -179,13 +179,13 @@ def script(folder, source, *args):
 
 
 @contextlib.contextmanager
-def local_cluster(folder):
+def local_cluster(folder, workers=2):
     import pytest
 
     distributed = pytest.importorskip("distributed")
     with (
         distributed.LocalCluster(
-            n_workers=2,
+            n_workers=workers,
             threads_per_worker=1,
             host="127.0.0.1",
             # No dashboard, and a free loopback port for the health pages that are still served.

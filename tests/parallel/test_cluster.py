@@ -1,8 +1,10 @@
 """A Dask cluster as the workers."""
 
 import os
+import time
 import traceback
 
+import dask
 import pytest
 
 from fuel_stream.transformers import Mapping, Parallel
@@ -12,6 +14,7 @@ from tests.parallel.pipelines import (
     eventually,
     fail_at_17,
     filtered,
+    local_cluster,
     pid_of,
     rows,
 )
@@ -42,3 +45,22 @@ def test_an_error_on_the_cluster_has_its_type_traceback_stage_and_item(client):
         list(stream)
     stream.close()
     assert "raise PickyError" in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_adaptive_cluster_sees_a_backlog_and_grows(tmp_path):
+    def slow(item):
+        time.sleep(0.02)
+        return (os.getpid(),)
+
+    with (
+        dask.config.set({"distributed.adaptive.target-duration": "1s"}),
+        local_cluster(tmp_path, 0) as client,
+    ):
+        client.cluster.adapt(minimum=0, maximum=2, interval="0.1s", wait_count=1000)
+        stream, pids = Parallel(rows(5000).pipe(Mapping, slow), executor=client), set()
+        for (pid,) in stream:
+            pids.add(pid)
+            if len(pids) == 2:
+                break
+        stream.close()
+    assert len(pids) == 2

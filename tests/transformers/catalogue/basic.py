@@ -9,10 +9,11 @@ from fuel_stream import transformers as t
 from fuel_stream.datasets import IterableDataset
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.transformers.joining import JoinedStream
-from fuel_stream.transformers.mapping import CallsFunction
+from fuel_stream.transformers.mapping import CallsFunction, MapsItems
 from tests.transformers.catalogue import Entry, dense, ragged, text
 
 BASES = [
+    MapsItems,
     t.Transformer,
     t.AgnosticTransformer,
     t.SourcewiseTransformer,
@@ -48,6 +49,10 @@ def on_both(name, add, sources=(dense, ragged, text), **options):
         for source in sources
         for size in (None, 3)
     }
+
+
+def twice(item):
+    return [item, item]
 
 
 def batched(source, strictness=0, **limits):
@@ -93,6 +98,14 @@ ENTRIES = {
     **on_both("Rename", partial(t.Rename, names={"targets": "y"}), [dense, text]),
     **on_both("FilterSources", partial(t.FilterSources, sources=["tokens"]), [ragged]),
     **on_both("Filter", partial(t.Filter, predicate=starts_even), [dense], counted=False),
+    **on_both("SkipErrors", t.SkipErrors, [dense], counted=False),
+    **on_both(
+        "FlatMapping",
+        partial(t.FlatMapping, mapping=twice),
+        [dense],
+        vague=("features", "targets"),
+        counted=False,
+    ),
     **on_both(
         "Mapping",
         partial(t.Mapping, mapping=reversed_sources),
