@@ -2,14 +2,13 @@
 
 import logging
 import os
-import unicodedata
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
+from fuel_stream.readers.files import composed, entries_of, files_under
 from fuel_stream.transformers.image.loading import load_picture
 
 logger = logging.getLogger(__name__)
@@ -19,7 +18,6 @@ _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
 }
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "icon\r"}
 
 
 class ImageFolder(IndexableDataset):
@@ -49,11 +47,11 @@ class ImageFolder(IndexableDataset):
     def __init__(self, root: str | os.PathLike[str], **kwargs: Any) -> None:
         self.root = os.path.abspath(root)
         self.skipped: list[str] = []
-        entries = _entries(self.root)
+        entries = entries_of(self.root)
         loose = self._pictures([entry.path for entry in entries if not entry.is_dir()])
-        above = {os.path.realpath(self.root)}
+        above = frozenset({os.path.realpath(self.root)})
         folders = [entry for entry in entries if entry.is_dir()]
-        groups = [self._pictures(list(_files_under(folder.path, above))) for folder in folders]
+        groups = [self._pictures(list(files_under(folder.path, above))) for folder in folders]
         filed = [path for group in groups for path in group]
         if loose and filed:
             raise ValueError(
@@ -72,7 +70,7 @@ class ImageFolder(IndexableDataset):
                 len(self.skipped),
                 self.skipped[0],
             )
-        self.classes = [_composed(folder.name) for folder in folders] if filed else []
+        self.classes = [composed(folder.name) for folder in folders] if filed else []
         sources: dict[str, Any] = {"features": FileContents(loose or filed)}
         if filed:
             sizes = list(map(len, groups))
@@ -94,6 +92,15 @@ class ImageFolder(IndexableDataset):
         contents: FileContents = self._indexables["features"]
         return contents.paths
 
+    def origin_file(self, key: Any) -> str:
+        contents: FileContents = self._indexables["features"]
+        return contents.paths[key]  # type: ignore[no-any-return]
+
+    def describe_origin(self, key: Any) -> str:
+        # A subclass may have put other features in place of the files.
+        has_files = isinstance(self._indexables["features"], FileContents)
+        return self.origin_file(key) if has_files else super().describe_origin(key)
+
     def find_broken(self) -> list[str]:
         """Decode every picture, and return the paths of those that cannot be read."""
         contents, broken = self._indexables["features"], []
@@ -103,25 +110,3 @@ class ImageFolder(IndexableDataset):
             except OSError:
                 broken.append(path)
         return broken
-
-
-def _composed(name: str) -> str:
-    # macOS may store an accent as a character of its own, which would sort differently.
-    return unicodedata.normalize("NFC", name)
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        shown = [e for e in entries if e.name[0] != "." and e.name.lower() not in _CLUTTER]
-    return sorted(shown, key=lambda entry: (_composed(entry.name), entry.name))
-
-
-def _files_under(folder: str, above: set[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # A link leads back up.
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _files_under(entry.path, above | {real})
-        else:
-            yield entry.path

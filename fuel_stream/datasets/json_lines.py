@@ -1,0 +1,48 @@
+"""A dataset over JSON Lines files."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fuel_stream.core.values import whole_number
+from fuel_stream.datasets.in_order import ReaderDataset
+from fuel_stream.readers.files import Files, find_files
+from fuel_stream.readers.json_lines import JSONLinesReader, parse_record
+from fuel_stream.readers.lines import MAX_LINE_LENGTH
+
+
+class JSONLinesDataset(ReaderDataset):
+    """The records of JSON Lines files, in order, with a source for each key.
+
+    Files may be compressed with gzip, bzip2, xz or zstd. A line that is not a JSON object, or that
+    nests more than 100 levels deep, raises a `ValueError` that `SkipErrors` can skip.
+
+    Parameters
+    ----------
+    files
+        A path, a folder, a glob pattern, or a list of these.
+    sources
+        The keys to read; one that a record lacks is None. By default the first record's keys,
+        and then a record with any other raises `SpecError`.
+    max_line_length
+        A line of more bytes raises `ValueError`.
+    **kwargs
+        As for `Dataset`.
+    """
+
+    _transient = ("max_line_length",)
+    _fields = staticmethod(parse_record)  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        files: Files,
+        sources: Sequence[str] | None = None,
+        *,
+        max_line_length: int = MAX_LINE_LENGTH,
+        **kwargs: Any,
+    ) -> None:
+        self.max_line_length = whole_number(max_line_length, "max_line_length")
+        paths = find_files(files, (".jsonl", ".ndjson", ".json")).paths
+        super().__init__(paths, sources, **kwargs)
+
+    def open(self) -> JSONLinesReader:
+        return JSONLinesReader(self.files, self.max_line_length)
