@@ -42,7 +42,9 @@ class ReaderDataset(Dataset):
     def _survey(self, chosen: tuple[str, ...] | None) -> tuple[str, ...]:
         """Give the first sound record's fields, or else check that the chosen ones occur."""
         seen: dict[str, None] = {}
-        problem = f"There are no records in {self.files[0]}{' or the others' * (len(self.files) > 1)}."
+        problem = (
+            f"There are no records in {self.files[0]}{' or the others' * (len(self.files) > 1)}."
+        )
         with contextlib.closing(self.open()) as reader:
             for number, record in enumerate(itertools.islice(reader, _FIRST_RECORDS)):
                 try:
@@ -52,10 +54,14 @@ class ReaderDataset(Dataset):
                 if seen and seen.keys() >= set(chosen or ()):
                     return tuple(seen) if chosen is None else chosen
         if chosen is None:
-            raise ValueError(f"{problem} No record near the start tells the sources: pass sources=.")
+            raise ValueError(
+                f"{problem} No record near the start tells the sources: pass sources=."
+            )
         if seen:
             missing = [name for name in chosen if name not in seen]
-            logger.warning("The first records lack %s, and give None. They have %s.", missing, [*seen])
+            logger.warning(
+                "The first records lack %s, and give None. They have %s.", missing, [*seen]
+            )
         return chosen
 
     def close(self, state: Any) -> None:

@@ -35,7 +35,8 @@ class WrappedDataset(Dataset):
 
     def __init__(self, dataset: Any, sources: Sequence[str] | None = None, **kwargs: Any) -> None:
         kind = type(dataset)
-        if isinstance(dataset, Mapping) or not all(hasattr(kind, n) for n in ("__len__", "__getitem__")):
+        is_indexable = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+        if not is_indexable or isinstance(dataset, Mapping):
             raise TypeError(
                 f"WrappedDataset needs len() and [i], which a {kind.__name__} lacks. Choose one "
                 "split of a dict of splits, or use IterableDataset for what can only be iterated."

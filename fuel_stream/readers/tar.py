@@ -121,7 +121,7 @@ class TarReader(Reader[Sample]):
 def _key_and_suffix(name: str) -> tuple[str, str]:
     """Cut a name at the first dot of its last part. What is no sample's member has no suffix."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
-    if not parts or any(is_clutter(part) for part in parts if part != ".."):
+    if not parts or is_clutter(parts[-1]):
         return "", ""
     stem, _, suffix = parts[-1].partition(".")
     return "/".join([*parts[:-1], stem]), suffix.lower()
