@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.failures import Skipped
 from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, PreprocessedDataset
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint.files import is_zarr_folder
 from fuel_stream.storage.location import LocalLocation
 from fuel_stream.storage.opening import absolute_location, store_location
+from fuel_stream.storage.reading.provenance import read_failures
 from fuel_stream.storage.reading.store import Store, check_exists
 
 logger = logging.getLogger(__name__)
@@ -40,6 +42,9 @@ class Contents:
         """Count a split's saved batches; None if examples were saved."""
         info = None if self.store is None else self.store.manifest.splits[split]
         return info.items if info is not None and info.batched else None
+
+    def failures_in(self, split: str) -> list[Skipped]:
+        return [] if self.store is None else read_failures(self.store, split)
 
     def size(self) -> int:
         """Count the bytes of the files; at a URL, which may have no listing, of the blocks."""

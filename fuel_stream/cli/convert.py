@@ -6,13 +6,17 @@ from pathlib import Path
 
 from fuel_stream.cli.contents import Contents, open_contents, rows_at_once
 from fuel_stream.cli.terminal import complain, say, size_in_words
+from fuel_stream.core.failures import Skipped
 from fuel_stream.core.tables import counted
+from fuel_stream.core.values import Item
+from fuel_stream.streams.stage import Kind
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.preprocess import preprocess_dataset
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX
 from fuel_stream.storage.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers import Unpack
+from fuel_stream.transformers import AgnosticTransformer, Unpack
+from fuel_stream.transformers.buffering import KeepsExamples
 
 
 def convert(options: Namespace) -> int:
@@ -61,6 +65,24 @@ def _check_apart(source: str, destination: str) -> None:
 
 def _replay(contents: Contents, split: str) -> AbstractDataStream:
     dataset = contents.splits[split]
-    if contents.batches_in(split) is not None:
-        return dataset.stream()
-    return Unpack(dataset.stream(rows_at_once(dataset)))
+    is_batched = contents.batches_in(split) is not None
+    stream = dataset.stream() if is_batched else Unpack(dataset.stream(rows_at_once(dataset)))
+    failures = contents.failures_in(split)
+    return _WithFailures(stream, failures) if failures else stream
+
+
+class _WithFailures(KeepsExamples, AgnosticTransformer):
+    """Hands a store's list of skipped examples on to its copy."""
+
+    stage_kind = Kind.PASS_THROUGH
+    _keeps_examples = True
+
+    def __init__(self, data_stream: AbstractDataStream, failures: list[Skipped]) -> None:
+        super().__init__(data_stream, data_stream.produces_examples)
+        self._failures = failures
+
+    def transform_any(self, data: Item) -> Item:
+        return data
+
+    def skipped_examples(self) -> list[Skipped]:
+        return self._failures

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from fuel_stream.cli.contents import Contents, open_contents, size_of
 from fuel_stream.cli.terminal import say, say_table, size_in_words
+from fuel_stream.core.failures import Skipped
 from fuel_stream.core.spec import SourceSpec, Spec, declared_spec, dtype_name
 from fuel_stream.core.tables import counted
 from fuel_stream.exceptions import IncompleteStoreError
@@ -17,6 +18,7 @@ from fuel_stream.storage.staging import SUFFIX, BaseStaging
 Facts: TypeAlias = dict[str, Any]
 
 _MOST_ATTR_CHARACTERS = 200
+_MOST_FAILURES = 20
 
 
 def info(options: Namespace) -> int:
@@ -53,12 +55,17 @@ def _finished(contents: Contents) -> Facts:
                 "examples": dataset.known_length,
                 "batches": contents.batches_in(name),
                 "sources": declared_spec(dataset),
+                **_failure_facts(contents.failures_in(name)),
             }
             for name, dataset in contents.splits.items()
         },
         "attrs": contents.attrs,
         "pipelines": _pipelines(manifest) if manifest else [],
     }
+
+
+def _failure_facts(failures: list[Skipped]) -> Facts:
+    return {"failures": [failure._asdict() for failure in failures]} if failures else {}
 
 
 def _pipelines(manifest: Manifest) -> list[Facts]:
@@ -129,6 +136,16 @@ def _print_splits(facts: Facts) -> None:
             chain, mark = " > ".join(pipeline["stages"][name]), pipeline["fingerprint"]
             vouched = "" if mark is None else f", with fingerprint {mark!r}"
             say(f"  {'added to' if number else 'made'} by {chain}{vouched}")
+        _print_failures(split.get("failures", []))
+
+
+def _print_failures(failures: list[Facts]) -> None:
+    if failures:
+        say(f"  skipped {counted(len(failures), 'example')}")
+    for failure in failures[:_MOST_FAILURES]:
+        say(f"    {failure['where']}, in {failure['stage']}: {failure['error']}")
+    if len(failures) > _MOST_FAILURES:
+        say(f"    and {len(failures) - _MOST_FAILURES} more (--json gives them all)")
 
 
 def _shortened(value: Any) -> str:

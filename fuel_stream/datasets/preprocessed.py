@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream.core.declarations import assignable
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_number
 from fuel_stream.datasets.indexable import IndexableDataset
@@ -105,6 +106,13 @@ class PreprocessedDataset(IndexableDataset):
     def attrs(self) -> dict[str, Any]:
         """What was given to `preprocess_dataset` as `attrs`."""
         return copy.deepcopy(self._selection.attrs)
+
+    @assignable
+    def failures(self) -> Any:
+        """The examples that `SkipErrors` dropped during the save, as (where, stage, error)."""
+        if "failures" in self._indexables:
+            return self.__getattr__("failures")
+        return self._selection.failures()
 
     def verify(self) -> None:
         """Check every byte of the store.

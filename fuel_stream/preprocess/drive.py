@@ -78,6 +78,7 @@ def drive(job: Job, stream: AbstractDataStream, split: SplitWriter, committer: C
                 iterator = _write_shards(direct, iterator, split, committer, at["first"], update)
             for count in _write_items(iterator, split, committer, at["first"]):
                 update(count)
+        split.add_failures(source.skipped_examples())
     state["done"].append(split.name)
     state["at"] = None
 

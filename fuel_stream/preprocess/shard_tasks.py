@@ -17,6 +17,7 @@ from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.storage.containers import container_for
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.container import ShardUploader
+from fuel_stream.storage.writing.example_buffer import ExampleBuffer
 from fuel_stream.storage.writing.pieces import batch_piece
 from fuel_stream.storage.writing.writer import StoreWriter
 from fuel_stream.streams.segments import NoItem, Segment
@@ -114,13 +115,17 @@ class ShardJob(WorkerJob):
         writer = StoreWriter(folder, copy.deepcopy(target.manifest), container_for("zarr"))
         ((name, info),) = writer.manifest.splits.items()
         split = writer.open_split(name, target.spec, info.batched)
+        buffer = ExampleBuffer(split)
         for count, item in enumerate(self._items(shard), 1):
-            split.add(item)
-            is_regular = info.examples == count * target.item_rows and all(
-                source.info.kind == "dense" for source in split.sources
-            )
-            if not is_regular or (info.batched and not is_stacked(item, target.spec)):
+            # An example that is unlike the others is written at once, so it shows here.
+            buffer.add(item)
+            is_regular = all(source.info.kind == "dense" for source in split.sources)
+            if is_regular and info.batched:
+                is_regular = info.examples == count * target.item_rows
+                is_regular = is_regular and is_stacked(item, target.spec)
+            if not is_regular:
                 raise ValueError(f"item {count - 1} of a shard differs in shape")
+        buffer.flush()
         for staged in writer.arrays.values():
             staged.commit()
         shards = {key: (staged.file(), staged.table) for key, staged in writer.arrays.items()}

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.failures import Skipped
 from fuel_stream.core.rows import RowNumbers, Rows, RowView, row_array
 from fuel_stream.core.spec import common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
+from fuel_stream.storage.reading.provenance import read_failures
 from fuel_stream.storage.manifest import SplitInfo
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store
@@ -36,6 +38,10 @@ class Selection(ABC):
 
     def saved_batch(self, number: int, sources: Sequence[str]) -> tuple[Any, ...]:
         raise NotImplementedError
+
+    def failures(self) -> list[Skipped]:
+        """List the examples that were skipped while the chosen splits were saved."""
+        return []
 
 
 class _ScatteredSplits(RowView):
@@ -88,7 +94,7 @@ class StoreSelection(Selection):
         manifest, location = store.manifest, store.files.location
         self.store, self.identity = store, manifest.id
         self.splits, self.attrs = manifest.splits, manifest.attrs
-        names = chosen_splits(which_sets, self.splits, location)
+        self.names = names = chosen_splits(which_sets, self.splits, location)
         self._chosen = chosen = [manifest.splits[name] for name in names]
         shared = [name for name in chosen[0].parts if all(name in s.parts for s in chosen)]
         if not shared:
@@ -123,6 +129,9 @@ class StoreSelection(Selection):
             rows = range(first + start, first + stop)
             values.append(self._readers[name].saved_batch(split, number, rows, stacked[name]))
         return tuple(values)
+
+    def failures(self) -> list[Skipped]:
+        return [failure for name in self.names for failure in read_failures(self.store, name)]
 
     def verify(self) -> None:
         verify_store(self.store)

@@ -1,15 +1,18 @@
 """Writes items into a staged store, split by split."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.failures import Skipped
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, examples_of
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage.manifest import Manifest, SourceInfo, SplitInfo, SplitSource
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.body import write_examples
 from fuel_stream.storage.writing.checks import Mismatch
 from fuel_stream.storage.writing.container import ArrayWriters, Container
@@ -117,6 +120,18 @@ class SplitWriter:
             rows = np.ones((items, 1 + len(self.sources)), _INT64)
             rows[:, 0] = start + item_rows * np.arange(1, items + 1)
             self._batches.append(rows)
+
+    def add_failures(self, failures: Sequence[Skipped]) -> None:
+        """Add to the list of skipped examples, which is lines of JSON."""
+        if lines := "".join(json.dumps(failure) + "\n" for failure in failures):
+            self.own_array("failures", np.dtype(np.uint8)).append_bytes(lines.encode())
+
+    def own_array(
+        self, role: str, dtype: np.dtype[Any], row_shape: tuple[int, ...] = ()
+    ) -> ArrayWriter:
+        """Give an array that describes the split as a whole, starting it if need be."""
+        key = self.info.key(role)
+        return self._arrays.get(key) or self._arrays.create(key, dtype, row_shape)
 
     def _size_of(self, batch: Sequence[Any]) -> int:
         sizes = [batch_size(value) for value in batch]
