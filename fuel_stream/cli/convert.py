@@ -9,12 +9,12 @@ from fuel_stream.cli.terminal import complain, say, size_in_words
 from fuel_stream.core.failures import Skipped
 from fuel_stream.core.tables import counted
 from fuel_stream.core.values import Item
-from fuel_stream.streams.stage import Kind
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.preprocess import preprocess_dataset
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX
 from fuel_stream.storage.opening import absolute_location
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers import AgnosticTransformer, Unpack
 from fuel_stream.transformers.buffering import KeepsExamples
 

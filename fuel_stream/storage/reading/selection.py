@@ -11,8 +11,8 @@ from fuel_stream.core.rows import RowNumbers, Rows, RowView, row_array
 from fuel_stream.core.spec import common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
-from fuel_stream.storage.reading.provenance import read_failures
 from fuel_stream.storage.manifest import SplitInfo
+from fuel_stream.storage.reading.provenance import read_failures
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.reading.verification import verify_store
