@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fuel_stream.core.buffers import batch_memory
 from fuel_stream.core.values import Array
 
 LARGE_ROW_BYTES = 1 << 16
-_CACHE_LINE = 64
 
 
 class Gather:
@@ -41,11 +41,22 @@ class Gather:
         if size < LARGE_ROW_BYTES:
             return items[addresses]
         if out is None:
-            # NumPy's large buffers start 16 bytes into a page, and some processors are slow to
-            # copy there from the start of one.
-            room = np.empty(len(addresses) * size + _CACHE_LINE, np.uint8)
-            out = room[-room.ctypes.data % _CACHE_LINE :]
-        picked = np.ndarray(len(addresses), f"V{size}", out)
-        for row, address in enumerate(addresses.tolist()):
-            picked[row] = items[address]
-        return picked
+            out = batch_memory(len(addresses) * size)
+        self._copy_large(addresses, np.ndarray((len(addresses), size), np.uint8, out))
+        return np.ndarray(len(addresses), f"V{size}", out)
+
+    def _copy_large(self, addresses: Array, rows: Array) -> None:
+        """Copy as bytes, for which NumPy releases the GIL: once, if the rows are evenly spaced."""
+        if not len(addresses):
+            return
+        memory, size = self._memory, rows.shape[1]
+        if addresses.min() < 0 or addresses.max() > len(memory) - size:
+            raise IndexError("A row lies outside the memory.")
+        numbers, offsets = np.divmod(addresses, size)
+        if (offsets == offsets[0]).all():
+            matrix = memory[offsets[0] :][: (numbers.max() + 1) * size].reshape(-1, size)
+            # In its default mode, NumPy fills a buffer of its own and copies that to `out`.
+            matrix.take(numbers, 0, rows, "clip")
+        else:
+            for row, address in zip(rows, addresses.tolist(), strict=True):
+                row[:] = memory[address : address + size]

@@ -4,6 +4,7 @@ import logging
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from fuel_stream.core.copying import copied
@@ -11,6 +12,7 @@ from fuel_stream.core.failures import Failure
 from fuel_stream.core.randomness import generators_in, get_states, set_states
 from fuel_stream.schemes import SeekableRequests, declared, tell_requests
 from fuel_stream.streams import epochs
+from fuel_stream.streams.built_in import is_all_built_in
 from fuel_stream.streams.delegation import discard_read_ahead
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin
@@ -104,6 +106,11 @@ class Lookahead(Iterator[Any]):
         # Where the chain would stand in a serial run; None while it does stand there.
         self.delivered: Bookmark | None = None
 
+    @cached_property
+    def must_copy(self) -> bool:
+        """Whether the source may refill an item while it waits here."""
+        return not is_all_built_in(self.source.data_stream)
+
     def __next__(self) -> Any:
         self.peek(0)
         outcome, self.delivered = self._buffer.popleft()
@@ -125,7 +132,8 @@ class Lookahead(Iterator[Any]):
 
     def _read(self) -> tuple[Any, Bookmark]:
         try:
-            return copied(next(self.source)), self.bookmark()
+            item = next(self.source)
+            return copied(item) if self.must_copy else item, self.bookmark()
         except Exception as error:
             return Failure(error), self.bookmark()
 

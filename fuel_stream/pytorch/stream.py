@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fuel_stream.core.values import whole_number
 from fuel_stream.pytorch import skipping
+from fuel_stream.pytorch.device import DeviceStream
 from fuel_stream.pytorch.epoch_counter import SharedEpochCounter
 from fuel_stream.pytorch.tensors import to_tensors, torch
 from fuel_stream.streams import AbstractDataStream
@@ -36,10 +37,18 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         The stream to read.
     as_dict
         Yield dicts from source name to value, not tuples.
+    device
+        Yield tensors that are on this device already, such as ``"cuda"``. Threads read ahead,
+        and any `Cast`, `ScaleAndShift`, `Normalize`, crop or flip at the chain's end runs there.
+        Iterate over the `TorchStream` itself, not through a loader's workers.
     """
 
-    def __init__(self, stream: AbstractDataStream, *, as_dict: bool = False) -> None:
+    def __init__(
+        self, stream: AbstractDataStream, *, as_dict: bool = False, device: Any = None
+    ) -> None:
         self.stream, self.as_dict = checked_stream(stream, "TorchStream"), as_dict
+        if device is not None:
+            self.stream = DeviceStream(stream, device)
         self._epochs = SharedEpochCounter()
         self._loads = 0
         # The latest epoch that this process has started, and where the pass over it begins.

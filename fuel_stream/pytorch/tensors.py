@@ -1,5 +1,6 @@
 """From NumPy and SciPy to tensors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ torch = require("torch", "torch", "fuel_stream.pytorch")
 
 def to_tensors(value: Any) -> Any:
     """Convert what a tensor can hold without loss, also inside containers, and leave the rest."""
+    if isinstance(value, torch.Tensor):
+        return value
     if is_sparse(value):
         return _sparse(value)
     if type(value) is dict:
@@ -22,6 +25,15 @@ def to_tensors(value: Any) -> Any:
     if array is not None and not is_untyped(value):
         return _dense(array) if _has_torch_dtype(array.dtype) else value
     return type(value)(map(to_tensors, value)) if type(value) in (list, tuple) else value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to whatever lies inside the containers that `to_tensors` makes."""
+    if type(value) is dict:
+        return {key: map_leaves(function, part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([map_leaves(function, part) for part in value])
+    return function(value)
 
 
 def _has_torch_dtype(dtype: np.dtype[Any]) -> bool:

@@ -22,6 +22,7 @@ from fuel_stream.core.values import Array, Item
 from fuel_stream.exceptions import WorkerError
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests, declared
 from fuel_stream.streams.base import AbstractDataStream
+from fuel_stream.streams.built_in import is_built_in
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.ranks import stage_key
 from fuel_stream.streams.reading import DataStream
@@ -146,7 +147,11 @@ class Segment:
     All but the last give one item for each input, or are a `Batch` of one size.
     """
 
+    # Whether no stage refills what it has handed out, so that its items need no copy.
+    _is_built_in = False
+
     def __init__(self, members: Sequence[Stage]) -> None:
+        self._is_built_in = all(map(is_built_in, members))
         self.stages = [detached(stage) for stage in members]
         self._idle: list[_Chain] = []
 
@@ -177,7 +182,7 @@ class Segment:
         # The inputs that one item may take.
         fewest, most = int(Kind.SPLIT not in kinds), 1 if kinds == {Kind.MAP} else math.inf
         # What a built-in reader parses is new each time, and a copy of it would cost as much.
-        is_new = reader is not None and len(chain.stages) == 1
+        is_new = self._is_built_in or (reader is not None and len(chain.stages) == 1)
         reached = start
         while True:
             try:

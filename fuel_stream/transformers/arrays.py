@@ -115,16 +115,20 @@ class Normalize(_ArrayTransformer):
         return labels.index("channel") if "channel" in labels and len(self._shape) == 1 else -1
 
     def _transform_rows(self, rows: Array, name: str) -> Array:
-        dtype = self._dtype_for(rows.dtype)
+        mean, std = self._statistics(rows, name)
+        result: Array = ((rows - mean) / std).astype(self._dtype_for(rows.dtype), copy=False)
+        return result
+
+    def _statistics(self, rows: Array, name: str) -> tuple[Array, Array]:
+        """Give the mean and std in the shape and dtype in which they are applied to `rows`."""
         # Statistics such as a mean of 100,000 do not fit in float16.
-        working = np.promote_types(dtype, np.float32)
+        working = np.promote_types(self._dtype_for(rows.dtype), np.float32)
         after = (1,) * self._axes_after(rows.shape[1:], name)
         mean, std = (v.astype(working).reshape(v.shape + after) for v in (self.mean, self.std))
         if rows.dtype.kind in "iu" and rows.dtype.itemsize > 2:
             # Large integers, such as times, would lose their differences in float32.
             mean = self.mean.reshape(mean.shape)
-        result: Array = ((rows - mean) / std).astype(dtype, copy=False)
-        return result
+        return mean, std
 
     def _axes_after(self, shape: tuple[int, ...], name: str) -> int:
         """Count an example's axes after the one that the statistics lie along."""

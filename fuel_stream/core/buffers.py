@@ -1,0 +1,68 @@
+"""Memory for large batches. Filling a used buffer is several times as fast as filling a new one."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.values import Array
+
+_CACHE_LINE = 64
+# The C library reuses smaller blocks by itself.
+_LEAST_POOLED_BYTES = 1 << 20
+# A stage may keep every batch, and memory that is pinned cannot be swapped out.
+_MOST_POOL_BYTES = 2 << 30
+
+
+def aligned_memory(size: int) -> Array:
+    # NumPy's large buffers start 16 bytes into a page, and some processors are slow to copy there
+    # from the start of one.
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:size]
+
+
+class _Lease:
+    """The base of every array over a lent buffer, so it dies with the last view or tensor."""
+
+    def __init__(self, buffer: Array, size: int, free: list[Array]) -> None:
+        self._buffer, self._free = buffer, free
+        self.__array_interface__ = buffer[:size].__array_interface__
+
+    def __del__(self) -> None:
+        self._free.append(self._buffer)
+
+
+class BufferPool:
+    """Lends buffers of bytes, and takes each back when nothing refers to it any longer."""
+
+    def __init__(self, allocate: Callable[[int], Array] = aligned_memory) -> None:
+        self._allocate, self._lock = allocate, threading.Lock()
+        self._free: dict[int, list[Array]] = defaultdict(list)
+        self._room = _MOST_POOL_BYTES
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, (self._allocate,)
+
+    def lend(self, size: int) -> Array:
+        capacity = 1 << (size - 1).bit_length()
+        with self._lock:
+            free = self._free[capacity]
+            buffer = free.pop() if free else None
+            if buffer is None:
+                if capacity > self._room:
+                    return aligned_memory(size)
+                self._room -= capacity
+        return np.asarray(_Lease(self._allocate(capacity) if buffer is None else buffer, size, free))
+
+
+# Set by whatever reads a stream ahead, in the threads that do its reading.
+current_pool: ContextVar[BufferPool | None] = ContextVar("current_pool", default=None)
+
+
+def batch_memory(size: int) -> Array:
+    """Give bytes for a reader to fill, which are the caller's own."""
+    pool = current_pool.get() if size >= _LEAST_POOLED_BYTES else None
+    return aligned_memory(size) if pool is None else pool.lend(size)

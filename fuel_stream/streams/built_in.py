@@ -1,0 +1,62 @@
+"""Which stages run nothing but this library's code.
+
+Those may run on any thread, and never refill a buffer that they have handed out.
+"""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.declarations import transient_names
+from fuel_stream.core.rows import MemoryRows, Rows
+from fuel_stream.core.values import is_sparse
+from fuel_stream.streams.source import DataSource
+from fuel_stream.streams.stage import Stage, stages
+
+_PLAIN = (int, float, complex, str, bytes, type(None), range, slice, PurePath, np.generic, np.dtype)
+# A container that is longer holds data, which is taken to be like its start.
+_PARTS_CHECKED = 64
+_MOST_LEVELS = 12
+
+
+def _is_ours(value: Any) -> bool:
+    return type(value).__module__.startswith("fuel_stream.")
+
+
+def _parts(value: Any) -> list[Any] | None:
+    """List what a value holds that might be the user's code; None if it might itself be."""
+    kind = type(value)
+    if isinstance(value, _PLAIN) or kind in (np.ndarray, np.memmap) or is_sparse(value):
+        return []
+    if kind.__module__.startswith("numpy.random") or any(value is cls for cls in (str, bytes)):
+        return []
+    if not (_is_ours(value) or kind.__module__ in ("builtins", "collections")):
+        return None
+    if isinstance(value, list | tuple | set | frozenset | Mapping):
+        held = value.values() if isinstance(value, Mapping) else value
+        return list(itertools.islice(held, _PARTS_CHECKED))
+    if not _is_ours(value):
+        return None
+    # What changes as a thing runs is data or a place, and a reader of a file holds handles.
+    transient = transient_names(kind)
+    parts = [part for name, part in getattr(value, "__dict__", {}).items() if name not in transient]
+    if isinstance(value, Rows) and not isinstance(value, MemoryRows):
+        return [part for part in parts if isinstance(part, Rows | DataSource)]
+    return [part for part in parts if not isinstance(part, Stage)]
+
+
+def _runs_only_our_code(value: Any, levels: int) -> bool:
+    parts = _parts(value) if levels else None
+    return parts is not None and all(_runs_only_our_code(part, levels - 1) for part in parts)
+
+
+def is_built_in(stage: Stage) -> bool:
+    """Tell a stage of ours that holds no function, dataset, scheme or object of the user's."""
+    return _runs_only_our_code(stage, _MOST_LEVELS)
+
+
+def is_all_built_in(stream: Stage) -> bool:
+    return all(map(is_built_in, stages(stream)))

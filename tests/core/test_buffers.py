@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from fuel_stream.core import buffers
+from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda lent: lent[3:][::2],
+        lambda lent: np.ndarray((2, 5), "f4", lent).T,
+        lambda lent: lent.data,
+        lambda lent: lent.base,
+        lambda lent: pytest.importorskip("torch").from_numpy(lent.view("i4"))[1:],
+    ],
+)
+def test_a_buffer_is_lent_again_only_when_the_last_reference_is_gone(hold):
+    pool = buffers.BufferPool()
+    lent = pool.lend(1000)
+    address, held = lent.ctypes.data, hold(lent)
+    del lent
+    other = pool.lend(1000)
+    assert other.ctypes.data != address
+    del held
+    assert pool.lend(900).ctypes.data == address
+
+
+def test_a_pool_whose_buffers_are_all_kept_stops_growing(monkeypatch):
+    monkeypatch.setattr(buffers, "_MOST_POOL_BYTES", 2048)
+    sizes = []
+    pool = buffers.BufferPool(lambda size: sizes.append(size) or np.empty(size, "u1"))
+    assert [len(lent) for lent in [pool.lend(1000) for _ in range(5)]] == [1000] * 5
+    assert sizes == [1024, 1024]
+
+
+@pytest.mark.parametrize("gap", [0, 4])
+def test_large_rows_are_gathered_however_they_are_spaced(gap):
+    size = LARGE_ROW_BYTES + 3
+    memory = np.random.default_rng(0).integers(256, size=7 + 4 * (size + gap), dtype="u1")
+    starts = 7 + np.arange(4) * (size + gap)
+    gather = Gather(memory, starts, 1, size)
+    for rows in [3, 0, 3, 1], []:
+        expected = b"".join(memory[start : start + size].tobytes() for start in starts[rows])
+        assert gather.take(np.array(rows, int)).tobytes() == expected
+    for address in -1, len(memory) - size + 1:
+        with pytest.raises(IndexError):
+            gather.pick(np.array([address]), size)
