@@ -55,7 +55,9 @@ class BufferPool:
                 if capacity > self._room:
                     return aligned_memory(size)
                 self._room -= capacity
-        return np.asarray(_Lease(self._allocate(capacity) if buffer is None else buffer, size, free))
+        return np.asarray(
+            _Lease(self._allocate(capacity) if buffer is None else buffer, size, free)
+        )
 
 
 # Set by whatever reads a stream ahead, in the threads that do its reading.

@@ -9,7 +9,7 @@ from typing import Any
 
 from fuel_stream.core.buffers import current_pool
 from fuel_stream.core.values import Item
-from fuel_stream.parallel.backends import Job
+from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.prefetching import Prefetcher
 from fuel_stream.pytorch.operations import OnDevice, device_stages
 from fuel_stream.pytorch.tensors import map_leaves, torch
@@ -24,10 +24,10 @@ _MOST_THREADS = 4
 _ITEMS_READY = 2
 
 
-class _PooledJob(Job):
+class _PooledJob(WorkerJob):
     """A job whose large batches are read into the uploader's memory."""
 
-    def __init__(self, job: Job, uploader: Uploader) -> None:
+    def __init__(self, job: WorkerJob, uploader: Uploader) -> None:
         self._job, self._uploader, self.stages = job, uploader, job.stages
 
     def __call__(self, argument: Any) -> Any:

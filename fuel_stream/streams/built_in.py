@@ -28,7 +28,7 @@ def _is_ours(value: Any) -> bool:
 
 def _parts(value: Any) -> list[Any] | None:
     """List what a value holds that might be the user's code; None if it might itself be."""
-    kind = type(value)
+    kind: type = type(value)
     if isinstance(value, _PLAIN) or kind in (np.ndarray, np.memmap) or is_sparse(value):
         return []
     if kind.__module__.startswith("numpy.random") or any(value is cls for cls in (str, bytes)):

@@ -89,7 +89,8 @@ STAGES = {
 @pytest.mark.parametrize("name", STAGES)
 def test_a_stage_runs_on_the_device_and_gives_the_same_values(name, device, monkeypatch):
     make = STAGES[name]
-    expected = [[list(ours) for _ in "12"] for d in DTYPES for ours in [TorchStream(make(batches(d)))]]
+    plain = [TorchStream(make(batches(dtype))) for dtype in DTYPES]
+    expected = [(list(stream), list(stream)) for stream in plain]
     sizes = numpy_rows(monkeypatch, type(make(batches())))
     for dtype, epochs in zip(DTYPES, expected, strict=True):
         stream = TorchStream(make(batches(dtype)), device=device)
@@ -145,7 +146,7 @@ def test_ragged_sparse_and_text_sources_arrive_as_without_a_device(device):
     assert list(item["text"]) == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("draws", [lambda: {}, lambda: {"rng": np.random.RandomState(5)}])
+@pytest.mark.parametrize("draws", [dict, lambda: {"rng": np.random.RandomState(5)}])
 @pytest.mark.parametrize("taken", [0, 2, 6])
 def test_a_state_counts_what_was_delivered_and_fits_with_or_without_a_device(taken, draws, device):
     plain, ours = (TorchStream(augmented(batches(), **draws()), device=d) for d in (None, device))
@@ -212,7 +213,8 @@ def fail_on_nine(item):
 
 
 def test_an_error_arrives_in_its_turn_and_names_its_stage(device):
-    items = iter(TorchStream(augmented(pictures().stream(4).pipe(Mapping, fail_on_nine)), device=device))
+    stream = augmented(pictures().stream(4).pipe(Mapping, fail_on_nine))
+    items = iter(TorchStream(stream, device=device))
     next(items), next(items)
     with pytest.raises(KeyError, match=r"Mapping\(fail_on_nine\), at item 2"):
         next(items)
@@ -220,10 +222,10 @@ def test_an_error_arrives_in_its_turn_and_names_its_stage(device):
         list(TorchStream(batches().pipe(RandomFixedSizeCrop, 10, **X), device=device))
 
 
-@pytest.mark.filterwarnings("ignore:.*nine")
 def test_it_follows_stages_that_skip_errors_and_read_ahead(device):
     def chain():
-        return augmented(batches().pipe(Mapping, fail_on_nine).pipe(SkipErrors).pipe(Prefetch))
+        stream = batches().pipe(Mapping, fail_on_nine).pipe(SkipErrors, KeyError)
+        return augmented(stream.pipe(Prefetch))
 
     assert_same(TorchStream(chain(), device=device), TorchStream(chain()), device)
 
