@@ -3,7 +3,10 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +17,9 @@ from fuel_stream.samplers.plans import Plan, Share
 from fuel_stream.schemes import Counts
 
 logger = logging.getLogger(__name__)
+
+# What a trainer says of its job. On one device it starts no process group and sets no variables.
+trainers_job: ContextVar[Mapping[str, int] | None] = ContextVar("trainers_job", default=None)
 
 
 class DistributedSampler(Sampler):
@@ -29,7 +35,8 @@ class DistributedSampler(Sampler):
         Built in the same way, with the same seed, on every rank. Its batch size is per rank.
     rank, world_size
         By default those of ``torch.distributed``, if it is initialised, and else the environment
-        variables ``RANK`` and ``WORLD_SIZE``.
+        variables ``RANK`` and ``WORLD_SIZE``. If the job has not started yet, they are found when
+        they are first needed.
     drop_last
         Leave out a last step that not every rank can fill. The sampler's own `drop_last` has
         the same effect.
@@ -60,22 +67,43 @@ class DistributedSampler(Sampler):
         super().__init__(sampler.seed)
         self.sampler, self.requests_examples = sampler, sampler.requests_examples
         self.drop_last = bool(drop_last or getattr(sampler, "drop_last", False))
-        self.rank = whole_number(_from_job("rank") if rank is None else rank, "rank", 0)
-        self.world_size = whole_number(
-            _from_job("world_size") if world_size is None else world_size, "world_size"
-        )
-        if self.rank >= self.world_size:
-            raise ValueError(
-                f"rank must be below world_size, but they are {self.rank} and {self.world_size}."
-            )
         self._reach = sampler._reach
+        if rank is not None:
+            self.rank = whole_number(rank, "rank", 0)
+        if world_size is not None:
+            self.world_size = whole_number(world_size, "world_size")
         # Counting refuses an impossible share now, where the sizes are known.
-        if self.epoch_counts()[0] == 0 and (total := sampler._counts_of(Share())[0]):
+        is_empty = self._find_job() and self.epoch_counts()[0] == 0
+        if is_empty and (total := sampler._counts_of(Share())[0]):
             logger.warning(
                 "drop_last=True leaves nothing of %d examples on %d rank(s): every epoch is empty.",
                 total,
                 self.world_size,
             )
+
+    @cached_property
+    def rank(self) -> int:
+        return _from_job("rank")
+
+    @cached_property
+    def world_size(self) -> int:
+        return whole_number(_from_job("world_size"), "world_size")
+
+    def _find_job(self) -> bool:
+        """Fix the rank and the world size if both can be known by now, and tell if they can."""
+        if any(
+            name not in vars(self) and _setting(name) is None for name in ("rank", "world_size")
+        ):
+            return False
+        DistributedSampler._share(self)
+        return True
+
+    def _fingerprint(self) -> dict[str, Any]:
+        from fuel_stream.fingerprint.hooks import attributes
+
+        # One rank's store must not pass for another's.
+        self._find_job()
+        return attributes(self)
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
         # Not through self: a subclass that wraps this method shares nothing out by itself.
@@ -95,19 +123,34 @@ class DistributedSampler(Sampler):
         return self.sampler._plan(rng)
 
     def _share(self) -> Share:
+        if self.rank >= self.world_size:
+            raise ValueError(
+                f"rank must be below world_size, but they are {self.rank} and {self.world_size}."
+            )
         return Share(self.rank, self.world_size, self.drop_last)
 
     def _counts_of(self, share: Share) -> Counts:
         return self.sampler._counts_of(share)
 
 
-def _from_job(name: str) -> int:
-    """Ask the training job for its ``rank`` or its ``world_size``."""
+def _setting(name: str) -> str | None:
+    """Ask the training job, if there is one, for its ``rank`` or its ``world_size``."""
     # A process group can exist only if torch has been imported, so it is never imported here.
     group = sys.modules.get("torch.distributed")
     if group is not None and group.is_available() and group.is_initialized():
-        return int(getattr(group, f"get_{name}")())
-    text = os.environ.get(name.upper())
+        return str(getattr(group, f"get_{name}")())
+    job = trainers_job.get()
+    return str(job[name]) if job else os.environ.get(name.upper())
+
+
+def job_size() -> int:
+    """Count the processes of the training job. Outside of one, that is 1."""
+    text = (_setting("world_size") or "").strip()
+    return int(text) if text.isdecimal() else 1
+
+
+def _from_job(name: str) -> int:
+    text = _setting(name)
     if text is None or not text.strip().isdecimal():
         raise ValueError(
             f"The {name} is unknown: torch.distributed is not initialised, and the environment "

@@ -87,7 +87,9 @@ def shuffle_orders(schemes: Iterable[Any]) -> dict[tuple[int, int | None], set[t
     orders: dict[tuple[int, int | None], set[tuple[int, ...]]] = {}
     for scheme in schemes:
         is_shared = isinstance(scheme, DistributedSampler)
-        sampler, ranks = (scheme.sampler, scheme.world_size) if is_shared else (scheme, 1)
+        sampler = scheme.sampler if is_shared else scheme
+        # A job that has not started yet has no size.
+        ranks = vars(scheme).get("world_size", 1) if is_shared else 1
         if isinstance(sampler, ChunkSampler | RowSampler) and sampler.shuffle:
             key = sampler._order_key(ranks) if isinstance(sampler, ChunkSampler) else ()
             if sampler._total > 1:

@@ -1,4 +1,5 @@
 import contextlib
+import copy
 from collections import Counter
 
 import numpy as np
@@ -19,6 +20,7 @@ from fuel_stream.transformers import (
     Bucket,
     Filter,
     Mapping,
+    Merge,
     Mix,
     Parallel,
     Prefetch,
@@ -269,7 +271,7 @@ def test_samplers_one_after_another_keep_their_number_of_ranks():
 def test_rank_and_world_size_come_from_the_environment(monkeypatch):
     monkeypatch.delenv("RANK", raising=False)
     with pytest.raises(ValueError, match="RANK is not set"):
-        DistributedSampler(Groups([1]))
+        DistributedSampler(Groups([1])).get_request_iterator()
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "two")
     with pytest.raises(ValueError, match="WORLD_SIZE is 'two'"):
@@ -277,6 +279,28 @@ def test_rank_and_world_size_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     stream = IndexableDataset(np.arange(4)).stream(2, rank=None, world_size=None)
     assert batches(stream) == [[2, 3]]
+
+
+def test_a_stream_built_before_the_job_finds_its_rank_when_it_is_used(monkeypatch, tmp_path):
+    def build():
+        rows = IndexableDataset(np.arange(8)).stream(shuffle=True, rank=None, world_size=None)
+        merged = Merge([rows, copy.deepcopy(rows)], ("data", "twin"))
+        return Batch(Shuffle(merged, 2), ConstantScheme(2))
+
+    monkeypatch.delenv("RANK", raising=False)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    early, saved = [build(), build()], [build(), build()]
+    assert "Batch" in repr(early[0])
+    seen = []
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank))
+        seen.append(batches(early[rank]))
+        assert seen[-1] == batches(build())
+    assert sorted(flat(flat(seen))) == list(range(8))
+    preprocess_dataset(saved[1], tmp_path / "share.h5")
+    monkeypatch.setenv("RANK", "0")
+    with pytest.raises(StaleStoreError):
+        preprocess_dataset(saved[0], tmp_path / "share.h5")
 
 
 @pytest.mark.parametrize(
