@@ -56,31 +56,36 @@ def preprocess(folder: Path, path: Path) -> PreprocessedDataset:
     return preprocess_dataset(stream, path, attrs={"classes": photos.classes})
 
 
-def training_batches(saved: PreprocessedDataset) -> TorchStream:
-    """Do the random work at replay, so that each epoch differs."""
+def training_batches(saved: PreprocessedDataset, device: str) -> TorchStream:
+    """Do the random work at replay, so that each epoch differs.
+
+    Threads read ahead, the bytes go to the device, and the last three stages run there.
+    """
     return TorchStream(
         saved.stream(16, shuffle=True, seed=0)
         .pipe(RandomFixedSizeCrop, (32, 32), seed=0, **PICTURES)
         .pipe(RandomFlip, seed=0, **PICTURES)
-        .pipe(Normalize, 128, 64, **PICTURES)
+        .pipe(Normalize, 128, 64, **PICTURES),
+        device=device,
     )
 
 
-def train(saved: PreprocessedDataset, checkpoint: Path, steps: int) -> None:
+def train(saved: PreprocessedDataset, checkpoint: Path, steps: int, device: str) -> None:
     torch.manual_seed(0)
+    torch.backends.cudnn.deterministic = True
     model = nn.Sequential(
         nn.Conv2d(3, 16, 5, stride=2),
         nn.ReLU(),
-        nn.AdaptiveAvgPool2d(2),
+        nn.AvgPool2d(7),
         nn.Flatten(),
         nn.Linear(64, len(saved.attrs["classes"])),
-    )
+    ).to(device)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
-    batches = training_batches(saved)
+    batches = training_batches(saved, device)
     # The data's place is saved and restored just as the weights are.
     parts, step = {"model": model, "optimiser": optimiser, "batches": batches}, 0
     if checkpoint.exists():
-        state = torch.load(checkpoint)
+        state = torch.load(checkpoint, map_location=device)
         for name, part in parts.items():
             part.load_state_dict(state[name])
         step = state["step"]
@@ -108,6 +113,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default="build/photos", help="for store and checkpoint")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--samples", type=int, default=100, help="per class, if no folder is given")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
 
     folder = options.folder or options.out / "samples"
@@ -115,7 +121,7 @@ def main() -> None:
         write_sample_photos(folder, options.samples)
     saved = preprocess(folder, options.out / "photos.h5")
     print(saved.spec)
-    train(saved, options.out / "checkpoint.pt", options.steps)
+    train(saved, options.out / "checkpoint.pt", options.steps, options.device)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from fuel_stream.fingerprint import describe
 from fuel_stream.preprocess.direct import DirectSave
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.overlap import SLOW_SECONDS, WriteBehind, reading_ahead
 from fuel_stream.preprocess.progress import progress_bar
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.example_buffer import ExampleBuffer, examples_in_block
@@ -144,10 +145,24 @@ def _write_items(
     stop: float = math.inf,
 ) -> Iterator[int]:
     """Write items, yielding now and then how many have been written since the last time."""
+    buffer, stream = ExampleBuffer(split), iterator.data_stream
+    with reading_ahead(stream), contextlib.closing(WriteBehind(buffer, stream)) as behind:
+        yield from _write_through(buffer, behind, iterator, split, committer, first, stop)
+
+
+def _write_through(
+    buffer: ExampleBuffer,
+    behind: WriteBehind,
+    iterator: DataIterator,
+    split: SplitWriter,
+    committer: Committer,
+    first: int,
+    stop: float,
+) -> Iterator[int]:
     now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
     blocks = _blocks_of_examples(iterator) if stop == math.inf else iter(())
-    buffer, block = ExampleBuffer(split), None
+    block = None
     while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
@@ -160,6 +175,7 @@ def _write_items(
         except StopIteration:
             break
         except BaseException:
+            behind.wait()
             # Every item so far has been written whole, so none of them need be lost.
             if committer.is_worth_keeping:
                 with contextlib.suppress(OSError, StoreError):
@@ -168,8 +184,9 @@ def _write_items(
             raise
         # A mark and a stop each need an exact count, and a stream of blocks needs no gathering.
         if cursor is None and stop == math.inf and not block:
-            buffer.add(item)
+            (behind if took > SLOW_SECONDS or behind.task else buffer).add(item)
         else:
+            behind.wait()
             buffer.write(item)
         now = monotonic()
         took = now - started
@@ -181,10 +198,12 @@ def _write_items(
                 committer.commit()
             now = monotonic()
         if block := next(blocks, None):
+            behind.wait()
             buffer.flush()
             split.add_examples(block)
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
-            yield split.info.items - shown
-            shown_at, shown = now, split.info.items
+            yield (count := split.info.items - shown)
+            shown_at, shown = now, shown + count
+    behind.wait()
     buffer.flush()
     yield split.info.items - shown

@@ -15,7 +15,7 @@ from fuel_stream.pytorch.operations import OnDevice, device_stages
 from fuel_stream.pytorch.tensors import map_leaves, torch
 from fuel_stream.pytorch.uploading import Uploader
 from fuel_stream.streams import AbstractDataStream, placement
-from fuel_stream.streams.built_in import is_built_in
+from fuel_stream.streams.built_in import is_all_built_in, is_built_in
 from fuel_stream.streams.delegation import call_with
 from fuel_stream.transformers.parallel import Parallel, Prefetch
 
@@ -42,7 +42,8 @@ class _Upload(Parallel):
 
     def __init__(self, stream: AbstractDataStream, device: Any) -> None:
         super().__init__(stream, min(_MOST_THREADS, os.cpu_count() or 1), backend="thread")
-        self.uploader = Uploader(device)
+        # The user's code could start a copy of its own from pinned memory, and drop the array.
+        self.uploader = Uploader(device, may_pin_reads=is_all_built_in(stream))
         self._on_device = device_stages(stream, device)
 
     def _why_not_on_threads(self, stage: Any) -> str | None:

@@ -40,8 +40,8 @@ def _pinned_memory(device: Any, size: int) -> Array:
 class Uploader:
     """Copies values to one device."""
 
-    def __init__(self, device: Any) -> None:
-        self._given = torch.device(device)
+    def __init__(self, device: Any, may_pin_reads: bool) -> None:
+        self._given, self._may_pin_reads = torch.device(device), may_pin_reads
         self._is_cuda = self._given.type == "cuda"
         if self._is_cuda and not torch.cuda.is_available():
             raise ValueError(
@@ -52,7 +52,7 @@ class Uploader:
         self._sources: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Uploader, (self._given,)
+        return Uploader, (self._given, self._may_pin_reads)
 
     @cached_property
     def device(self) -> Any:
@@ -63,7 +63,8 @@ class Uploader:
 
     @cached_property
     def pool(self) -> BufferPool:
-        return BufferPool(partial(_pinned_memory, self.device) if self._is_cuda else aligned_memory)
+        is_pinned = self._is_cuda and self._may_pin_reads
+        return BufferPool(partial(_pinned_memory, self.device) if is_pinned else aligned_memory)
 
     @cached_property
     def _stream(self) -> Any:

@@ -74,7 +74,7 @@ def _state_keys(chain: Iterator[Stage]) -> set[object]:
     return keys
 
 
-def _reorders_state(root: Stage, last: Stage) -> bool:
+def reorders_state(root: Stage, last: Stage) -> bool:
     """Tell whether reading `last` ahead would change what the rest of the chain sees."""
     inside = _state_keys(_reach(last, lambda stage: False))
     return not inside.isdisjoint(_state_keys(_reach(root, lambda stage: stage is last)))
@@ -89,7 +89,7 @@ def place(root: Stage, obstacle: Callable[[Stage], str | None] = lambda stage: N
         reason = _why_kept(stage)
         if reason is None and readers[id(stage)] > 1:
             reason = "several stages read it"
-        if reason is None and _reorders_state(root, stage):
+        if reason is None and reorders_state(root, stage):
             reason = "reading it ahead would reorder a generator or stream that stages share"
         if reason is None and (reason := obstacle(stage)):
             result.obstructed.add(id(stage))

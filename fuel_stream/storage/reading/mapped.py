@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
-from fuel_stream.core.rows import RowNumbers, take_rows
+from fuel_stream.core.rows import RowNumbers, row_array, take_rows
 from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.reading.blocks import Blocks
@@ -95,8 +95,10 @@ class MappedColumn(Column):
         return self.read(0, self.nbytes).reshape(-1, self.row_bytes)
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
-        if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
+        is_small_run = isinstance(rows, range) and self.row_bytes < LARGE_ROW_BYTES
+        if is_small_run or self.row_bytes > _MOST_ITEM_BYTES:
             return super().take(rows)
+        rows = row_array(rows)
         if not self._is_all_checked:
             self._check(rows // self.block_rows)
         matrix = self._matrix if self._is_contiguous or self._is_all_checked else None

@@ -1,0 +1,139 @@
+"""Reading ahead of the user's function and writing behind it, where either takes long.
+
+The function itself stays on the caller's thread, since ``torch.no_grad`` and the like hold for
+one thread only.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.buffers import BufferPool, current_pool
+from fuel_stream.core.copying import copied
+from fuel_stream.core.tensors import is_tensor
+from fuel_stream.core.threads import Task, submit
+from fuel_stream.core.values import is_object_array, is_plain
+from fuel_stream.parallel.prefetching import Prefetcher
+from fuel_stream.storage.writing.example_buffer import ExampleBuffer
+from fuel_stream.streams.built_in import is_all_built_in, is_built_in
+from fuel_stream.streams.delegation import ErrorHandler, ReadAheadStage, call_with
+from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin
+from fuel_stream.streams.placement import reorders_state
+from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.transformers.base import Transformer
+
+# An item that takes less than this is not worth handing from one thread to another.
+SLOW_SECONDS = 0.0005
+# Reading is slow if so many items, or fewer, take as long as so many slow ones.
+_ITEMS_TIMED = 64
+_ITEMS_AHEAD = 2
+_LEAST_BYTES_BEHIND = 1 << 18
+
+
+class _ReadAhead(Prefetcher):
+    """Times a stage's first inputs. Then it reads the rest on a thread, or steps out of the way."""
+
+    def __init__(self, stage: Any) -> None:
+        super().__init__(stage.child_epoch_iterator, _ITEMS_AHEAD)
+        self._stage, self._pool = stage, BufferPool()
+        self._items, self._seconds = 0, 0.0
+
+    def __next__(self) -> Any:
+        if self._seconds >= _ITEMS_TIMED * SLOW_SECONDS:
+            return call_with(current_pool, self._pool, super().__next__)
+        if self._items == _ITEMS_TIMED:
+            self.remove()
+        began = perf_counter()
+        item = next(self.source)
+        # The first read also opens files and imports modules.
+        self._seconds += perf_counter() - began if self._items else 0
+        self._items += 1
+        return item
+
+    @property
+    def origins(self) -> Sequence[Origin]:
+        return self.delivered.origins if self.delivered else self.source.origins
+
+    def remove(self) -> None:
+        if self._stage.child_epoch_iterator is self:
+            self._stage.child_epoch_iterator = self.source
+
+
+def _only_reads_on(stage: Stage) -> bool:
+    """Tell a stage that does nothing to the chain before it but take its items in order."""
+    if isinstance(stage, ReadAheadStage | ErrorHandler) or len(stage.stage_inputs()) != 1:
+        return False
+    kinds = Kind.MAP, Kind.FILTER, Kind.SPLIT, Kind.BATCH
+    return type(stage).get_data is Transformer.get_data or stage.stage_kind in kinds
+
+
+def _first_users_stage(stream: Stage) -> Stage | None:
+    """Find the first stage that runs the user's code, if all before it may be read ahead."""
+    rest = list(itertools.dropwhile(is_built_in, stages(stream)))
+    if not rest or not all(map(_only_reads_on, rest)) or rest[0].is_rowwise:
+        return None
+    source = vars(rest[0]).get("child_epoch_iterator")
+    if type(source) is not DataIterator or reorders_state(stream, source.data_stream):
+        return None
+    return rest[0]
+
+
+@contextlib.contextmanager
+def reading_ahead(stream: Stage) -> Iterator[None]:
+    """Overlap the reading of a started chain with the user's code in it, if that gains time."""
+    if (stage := _first_users_stage(stream)) is None:
+        yield
+        return
+    reader = vars(stage)["child_epoch_iterator"] = _ReadAhead(stage)
+    try:
+        yield
+    finally:
+        if reader.delivered is not None:
+            reader.pause(urgently=True)
+            reader.discard()
+        reader.remove()
+
+
+def _plain_bytes(value: Any) -> int | None:
+    """Give the size of a value, unless a copy of it might be written otherwise or run user code."""
+    if type(value) is list or is_object_array(value):
+        return 0 if set(map(type, value)) <= {str, bytes} else None
+    if type(value) is np.ndarray:
+        return value.nbytes if is_plain(value.dtype) and value.flags.c_contiguous else None
+    if is_tensor(value) and value.is_cpu and value.is_contiguous() and not value.requires_grad:
+        return int(value.nbytes)
+    return 0 if type(value) in (int, float, str, bytes) or isinstance(value, np.number) else None
+
+
+class WriteBehind:
+    """Writes one large item on a thread while the caller makes the next."""
+
+    def __init__(self, buffer: ExampleBuffer, stream: Stage) -> None:
+        self._buffer, self._must_copy = buffer, not is_all_built_in(stream)
+        self.task: Task[None] | None = None
+
+    def add(self, item: Any) -> None:
+        """Do what the buffer's `add` does, by the next `wait` at the latest."""
+        sizes: Any = list(map(_plain_bytes, item)) if type(item) is tuple else [None]
+        if None in sizes or sum(sizes) < _LEAST_BYTES_BEHIND:
+            self.wait()
+            self._buffer.add(item)
+        else:
+            item = copied(item) if self._must_copy else item
+            self.wait()
+            self.task = submit(self._buffer.add, item)
+
+    def wait(self) -> None:
+        """Let the write end, and raise its error. Call it before any other use of the writer."""
+        if self.task is not None:
+            self.task.result()
+            self.task = None
+
+    def close(self) -> None:
+        if self.task is not None:
+            self.task.cancel(block=True)

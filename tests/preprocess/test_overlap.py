@@ -1,0 +1,139 @@
+import threading
+
+import numpy as np
+import pytest
+
+from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import IndexableDataset
+from fuel_stream.exceptions import SpecError
+from fuel_stream.preprocess import drive, overlap
+from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.transformers import Mapping, Normalize, OneHot
+from fuel_stream.transformers.image import RandomFixedSizeCrop
+
+X = np.random.default_rng(0).random((48, 1, 6, 6))
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """Make every item count as slow and large, and note which threads read and write."""
+    monkeypatch.setattr(overlap, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(overlap, "_LEAST_BYTES_BEHIND", 0)
+    monkeypatch.setattr(drive, "SLOW_SECONDS", -1)
+    # Only the first item is then marked, which is written at once.
+    monkeypatch.setattr(drive, "_WORK_PER_MARK", 10**9)
+    return note_threads(monkeypatch)
+
+
+def note_threads(monkeypatch):
+    found = {"read": set(), "write": set()}
+
+    def noting(duty, method):
+        def call(*args):
+            found[duty].add(threading.current_thread())
+            return method(*args)
+
+        return call
+
+    monkeypatch.setattr(IndexableDataset, "get_data", noting("read", IndexableDataset.get_data))
+    monkeypatch.setattr(SplitWriter, "add", noting("write", SplitWriter.add))
+    return found
+
+
+def batches(y=None):
+    return IndexableDataset({"x": X, "y": np.arange(48) if y is None else y}).stream(4)
+
+
+def assert_same(saved, stream):
+    for found, expected in zip(saved.stream(), stream, strict=True):
+        np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("suffix", ["h5", "zarr", "records"])
+def test_the_function_stays_on_the_callers_thread_and_may_refill_its_result(
+    threads, suffix, tmp_path
+):
+    buffer, callers = np.empty((4, 1, 6, 6)), set()
+
+    def double(item):
+        callers.add(threading.current_thread())
+        return np.multiply(item[0], 2, out=buffer), item[1]
+
+    stream = batches().pipe(Normalize, 1, 2, which_sources="x").pipe(Mapping, double)
+    saved = preprocess_dataset(stream, tmp_path / f"a.{suffix}", fingerprint="1")
+    assert callers == {threading.current_thread()}
+    assert threads["read"] - callers
+    assert threads["write"] - callers
+    assert not any(thread.is_alive() for thread in threads["read"] - callers)
+    assert_same(saved, stream)
+
+
+def test_a_small_save_starts_no_thread(monkeypatch, tmp_path):
+    monkeypatch.setattr(overlap, "perf_counter", lambda: 0.0)
+    found = note_threads(monkeypatch)
+    stream = IndexableDataset(np.arange(400)).stream(2).pipe(Mapping, tuple)
+    assert_same(preprocess_dataset(stream, tmp_path / "a.h5"), stream)
+    assert found["read"] | found["write"] == {threading.current_thread()}
+
+
+def test_a_dataset_of_the_users_is_read_on_the_callers_thread(threads, tmp_path):
+    class Computed:
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, row):
+            return X[row]
+
+    preprocess_dataset(
+        IndexableDataset(Computed()).stream(2).pipe(Mapping, tuple), tmp_path / "a.h5"
+    )
+    assert threads["read"] == {threading.current_thread()}
+
+
+def test_a_generator_that_the_function_shares_is_drawn_from_in_order(threads, tmp_path):
+    def chain():
+        rng = np.random.RandomState(0)
+        crops = RandomFixedSizeCrop(batches(), 3, rng, which_sources="x")
+        return Mapping(crops, lambda item: (item[0] + rng.rand(), item[1]))
+
+    assert_same(preprocess_dataset(chain(), tmp_path / "a.h5"), chain())
+
+
+def test_an_error_in_reading_comes_in_its_turn(threads, tmp_path):
+    seen = []
+    stream = batches().pipe(OneHot, 22, which_sources="y")
+    stream = stream.pipe(Mapping, lambda item: seen.append(item) or item)
+    with pytest.raises(ValueError, match=r"(?s)class 22.*OneHot, at item 5.*row 20"):
+        preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1")
+    assert len(seen) == 5
+
+
+def test_an_error_in_writing_goes_before_that_of_the_next_item(threads, tmp_path):
+    def spoil(item):
+        if item[1][0] == 24:
+            raise KeyError("the next item")
+        return item[0].astype("f4" if item[1][0] == 20 else "f8"), item[1]
+
+    with pytest.raises(SpecError, match="'x', item 5"):
+        preprocess_dataset(batches().pipe(Mapping, spoil), tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("interval", [0, 60])
+def test_a_save_that_was_stopped_goes_on_to_the_same_result(
+    threads, monkeypatch, tmp_path, interval
+):
+    monkeypatch.setattr(drive, "_SECONDS_WORTH_KEEPING", 0)
+    stops = [28]
+
+    def stop_once(item):
+        if item[1][0] in stops:
+            raise KeyboardInterrupt(stops.pop())
+        return item
+
+    def chain():
+        return RandomFixedSizeCrop(batches(), 3, which_sources="x").pipe(Mapping, stop_once)
+
+    options = {"fingerprint": "1", "commit_interval": interval}
+    with pytest.raises(KeyboardInterrupt):
+        preprocess_dataset(chain(), tmp_path / "a.h5", **options)
+    assert_same(preprocess_dataset(chain(), tmp_path / "a.h5", **options), chain())
