@@ -8,9 +8,12 @@ import numpy as np
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.values import object_array
 
-_IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None), range})
+_NUMPY_SCALARS = set(np.sctypeDict.values()) - {np.void, np.object_}
+_IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None), range, *_NUMPY_SCALARS})
 # Below so many levels `copy.deepcopy` takes over, which copes with a value that holds itself.
 _MOST_LEVELS = 8
+# In a longer list, it pays to look at all the types at once.
+_FEW = 4
 
 
 def copied(value: Any, levels: int = _MOST_LEVELS, *, shares: bool = False) -> Any:
@@ -22,17 +25,13 @@ def copied(value: Any, levels: int = _MOST_LEVELS, *, shares: bool = False) -> A
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
-    if isinstance(value, np.ndarray):
-        if shares and (kind is np.memmap or not value.flags.writeable) and value.dtype.kind != "O":
-            return value
-        if kind is not np.ndarray or value.dtype.kind != "O":
-            return value.copy("K")
-        parts = copied(value.ravel().tolist(), levels, shares=shares)
-        return object_array(parts).reshape(value.shape)
-    if isinstance(value, np.generic):
-        return value.copy() if kind is np.void else value
+    if kind is np.ndarray:
+        if value.dtype.kind == "O":
+            parts = copied(value.ravel().tolist(), levels, shares=shares)
+            return object_array(parts).reshape(value.shape)
+        return value if shares and not value.flags.writeable else value.copy("K")
     if levels and (kind is tuple or kind is list):
-        if _IMMUTABLE.issuperset(map(type, value)):
+        if len(value) > _FEW and _IMMUTABLE.issuperset(map(type, value)):
             return kind(value)
         return kind([copied(part, levels - 1, shares=shares) for part in value])
     if levels and kind is dict:
@@ -41,6 +40,8 @@ def copied(value: Any, levels: int = _MOST_LEVELS, *, shares: bool = False) -> A
 
 
 def _copied_object(value: Any, shares: bool) -> Any:
+    if isinstance(value, np.ndarray):
+        return value if shares and isinstance(value, np.memmap) else value.copy("K")
     if is_instance(value, "torch", "Tensor"):
         # deepcopy refuses a tensor with a gradient, and copies all of a view's storage.
         return value.clone()

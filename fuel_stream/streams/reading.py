@@ -142,10 +142,13 @@ class DataStream(AbstractDataStream):
         return self.stateless and self.dataset.gives_dense_arrays()
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
-        if isinstance(reader := self.data_state, Reader) and self.iteration_scheme is None:
-            return ((self.dataset, (reader.part, reader.label)),)
-        if declared(self.iteration_scheme).requests_sizes:
-            return ()
+        scheme, reader = self.iteration_scheme, self.data_state
+        if scheme is None:
+            is_reader = isinstance(reader, Reader)
+            return ((self.dataset, (reader.part, reader.label)),) if is_reader else ()
+        if type(request) is int:
+            # On a batch stream, it is a size.
+            return ((self.dataset, request),) if scheme.requests_examples else ()
         return origins_of_request(self.dataset, request)
 
     def carried_state(self) -> CarriedState:

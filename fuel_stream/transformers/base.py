@@ -175,7 +175,7 @@ class Transformer(AbstractDataStream):
     @safe_default
     def item_origins(self, request: Any) -> Sequence[Origin]:
         # A subclass may have put an iterator of its own in the place of ours.
-        child: Any = vars(self).get("child_epoch_iterator")
+        child: Any = self.__dict__.get("child_epoch_iterator")
         origins: Sequence[Origin] = getattr(child, "origins", ())
         if not origins:
             return ()

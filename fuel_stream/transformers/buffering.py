@@ -45,9 +45,13 @@ def read_examples(
 ) -> tuple[list[Item], list[Origin]]:
     """Read up to so many examples, and their origins if all are known."""
     examples, origins = [], list[Origin]()
+    # A subclass may have put an iterator of its own in the place of ours.
+    is_known = hasattr(type(iterator), "origins")
     for example in itertools.islice(iterator, count):
         examples.append(keep(example))
-        origins += getattr(iterator, "origins", ())
+        if is_known:
+            origins += (own := iterator.origins)
+            is_known = bool(own)
     return examples, origins if len(origins) == len(examples) else []
 
 

@@ -1,6 +1,10 @@
 """Transformers that change when and where items are computed, and nothing else."""
 
+import _thread
 import contextlib
+import inspect
+import threading
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -69,7 +73,16 @@ class _PassThrough(Transformer, ReadAheadStage):
 
     def __del__(self) -> None:
         # The constructor may have failed, and at exit modules may be gone.
-        with contextlib.suppress(AttributeError, TypeError):
+        with contextlib.suppress(AttributeError, TypeError, RuntimeError):
+            callers = traceback.walk_stack(inspect.currentframe())
+            if any(frame.f_globals is vars(threading) for frame, _ in callers):
+                # The collector may have struck under a lock that joining a thread takes too.
+                _thread.start_new_thread(self._stop_quietly, ())
+            else:
+                self.stop_workers()
+
+    def _stop_quietly(self) -> None:
+        with contextlib.suppress(AttributeError):
             self.stop_workers()
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:

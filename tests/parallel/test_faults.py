@@ -209,3 +209,22 @@ def test_exiting_does_not_wait_for_work_in_flight(tmp_path):
         _, errors = process.communicate(timeout=100)
         assert (process.returncode, errors) == (0, "")
         assert not leftovers(process.pid)
+
+
+def test_a_stream_that_is_collected_inside_the_threading_module_does_not_hang(tmp_path):
+    source = """
+import gc, threading
+from fuel_stream.transformers import Parallel
+from tests.parallel.pipelines import rows
+
+gc.disable()
+stream = Parallel(rows(), backend="thread")
+stream.cycle = stream
+list(stream)
+del stream
+# Starting a thread runs this under a lock that joining one takes too.
+threading._maintain_shutdown_locks = gc.collect
+threading.Thread(target=print, args=("started",)).start()
+"""
+    with script(tmp_path, source) as process:
+        assert process.communicate(timeout=60) == ("started\n", "")
