@@ -16,6 +16,7 @@ nav:
   - Pipelines:
       - datasets.md
       - transformers.md
+      - pictures.md
       - samplers.md
       - checkpoints.md
       - grids.md

@@ -43,7 +43,7 @@ class DataIterator(Iterator[Any]):
     epoch_progress: Progress = formerly("_epoch_progress")
     # Computes the items in place of the stream, as workers do.
     delegate: Delegate | None = None
-    # Serves the requests in place of the stream's `get_data`, for a consumer that knows better.
+    # Gives the items in place of the stream's `get_data`, for a consumer that knows better.
     get_data_override: Callable[[Any], Any] | None = formerly("_short_cut")
 
     _request: Any = None
@@ -73,7 +73,7 @@ class DataIterator(Iterator[Any]):
             try:
                 if self.delegate is not None:
                     data = self.delegate.next_item()
-                elif self.request_iterator is None:
+                elif self.request_iterator is None and self.get_data_override is None:
                     data = self.data_stream.get_data()
                 else:
                     data = self.compute_item()
@@ -87,7 +87,8 @@ class DataIterator(Iterator[Any]):
     def compute_item(self) -> Any:
         """Compute the next item in this process, without counting it."""
         if self.request_iterator is None:
-            return self.data_stream.get_data()
+            override = self.get_data_override
+            return self.data_stream.get_data() if override is None else override(None)
         request, self._unmet = self._unmet, ()
         try:
             request = request or (next(self.request_iterator),)

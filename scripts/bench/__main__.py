@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from scripts.bench import growth, parallel, patches, replay, report, saving, transforms
+from scripts.bench import growth, parallel, patches, pictures, replay, report, saving, transforms
 from scripts.bench.harness import results_of
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +20,9 @@ JOBS = {
         saving.save_batches,
         saving.save_examples,
         transforms.transforms,
+        pictures.decoding,
+        pictures.crops,
+        pictures.picture_workers,
         patches.patches,
         parallel.workers,
         parallel.cluster,

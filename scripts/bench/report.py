@@ -21,6 +21,9 @@ _PACKAGES = [
     "annbatch",
     "litdata",
     "xbatcher",
+    "pillow",
+    "opencv-python-headless",
+    "torchvision",
 ]
 _START, _END = "<!-- results: written by make bench -->", "<!-- end of results -->"
 _COLOURS = {OURS: "#1f77b4", LIMIT: "#bbbbbb"}

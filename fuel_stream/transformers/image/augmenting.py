@@ -19,10 +19,16 @@ from fuel_stream.transformers.image.base import (
     is_dense,
 )
 from fuel_stream.transformers.image.resampling import ROTATION_FILTERS, checked_filters, rotated
-from fuel_stream.transformers.image.windows import cropped, flipped, mirror, window_at
+from fuel_stream.transformers.image.windows import (
+    cropped,
+    flip_in_place,
+    flipped,
+    mirrored,
+    window_at,
+)
 
 
-class _RandomGeometry(Seeded, ImageTransformer):
+class RandomImageTransformer(Seeded, ImageTransformer):
     """Draws from Fuel's one running generator, or, given a seed, from each item's own."""
 
     stage_kind = Kind.MAP
@@ -68,13 +74,13 @@ class _RandomGeometry(Seeded, ImageTransformer):
 
     def _changed_array(self, batch: Any, name: str) -> Array:
         """Do the same for a batch that is one array."""
-        raise NotImplementedError
+        return np.stack(self._changed(batch, name)) if len(batch) else np.asarray(batch)
 
     def _joined(self, batch: Any, images: list[Array]) -> Any:
         return object_array(images) if is_object_array(batch) else images
 
 
-class RandomFixedSizeCrop(_RandomGeometry):
+class RandomFixedSizeCrop(RandomImageTransformer):
     """Cut a window from a random place in each picture.
 
     A batch that is one array stays so; any other becomes a list.
@@ -170,7 +176,7 @@ class RandomFixedSizeCrop(_RandomGeometry):
         return self.window_shape
 
 
-class Random2DRotation(_RandomGeometry):
+class Random2DRotation(RandomImageTransformer):
     """Rotate each picture about its middle by a random angle, filling the corners with zeros.
 
     Parameters
@@ -208,11 +214,8 @@ class Random2DRotation(_RandomGeometry):
         pairs = zip(images, angles, strict=True)
         return [rotated(image, angle, self.resample[name]) for image, angle in pairs]
 
-    def _changed_array(self, batch: Any, name: str) -> Array:
-        return np.stack(self._changed(batch, name)) if len(batch) else np.asarray(batch)
 
-
-class RandomFlip(_RandomGeometry):
+class RandomFlip(RandomImageTransformer):
     """Mirror pictures at random, with one draw for all the sources of an example.
 
     Parameters
@@ -257,4 +260,23 @@ class RandomFlip(_RandomGeometry):
 
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
         pairs = zip(images, self.draw_flips(self._generator(), len(images)), strict=True)
-        return [mirror(image, self._axis_number) if flip else image for image, flip in pairs]
+        return [mirrored(image, self._axis_number) if flip else image for image, flip in pairs]
+
+    def _choose_hook(self) -> str:
+        hook, crop = super()._choose_hook(), self.data_stream
+        if hook == "transform_batch" and type(self) is RandomFlip:
+            cut = crop.which_sources if type(crop) is RandomFixedSizeCrop else ()
+            if set(self.which_sources) <= set(cut):
+                hook = self._hook_name = "_transform_windows"
+        return hook
+
+    def _transform_windows(self, batch: Item) -> Item:
+        """Spare a copy of what a crop has just made, which nothing else holds."""
+
+        def flip(images: Any, name: str) -> Any:
+            if not (is_dense(images) and len(images)):
+                return self.transform_source_batch(images, name)
+            flips = self.draw_flips(self._generator(), len(images))
+            return flip_in_place(images, flips, self._axis_number)
+
+        return self._apply_sourcewise(batch, flip)

@@ -1,5 +1,6 @@
-"""What the geometric transformers share: checking pictures, and keeping a batch's form."""
+"""What the stages that take pictures share: checking their arguments and their input."""
 
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -29,6 +30,18 @@ def checked_size(size: int | Iterable[int], name: str) -> Size:
     return whole_number(sides[0], name), whole_number(sides[1], name)
 
 
+def checked_range(
+    pair: Iterable[float], name: str, lowest: float = 0, highest: float = math.inf
+) -> tuple[float, float]:
+    ends = tuple(pair) if isinstance(pair, Iterable) else ()
+    if len(ends) != 2 or not lowest <= ends[0] <= ends[1] <= highest or math.isinf(ends[1]):
+        raise ValueError(
+            f"{name} must be (least, most), in that order and within [{lowest}, {highest}], "
+            f"not {pair!r}."
+        )
+    return float(ends[0]), float(ends[1])
+
+
 def is_dense(batch: Any) -> bool:
     return isinstance(batch, np.ndarray) and not is_object_array(batch)
 
@@ -49,7 +62,7 @@ def _tables_among(shapes: dict[str, tuple[int, ...]]) -> list[str]:
 
 
 class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
-    """A transformer that moves pixels within the last two axes, and keeps dtype and labels."""
+    """A stage that takes pictures in the last two axes. By default it keeps dtype and labels."""
 
     _ranks: tuple[int, ...] = (2, 3)
     _rank_error: type[Exception] = ValueError

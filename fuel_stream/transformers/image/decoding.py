@@ -3,15 +3,16 @@
 import itertools
 import re
 import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.failures import blame
 from fuel_stream.core.spec import SourceSpec
-from fuel_stream.core.values import Array
+from fuel_stream.core.values import Array, whole_number
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.image.loading import checked_limit, load_picture, pillow
+from fuel_stream.transformers.image.loading import PixelLimit, array_of, load_picture, pillow
 from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 
 IMAGE_AXES = ("channel", "height", "width")
@@ -20,7 +21,7 @@ IMAGE_AXES = ("channel", "height", "width")
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC = 254, 258, 262
 
 
-class ImagesFromBytes(SourcewiseTransformer):
+class ImagesFromBytes(PixelLimit, SourcewiseTransformer):
     """Decode picture files into ``(channel, height, width)`` arrays; a batch becomes a list.
 
     A picture is turned upright by its EXIF orientation, and 12 or 16 bits are scaled down to 8.
@@ -35,20 +36,26 @@ class ImagesFromBytes(SourcewiseTransformer):
         A Pillow mode, such as ``'RGB'``, ``'RGBA'`` or ``'L'``. None keeps each file's own, so
         a palette picture gives its indices and 16-bit grey keeps its 16 bits. 16-bit colour
         then raises `ValueError`, since Pillow cannot read all of its bits.
+    min_size
+        Decode a JPEG at a half, a quarter or an eighth of its size, which is far faster, if no
+        side then falls below this. Other formats keep their size.
     max_pixels
         A larger picture raises `OSError` before it is decoded. By default 2**28 (268 megapixels),
         or Pillow's limit if ``PIL.Image.MAX_IMAGE_PIXELS`` has been changed.
     """
 
     stateless = True
-    max_pixels: int | None = None
-    _transient = ("max_pixels",)
+    min_size: int | None = None
+    _transient = ("_receivers",)
+    # By source, what the stage that is waiting for an item makes of a Pillow image.
+    _receivers: Mapping[str, Callable[[Any, str], Any]] = {}
 
     def __init__(
         self,
         data_stream: AbstractDataStream,
         color_mode: str | None = "RGB",
         *,
+        min_size: int | None = None,
         max_pixels: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -56,16 +63,32 @@ class ImagesFromBytes(SourcewiseTransformer):
         modes = pillow().MODES
         if color_mode is not None and color_mode not in modes:
             raise ValueError(f"color_mode must be None or one of {modes}, not {color_mode!r}.")
-        self.color_mode, self.max_pixels = color_mode, checked_limit(max_pixels)
+        self.color_mode, self.max_pixels = color_mode, max_pixels
+        if min_size is not None:
+            # Unset, it leaves old fingerprints as they were.
+            self.min_size = whole_number(min_size, "min_size")
 
-    def transform_source_example(self, source_example: Any, source_name: str) -> Array:
+    def _get_data_for(
+        self, receivers: Mapping[str, Callable[[Any, str], Any]], request: Any
+    ) -> Any:
+        self._receivers = receivers
+        try:
+            return self.get_data(request)
+        finally:
+            del self._receivers
+
+    def transform_source_example(self, source_example: Any, source_name: str) -> Any:
         if not isinstance(source_example, bytes):
             raise TypeError(
                 f"ImagesFromBytes needs bytes, but source {source_name!r} holds "
                 f"{type(source_example).__name__}. Choose the sources with which_sources, or put "
                 "ToBytes before it."
             )
-        return decode_picture(source_example, self.color_mode, source_name, self.max_pixels)
+        picture = load_picture(source_example, source_name, self.max_pixels, self.min_size)
+        picture = _first_frame(picture, source_example, self.color_mode, source_name)
+        if picture.mode in ("RGB", "L") and source_name in self._receivers:
+            return self._receivers[source_name](picture, source_name)
+        return array_of(picture)
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> list[Array]:
         images: list[Array] = []
@@ -86,10 +109,13 @@ class ImagesFromBytes(SourcewiseTransformer):
         return SourceSpec(dtype, (len(mode.bands), None, None), IMAGE_AXES)
 
 
-def decode_picture(
-    encoded: bytes, color_mode: str | None, source_name: str, max_pixels: int | None = None
-) -> Array:
-    picture = load_picture(encoded, source_name, max_pixels)
+def decode_picture(encoded: bytes, color_mode: str | None, source_name: str) -> Array:
+    picture = load_picture(encoded, source_name)
+    return array_of(_first_frame(picture, encoded, color_mode, source_name))
+
+
+def _first_frame(picture: Any, encoded: bytes, color_mode: str | None, source_name: str) -> Any:
+    """Give a loaded file's picture in the mode that was asked for."""
     bits = _stored_bits(picture, encoded)
     if bits > 8 and not _is_wide(picture.mode) and (color_mode is None or _is_wide(color_mode)):
         raise ValueError(
@@ -100,14 +126,15 @@ def decode_picture(
     converted = picture
     if color_mode is not None and color_mode != picture.mode:
         converted = _converted(picture, color_mode, bits, source_name)
-    pixels = np.atleast_3d(np.asarray(converted)).transpose(2, 0, 1)
-    if _has_more_frames(picture):
+    elif _may_have_frames(picture):
+        converted = picture.copy()  # Looking for further frames moves the image on.
+    if _may_have_frames(picture) and _has_more_frames(picture):
         warnings.warn(
             f"Source {source_name!r} holds a {picture.format} file with several pages or frames, "
             "and only the first is decoded. For all of them, decode it in a Mapping.",
             stacklevel=2,
         )
-    return pixels.astype(pixels.dtype.newbyteorder("="), order="C")
+    return converted
 
 
 def _is_wide(mode: str) -> bool:
@@ -126,11 +153,16 @@ def _stored_bits(picture: Any, encoded: bytes) -> int:
     return 16 if _is_wide(picture.mode) else 8
 
 
+def _may_have_frames(picture: Any) -> bool:
+    # The further frames of a camera's JPEG are previews, and those of a PSD file its layers.
+    if picture.format in ("MPO", "PSD"):
+        return False
+    # Asking the instance's property would already look for them.
+    return hasattr(type(picture), "is_animated") or "is_animated" in vars(picture)
+
+
 def _has_more_frames(picture: Any) -> bool:
     """Tell a file with further pictures that are not mere previews. This moves on from frame 0."""
-    # The further frames of a camera's JPEG are previews, and those of a PSD file its layers.
-    if picture.format in ("MPO", "PSD") or not hasattr(picture, "is_animated"):
-        return False
     try:
         if picture.format != "TIFF":
             return bool(picture.is_animated)

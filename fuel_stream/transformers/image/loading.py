@@ -1,4 +1,4 @@
-"""Loading a picture file with Pillow, within a limit on its size."""
+"""Pillow's images: loading one within a limit on its size, and the way to and from arrays."""
 
 import io
 import logging
@@ -6,8 +6,10 @@ import struct
 import threading
 from typing import Any
 
+import numpy as np
+
 from fuel_stream.core.compat import require
-from fuel_stream.core.values import whole_number
+from fuel_stream.core.values import Array, whole_number
 
 logger = logging.getLogger(__name__)
 
@@ -25,18 +27,53 @@ def pillow(module: str = "Image") -> Any:
     return require(f"PIL.{module}", "image", "Working with pictures")
 
 
-def checked_limit(max_pixels: int | None) -> int | None:
-    return None if max_pixels is None else whole_number(max_pixels, "max_pixels")
+def array_of(picture: Any) -> Array:
+    """Copy an image into a ``(channel, height, width)`` array."""
+    if picture.mode != "RGB":
+        pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+        return pixels.astype(pixels.dtype.newbyteorder("="), order="C")
+    # Pillow picks out a channel faster than NumPy transposes.
+    planes = np.empty((3, picture.height * picture.width), np.uint8)
+    for plane, band in zip(planes, "RGB", strict=True):
+        plane[:] = np.frombuffer(picture.tobytes("raw", band), np.uint8)
+    return planes.reshape(3, picture.height, picture.width)
 
 
-def load_picture(encoded: bytes, name: str, max_pixels: int | None = None) -> Any:
+def picture_of(planes: Array) -> Any:
+    """Make an image of a ``(channel, height, width)`` array: one channel, or up to 4 of uint8."""
+    images = pillow()
+    bands = [images.fromarray(np.ascontiguousarray(plane)) for plane in planes]
+    if len(bands) == 1:
+        return bands[0]
+    return images.merge(("LA", "RGB", "RGBA")[len(bands) - 2], bands)
+
+
+class PixelLimit:
+    """A mixin for a ``max_pixels`` that reaches the workers, but not the fingerprint."""
+
+    # A transient attribute with a class default would be reset in a worker's copy.
+    _transient: tuple[str, ...] = ("_max_pixels",)
+
+    @property
+    def max_pixels(self) -> int | None:
+        """The most pixels that a picture may have. None is the default limit."""
+        return vars(self).get("_max_pixels")
+
+    @max_pixels.setter
+    def max_pixels(self, limit: int | None) -> None:
+        self._max_pixels = None if limit is None else whole_number(limit, "max_pixels")
+
+
+def load_picture(
+    encoded: bytes, name: str, max_pixels: int | None = None, min_size: int | None = None
+) -> Any:
     """Give a file's first frame as an upright Pillow image, or raise `OSError`."""
     images, operations = pillow(), pillow("ImageOps")
     try:
         try:
-            picture = _load(encoded, name, max_pixels)
+            picture = _load(encoded, name, max_pixels, min_size)
         except (images.DecompressionBombError, images.DecompressionBombWarning):
-            picture = _load_large(encoded, name, max_pixels)
+            picture = _load_large(encoded, name, max_pixels, min_size)
     except (MemoryError, _TooLargeError):
         raise
     except Exception as error:  # Pillow's plugins raise many types on damaged data.
@@ -54,15 +91,17 @@ def load_picture(encoded: bytes, name: str, max_pixels: int | None = None) -> An
     return picture
 
 
-def _load(encoded: bytes, name: str, limit: int | None) -> Any:
+def _load(encoded: bytes, name: str, limit: int | None, min_size: int | None) -> Any:
     picture = pillow().open(io.BytesIO(encoded))
     if limit is not None and picture.width * picture.height > limit:
         raise _too_large(name, f"{picture.height} x {picture.width}", limit)
+    if min_size is not None:
+        picture.draft(None, (min_size, min_size))
     picture.load()
     return picture
 
 
-def _load_large(encoded: bytes, name: str, limit: int | None) -> Any:
+def _load_large(encoded: bytes, name: str, limit: int | None, min_size: int | None) -> Any:
     """Load under our limit in place of Pillow's, which can only be set for the whole process."""
     images = pillow()
     with _limit_lock:
@@ -71,7 +110,7 @@ def _load_large(encoded: bytes, name: str, limit: int | None) -> Any:
         limit = limit or (MAX_PIXELS if before in (_PILLOW_DEFAULT, None) else 2 * before)
         images.MAX_IMAGE_PIXELS = limit
         try:
-            return _load(encoded, name, limit)
+            return _load(encoded, name, limit, min_size)
         except (images.DecompressionBombError, images.DecompressionBombWarning):
             raise _too_large(name, "too many", limit) from None
         finally:

@@ -1,15 +1,16 @@
-"""Pillow's geometric operations, for arrays of any dtype and any number of channels."""
+"""Resizing and rotating, for arrays of any dtype and any number of channels."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.compat import require
 from fuel_stream.core.values import Array
-from fuel_stream.transformers.image.loading import pillow
+from fuel_stream.transformers.image.loading import array_of, picture_of, pillow
 
 ROTATION_FILTERS = ("nearest", "bilinear", "bicubic")
-RESIZE_FILTERS = (*ROTATION_FILTERS, "box", "hamming", "lanczos")
+RESIZE_FILTERS = (*ROTATION_FILTERS, "box", "hamming", "lanczos", "opencv")
 
 
 def checked_filters(
@@ -23,11 +24,43 @@ def checked_filters(
     for name in filters.values():
         if str(name).lower() not in known:
             raise ValueError(f"Unknown resampling filter {name!r}: choose from {known}.")
+        if name.lower() == "opencv":
+            _opencv()
     return {source: name.lower() for source, name in filters.items()}
 
 
+def _opencv() -> Any:
+    return require("cv2", "opencv", "resample='opencv'")
+
+
 def resized(image: Array, height: int, width: int, resample: str) -> Array:
+    if resample == "opencv":
+        return _resized_by_opencv(image, height, width)
     return _resampled(image, resample, lambda picture, how: picture.resize((width, height), how))
+
+
+def resized_picture(picture: Any, height: int, width: int, resample: str) -> Array:
+    """Give what `resized` makes of an RGB or grey image's array."""
+    if resample == "opencv":
+        return _resized_by_opencv(array_of(picture), height, width)
+    return array_of(picture.resize((width, height), pillow().Resampling[resample.upper()]))
+
+
+def _planes(image: Array) -> Array:
+    if np.ma.isMaskedArray(image):
+        raise TypeError("Resampling would lose a masked array's mask: fill the array first.")
+    return image if image.ndim == 3 else image[np.newaxis]
+
+
+def _resized_by_opencv(image: Array, height: int, width: int) -> Array:
+    planes, resize = _planes(image), _opencv().resize
+    if image.dtype != np.uint8:
+        planes = planes.astype(np.float32)
+    result = np.empty((len(planes), height, width), planes.dtype)
+    for plane, out in zip(planes, result, strict=True):
+        resize(plane, (width, height), out)
+    result = result if image.dtype == np.uint8 else _rounded(result, image)
+    return result if image.ndim == 3 else result[0]
 
 
 def rotated(image: Array, degrees: float, resample: str) -> Array:
@@ -35,17 +68,14 @@ def rotated(image: Array, degrees: float, resample: str) -> Array:
 
 
 def _resampled(image: Array, resample: str, operation: Callable[[Any, Any], Any]) -> Array:
-    images = pillow()
+    planes, how = _planes(image), pillow().Resampling[resample.upper()]
 
-    def apply(pixels: Array) -> Array:
-        return np.asarray(operation(images.fromarray(pixels), images.Resampling[resample.upper()]))
+    def apply(plane: Array) -> Array:
+        return np.asarray(operation(picture_of(plane[np.newaxis]), how))
 
-    planes = image if image.ndim == 3 else image[np.newaxis]
-    if np.ma.isMaskedArray(image):
-        raise TypeError("Resampling would lose a masked array's mask: fill the array first.")
     if image.dtype == np.uint8 and len(planes) == 3:
         # Only for three: Pillow takes a second or fourth channel for alpha, and weighs by it.
-        result = apply(planes.transpose(1, 2, 0)).transpose(2, 0, 1).copy()
+        result = array_of(operation(picture_of(planes), how))
     elif image.dtype == np.uint8:
         result = np.stack([apply(plane) for plane in planes])
     elif resample == "nearest":

@@ -1,7 +1,8 @@
 """Transformers that bring pictures to a size."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,21 @@ from fuel_stream.transformers.image.base import (
     checked_size,
     is_dense,
 )
-from fuel_stream.transformers.image.loading import MAX_PIXELS
-from fuel_stream.transformers.image.resampling import RESIZE_FILTERS, checked_filters, resized
+from fuel_stream.transformers.image.handover import TakesPillowImages
+from fuel_stream.transformers.image.loading import MAX_PIXELS, PixelLimit, array_of
+from fuel_stream.transformers.image.resampling import (
+    RESIZE_FILTERS,
+    checked_filters,
+    resized,
+    resized_picture,
+)
 from fuel_stream.transformers.image.windows import window_at
 
 
-class _Rescaling(ImageTransformer):
+class _Rescaling(PixelLimit, ImageTransformer):
     """Resamples each picture to its `_new_size`."""
 
     stateless = True
-    max_pixels = MAX_PIXELS
-    _transient = ("max_pixels",)
 
     def __init__(
         self,
@@ -34,7 +39,7 @@ class _Rescaling(ImageTransformer):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
-        self.max_pixels = whole_number(max_pixels, "max_pixels")
+        self.max_pixels = max_pixels
         self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
@@ -45,11 +50,11 @@ class _Rescaling(ImageTransformer):
         if size == image.shape[-2:]:
             return image
         # A size that was asked for outright is no surprise, and neither is a smaller picture.
-        is_fixed = None not in self._new_size(None, None)
-        if not is_fixed and math.prod(size) > max(self.max_pixels, math.prod(image.shape[-2:])):
+        is_fixed, limit = None not in self._new_size(None, None), self.max_pixels or MAX_PIXELS
+        if not is_fixed and math.prod(size) > max(limit, math.prod(image.shape[-2:])):
             raise ValueError(
                 f"{self.stage_name} would enlarge a picture in source {source_name!r} from "
-                f"{image.shape[-2:]} to {size}, past the limit of {self.max_pixels:,} pixels. "
+                f"{image.shape[-2:]} to {size}, past the limit of {limit:,} pixels. "
                 "Filter such pictures out, Resize to a (height, width), or raise max_pixels."
             )
         return resized(image, size[0], size[1], self.resample[source_name])
@@ -96,7 +101,7 @@ class MinimumImageDimensions(_Rescaling):
         return math.ceil(height * factor), math.ceil(width * factor)
 
 
-class Resize(_Rescaling):
+class Resize(_Rescaling, TakesPillowImages):
     """Scale pictures to a size. A batch whose pictures then have one shape becomes one array.
 
     The dtype is kept. Any but uint8 is interpolated in float32, except by ``'nearest'``, which
@@ -111,6 +116,8 @@ class Resize(_Rescaling):
     resample
         ``'nearest'``, ``'bilinear'``, ``'bicubic'``, ``'box'``, ``'hamming'`` or ``'lanczos'``;
         or a dict with one for each source. A mask of class numbers needs ``'nearest'``.
+        ``'opencv'`` is OpenCV's bilinear filter: several times as fast, but it does not smooth,
+        so shrinking to less than half makes edges jagged.
     max_pixels
         Keeping the proportions makes a thin strip huge. Past this size, that raises `ValueError`.
     """
@@ -132,15 +139,30 @@ class Resize(_Rescaling):
         )
 
     def _new_size(self, height: int | None, width: int | None) -> tuple[int | None, int | None]:
-        if isinstance(self.shape, tuple):
-            return self.shape
         if not height or not width:
-            return None, None
-        shorter = min(height, width)
-        return height * self.shape // shorter, width * self.shape // shorter
+            return self.shape if isinstance(self.shape, tuple) else (None, None)
+        return _size_for(self.shape, height, width)
+
+    def _receiver(self) -> Callable[[Any, str], Array]:
+        return partial(_shrunk, self.shape, self.resample)
 
     def _joined(self, images: list[Array]) -> Any:
         return stack(images) if images else images
+
+
+def _size_for(shape: int | Size, height: int, width: int) -> Size:
+    if isinstance(shape, tuple):
+        return shape
+    shorter = min(height, width)
+    return height * shape // shorter, width * shape // shorter
+
+
+def _shrunk(shape: int | Size, filters: Mapping[str, str], picture: Any, name: str) -> Array:
+    """Shrink a picture as soon as it is decoded, so that a batch never holds it at full size."""
+    height, width = _size_for(shape, picture.height, picture.width)
+    if height * width >= picture.height * picture.width:
+        return array_of(picture)  # Resize checks the limit before it enlarges.
+    return resized_picture(picture, height, width, filters[name])
 
 
 class CenterCrop(ImageTransformer):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fuel_stream.core.values import Array
+from fuel_stream.core.buffers import batch_memory
+from fuel_stream.core.values import Array, is_plain
 
 # From this size on, a Python step for each picture costs less than a second copy of it.
 _LARGE_PICTURE_BYTES = 1 << 14
@@ -22,7 +23,9 @@ def _is_vectorised(batch: Array) -> bool:
 
 
 def _empty(like: Array, shape: tuple[int, ...]) -> Array:
-    return np.empty_like(like, shape=shape, order="C", subok=not isinstance(like, np.memmap))
+    if type(like) in (np.ndarray, np.memmap) and is_plain(like.dtype):
+        return np.ndarray(shape, like.dtype, batch_memory(math.prod(shape) * like.itemsize))
+    return np.empty_like(like, shape=shape, order="C")
 
 
 def cropped(batch: Array, offsets: Array, size: tuple[int, int]) -> Array:
@@ -36,39 +39,31 @@ def cropped(batch: Array, offsets: Array, size: tuple[int, int]) -> Array:
 
 
 def _rows_at(batch: Array, offsets: Array, size: tuple[int, int]) -> Array:
-    windows: Any = sliding_window_view(batch, size, axis=(-2, -1))  # type: ignore[call-overload]
+    windows: Any = sliding_window_view(batch, size, axis=(-2, -1))
     # NumPy copies a row faster as one item than as a run of values.
     rows = windows.view(f"V{size[1] * batch.itemsize}")
     picked = rows[np.arange(len(batch)), ..., offsets[:, 0], offsets[:, 1], :, :]
     return np.ascontiguousarray(picked).view(batch.dtype)
 
 
-def mirror(images: Array, axis: int) -> Array:
+def mirrored(images: Array, axis: int) -> Array:
     """Mirror into a copy, because PyTorch refuses negative strides."""
-    result = _empty(images, images.shape)
-    _mirror_into(result, images, axis)
-    return result
-
-
-def _mirror_into(result: Array, images: Array, axis: int) -> None:
     is_bytes = type(images) is np.ndarray and images.itemsize == images.strides[-1] == 1
-    if axis == -1 and is_bytes and images.size:
-        # A change of byte order mirrors up to 8 pixels in one step.
-        step = math.gcd(images.shape[-1], 8)
-        result, images = result.view(f">u{step}"), images.view(f"<u{step}")
-    result[...] = images[..., ::-1] if axis == -1 else images[..., ::-1, :]
+    if axis != -1 or not is_bytes or not images.size:
+        return np.flip(images, axis).copy()
+    # A change of byte order mirrors up to 8 pixels in one step.
+    step = math.gcd(images.shape[-1], 8)
+    return images.view(f"<u{step}")[..., ::-1].astype(f">u{step}", "C").view(images.dtype)
+
+
+def flip_in_place(batch: Array, flips: Array, axis: int) -> Array:
+    """Mirror the pictures for which `flips` is true, and give the batch back."""
+    for rows in [flips] if _is_vectorised(batch) else np.flatnonzero(flips).tolist():
+        batch[rows] = mirrored(batch[rows], axis)
+    return batch
 
 
 def flipped(batch: Array, flips: Array, axis: int) -> Array:
-    """Copy a batch, with the pictures mirrored for which `flips` is true."""
-    if _is_vectorised(batch):
-        result = batch.copy()
-        result[flips] = mirror(batch[flips], axis)
-        return result
     result = _empty(batch, batch.shape)
-    for row, flip in enumerate(flips.tolist()):
-        if flip:
-            _mirror_into(result[row], batch[row], axis)
-        else:
-            result[row] = batch[row]
-    return result
+    result[...] = batch
+    return flip_in_place(result, flips, axis)

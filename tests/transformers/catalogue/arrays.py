@@ -10,11 +10,13 @@ from fuel_stream import transformers as t
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.transformers import defaults, image
+from fuel_stream.transformers.image.augmenting import RandomImageTransformer
 from fuel_stream.transformers.image.base import ImageTransformer
+from fuel_stream.transformers.image.handover import TakesPillowImages
 from tests.transformers.catalogue import Entry, dense, ragged, text
 from tests.transformers.catalogue.basic import on_both
 
-BASES = [ImageTransformer]
+BASES = [ImageTransformer, RandomImageTransformer, TakesPillowImages]
 
 
 def encoded(batch_size=None, **options):
@@ -62,6 +64,9 @@ ENTRIES = {
     **on_pictures("Random2DRotation", image.Random2DRotation),
     **on_pictures("Random2DRotation-seeded", image.Random2DRotation, seed=1),
     **on_pictures("RandomFlip", image.RandomFlip),
+    **on_pictures("RandomResizedCrop", image.RandomResizedCrop, (2, 3), seed=1),
+    **on_both("ColorJitter", partial(image.ColorJitter, brightness=0.5, hue=0.2), [decoded]),
+    **on_both("ImagesToBytes", image.ImagesToBytes, [decoded]),
     **on_pictures("Normalize", t.Normalize, [1, 2, 3], 2, axis="channel"),
     **on_pictures("Transpose", t.Transpose, ("height", "width", "channel")),
     **on_both("OneHot", partial(t.OneHot, num_classes=12), [ragged]),

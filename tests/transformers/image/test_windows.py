@@ -44,3 +44,12 @@ def test_draws_without_pictures_are_those_that_the_stages_apply():
         for row, (top, left) in enumerate(offsets):
             window = IMAGES[3 * position + row, :, top : top + 4, left : left + 5]
             assert_array_equal(batch[row], window[..., ::-1] if flips[row] else window)
+
+
+def test_flip_edits_no_batch_that_anyone_else_holds():
+    crop = RandomFixedSizeCrop(pictures(batch_size=6), (8, 11), seed=0)
+    flip = RandomFlip(crop, 1)
+    assert_array_equal(next(iter(flip))[0], IMAGES[..., ::-1])
+    held = next(iter(crop))
+    assert_array_equal(flip.transform_batch(held)[0], IMAGES[..., ::-1])
+    assert_array_equal(held[0], IMAGES)

@@ -1,0 +1,49 @@
+"""How a stage that resamples gets Pillow's images from an `ImagesFromBytes` just before it.
+
+Making an array of a full-sized picture, only to turn it back, costs up to a third of the time.
+The pixels that come out are the same either way.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+from fuel_stream.core.values import Array
+from fuel_stream.transformers.image.base import ImageTransformer
+from fuel_stream.transformers.image.decoding import ImagesFromBytes
+
+
+class Decoded:
+    """A Pillow image that stands for its array between the two stages."""
+
+    def __init__(self, picture: Any, source_name: str) -> None:
+        self._picture = picture
+        self.shape = len(picture.mode), picture.height, picture.width
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def window(self, top: int, left: int, height: int, width: int) -> Any:
+        return self._picture.crop((left, top, left + width, top + height))
+
+
+class TakesPillowImages(ImageTransformer):
+    """A stage that tells the decoder what to make of each RGB or grey picture."""
+
+    def _receiver(self) -> Callable[[Any, str], Array | Decoded]:
+        """Give a function of an image and its source. It must not hold the stage: a cycle."""
+        raise NotImplementedError
+
+    def _choose_hook(self) -> str:
+        hook, decoder = super()._choose_hook(), self.data_stream
+        # Subclasses, and methods that were set on the instance, expect arrays.
+        is_ours = type(self).__module__.startswith("fuel_stream.")
+        if is_ours and type(decoder) is ImagesFromBytes and "get_data" not in vars(decoder):
+            is_decoded = set(self.which_sources) <= set(decoder.which_sources)
+            sources = self.which_sources if is_decoded else ()
+            receivers = dict.fromkeys(sources, self._receiver())
+            # The iterator is this stage's alone, whoever else reads the decoder.
+            self.child_epoch_iterator.get_data_override = partial(decoder._get_data_for, receivers)
+            # It is asked again for the next item, since a setting may be assigned in between.
+            self._hook_name = None
+        return hook
