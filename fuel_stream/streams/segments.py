@@ -91,8 +91,9 @@ def detached(stage: Stage) -> Any:
     """Copy a stage, without its place in an epoch and without the chain before it."""
     twin: Any = copy.copy(stage)
     for name in transient_names(type(stage)):
-        # Those with a default are caches, or belong to an epoch.
-        if hasattr(type(stage), name) or name == "child_epoch_iterator":
+        # The private ones that have a default are caches. The public ones are settings.
+        is_cache = name.startswith("_") and hasattr(type(stage), name)
+        if is_cache or name in (*transient_names(Stage), "child_epoch_iterator"):
             vars(twin).pop(name, None)
     if stage.stage_seed is not None:
         twin.stage_key = stage_key(stage)
