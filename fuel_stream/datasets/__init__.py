@@ -14,6 +14,7 @@ from fuel_stream.datasets.iris import Iris
 from fuel_stream.datasets.iterable import IterableDataset
 from fuel_stream.datasets.json_lines import JSONLinesDataset
 from fuel_stream.datasets.mnist import MNIST
+from fuel_stream.datasets.parquet import ParquetDataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.datasets.pytables import PytablesDataset
 from fuel_stream.datasets.svhn import SVHN
@@ -37,6 +38,7 @@ __all__ = [
     "Iris",
     "IterableDataset",
     "JSONLinesDataset",
+    "ParquetDataset",
     "PreprocessedDataset",
     "PytablesDataset",
     "TarDataset",

@@ -20,6 +20,7 @@ from fuel_stream.core.values import (
 )
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.readers import wrap
+from fuel_stream.readers.arrow import arrow_columns, is_arrow_table
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 
 
@@ -35,7 +36,8 @@ class IndexableDataset(Dataset):
     ----------
     indexables
         A dict from source name to array or list, or one of them, which is named ``'data'``.
-        A DataFrame gives a source for each column, and an h5py or zarr group for each array.
+        A pandas, Arrow or Polars table gives a source for each column, and an h5py or zarr group
+        for each array.
     start, stop
         Use only these rows.
     **kwargs
@@ -169,6 +171,8 @@ def _by_name(indexables: Any) -> dict[str, Any]:
     if is_instance(indexables, "h5py", "Group"):
         nodes = indexables.items()
         return {name: node for name, node in nodes if is_instance(node, "h5py", "Dataset")}
+    if is_arrow_table(indexables):
+        return arrow_columns(indexables)
     if isinstance(indexables, Mapping) or is_table(indexables):
         return dict(indexables)
     return {"data": indexables}
@@ -176,6 +180,8 @@ def _by_name(indexables: Any) -> dict[str, Any]:
 
 def _by_position(indexable: Any) -> Any:
     """Give a form of a source that is indexed by row position."""
+    if is_instance(indexable, "pyarrow", "Table", "RecordBatch"):
+        raise TypeError("An Arrow table cannot be one source. Pass it in place of the dict.")
     return indexable.tocsr() if is_sparse(indexable) else wrap(indexable)
 
 

@@ -1,0 +1,195 @@
+"""Arrow columns as `Rows`: numbers as NumPy, and all else as Python's own values."""
+
+import itertools
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.compat import is_instance, require
+from fuel_stream.core.rows import RowNumbers, Rows, shape_and_dtype
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
+from fuel_stream.core.values import Array, object_array
+
+
+def pyarrow() -> Any:
+    return require("pyarrow", "parquet", "Reading Arrow, Polars or Parquet data")
+
+
+def spec_of_type(kind: Any) -> SourceSpec:
+    """Describe a value of an Arrow type, if it has no nulls."""
+    pa = pyarrow()
+    types = pa.types
+    if types.is_dictionary(kind):
+        return spec_of_type(kind.value_type)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return SourceSpec(str, ())
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
+        return SourceSpec(bytes, ())
+    if types.is_fixed_size_binary(kind):
+        return SourceSpec(bytes, ())
+    is_time = types.is_duration(kind) or types.is_date(kind)
+    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
+    if is_number or is_time or (types.is_timestamp(kind) and kind.tz is None):
+        return SourceSpec(_as_numpy(pa.nulls(0, kind)).dtype, ())
+    if isinstance(kind, pa.FixedShapeTensorType):
+        inner, axes = spec_of_type(kind.value_type), kind.permutation or []
+        is_array = is_dense(inner) and axes == sorted(axes)
+        return SourceSpec(inner.dtype, kind.shape) if is_array else SourceSpec(object)
+    if _is_list(kind) and is_dense(inner := spec_of_type(kind.value_type)):
+        return SourceSpec(inner.dtype, (getattr(kind, "list_size", None), *(inner.shape or ())))
+    return SourceSpec(object)
+
+
+def _is_list(kind: Any) -> bool:
+    pa = pyarrow()
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _plain(values: Any) -> Any:
+    """Undo what only changes how an array is stored."""
+    pa = pyarrow()
+    if isinstance(values, pa.DictionaryArray):
+        return values.dictionary_decode()
+    return values.storage if isinstance(values, pa.FixedShapeTensorArray) else values
+
+
+def _levels(values: Any) -> list[Any]:
+    """Give an array, the values in its lists, those in theirs, and so on."""
+    values = _plain(values)
+    return [values, *_levels(values.flatten())] if _is_list(values.type) else [values]
+
+
+def has_nulls(column: Any) -> bool:
+    """Tell whether a chunked array has a null, in its lists too."""
+    return any(level.null_count for chunk in column.chunks for level in _levels(chunk))
+
+
+def without_views(column: Any) -> Any:
+    """Store text and bytes in a way from which Arrow can take rows."""
+    pa = pyarrow()
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    return column.cast(pa.large_binary()) if pa.types.is_binary_view(column.type) else column
+
+
+def _as_numpy(values: Any) -> Array:
+    array: Array = _levels(values)[-1].to_numpy(zero_copy_only=False)
+    return array if array.flags.writeable else array.copy()
+
+
+class ArrowRows(Rows):
+    """A column that lies in blocks. A batch reads each of its blocks once.
+
+    `full_spec` describes the values that have no nulls. If any may have, batches are of objects.
+    """
+
+    def __init__(self, sizes: Sequence[int], full_spec: SourceSpec, may_have_nulls: bool) -> None:
+        self._edges = [0, *itertools.accumulate(sizes)]
+        self._full_spec = self._spec = full_spec
+        if may_have_nulls and full_spec.dtype is not object:
+            self._spec = SourceSpec(object) if is_dense(full_spec) else UNKNOWN
+        self.shape, self.dtype = shape_and_dtype(self._edges[-1], self._spec)
+
+    @abstractmethod
+    def _block(self, number: int, is_in_order: bool) -> Any:
+        """Give a block as a chunked array."""
+
+    def example_spec(self) -> SourceSpec:
+        return self._spec
+
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        if not len(rows):
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        if type(rows) is not range and (np.diff(rows) == 1).all():
+            rows = range(rows[0], rows[-1] + 1)
+        if type(rows) is range:
+            parts = self._run(rows.start, rows.stop)
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        batch = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        numbers = np.searchsorted(self._edges, rows, "right") - 1
+        order = numbers.argsort(kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            number = int(numbers[places[0]])
+            own = rows[places] - self._edges[number]
+            batch[places] = np.concatenate(self._converted(self._block(number, False).take(own)))
+        return batch
+
+    def _run(self, start: int, stop: int) -> list[Array]:
+        parts = []
+        while start < stop:
+            number = bisect_right(self._edges, start) - 1
+            values = self._block(number, True).slice(start - self._edges[number], stop - start)
+            parts += self._converted(values)
+            start += len(values)
+        return parts
+
+    def example(self, row: int) -> Any:
+        if isinstance(self._full_spec.dtype, type):
+            number = bisect_right(self._edges, row) - 1
+            return self._block(number, True)[row - self._edges[number]].as_py()
+        return self._run(row, row + 1)[0][0]
+
+    def _converted(self, column: Any) -> list[Array]:
+        return [self._batch_of(_plain(chunk)) for chunk in column.chunks if len(chunk)]
+
+    def _batch_of(self, values: Any) -> Array:
+        spec = self._full_spec
+        if self.dtype.kind != "O":
+            return _as_numpy(values).reshape(len(values), *self.shape[1:])
+        if values.null_count == len(values):
+            return np.full(len(values), None)
+        if spec.dtype is str or spec.dtype is bytes:
+            return values.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+        if not spec.shape or spec.shape[0] is not None:
+            return object_array(values.to_pylist())
+        levels = _levels(values)
+        if not any(level.null_count for level in levels):
+            flat = _as_numpy(levels[-1]).reshape(len(levels[1]), *spec.shape[1:])  # type: ignore[arg-type]
+            ends = (np.asarray(values.offsets) - values.offsets[0].as_py()).tolist()
+            return object_array([flat[start:stop] for start, stop in itertools.pairwise(ends)])
+        if len(values) == 1:
+            return object_array(values.to_pylist())
+        # What a row comes as must not depend on the rows that are read with it.
+        return np.concatenate([self._batch_of(values[row : row + 1]) for row in range(len(values))])
+
+
+class ArrowColumn(ArrowRows):
+    """A column of a table in memory."""
+
+    def __init__(self, column: Any) -> None:
+        self._column = without_views(column)
+        spec = spec_of_type(column.type)
+        sizes = [len(chunk) for chunk in self._column.chunks]
+        super().__init__(sizes, spec, spec.dtype is object or has_nulls(self._column))
+
+    @property
+    def native(self) -> Any:
+        return self._column
+
+    def _block(self, number: int, is_in_order: bool) -> Any:
+        return pyarrow().chunked_array([self._column.chunk(number)])
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"column": self._column}
+
+
+def is_arrow_table(value: Any) -> bool:
+    is_polars = is_instance(value, "polars", "DataFrame")
+    return is_polars or is_instance(value, "pyarrow", "Table", "RecordBatch")
+
+
+def arrow_columns(table: Any) -> dict[str, ArrowColumn]:
+    """Give the columns of an Arrow or Polars table, without copying them."""
+    pa = pyarrow()
+    table = table.to_arrow() if is_instance(table, "polars", "DataFrame") else pa.table(table)
+    check_distinct(table.column_names, "The table")
+    return dict(zip(table.column_names, map(ArrowColumn, table.columns), strict=True))
+
+
+def check_distinct(names: Sequence[str], owner: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"{owner} has several columns named {repeated!r}. Rename them.")

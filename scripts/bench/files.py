@@ -1,0 +1,101 @@
+"""From the files that a corpus comes in to a store on disk, beside Hugging Face datasets."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from xopen import xopen
+
+from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.datasets import JSONLinesDataset, ParquetDataset
+from scripts.bench.growth import peak_megabytes
+from scripts.bench.harness import OURS, Goal, Result, best_of, remove, sync
+
+SHARDS = 8
+DOCUMENTS = 200_000
+
+
+def documents(count: int) -> dict[str, list]:
+    """Pages of about 1.5 kB with Zipf's word counts, and a third of them not all ASCII."""
+    rng = np.random.default_rng(0)
+    letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
+    words = ["".join(rng.choice(letters, size)) for size in rng.integers(2, 9, 20_000)]
+    words[20] += ".\n"
+    ends = np.cumsum(rng.lognormal(5.2, 0.8, count).astype(int) + 1)
+    text = np.array(words, object)[rng.zipf(1.2, ends[-1]) % len(words)]
+    pages = [" ".join(page.tolist()) for page in np.split(text, ends[:-1])]
+    return {
+        "id": list(range(count)),
+        "url": [f"https://example.org/{n}" for n in range(count)],
+        "text": [page if n % 3 else f"“{page}”" for n, page in enumerate(pages)],
+        "score": rng.random(count).tolist(),
+    }
+
+
+def write_json_lines(path: Path, columns: dict[str, list]) -> None:
+    with xopen(path, "wb", threads=0) as file:
+        for row in zip(*columns.values(), strict=True):
+            record = dict(zip(columns, row, strict=True))
+            file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+
+
+def write_parquet(path: Path, columns: dict[str, list]) -> None:
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.table(columns), path, row_group_size=5000)
+
+
+def race_saves(folder: Path, scale: float, title, suffix, write, kind, loader) -> Iterator[Result]:
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HOME=str(folder / "hf"))
+    import datasets
+
+    datasets.disable_progress_bars()
+    columns = documents(max(int(DOCUMENTS * scale) // SHARDS, 10))
+    write(first := folder / f"first{suffix}", columns)
+    files = [str(folder / f"{number}{suffix}") for number in range(SHARDS)]
+    for file in files:
+        Path(file).write_bytes(first.read_bytes())
+    count, store, cache = SHARDS * len(columns["id"]), folder / "ours.zarr", folder / "cache"
+
+    def ours(workers, files=files):
+        remove(store)
+        start = time.perf_counter()
+        preprocess_dataset(kind(files), store, workers=workers, progress=False)
+        sync(store)
+        return count / (time.perf_counter() - start)
+
+    def theirs(workers):
+        # Its cache is a store already, so it is spared the copy that save_to_disk makes.
+        remove(cache)
+        start = time.perf_counter()
+        saved = getattr(datasets.Dataset, loader)(files, cache_dir=cache, num_proc=workers or None)
+        for file in saved.cache_files:
+            sync(Path(file["filename"]))
+        return len(saved) / (time.perf_counter() - start)
+
+    for workers in (0, 2):
+        turns = {"datasets": partial(theirs, workers), f"{OURS} zarr": partial(ours, workers)}
+        rates = best_of(turns, rounds=3)
+        last = PreprocessedDataset(store)[count - len(columns["id"]) :]
+        if [batch.tolist() for batch in last] != list(columns.values()):
+            raise AssertionError("The store holds wrong values.")
+        yield Result(f"{title} to a store, {workers or 'no'} workers", rates).versus("datasets", 1)
+
+    small, large = (peak_megabytes(partial(ours, 0, files[:1] * n)) for n in (1, 10))
+    heaps = {f"{count // SHARDS:,} documents": small, "ten times as many": large}
+    goal = Goal("× the heap, for ten times the data", large / small, 1.25, at_most=True)
+    yield Result(f"{title} to a store, peak heap", heaps, "MB", [goal])
+
+
+def json_lines(folder: Path, scale: float) -> Iterator[Result]:
+    form = ".jsonl.zst", write_json_lines, JSONLinesDataset, "from_json"
+    yield from race_saves(folder, scale, "Compressed JSON Lines", *form)
+
+
+def parquet(folder: Path, scale: float) -> Iterator[Result]:
+    form = ".parquet", write_parquet, ParquetDataset, "from_parquet"
+    yield from race_saves(folder, scale, "Parquet", *form)
