@@ -99,6 +99,12 @@ class ConcatenatedDataset(Dataset):
             return self._all_rows().example(row_number(int(request), self.num_examples))
         return self._all_rows().take(row_numbers(request, self.num_examples))
 
+    def describe_origin(self, key: Any) -> str:
+        row = range(self.num_examples)[key]
+        number = int(self._edges.searchsorted(row, "right")) - 1
+        own = self.datasets[number].describe_origin(row - int(self._edges[number]))
+        return f"{own} (dataset {number})"
+
     def _all_rows(self) -> ConcatenatedRows:
         # `sources` may be assigned at any time.
         if self._joined_rows is None or self._joined_rows[0] != self.sources:

@@ -147,7 +147,7 @@ class ArrowRows(Rows):
             return object_array(values.to_pylist())
         levels = _levels(values)
         if not any(level.null_count for level in levels):
-            flat = _as_numpy(levels[-1]).reshape(len(levels[1]), *spec.shape[1:])  # type: ignore[arg-type]
+            flat = _as_numpy(levels[-1]).reshape(len(levels[1]), *spec.shape[1:])
             ends = (np.asarray(values.offsets) - values.offsets[0].as_py()).tolist()
             return object_array([flat[start:stop] for start, stop in itertools.pairwise(ends)])
         if len(values) == 1:

@@ -14,7 +14,14 @@ from fuel_stream.core.failures import never_skip
 from fuel_stream.core.spec import SourceSpec, dtype_name, is_dense
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.readers.arrow import ArrowRows, check_distinct, has_nulls, pyarrow, spec_of_type, without_views
+from fuel_stream.readers.arrow import (
+    ArrowRows,
+    check_distinct,
+    has_nulls,
+    pyarrow,
+    spec_of_type,
+    without_views,
+)
 
 
 class ColumnFacts(NamedTuple):

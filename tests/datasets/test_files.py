@@ -3,9 +3,10 @@ import os
 import pytest
 
 from fuel_stream import preprocess_dataset
-from fuel_stream.datasets import FileDataset, JSONLinesDataset
+from fuel_stream.datasets import ConcatenatedDataset, FileDataset, ImageFolder, JSONLinesDataset
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.transformers import Mapping, SkipErrors
+from fuel_stream.transformers.image import ImagesFromBytes
 from tests.datasets.pickling import assert_pickles_and_resumes
 
 NAMES = ["a/1.txt", "a/z/2.txt", "a.txt", "b[1].txt", "c.bin"]
@@ -85,3 +86,12 @@ def test_store_is_stale_once_a_file_is_edited_or_renamed(change, root):
     change(root / "c.bin")
     with pytest.raises(StaleStoreError):
         preprocess_dataset(FileDataset(root), "s.zarr")
+
+
+def test_concatenation_and_pictures_name_their_files(root):
+    (root / "a/cat.png").write_text("not a picture")
+    pictures = ImageFolder(root / "a")
+    stream = ConcatenatedDataset([pictures] * 2).stream().pipe(ImagesFromBytes).pipe(SkipErrors)
+    assert list(stream) == []
+    places = [f"{root / 'a/cat.png'} (dataset {number})" for number in (0, 1)]
+    assert [failure.where for failure in stream.failures] == places

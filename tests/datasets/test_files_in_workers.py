@@ -1,8 +1,8 @@
 """Workers read and parse the files themselves, and give what one process gives."""
 
-import json
-import itertools
 import contextlib
+import itertools
+import json
 
 import pytest
 from xopen import xopen
