@@ -1,7 +1,6 @@
 """Cutting a segment's input into tasks, and what a worker does with one."""
 
 import bisect
-import itertools
 import math
 import os
 import sys
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.compat import repeat
 from fuel_stream.core.failures import Failure
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.values import is_object_array
@@ -181,7 +181,7 @@ class SpanTasks(TaskQueue):
         super().__init__(*args)
         self._first, self._reader = first, first.data_stream.data_state
         # The reader here only follows the workers', so the iterator must take nothing from it.
-        first.request_iterator = itertools.repeat(None)
+        first.request_iterator = repeat(None)
         self._part: int = self._reader.part
         self._planned: dict[int, int] = {self._part: self._reader.record}
         self._expected: dict[int, float] = {}

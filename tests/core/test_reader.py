@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import pickle
 
 import pytest
 
@@ -89,3 +90,9 @@ def test_a_line_past_the_limit_is_refused(tmp_path):
     dataset = corpus(tmp_path, [200], max_line_length=4)
     with pytest.raises(ValueError, match=r"line 101 is longer .* max_line_length"):
         list(dataset)
+
+
+def test_an_iterator_pickles_while_workers_read_its_files(tmp_path):
+    iterator = iter(Parallel(corpus(tmp_path, [30, 30]).stream(), backend="thread"))
+    head = [next(iterator) for _ in range(7)]
+    assert numbers([*head, *pickle.loads(pickle.dumps(iterator))]) == list(range(60))
