@@ -27,6 +27,8 @@ class CarriedState:
     is_declared: bool = False
     # Whether it reads a one-shot iterator that has been read from.
     is_spent: bool = False
+    # Whether it seeds the global generators for each item, which other threads would disturb.
+    seeds_globals: bool = False
 
     @property
     def draws_globally(self) -> bool:

@@ -45,9 +45,7 @@ class ParquetDataset(IndexableDataset):
             raise ValueError(f"No file has the columns {missing}. {paths[0]} has {facts[0].names}.")
         below = os.path.relpath(os.path.dirname(paths[0]), folders[0])
         if wanted is None and "=" in below:
-            logger.warning(
-                "Partition folders such as %r give no source.", below
-            )
+            logger.warning("Partition folders such as %r give no source.", below)
         columns = {name: ParquetColumn(name, facts) for name in names}
         super().__init__(columns, **kwargs)
         self._places = columns[names[0]]

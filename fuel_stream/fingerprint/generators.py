@@ -20,6 +20,7 @@ _GLOBAL_DRAW = re.compile(
     r"|torch\.(rand(n|int|perm)?(_like)?|normal|bernoulli|multinomial|poisson)"
     r"|torch\.nn\.functional\.dropout(\dd)?"
 )
+IN_CONSTRUCTOR = ", in __init__"
 _DRAWING_METHODS = {"rvs", "uniform_", "normal_", "bernoulli_", "random_", "exponential_"}
 
 
@@ -75,4 +76,5 @@ def unseeded_calls(scope: Scope) -> Iterator[str]:
                 seed.kind != "local" and [v is None for v in scope.values(seed)] == [True]
                 for seed in arguments
             ):
-                yield f"{dotted.rpartition('.')[2]}() without a seed"
+                where = IN_CONSTRUCTOR if scope.function.__name__ == "__init__" else ""
+                yield f"{dotted.rpartition('.')[2]}() without a seed{where}"

@@ -114,11 +114,31 @@ def warn_of_outside_generators(stage: Stage, cost: str) -> None:
     """Warn, if a stage is stateful only through a generator that it uses, of what that costs."""
     carried = stage.carried_state()
     if carried.outside and not carried.is_declared:
+        advice = "Use RandomMapping, which gives each item a generator of its own"
+        if stage.stage_seed is not None:
+            advice = "Draw from the generator that it is given, or pass seed_globals=True"
         warnings.warn(
             f"{stage.stage_name} draws from {carried.outside[0][0]}, which makes it stateful and "
-            f"rules out {cost}. Use RandomMapping, which gives each item a generator of its own.",
+            f"rules out {cost}. {advice}.",
             stacklevel=2,
         )
+
+
+def why_not_in_threads(stage: Stage) -> str | None:
+    seeds = stage.carried_state().seeds_globals
+    return "it seeds the global generators, which threads share" if seeds else None
+
+
+def warn_of_seeding_in_thread(stream: Stage) -> None:
+    """Warn of the stages that a thread cannot read ahead without meeting its caller's draws."""
+    for stage in _reach(stream, _moves_stages):
+        if reason := why_not_in_threads(stage):
+            warnings.warn(
+                f"{stage.stage_name} is read ahead on a thread, but {reason}: its draws and any "
+                "that your loop makes would disturb each other. Put Parallel, with processes, "
+                "after it.",
+                stacklevel=2,
+            )
 
 
 def explanation(stream: Stage) -> str:

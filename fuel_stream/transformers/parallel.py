@@ -55,6 +55,8 @@ class _PassThrough(Transformer, ReadAheadStage):
             raise
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        if self.first_epoch is None and not self.moves_stages:
+            placement.warn_of_seeding_in_thread(self.data_stream)
         self.discard_read_ahead()
         self._begin()
         return AbstractDataStream.get_epoch_iterator(self, as_dict)
@@ -166,7 +168,7 @@ class Parallel(_PassThrough):
         if not self._config:
             return placement.Placement()
         if self._config.shares_memory:
-            return placement.place(self.data_stream)
+            return placement.place(self.data_stream, placement.why_not_in_threads)
         return placement.place(self.data_stream, why_unsendable)
 
     def placements(self) -> dict[int, str]:
@@ -214,8 +216,12 @@ class Parallel(_PassThrough):
 def _warn_about(found: placement.Placement) -> None:
     for stage, reason in found.kept:
         placement.warn_of_outside_generators(stage, "workers")
+        if reason == placement.why_not_in_threads(stage):
+            warnings.warn(
+                f"{stage.stage_name} cannot run in threads: {reason}. Use processes.", stacklevel=2
+            )
         # A dataset that holds an open file is common, and reading it is seldom the slow part.
-        if stage.stage_inputs() and id(stage) in found.obstructed:
+        elif stage.stage_inputs() and id(stage) in found.obstructed:
             warnings.warn(
                 f"{stage.stage_name} cannot run in worker processes: {reason}. Let the function "
                 'make that object itself, or use backend="thread".',

@@ -1,11 +1,13 @@
 """Transformers that draw from keyed generators, whatever the data."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from collections.abc import Mapping as MappingType
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.borrowing import global_generators, put_back, reseed, sole_borrower
+from fuel_stream.core.randomness import CarriedState, resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts
@@ -16,6 +18,9 @@ from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.buffering import Buffering, KeepsExamples
 from fuel_stream.transformers.mapping import Mapping
+
+if TYPE_CHECKING:
+    from fuel_stream.fingerprint.seeding import Seeding
 
 _DRAWS_AT_ONCE = 1024
 
@@ -34,7 +39,16 @@ class RandomMapping(Seeded, Mapping):
         Called as ``mapping(item, rng)``; returns a tuple.
     seed
         None means ``config.default_seed``.
+    seed_globals
+        For code that takes no `rng`, as torchvision's and albumentations' transforms do not. For
+        each item, seed ``random``, ``numpy.random``, PyTorch's CPU generator and any generator
+        that `mapping` holds, and then put them back. Threads share those, so the stage then runs
+        in worker processes only.
     """
+
+    seed_globals = False
+    _transient = ("_seeding",)
+    _seeding: "Seeding | None" = None
 
     def __init__(
         self,
@@ -42,14 +56,57 @@ class RandomMapping(Seeded, Mapping):
         mapping: Callable[..., Any],
         *,
         seed: int | None = None,
+        seed_globals: bool = False,
         spec: MappingType[str, SourceSpec] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, mapping, spec=spec, **kwargs)
         self.seed = resolve_seed(seed)
+        if seed_globals:
+            # Unset, it leaves old fingerprints as they were.
+            self.seed_globals = True
+
+    def _surveyed(self) -> "Seeding":
+        if self._seeding is None:
+            from fuel_stream.fingerprint.seeding import seeding_of
+
+            self._seeding = seeding_of(self.mapping, self.seed_globals)
+        return self._seeding
+
+    def _reached_generators(self) -> list[tuple[str, Any]]:
+        return self._surveyed().unseeded
+
+    def carried_state(self) -> CarriedState:
+        seeds = self.seed_globals or self._surveyed().is_by_hand
+        return replace(super().carried_state(), seeds_globals=seeds)
 
     def _call_mapping(self, argument: Any) -> Any:
-        return self.mapping(argument, self._item_rng())
+        rng = self._item_rng()
+        if self.seed_globals:
+            return self._call_seeded(argument, rng)
+        if self._surveyed().is_by_hand:
+            with sole_borrower():
+                return self.mapping(argument, rng)
+        return self.mapping(argument, rng)
+
+    def _call_seeded(self, argument: Any, rng: Any) -> Any:
+        shared = global_generators()
+        # The held ones come first, so that their seeds do not depend on what is imported.
+        generators = [*self._surveyed().held, *shared.values()]
+        # The first 8 words have seeded `rng`.
+        seeds = rng.bit_generator.seed_seq.generate_state(8 + len(generators))[8:].tolist()
+        with sole_borrower(), put_back(generators):
+            for generator, seed in zip(generators, seeds, strict=True):
+                reseed(generator, seed)
+            result = self.mapping(argument, rng)
+            # A generator expression makes its draws only when it is read.
+            result = tuple(result) if isinstance(result, Iterator) else result
+        if "torch" not in shared and "torch" in global_generators():
+            raise RuntimeError(
+                f"{self.stage_name} imported torch during a call, too late for it to be seeded. "
+                "Import it, and build the transforms, outside the function."
+            )
+        return result
 
 
 class Uniforms:

@@ -12,7 +12,7 @@ from fuel_stream.core.failures import blame
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, whole_number
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.image.loading import PixelLimit, array_of, load_picture, pillow
+from fuel_stream.transformers.image.loading import array_of, checked_limit, load_picture, pillow
 from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 
 IMAGE_AXES = ("channel", "height", "width")
@@ -21,7 +21,7 @@ IMAGE_AXES = ("channel", "height", "width")
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC = 254, 258, 262
 
 
-class ImagesFromBytes(PixelLimit, SourcewiseTransformer):
+class ImagesFromBytes(SourcewiseTransformer):
     """Decode picture files into ``(channel, height, width)`` arrays; a batch becomes a list.
 
     A picture is turned upright by its EXIF orientation, and 12 or 16 bits are scaled down to 8.
@@ -46,7 +46,8 @@ class ImagesFromBytes(PixelLimit, SourcewiseTransformer):
 
     stateless = True
     min_size: int | None = None
-    _transient = ("_receivers",)
+    max_pixels: int | None = None
+    _transient = ("max_pixels", "_receivers")
     # By source, what the stage that is waiting for an item makes of a Pillow image.
     _receivers: Mapping[str, Callable[[Any, str], Any]] = {}
 
@@ -63,7 +64,7 @@ class ImagesFromBytes(PixelLimit, SourcewiseTransformer):
         modes = pillow().MODES
         if color_mode is not None and color_mode not in modes:
             raise ValueError(f"color_mode must be None or one of {modes}, not {color_mode!r}.")
-        self.color_mode, self.max_pixels = color_mode, max_pixels
+        self.color_mode, self.max_pixels = color_mode, checked_limit(max_pixels)
         if min_size is not None:
             # Unset, it leaves old fingerprints as they were.
             self.min_size = whole_number(min_size, "min_size")

@@ -48,20 +48,8 @@ def picture_of(planes: Array) -> Any:
     return images.merge(("LA", "RGB", "RGBA")[len(bands) - 2], bands)
 
 
-class PixelLimit:
-    """A mixin for a ``max_pixels`` that reaches the workers, but not the fingerprint."""
-
-    # A transient attribute with a class default would be reset in a worker's copy.
-    _transient: tuple[str, ...] = ("_max_pixels",)
-
-    @property
-    def max_pixels(self) -> int | None:
-        """The most pixels that a picture may have. None is the default limit."""
-        return vars(self).get("_max_pixels")
-
-    @max_pixels.setter
-    def max_pixels(self, limit: int | None) -> None:
-        self._max_pixels = None if limit is None else whole_number(limit, "max_pixels")
+def checked_limit(max_pixels: int | None) -> int | None:
+    return None if max_pixels is None else whole_number(max_pixels, "max_pixels")
 
 
 def load_picture(

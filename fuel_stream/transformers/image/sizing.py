@@ -16,7 +16,7 @@ from fuel_stream.transformers.image.base import (
     is_dense,
 )
 from fuel_stream.transformers.image.handover import TakesPillowImages
-from fuel_stream.transformers.image.loading import MAX_PIXELS, PixelLimit, array_of
+from fuel_stream.transformers.image.loading import MAX_PIXELS, array_of
 from fuel_stream.transformers.image.resampling import (
     RESIZE_FILTERS,
     checked_filters,
@@ -26,10 +26,12 @@ from fuel_stream.transformers.image.resampling import (
 from fuel_stream.transformers.image.windows import window_at
 
 
-class _Rescaling(PixelLimit, ImageTransformer):
+class _Rescaling(ImageTransformer):
     """Resamples each picture to its `_new_size`."""
 
     stateless = True
+    max_pixels = MAX_PIXELS
+    _transient = ("max_pixels",)
 
     def __init__(
         self,
@@ -39,7 +41,7 @@ class _Rescaling(PixelLimit, ImageTransformer):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
-        self.max_pixels = max_pixels
+        self.max_pixels = whole_number(max_pixels, "max_pixels")
         self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
@@ -50,11 +52,11 @@ class _Rescaling(PixelLimit, ImageTransformer):
         if size == image.shape[-2:]:
             return image
         # A size that was asked for outright is no surprise, and neither is a smaller picture.
-        is_fixed, limit = None not in self._new_size(None, None), self.max_pixels or MAX_PIXELS
-        if not is_fixed and math.prod(size) > max(limit, math.prod(image.shape[-2:])):
+        is_fixed = None not in self._new_size(None, None)
+        if not is_fixed and math.prod(size) > max(self.max_pixels, math.prod(image.shape[-2:])):
             raise ValueError(
                 f"{self.stage_name} would enlarge a picture in source {source_name!r} from "
-                f"{image.shape[-2:]} to {size}, past the limit of {limit:,} pixels. "
+                f"{image.shape[-2:]} to {size}, past the limit of {self.max_pixels:,} pixels. "
                 "Filter such pictures out, Resize to a (height, width), or raise max_pixels."
             )
         return resized(image, size[0], size[1], self.resample[source_name])
