@@ -28,8 +28,8 @@ MEAN, STD = (124, 116, 104), (58, 57, 57)
 # A slow way is timed on this many batches, not on a whole epoch.
 FEW = 12
 
-# Does one turn's work, and gives the number of examples in it.
-Turn = Callable[[], int]
+# Does one turn's work, and gives the number of examples in it, or those of a part and its time.
+Turn = Callable[[], int | tuple[int, float]]
 Job = tuple[str, Mapping[str, Turn]]
 
 
@@ -120,7 +120,7 @@ def training(paths: Mapping[str, Path], batches: int) -> Iterator[Job]:
     yield "Training ResNet-18 with crop, flip and `Normalize`", turns
 
 
-def embedding_turns(path: Path, batches: int, dtype: torch.dtype) -> dict[str, Turn]:
+def embedding_turns(path: Path, dtype: torch.dtype) -> dict[str, Turn]:
     model = torchvision.models.resnet50()
     model.fc = torch.nn.Identity()
     model.to("cuda", dtype, memory_format=torch.channels_last).eval()
@@ -130,26 +130,42 @@ def embedding_turns(path: Path, batches: int, dtype: torch.dtype) -> dict[str, T
             result: torch.Tensor = model(pictures.to(dtype) / 255).float()
         return result
 
-    def embed(item: Any) -> Any:
+    def simple(item: Any) -> Any:
         return forward(torch.from_numpy(item[0]).cuda()).cpu().numpy(), item[1]
 
-    def save() -> int:
-        stream = PreprocessedDataset(path).stream(BATCH).pipe(transformers.Mapping, embed)
+    def queued(item: Any) -> Any:
+        pictures = torch.from_numpy(item[0]).pin_memory().cuda(non_blocking=True)
+        return forward(pictures), item[1]
+
+    def save(embed: Callable[[Any], Any], is_whole: bool = False) -> Any:
+        times = []
+
+        def timed(item: Any) -> Any:
+            times.append(time.perf_counter())
+            return embed(item)
+
+        stream = PreprocessedDataset(path).stream(BATCH).pipe(transformers.Mapping, timed)
         target = path.with_name("embeddings.h5")
-        return len(preprocess_dataset(stream, target, if_exists="overwrite", progress=False))
+        saved = preprocess_dataset(stream, target, if_exists="overwrite", progress=False)
+        # The first calls return before the GPU has done their work, and would flatter the rate.
+        return len(saved) if is_whole else ((len(times) - 4) * BATCH, times[-1] - times[3])
 
     item = next(iter(shuffled(path)))
     resident = torch.from_numpy(item[0]).cuda()
     return {
-        "the model alone": lambda: sum(len(forward(resident)) for _ in range(batches)),
-        "the function, with its copies": lambda: count(map(embed, repeat(item, batches))),
-        "`preprocess_dataset`": save,
+        "the model alone": lambda: sum(len(forward(resident)) for _ in range(2 * FEW)),
+        "a save, with a function that does not wait": partial(save, queued),
+        "the same, from start to end": partial(save, queued, is_whole=True),
+        "a function with `.cuda()` and `.cpu()`, alone": lambda: count(
+            map(simple, repeat(item, 2 * FEW))
+        ),
+        "a save, with that function": partial(save, simple),
     }
 
 
 def embedding(paths: Mapping[str, Path], batches: int) -> Iterator[Job]:
     for name in "float32", "bfloat16":
-        turns = embedding_turns(paths["HDF5"], batches, getattr(torch, name))
+        turns = embedding_turns(paths["HDF5"], getattr(torch, name))
         yield f"Saving ResNet-50's embeddings, {name}", turns
 
 
@@ -159,9 +175,10 @@ def rates(turns: Mapping[str, Turn], rounds: int) -> dict[str, list[float]]:
     for _ in range(1 + rounds):
         for name, turn in turns.items():
             began = time.perf_counter()
-            examples = turn()
+            done = turn()
             torch.cuda.synchronize()
-            found[name].append(examples / (time.perf_counter() - began))
+            examples, seconds = (done, time.perf_counter() - began) if isinstance(done, int) else done
+            found[name].append(examples / seconds)
     return {name: own[1:] for name, own in found.items()}
 
 

@@ -146,7 +146,8 @@ def _write_items(
 ) -> Iterator[int]:
     """Write items, yielding now and then how many have been written since the last time."""
     buffer, stream = ExampleBuffer(split), iterator.data_stream
-    with reading_ahead(stream), contextlib.closing(WriteBehind(buffer, stream)) as behind:
+    behind = WriteBehind(buffer, stream, committer.writer.manifest.format)
+    with reading_ahead(stream), contextlib.closing(behind):
         yield from _write_through(buffer, behind, iterator, split, committer, first, stop)
 
 

@@ -6,6 +6,7 @@ one thread only.
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import Any
@@ -99,34 +100,65 @@ def reading_ahead(stream: Stage) -> Iterator[None]:
         reader.remove()
 
 
+def _is_on_gpu(value: Any) -> bool:
+    return is_tensor(value) and value.is_cuda
+
+
 def _plain_bytes(value: Any) -> int | None:
     """Give the size of a value, unless a copy of it might be written otherwise or run user code."""
     if type(value) is list or is_object_array(value):
         return 0 if set(map(type, value)) <= {str, bytes} else None
     if type(value) is np.ndarray:
         return value.nbytes if is_plain(value.dtype) and value.flags.c_contiguous else None
-    if is_tensor(value) and value.is_cpu and value.is_contiguous() and not value.requires_grad:
-        return int(value.nbytes)
+    if is_tensor(value) and (value.is_cpu or value.is_cuda) and not value.requires_grad:
+        return int(value.nbytes) if value.is_contiguous() else None
     return 0 if type(value) in (int, float, str, bytes) or isinstance(value, np.number) else None
 
 
-class WriteBehind:
-    """Writes one large item on a thread while the caller makes the next."""
+def _start_download(tensor: Any) -> tuple[Any, Any]:
+    """Queue a copy to the host after the work that makes a tensor. Give it, and its event."""
+    cuda = sys.modules["torch"].cuda
+    copy = tensor.to("cpu", non_blocking=True)
+    return copy, cuda.current_stream(tensor.device).record_event(cuda.Event(blocking=True))
 
-    def __init__(self, buffer: ExampleBuffer, stream: Stage) -> None:
+
+class WriteBehind:
+    """Writes one item on a thread while the caller makes the next, if it is large or on a GPU."""
+
+    def __init__(self, buffer: ExampleBuffer, stream: Stage, format: str) -> None:
         self._buffer, self._must_copy = buffer, not is_all_built_in(stream)
+        # Records may pickle a tensor, and its device with it.
+        self._keeps_devices = format == "records"
         self.task: Task[None] | None = None
 
     def add(self, item: Any) -> None:
         """Do what the buffer's `add` does, by the next `wait` at the latest."""
-        sizes: Any = list(map(_plain_bytes, item)) if type(item) is tuple else [None]
-        if None in sizes or sum(sizes) < _LEAST_BYTES_BEHIND:
+        if not self._is_worth_a_thread(item):
             self.wait()
             self._buffer.add(item)
-        else:
-            item = copied(item) if self._must_copy else item
-            self.wait()
-            self.task = submit(self._buffer.add, item)
+            return
+        copies = [self._copy(value) for value in item]
+        self.wait()
+        self.task = submit(self._write, copies)
+
+    def _is_worth_a_thread(self, item: Any) -> bool:
+        sizes: Any = list(map(_plain_bytes, item)) if type(item) is tuple else [None]
+        if None in sizes:
+            return False
+        if any(map(_is_on_gpu, item)):
+            return not self._keeps_devices
+        return bool(sum(sizes) >= _LEAST_BYTES_BEHIND)
+
+    def _copy(self, value: Any) -> tuple[Any, Any]:
+        if _is_on_gpu(value):
+            return _start_download(value)
+        return copied(value) if self._must_copy else value, None
+
+    def _write(self, copies: list[tuple[Any, Any]]) -> None:
+        for _, event in copies:
+            if event is not None:
+                event.synchronize()
+        self._buffer.add(tuple(value for value, _ in copies))
 
     def wait(self) -> None:
         """Let the write end, and raise its error. Call it before any other use of the writer."""

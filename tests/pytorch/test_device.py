@@ -2,6 +2,7 @@ import gc
 import json
 import pickle
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -266,6 +267,21 @@ def test_a_batch_is_not_reused_while_the_gpu_is_still_to_read_it():
             work @ work
         sums.append(x.sum((1, 2, 3)))
     assert torch.cat(sums).tolist() == source.x.sum((1, 2, 3)).tolist()
+
+
+@needs_cuda
+def test_a_save_waits_for_a_gpu_tensor_that_the_function_refills(tmp_path):
+    work, result = torch.randn(4096, 4096, device="cuda"), torch.zeros(4, device="cuda")
+
+    def slowly(item):
+        time.sleep(0.001)
+        for _ in range(4):
+            work @ work
+        return (result.fill_(int(item[0][0])),)
+
+    stream = IndexableDataset(np.arange(160)).stream(4).pipe(Mapping, slowly)
+    saved = preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1")
+    assert saved[:][0].tolist() == (np.arange(160) // 4 * 4).tolist()
 
 
 @needs_cuda

@@ -95,10 +95,14 @@ class MappedColumn(Column):
         return self.read(0, self.nbytes).reshape(-1, self.row_bytes)
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
-        is_small_run = isinstance(rows, range) and self.row_bytes < LARGE_ROW_BYTES
-        if is_small_run or self.row_bytes > _MOST_ITEM_BYTES:
+        if LARGE_ROW_BYTES <= self.row_bytes <= _MOST_ITEM_BYTES:
+            # The copy goes first, since it faults the pages in without the GIL.
+            data = self._gather.take(rows := row_array(rows), out)
+            if not self._is_all_checked:
+                self._check(rows // self.block_rows)
+            return self._as_rows(data, len(rows))
+        if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
             return super().take(rows)
-        rows = row_array(rows)
         if not self._is_all_checked:
             self._check(rows // self.block_rows)
         matrix = self._matrix if self._is_contiguous or self._is_all_checked else None
