@@ -354,7 +354,7 @@ def add(amount):
         pytest.param(lambda n: numbers().stream(shuffle=True, seed=n), id="seed"),
         pytest.param(lambda n: shuffled(np.random.RandomState(n)), id="scheme's rng"),
         pytest.param(lambda n: Noise(shuffled(), np.random.RandomState(n)), id="stage's rng"),
-        pytest.param(lambda n: numbers().stream(n), id="batch size"),
+        pytest.param(lambda n: numbers().stream(None if n == 1 else n), id="batched or not"),
         pytest.param(lambda n: numbers(5 + n).stream(), id="length"),
         pytest.param(lambda n: Mapping(shuffled(), add(n)), id="closure"),
         pytest.param(lambda n: Cast(shuffled(), f"i{n}"), id="argument"),

@@ -90,6 +90,14 @@ class Sampler(IterationScheme):
     def _counts_of(self, share: Share) -> Counts:
         return None, None
 
+    @safe_default
+    def _batch_options(self) -> dict[str, int]:
+        """Give the attributes that only cut an epoch up, and so may change when it is restored.
+
+        The sampler's plans have fields of the same names.
+        """
+        return {}
+
     def epoch_counts(self) -> Counts:
         return self._counts_of(self._share())
 
@@ -124,6 +132,9 @@ class EvenSampler(Sampler):
     def _share(self) -> Share:
         return Share(drop_last=self.drop_last)
 
+    def _batch_options(self) -> dict[str, int]:
+        return {} if self.batch_size is None else {"batch_size": self.batch_size}
+
     def _counts_of(self, share: Share) -> Counts:
         cuts = Cuts(self._total, self.batch_size, share)
         return cuts.used, None if self.batch_size is None else cuts.steps
@@ -134,8 +145,9 @@ class EpochRequests(SeekableRequests):
 
     def __init__(self, sampler: Sampler, epoch: int) -> None:
         self.sampler, self.epoch, self.share = sampler, epoch, sampler._share()
-        # [world size, steps taken] for each earlier run of this epoch on another number of ranks.
-        self.earlier: list[list[int]] = []
+        # [world size, steps taken, batch options] for each earlier run of this epoch that was cut
+        # up in another way. Release 0.1 gave no options, as they could not change.
+        self.earlier: list[list[Any]] = []
         self.step = 0
         self.mark: int | None = None
         self._source: Iterator[Any] | None = None
@@ -164,23 +176,35 @@ class EpochRequests(SeekableRequests):
                 "not change."
             )
         self.mark = plan.mark
-        for world_size, steps in self.earlier:
-            plan = plan.unseen(replace(self.share, rank=0, world_size=world_size), steps)
+        for world_size, steps, options in self._completed(self.earlier):
+            share = replace(self.share, rank=0, world_size=world_size)
+            plan = _with_options(plan, options).unseen(share, steps)
+        plan = _with_options(plan, sampler._batch_options())
         self._source = plan.requests(self.share, self.step)
         return self._source
+
+    def _completed(self, runs: list[list[Any]]) -> list[list[Any]]:
+        return [[*run, self.sampler._batch_options()][:3] for run in runs]
 
     def tell(self) -> dict[str, Any]:
         if self.mark is None:
             self._start()
-        return {"mark": self.mark, "steps": [*self.earlier, [self.share.world_size, self.step]]}
+        runs = [*self.earlier, [self.share.world_size, self.step]]
+        return {"mark": self.mark, "steps": self._completed(runs)}
 
     def seek(self, where: dict[str, Any]) -> None:
         self.mark = where["mark"]
-        self.earlier, self.step = [pair for pair in where["steps"] if pair[1]], 0
-        if self.earlier and self.earlier[-1][0] == self.share.world_size:
+        self.earlier, self.step = [run for run in self._completed(where["steps"]) if run[1]], 0
+        present = [self.share.world_size, self.sampler._batch_options()]
+        if self.earlier and self.earlier[-1][::2] == present:
             self.step = self.earlier.pop()[1]
         self._source = None
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_source": None}
+
+
+def _with_options(plan: Any, options: dict[str, int]) -> Plan:
+    changed: Plan = replace(plan, **options) if options else plan
+    return changed

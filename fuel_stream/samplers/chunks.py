@@ -72,5 +72,10 @@ class ChunkSampler(EvenSampler):
             rng.shuffle(starts)
             seed = int(rng.integers(2**63))
         runs = Runs(starts, np.minimum(self.chunk_size, self.examples.stop - starts))
-        window_rows = self.chunk_size * self.preload_nchunks
-        return RunPlan(runs, self.batch_size, window_rows, seed, self.sampler_name)
+        window = self.chunk_size, self.preload_nchunks
+        return RunPlan(runs, self.batch_size, *window, seed, self.sampler_name)
+
+    def _batch_options(self) -> dict[str, int]:
+        # Dataset.stream chooses the window by the batch size.
+        options = super()._batch_options()
+        return options and {**options, "preload_nchunks": self.preload_nchunks}

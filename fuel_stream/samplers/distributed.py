@@ -27,7 +27,7 @@ class DistributedSampler(Sampler):
 
     All ranks take the same number of steps, and together see each of the epoch's examples exactly
     once. Nothing is padded: the last batches shrink. A checkpoint from any rank restores on every
-    rank, and on another number of ranks.
+    rank, and on another number of ranks or with another batch size.
 
     Parameters
     ----------
@@ -128,6 +128,9 @@ class DistributedSampler(Sampler):
                 f"rank must be below world_size, but they are {self.rank} and {self.world_size}."
             )
         return Share(self.rank, self.world_size, self.drop_last)
+
+    def _batch_options(self) -> dict[str, int]:
+        return self.sampler._batch_options()
 
     def _counts_of(self, share: Share) -> Counts:
         return self.sampler._counts_of(share)

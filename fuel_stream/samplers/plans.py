@@ -11,11 +11,12 @@ import numpy as np
 
 from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.core.values import Array, ceil_div
+from fuel_stream.samplers.lazy import LazyRows, rows_at
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.samplers.windows import BatchRequest, Window, example_requests
 
 _MARKED = 4096  # The rows or runs that a plan's mark looks at.
-_LISTED = 4096  # The rows that become Python ints at a time.
+_LISTED = 4096  # The rows that are looked up, or become Python ints, at a time.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Plan(ABC):
         """Plan what is left when every rank of `share`'s world has taken so many steps."""
 
 
-def checksum(*arrays: Array | range) -> int:
+def checksum(*arrays: Array | range | LazyRows) -> int:
     heads = [np.asarray(array[:_MARKED], "<i8").tobytes() for array in arrays]
     return zlib.crc32(b"".join(heads))
 
@@ -99,7 +100,7 @@ class Cuts:
 class RowPlan(Plan):
     """Rows that are requested as they come: by range or array, or by list if `lists`."""
 
-    rows: Array | range
+    rows: Array | range | LazyRows
     batch_size: int | None
     lists: bool
     # Ranks take turns at random rows, so that together they follow the epoch's order.
@@ -121,28 +122,50 @@ class RowPlan(Plan):
         rows = self.rows[own]
         if self.batch_size is None:
             return _ints(rows[step : cuts.steps])
-        if isinstance(rows, np.ndarray):
-            rows = np.ascontiguousarray(rows)
-        batches = (rows[start:stop] for start, stop in cuts.bounds(step, cuts.steps))
+        batches = _batches(rows, cuts.bounds(step, cuts.steps))
         return map(_as_list, batches) if self.lists else batches
 
     def unseen(self, share: Share, steps: int) -> Plan:
-        is_left = np.ones(len(self.rows), bool)
-        for own, cuts in map(self._own, share.of_every_rank()):
-            is_left[own][: cuts.start(steps)] = False
-        rows = self.rows
-        array = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
-        return replace(self, rows=array[is_left])
+        rows, size = self.rows, share.world_size
+        ranks = [Cuts(len(rows), self.batch_size, own) for own in share.of_every_rank()]
+        seen = np.array([cuts.start(steps) for cuts in ranks])
+        if self.in_turns:
+            # Near the end of an epoch, some ranks have had more turns than others.
+            tail = min(seen.max() * size, len(rows))
+            uneven = np.arange(seen.min() * size, tail)
+            uneven = uneven[uneven // size >= seen[uneven % size]]
+            starts, stops = np.append(uneven, tail), np.append(uneven + 1, len(rows))
+        else:
+            starts = np.array([cuts.first for cuts in ranks]) + seen
+            stops = np.array([cuts.first + cuts.size for cuts in ranks])
+        left = Runs(starts, stops - starts)
+        lazy = LazyRows(range(len(left)), lambda positions: rows_at(rows, left.rows_at(positions)))
+        return replace(self, rows=lazy)
+
+
+def _batches(
+    rows: Array | range | LazyRows, bounds: Iterator[tuple[int, int]]
+) -> Iterator[Array | range]:
+    if not isinstance(rows, LazyRows):
+        rows = rows if isinstance(rows, range) else np.ascontiguousarray(rows)
+        yield from (rows[start:stop] for start, stop in bounds)
+        return
+    first, held = 0, np.empty(0, np.int64)
+    for start, stop in bounds:
+        if stop > first + len(held):
+            first, held = start, np.asarray(rows[start : stop + _LISTED])
+        yield held[start - first : stop - first]
 
 
 def _as_list(rows: Array | range) -> list[int]:
     return list(rows) if isinstance(rows, range) else rows.tolist()
 
 
-def _ints(rows: Array | range) -> Iterator[int]:
+def _ints(rows: Array | range | LazyRows) -> Iterator[int]:
     if isinstance(rows, range):
         return iter(rows)
-    parts = (rows[start : start + _LISTED].tolist() for start in range(0, len(rows), _LISTED))
+    starts = range(0, len(rows), _LISTED)
+    parts = (np.asarray(rows[start : start + _LISTED]).tolist() for start in starts)
     return itertools.chain.from_iterable(parts)
 
 
@@ -155,7 +178,8 @@ class RunPlan(Plan):
 
     runs: Runs
     batch_size: int | None
-    window_rows: int
+    chunk_size: int
+    preload_nchunks: int
     seed: int | None
     sampler: str
     # How often the epoch has been shared out anew.
@@ -168,7 +192,7 @@ class RunPlan(Plan):
     @property
     def _window_steps(self) -> int:
         # Whole batches, so that no window needs the rows left over from another.
-        return max(1, self.window_rows // (self.batch_size or 1))
+        return max(1, self.chunk_size * self.preload_nchunks // (self.batch_size or 1))
 
     def _window(self, cuts: Cuts, rank: int, step: int) -> tuple[range, Runs, Array]:
         """Give the window that holds `step`: its steps, its runs and its order of positions."""

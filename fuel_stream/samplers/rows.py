@@ -1,6 +1,7 @@
 """The samplers behind ``dataset.stream(...)``."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from fuel_stream.core.values import ceil_div, whole_number
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.chunks import ChunkSampler
 from fuel_stream.samplers.distributed import DistributedSampler
+from fuel_stream.samplers.lazy import LazyRows, permuted
 from fuel_stream.samplers.plans import Plan, RowPlan
 from fuel_stream.schemes import IterationScheme
 
@@ -36,9 +38,23 @@ class RowSampler(EvenSampler):
         super().__init__(examples, batch_size, drop_last, seed if shuffle else 0)
         self.shuffle, self.lists = shuffle, lists
 
+    def _order_key(self, world_size: int) -> tuple[int, ...]:
+        return ()
+
     def _arrange(self, rng: "np.random.Generator") -> Plan:
         rows = rng.permutation(self._total) if self.shuffle else range(self._total)
         return RowPlan(rows, self.batch_size, self.lists, in_turns=self.shuffle)
+
+
+class LazyRowSampler(RowSampler):
+    """Shuffles in constant memory, into other orders than `RowSampler` does."""
+
+    def _order_key(self, world_size: int) -> tuple[int, ...]:
+        return (0,)
+
+    def _arrange(self, rng: "np.random.Generator") -> Plan:
+        order = partial(permuted, size=self._total, key=int(rng.integers(2**63)))
+        return RowPlan(LazyRows(range(self._total), order), self.batch_size, self.lists)
 
 
 def _runs_in_window(run_rows: int, batch_size: int | None, row_bytes: int) -> int:
@@ -60,6 +76,7 @@ def scheme_for(
     lists: bool = False,
     block_rows: int | None = None,
     row_bytes: int = 0,
+    lazily: bool = False,
 ) -> IterationScheme:
     """Choose the scheme for ``dataset.stream``; batches are ranges or arrays unless `lists`."""
     sampler: EvenSampler
@@ -75,7 +92,8 @@ def scheme_for(
             seed=seed,
         )
     elif shuffle in (False, True):
-        sampler = RowSampler(examples, batch_size, bool(shuffle), drop_last, seed, lists)
+        kind = LazyRowSampler if lazily and shuffle else RowSampler
+        sampler = kind(examples, batch_size, bool(shuffle), drop_last, seed, lists)
     else:
         raise ValueError(f'shuffle must be False, True or "chunks", not {shuffle!r}.')
     # Also for one rank, whose checkpoints then restore on several.
@@ -91,7 +109,7 @@ def shuffle_orders(schemes: Iterable[Any]) -> dict[tuple[int, int | None], set[t
         # A job that has not started yet has no size.
         ranks = vars(scheme).get("world_size", 1) if is_shared else 1
         if isinstance(sampler, ChunkSampler | RowSampler) and sampler.shuffle:
-            key = sampler._order_key(ranks) if isinstance(sampler, ChunkSampler) else ()
+            key = sampler._order_key(ranks)
             if sampler._total > 1:
                 orders.setdefault((sampler._total, sampler.seed), set()).add(key)
     return orders

@@ -109,10 +109,8 @@ class WeightedSampler(EvenSampler):
             return RowPlan(self._draw(rng, self._total), self.batch_size, lists=True)
         firsts = self._draw(rng, ceil_div(self._total, classes.chunk_size))
         runs = Runs.of(classes.continued(firsts)[: self._total])
-        window_rows = classes.chunk_size * classes.preload_nchunks
-        return RunPlan(
-            runs, self.batch_size, window_rows, int(rng.integers(2**63)), self.sampler_name
-        )
+        window = classes.chunk_size, classes.preload_nchunks
+        return RunPlan(runs, self.batch_size, *window, int(rng.integers(2**63)), self.sampler_name)
 
     def _draw(self, rng: "np.random.Generator", count: int) -> Array:
         if self.replacement:

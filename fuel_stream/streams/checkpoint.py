@@ -7,7 +7,13 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from fuel_stream.streams.epochs import has_one_place, present_state, repeats_itself
-from fuel_stream.streams.ranks import check_ranks, ranks_state
+from fuel_stream.streams.ranks import (
+    batch_options,
+    check_batch_size,
+    check_ranks,
+    ranks_state,
+    with_batch_options,
+)
 from fuel_stream.streams.stage import Kind, Progress, Stage, stages
 
 # Users filter by this name, which the manual gives.
@@ -23,19 +29,24 @@ def advanced(cursor: Cursor, items: int) -> Cursor:
     return {**cursor, "skip": cursor.get("skip", 0) + items} if items else cursor
 
 
-def _signature(stream: Stage) -> list[list[str]]:
-    """Identify a chain by its stages, their arguments and their seeds: [name, digest] each."""
+def _identified(stream: Stage) -> list[Stage]:
+    return [stage for stage in stages(stream) if stage.stage_kind is not Kind.PASS_THROUGH]
+
+
+def _digest(stage: Stage) -> str:
     from fuel_stream.fingerprint import describe
 
+    first = stage.first_epoch or present_state(stage)
+    seeds = [first.generator_states, first.scheme_state]
+    facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
+    return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+
+def _signature(stream: Stage) -> list[list[str]]:
+    """Identify a chain by its stages, their arguments and their seeds: [name, digest] each."""
     signature = []
-    for stage in stages(stream):
-        if stage.stage_kind is Kind.PASS_THROUGH:
-            continue
-        if stage.stage_digest is None:
-            first = stage.first_epoch or present_state(stage)
-            seeds = [first.generator_states, first.scheme_state]
-            facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
-            stage.stage_digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
+    for stage in _identified(stream):
+        stage.stage_digest = stage.stage_digest or _digest(stage)
         signature.append([stage.stage_name, stage.stage_digest])
     return signature
 
@@ -44,6 +55,7 @@ def state_of(stream: Stage, cursor: Cursor) -> dict[str, Any]:
     return {
         "version": _STATE_VERSION,
         "pipeline": _signature(stream),
+        "batching": [batch_options(stage) for stage in _identified(stream)],
         **ranks_state(stream),
         "cursor": cursor,
     }
@@ -72,8 +84,13 @@ def check_state(stream: Stage, state: Mapping[str, Any]) -> None:
             f"The state comes from another pipeline, {' > '.join(their_names)}; this one is "
             f"{' > '.join(our_names)}. Build the stream as it was when the state was taken."
         )
-    for (name, their_digest), (_, our_digest) in zip(theirs, ours, strict=True):
-        if their_digest != our_digest:
+    # Release 0.1 did not record batch sizes, so its states fit only the one that they had.
+    batching = state.get("batching") or [{}] * len(theirs)
+    for stage, (name, digest), options in zip(_identified(stream), theirs, batching, strict=True):
+        if digest != stage.stage_digest:
+            if (twin := with_batch_options(stage, options)) and _digest(twin) == digest:
+                check_batch_size(stream, stage, state)
+                continue
             raise ValueError(
                 f"The state comes from another pipeline: {name} had another seed, or other "
                 "arguments or data. Build the stream as it was when the state was taken."

@@ -1,13 +1,20 @@
-"""Which rank a chain reads for, what that rank draws, and whether another's state fits it."""
+"""Which rank a chain reads for, what it draws, and whether a state of another cut fits it."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.randomness import keyed_rng
-from fuel_stream.samplers import DistributedSampler
-from fuel_stream.schemes import ConcatenatedScheme, IterationScheme
+from fuel_stream.samplers import DistributedSampler, Sampler
+from fuel_stream.schemes import (
+    ConcatenatedScheme,
+    ConstantScheme,
+    IterationScheme,
+    SequentialScheme,
+    ShuffledScheme,
+)
 from fuel_stream.streams.epochs import can_seek, progress_of
 from fuel_stream.streams.stage import Kind, Stage, stages
 
@@ -49,16 +56,53 @@ def ranks_state(stream: Stage) -> dict[str, Any]:
 
 def check_ranks(stream: Stage, state: Mapping[str, Any]) -> None:
     """Refuse a state that does not tell where this rank stands."""
-    ours, cursor = ranks_state(stream), state["cursor"]
-    is_between_epochs = cursor["ended"] or not (cursor["position"] or cursor.get("skip"))
+    ours = ranks_state(stream)
     if state.get("world_sizes") != ours["world_sizes"]:
-        _check_resizable(stream, is_between_epochs)
-    elif state.get("rank") != ours.get("rank") and not is_between_epochs:
+        _check_resizable(stages(stream), state, "number of ranks")
+    elif state.get("rank") != ours.get("rank") and not _is_between_epochs(state):
         raise ValueError(
             f"The state comes from rank {state.get('rank')}, and this is rank {_rank_of(stream)}. "
             f"Behind {_stage_of_own_pace(stream)}, each rank stands at a place of its own: save a "
             "state for each, or take it between epochs."
         )
+
+
+def batch_options(stage: Stage) -> dict[str, int]:
+    """Give the attributes of a stage's scheme that may change when an epoch is restored."""
+    scheme: Any = stage.iteration_scheme
+    if isinstance(scheme, Sampler):
+        return scheme._batch_options()
+    # These stand at an example, whatever the size of the batches that brought them there.
+    is_endless = type(scheme) is ConstantScheme and scheme.epoch_counts() == (None, None)
+    is_batch = is_endless and stage.stage_kind is Kind.BATCH
+    is_free = is_batch or type(scheme) in (SequentialScheme, ShuffledScheme)
+    return {"batch_size": scheme.batch_size} if is_free else {}
+
+
+def with_batch_options(stage: Stage, options: Mapping[str, int]) -> Stage | None:
+    """Copy a stage as it would be with another batch size; None if `options` give no other."""
+    ours = batch_options(stage)
+    if ours.keys() != options.keys() or ours.get("batch_size") == options.get("batch_size"):
+        return None
+    twin = copy.copy(stage)
+    scheme = twin.iteration_scheme = copy.copy(stage.iteration_scheme)
+    while scheme is not None:
+        own = vars(scheme)
+        own.update({name: options[name] for name in options.keys() & own.keys()})
+        if (scheme := own.get("sampler")) is not None:
+            scheme = own["sampler"] = copy.copy(scheme)
+    return twin
+
+
+def check_batch_size(stream: Stage, changed: Stage, state: Mapping[str, Any]) -> None:
+    """Refuse a state in which one stage had another batch size, if a later one counts on that."""
+    later = [stage for stage in stages(stream) if any(s is changed for s in stages(stage))]
+    _check_resizable(later, state, "batch size")
+
+
+def _is_between_epochs(state: Mapping[str, Any]) -> bool:
+    cursor = state["cursor"]
+    return bool(cursor["ended"] or not (cursor["position"] or cursor.get("skip")))
 
 
 def _shares(stream: Stage) -> list[tuple[int, int]]:
@@ -85,13 +129,17 @@ def _stage_of_own_pace(stage: Stage) -> str | None:
     return next(filter(None, map(_stage_of_own_pace, stage.stage_inputs())), None)
 
 
-def _check_resizable(stream: Stage, is_between_epochs: bool) -> None:
-    """Refuse another number of ranks, unless one rank's place tells what all of them have seen."""
-    for stage in stages(stream):
-        seeks = can_seek(stage) and not isinstance(stage.iteration_scheme, ConcatenatedScheme)
-        if not (seeks and (stage.stage_kind in _IN_STEP or is_between_epochs)):
+def _check_resizable(chain: list[Stage], state: Mapping[str, Any], what: str) -> None:
+    """Refuse another cut of an epoch, unless one rank's place tells what all of them have seen."""
+    for stage in chain:
+        is_replayed = stage.first_epoch is not None and stage.first_epoch.shares_state
+        is_joined = isinstance(stage.iteration_scheme, ConcatenatedScheme)
+        seeks = can_seek(stage) and not (is_replayed or is_joined)
+        # Take and Repeat only count the items that pass.
+        is_in_step = stage.stage_kind in _IN_STEP or getattr(stage, "_counts_steps", False)
+        if not (seeks and (is_in_step or _is_between_epochs(state))):
             raise ValueError(
-                f"The state comes from another number of ranks, which {stage.stage_name} rules "
-                f"out, as it {'holds or drops items' if seeks else 'cannot seek'}. Restore it on "
-                f"as many ranks as before{', or take it between epochs' if seeks else ''}."
+                f"The state comes from another {what}, which {stage.stage_name} rules out, as it "
+                f"{'holds or drops items' if seeks else 'cannot seek'}. Restore it with the "
+                f"{what} that it had{', or take it between epochs' if seeks else ''}."
             )
