@@ -4,7 +4,7 @@ from fuel_stream.transformers.arrays import Normalize, OneHot, Transpose
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer
 from fuel_stream.transformers.batching import Batch, Unpack
 from fuel_stream.transformers.cache import Cache
-from fuel_stream.transformers.combining import Concatenate, Mix, Take
+from fuel_stream.transformers.combining import Concatenate, Mix, Repeat, Take
 from fuel_stream.transformers.elementwise import Cast, Flatten, ScaleAndShift
 from fuel_stream.transformers.flat_mapping import FlatMapping
 from fuel_stream.transformers.floats import ForceFloatX
@@ -49,6 +49,7 @@ __all__ = [
     "Prefetch",
     "RandomMapping",
     "Rename",
+    "Repeat",
     "ScaleAndShift",
     "Shuffle",
     "SkipErrors",

@@ -1,4 +1,4 @@
-"""Transformers that cut a stream short, or make one from several with the same sources."""
+"""Transformers that cut a stream short, repeat it, or join several with the same sources."""
 
 import bisect
 import itertools
@@ -7,13 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream.core.failures import never_skip
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec
 from fuel_stream.core.values import Item, whole_number
-from fuel_stream.schemes import Counts, total
+from fuel_stream.schemes import Counts, declared, total
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.epochs import progress_of
+from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded, Transformer
@@ -34,6 +36,7 @@ class Take(KeepsExamples, Transformer):
     """
 
     stage_kind = Kind.BUFFER
+    _counts_steps = True
 
     def __init__(self, data_stream: AbstractDataStream, count: int, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
@@ -52,11 +55,96 @@ class Take(KeepsExamples, Transformer):
 
     def epoch_counts(self) -> Counts:
         examples, batches = self.data_stream.num_examples, self.data_stream.num_batches
+        if _is_endless(self.data_stream):
+            return (self.count, None) if self.produces_examples else (None, self.count)
         if self.produces_examples:
             return None if examples is None else min(examples, self.count), None
         if batches is None:
             return None, None
         return (examples, batches) if batches <= self.count else (None, self.count)
+
+
+class Repeat(KeepsExamples, Transformer):
+    """Give several epochs of a stream, or endless ones, as one epoch.
+
+    Each is shuffled anew, if the stream shuffles. Follow it with `Take` for a set number of steps.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    epochs
+        How many to give. None means without end.
+    """
+
+    stage_kind = Kind.BUFFER
+    _counts_steps = True
+    _transient = ("_last",)
+    # The number of the upstream's epoch with which this stage's present one ends.
+    _last: int | None = None
+
+    def __init__(
+        self, data_stream: AbstractDataStream, epochs: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.produces_examples = data_stream.produces_examples
+        self.epochs = None if epochs is None else whole_number(epochs, "epochs")
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        # An epoch does not depend on how much of the one before was read.
+        if self.epoch_progress is not None:
+            for _ in range(self._epochs_left() or 0):
+                start_epoch(self.data_stream)
+        iterator = super().get_epoch_iterator(as_dict)
+        self._end_after(self.epochs and self.epochs - 1)
+        return iterator
+
+    def _epochs_left(self) -> int | None:
+        if self._last is None:
+            return None
+        return max(self._last - progress_of(self.data_stream).epoch, 0)
+
+    def _end_after(self, epochs: int | None) -> None:
+        self._last = None if epochs is None else progress_of(self.data_stream).epoch + epochs
+
+    def get_data(self, request: Any = None) -> Any:
+        if request is not None:
+            self._refuse_request()
+        while (item := next(self.child_epoch_iterator, None)) is None:
+            if self._epochs_left() == 0:
+                raise StopIteration
+            if self.epochs is None and not self.child_epoch_iterator.position:
+                error = ValueError(
+                    f"An epoch of {self.data_stream.stage_name} is empty, so Repeat might never "
+                    "give another item. Check its filters and drop_last, or pass epochs=."
+                )
+                never_skip(error)
+                raise error
+            self.child_epoch_iterator = start_epoch(self.data_stream)
+        return item
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self.child_epoch_iterator.origins
+
+    def epoch_counts(self) -> Counts:
+        counts = self.data_stream.num_examples, self.data_stream.num_batches
+        examples, batches = (self.epochs and count and self.epochs * count for count in counts)
+        return examples, batches
+
+    def get_stage_state(self) -> Any:
+        return {"upstream": super().get_stage_state(), "left": self._epochs_left()}
+
+    def set_stage_state(self, state: Any) -> None:
+        super().set_stage_state(state["upstream"])
+        self._end_after(state["left"])
+
+
+def _is_endless(stream: Any) -> bool:
+    while stream.stage_kind in (Kind.MAP, Kind.BATCH, Kind.PASS_THROUGH) and stream.stage_inputs():
+        if any(declared(stream.iteration_scheme).epoch_counts()):
+            return False
+        stream = stream.stage_inputs()[0]
+    return isinstance(stream, Repeat) and stream.epochs is None
 
 
 class _Interleaved(JoinedStream):

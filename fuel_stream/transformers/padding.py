@@ -1,18 +1,24 @@
 """Padding ragged batches into arrays."""
 
+import contextlib
+import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
+from fuel_stream.core.filling import fill_value, fills_by_source
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.spec import Shape, SourceSpec, declared_spec
 from fuel_stream.core.values import (
     Array,
     Item,
     PaddedRows,
+    ceil_div,
     is_masked,
     is_plain,
     is_untyped,
@@ -20,6 +26,7 @@ from fuel_stream.core.values import (
     prefix_mask,
     rounds_integers,
     shared_dtype,
+    whole_number,
 )
 from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.streams.iterator import DataIterator
@@ -28,15 +35,25 @@ from fuel_stream.transformers.floats import resolve_dtype
 
 
 def _read_padded(stream: DataStream, sources: list[str], request: Any) -> Any:
-    is_rows = type(request) in (np.ndarray, range)
+    is_rows = type(request) in (np.ndarray, range, list)
     padded = stream.dataset.get_padded(sources, request) if is_rows else None
     return stream.get_data(request) if padded is None else padded
 
 
-class Padding(Transformer):
-    """Pad each example's first axis with zeros to the longest in its batch, and add masks.
+def _ragged_axes(shape: Shape | None, sizes: Array | None = None) -> list[int]:
+    """List the axes that vary by the spec, or between the `sizes` of a batch's examples."""
+    axes = {axis for axis, size in enumerate(shape or ()) if size is None}
+    if sizes is not None:
+        axes.update((sizes != sizes[:1]).any(0).nonzero()[0].tolist())
+    return sorted(axes) or [0]
 
-    A source ``<name>_mask`` follows each padded one: 1 for data and 0 for padding.
+
+class Padding(Transformer):
+    """Pad each example to the largest in its batch, along every ragged axis, and add masks.
+
+    A source ``<name>_mask`` follows each padded one: 1 for data and 0 for padding. It covers an
+    example's axes up to the last ragged one. An axis is ragged if the spec says that it varies,
+    or if it does in the batch. If none is, the first counts as ragged.
 
     Parameters
     ----------
@@ -46,16 +63,32 @@ class Padding(Transformer):
         The sources to pad. By default, all.
     mask_dtype
         By default, ``config.floatX``.
+    value
+        What to pad with, or a dict of that by source, in which the others get 0.
+    side
+        Where the padding goes: ``"right"`` is after the data, and ``"left"`` before it.
+    multiple
+        Round the size of each ragged axis up to a multiple of this.
     """
 
     stateless = True
     _keeps_examples = True
+    _transient = ("_shapes",)
+    _shapes: Mapping[str, Shape | None] | None = None
+    # An instance has these only if they differ, so that older fingerprints still hold.
+    _fills: Mapping[str, Any] = {}
+    _pads_left = False
+    _multiple = 1
 
     def __init__(
         self,
         data_stream: AbstractDataStream,
         mask_sources: str | Iterable[str] | None = None,
         mask_dtype: DTypeLike | None = None,
+        *,
+        value: Any = 0,
+        side: Literal["right", "left"] = "right",
+        multiple: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, produces_examples=False, **kwargs)
@@ -74,6 +107,17 @@ class Padding(Transformer):
         )
         if len(set(self._sources)) < len(self._sources):
             raise ValueError(f"Padding would repeat a name in {self._sources}: Rename it first.")
+        if side not in ("right", "left"):
+            raise ValueError(f'side must be "right" or "left", not {side!r}.')
+        given = {
+            "_fills": fills_by_source(value, self.mask_sources, "value"),
+            "_pads_left": side == "left",
+            "_multiple": whole_number(multiple, "multiple"),
+        }
+        vars(self).update({name: v for name, v in given.items() if v != getattr(Padding, name)})
+        for name in self._fills:
+            if isinstance(dtype := declared_spec(data_stream)[name].dtype, np.dtype):
+                fill_value(self._fills, name, dtype)
 
     def _choose_hook(self) -> str:
         # This runs before an epoch's first item. A store pads rows faster than it cuts them apart.
@@ -94,15 +138,14 @@ class Padding(Transformer):
 
     def _pad_source(self, batch: Any, name: str) -> tuple[Array, Array]:
         if type(batch) is PaddedRows:
-            return batch.values, self._mask(batch.lengths, batch.values.shape[1])
+            return self._finished(*batch, name)
         examples = batch.tolist() if getattr(batch, "dtype", 0) == np.object_ else list(batch)
         try:
-            lengths = np.fromiter(map(len, examples), np.int64, len(examples))
-            values = self._joined(examples, name)
+            sizes, values = self._measured(examples, name)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"Padding needs the examples of source {name!r} to be sequences that differ only "
-                f"along their first axis ({error}). Choose the sources with mask_sources."
+                f"Padding needs the examples of source {name!r} to be sequences or arrays with "
+                f"equally many axes ({error}). Choose the sources with mask_sources."
             ) from error
         if rounds_integers(examples, values):
             raise ValueError(
@@ -114,21 +157,76 @@ class Padding(Transformer):
                 f"Padding needs numbers or words, but source {name!r} holds {values.dtype}. "
                 "Choose the sources with mask_sources."
             )
-        mask = prefix_mask(lengths, int(lengths.max(initial=0)), np.array(True))
-        zeros: Any = np.zeros if type(values) is np.ndarray else np.ma.zeros
-        padded = zeros(mask.shape + values.shape[1:], values.dtype)
+        ragged = _ragged_axes(self._shape_of(name), sizes)
+        widths = sizes.max(0, initial=0)
+        widths[ragged] = self._rounded(widths[ragged])
+        mask = self._mask(sizes, widths.tolist(), np.array(True))
+        fill = fill_value(self._fills, name, values.dtype)
+        padded = np.full(mask.shape + values.shape[1:], fill)
+        padded = padded if type(values) is np.ndarray else np.ma.array(padded)
         padded[mask] = values
-        return padded, self._mask(lengths, mask.shape[1])
+        return padded, mask.astype(self.mask_dtype)
 
-    def _mask(self, lengths: Array, width: int) -> Array:
-        return prefix_mask(lengths, width, np.ones((), self.mask_dtype))
+    def _measured(self, examples: list[Any], name: str) -> tuple[Array, Array]:
+        """Give each example's sizes up to the last ragged axis, and the values with those flat."""
+        if _ragged_axes(self._shape_of(name))[-1] == 0:
+            # The usual case, which needs no look at each example's shape.
+            with contextlib.suppress(ValueError):
+                lengths = np.fromiter(map(len, examples), np.int64, len(examples))
+                return lengths[:, None], self._joined(examples, name)
+        arrays = [
+            example if is_untyped(example) else np.asanyarray(example) for example in examples
+        ]
+        shapes = [np.shape(array) for array in arrays]
+        rank = max([len(self._shape_of(name) or ()), *map(len, shapes)])
+        shapes = [shape * rank if shape == (0,) else shape for shape in shapes]
+        if others := set(map(len, shapes)) - {rank}:
+            raise ValueError(f"they have {others.pop()} and {rank}")
+        sizes = np.array(shapes, np.int64).reshape(-1, rank)
+        axes = _ragged_axes(self._shape_of(name), sizes)[-1] + 1
+        flat: list[Any] = [
+            [] if is_untyped(array) else array.reshape(math.prod(shape[:axes]), *shape[axes:])
+            for array, shape in zip(arrays, shapes, strict=True)
+        ]
+        return sizes[:, :axes], self._joined(flat, name, axes)
 
-    def _joined(self, examples: list[Any], name: str) -> Array:
+    def _finished(self, values: Array, lengths: Array, name: str) -> tuple[Array, Array]:
+        """Turn rows that a store has padded, with zeros on the right, into what was asked for."""
+        count, longest = values.shape
+        width = self._rounded(longest)
+        fill = fill_value(self._fills, name, values.dtype)
+        if self._pads_left or width > longest:
+            wide = np.full((count, width + longest * self._pads_left), fill)
+            wide[:, width * self._pads_left :][:, :longest] = values
+            # With the fill before each row, the window that ends where it does is the result.
+            starts = lengths * self._pads_left
+            values = sliding_window_view(wide, width, 1)[np.arange(count), starts]
+        if name in self._fills and not self._pads_left:
+            np.copyto(values, fill, where=~prefix_mask(lengths, width, np.array(True)))
+        return values, self._mask(lengths[:, None], [width], np.ones((), self.mask_dtype))
+
+    def _rounded(self, size: Any) -> Any:
+        return ceil_div(size, self._multiple) * self._multiple
+
+    def _mask(self, sizes: Array, widths: list[int], on: Array) -> Array:
+        mask = on
+        for axis, width in enumerate(widths):
+            own = prefix_mask(sizes[:, axis], width, on)
+            own = own[:, ::-1].copy() if self._pads_left else own
+            mask = mask[..., None] * np.expand_dims(own, tuple(range(1, axis + 1))) if axis else own
+        return mask
+
+    def _shape_of(self, name: str) -> Shape | None:
+        if self._shapes is None:
+            self._shapes = {n: spec.shape for n, spec in declared_spec(self.data_stream).items()}
+        return self._shapes[name]
+
+    def _joined(self, examples: list[Any], name: str, axes: int = 1) -> Array:
         # An empty example has NumPy's default dtype as often as not, so it has no say in it.
         filled = list(filter(len, examples))
         typed = filled or [example for example in examples if not is_untyped(example)]
         if not typed:
-            return self._no_values(name)
+            return self._no_values(name, axes)
         has_masks = set(map(type, typed)) != {np.ndarray} and any(map(is_masked, typed))
         join: Any = partial(np.concatenate, dtype=shared_dtype(typed))
         join = np.ma.concatenate if has_masks else join
@@ -139,19 +237,23 @@ class Padding(Transformer):
                 raise ValueError(f"rows of shape {others.pop()} and {values.shape[1:]}")
         return values
 
-    def _no_values(self, name: str) -> Array:
+    def _no_values(self, name: str, axes: int) -> Array:
         spec = declared_spec(self.data_stream)[name]
         # Empty Python lists are nearly always token ids.
         dtype = spec.dtype if isinstance(spec.dtype, np.dtype) else np.int64
-        return np.empty((0, *(size or 0 for size in (spec.shape or ())[1:])), dtype)
+        return np.empty((0, *(size or 0 for size in (spec.shape or ())[axes:])), dtype)
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         result = {}
         for name, own in spec.items():
             result[name] = own
             if name in self.mask_sources:
-                shape = own.shape[:1] if own.shape else None
-                labels = own.axis_labels[:1] if own.axis_labels else None
+                axes = _ragged_axes(own.shape)[-1] + 1
+                if own.shape and None not in own.shape:
+                    rounded = (self._rounded(own.shape[0]), *own.shape[1:])
+                    own = result[name] = replace(own, shape=rounded)
+                shape = own.shape[:axes] if own.shape else None
+                labels = own.axis_labels[:axes] if own.axis_labels else None
                 result[f"{name}_mask"] = SourceSpec(self.mask_dtype, shape, labels)
         return result
 

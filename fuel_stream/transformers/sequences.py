@@ -1,4 +1,4 @@
-"""Transformers that slide windows over sequences."""
+"""Transformers that make sequences of text, and slide windows over sequences."""
 
 import operator
 import warnings
@@ -13,8 +13,9 @@ from fuel_stream.core.values import Item, whole_number
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream, epochs
 from fuel_stream.transformers.buffering import Splitting
+from fuel_stream.transformers.tokenizing import Tokenize
 
-__all__ = ["NGrams", "Window"]
+__all__ = ["NGrams", "Tokenize", "Window"]
 
 
 class Window(Splitting):

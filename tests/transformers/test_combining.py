@@ -1,13 +1,23 @@
-"""Concatenate, Mix and RandomMapping."""
+"""Concatenate, Mix, Repeat and RandomMapping."""
 
 import itertools
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from fuel_stream import SourceSpec
 from fuel_stream.datasets import IndexableDataset, IterableDataset
-from fuel_stream.transformers import Cast, Concatenate, Mix, RandomMapping, Take
+from fuel_stream.transformers import (
+    Cast,
+    Concatenate,
+    Mix,
+    Parallel,
+    Prefetch,
+    RandomMapping,
+    Repeat,
+    Take,
+)
 
 
 def ids(start, stop, batch_size=None):
@@ -98,3 +108,33 @@ def twice_the_same():
 def test_bad_arguments_say_what_is_wrong(message, build):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def shuffled_ids():
+    return Cast(IndexableDataset(np.arange(6)).stream(shuffle=True), "i4")
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda s: s, Prefetch, lambda s: Parallel(s, backend="thread")], ids=["", "P", "W"]
+)
+def test_repeat_joins_fresh_epochs_however_much_of_its_last_was_read(wrap):
+    plain = shuffled_ids()
+    epochs = [values(plain) + values(plain) for _ in range(3)]
+    with closing(wrap(Repeat(shuffled_ids(), 2))) as stream:
+        assert values(stream) == epochs[0]
+        assert values(itertools.islice(stream, 5)) == epochs[1][:5]
+        assert values(stream) == epochs[2]
+
+
+def test_an_endless_repeat_is_cut_to_a_known_number_of_steps():
+    stream = Take(Cast(Repeat(ids(0, 5, 2)), "i4"), 7)
+    assert stream.num_batches == 7
+    assert [len(batch) for batch in values(stream)] == [2, 2, 1, 2, 2, 1, 2]
+
+
+def test_repeating_nothing_does_not_hang():
+    assert values(Repeat(ids(0, 0), 3)) == []
+    with pytest.raises(ValueError, match="is empty"):
+        values(Repeat(ids(0, 0)))
+    with pytest.raises(ValueError, match="epochs must be at least 1"):
+        Repeat(ids(0, 5), 0)

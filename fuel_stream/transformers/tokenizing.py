@@ -1,0 +1,175 @@
+"""Text to token ids."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.failures import Failure, blame
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import SourceSpec, declared_spec, dtype_name
+from fuel_stream.core.values import Array, Item, object_array, whole_number
+from fuel_stream.parallel.lookahead import Lookahead
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.delegation import delegates
+from fuel_stream.streams.epochs import repeats_itself
+from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.stage import Stage, stages
+from fuel_stream.transformers.base import Transformer, checked_names
+from fuel_stream.transformers.encoders import encoder_for
+
+_MOST_EXAMPLES = 512
+_MOST_CHARACTERS = 2**21
+
+
+class Tokenize(Transformer):
+    """Turn each text into an int32 array of token ids. A batch of them is ragged.
+
+    The ids are those of ``tokenizer.encode(text)``, with any special tokens that it adds, but
+    never padded. For tiktoken they are those of ``encode_ordinary``. On a stream of examples it
+    reads ahead, to encode many texts in one call. A value that is not text raises ValueError.
+
+    Parameters
+    ----------
+    data_stream, **kwargs
+        As for `Transformer`.
+    tokenizer
+        A ``tokenizers.Tokenizer``, a ``transformers`` tokenizer or a ``tiktoken.Encoding``.
+        Finish setting it up first, as the stage may work with a copy.
+    which_sources
+        The sources to encode. By default, all but those that the spec knows not to be text.
+    eos
+        An id to append to each text's.
+    """
+
+    stateless = True
+    _keeps_examples = True
+    _transient = ("_ready", "_ahead", "_position")
+    # The examples that have been read ahead, each with its result unless that failed.
+    _ready: deque[tuple[Item, Item | None]] | None = None
+    # How many were asked for last time, and the input's position after the last example.
+    _ahead = _position = 0
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        tokenizer: Any,
+        *,
+        which_sources: str | Iterable[str] | None = None,
+        eos: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, **kwargs)
+        self.produces_examples = data_stream.produces_examples
+        self.which_sources = _text_sources(data_stream, which_sources)
+        self._columns = [n for n, name in enumerate(self.sources) if name in self.which_sources]
+        self.eos = None if eos is None else whole_number(eos, "eos", 0)
+        self._encoder = encoder_for(tokenizer)
+
+    def transform_batch(self, batch: Item) -> Item:
+        values = list(batch)
+        for column in self._columns:
+            values[column] = object_array(self._ids(batch[column], column))
+        return tuple(values)
+
+    def transform_example(self, example: Item) -> Item:
+        ready = self._ready
+        if ready is not None:
+            if not ready or ready[0][0] is not example:
+                ready.clear()
+                examples = [example, *self._peek()]
+                ready.extend((each, None) for each in examples)
+                # An error is raised again when it is that example's turn.
+                with contextlib.suppress(Exception):
+                    ready = self._ready = deque(zip(examples, self._encoded(examples), strict=True))
+            self._position = self.child_epoch_iterator.position
+        return (ready and ready.popleft()[1]) or self._encoded([example])[0]
+
+    def _choose_hook(self) -> str:
+        # This runs before an epoch's first item. A worker is given one example at a time.
+        is_serial = self.first_epoch is not None and not delegates.get(None)
+        may_peek = is_serial and all(map(_may_be_read_ahead, stages(self.data_stream)))
+        self._ready, self._ahead, self._position = deque() if may_peek else None, 0, -1
+        return super()._choose_hook()
+
+    def _peek(self) -> list[Item]:
+        """Give the examples that come next, twice as many as last time."""
+        child: Any = self.child_epoch_iterator
+        # Loader workers pass over one another's examples, which must not be encoded here.
+        is_in_a_row = self._ahead or child.position == self._position + 1
+        # A save may have put a reader of its own in between.
+        may_peek = is_in_a_row and (isinstance(child, DataIterator) or type(child) is Lookahead)
+        self._ahead = min(2 * self._ahead + 1, _MOST_EXAMPLES) if may_peek else 0
+        if self._ahead and isinstance(child, DataIterator):
+            child = self.child_epoch_iterator = Lookahead(child)  # type: ignore[assignment]
+        examples: list[Item] = []
+        characters = 0
+        while len(examples) < self._ahead and characters < _MOST_CHARACTERS:
+            if isinstance(example := child.peek(len(examples)), Failure):
+                break
+            examples.append(example)
+            characters += sum(len(value) for value in example if isinstance(value, str | bytes))
+        return examples
+
+    def _encoded(self, examples: list[Item]) -> list[Item]:
+        columns: list[Sequence[Any]] = list(zip(*examples, strict=True))
+        for column in self._columns:
+            columns[column] = self._ids(columns[column], column)
+        return list(zip(*columns, strict=True))
+
+    def _ids(self, values: Iterable[Any], column: int) -> list[Array]:
+        name, texts = self.data_stream.sources[column], list(values)
+        for row, text in enumerate(texts):
+            if problem := _problem_with(text):
+                error = ValueError(f"Tokenize needs text, but source {name!r} holds {problem}.")
+                blame(error, row)
+                raise error
+        try:
+            encoded = self._encoder(texts) if texts else []
+        except Exception as error:
+            # The tokenizers package raises plain Exceptions, which SkipErrors would not take.
+            if type(error) is not Exception:
+                raise
+            raise ValueError(f"Source {name!r} cannot be tokenized: {error}") from error
+        tail = [] if self.eos is None else [self.eos]
+        return [np.array(ids + tail, np.int32) for ids in encoded]
+
+    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
+        return {**spec, **dict.fromkeys(self.which_sources, SourceSpec(np.int32, (None,)))}
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return {name: axes for name, axes in labels.items() if name not in self.which_sources}
+
+
+def _text_sources(stream: AbstractDataStream, given: Any) -> tuple[str, ...]:
+    spec = declared_spec(stream)
+    texts = [name for name, own in spec.items() if any(own.dtype is t for t in (None, str, object))]
+    names: tuple[str, ...] = checked_names(
+        texts or stream.sources if given is None else given, stream, "which_sources"
+    )
+    if others := [name for name in names if name not in texts]:
+        raise ValueError(
+            f"Tokenize needs text, but source {others[0]!r} holds "
+            f"{dtype_name(spec[others[0]].dtype)}. Choose the sources with which_sources, and "
+            "decode any bytes first."
+        )
+    return names
+
+
+def _problem_with(text: Any) -> str | None:
+    if not isinstance(text, str):
+        return f"{text!r:.80}. Choose the sources with which_sources, or Filter such examples out"
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        return f"half of a surrogate pair at character {error.start}. Mend or drop that text"
+    return None
+
+
+def _may_be_read_ahead(stage: Stage) -> bool:
+    """Tell a stage that leaves no trace of having been read further than was used."""
+    carried = stage.carried_state()
+    draws = carried.generators or carried.draws_globally
+    return not draws and (repeats_itself(stage) or not stage.stage_inputs())
