@@ -266,3 +266,18 @@ def row_number(index: int, length: int) -> int:
     if not -length <= index < length:
         raise IndexError(f"Example {index} is out of range: there are {length}.")
     return index + length if index < 0 else index
+
+
+def bytes_in(value: Any) -> int:
+    """Estimate the size of a value, taking a long container to be like its first few parts."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    elif is_object_array(value):
+        value = value.reshape(-1)
+    elif not isinstance(value, list | tuple):
+        if isinstance(value, str | bytes | bytearray):
+            return len(value)
+        size = getattr(value, "nbytes", None)
+        return int(size) if isinstance(size, int | np.integer) else sys.getsizeof(value)
+    sample = value[:8]
+    return sum(map(bytes_in, sample)) * len(value) // max(len(sample), 1)

@@ -3,18 +3,15 @@
 import bisect
 import math
 import os
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fuel_stream.core.compat import repeat
 from fuel_stream.core.failures import Failure
 from fuel_stream.core.reader import Reader
-from fuel_stream.core.values import is_object_array
+from fuel_stream.core.values import bytes_in
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.lookahead import Lookahead, RequestLookahead
 from fuel_stream.parallel.workers import Task, Workers
@@ -89,7 +86,7 @@ class TaskQueue(ABC):
         if outcomes and (count := outcomes[-1][0] - argument.start):
             self.size = 1 + min(
                 int(count * _TASK_SECONDS / max(seconds, 1e-9)),
-                count * _TASK_BYTES // max(_bytes_in(outcomes), 1),
+                count * _TASK_BYTES // max(bytes_in(outcomes), 1),
                 max(count * _GROWTH, self.size - 1),
                 self._most_inputs - 1,
             )
@@ -144,7 +141,7 @@ class InputTasks(TaskQueue):
         if isinstance(first := feed.peek(offset), Failure):
             return False
         inputs, group = [first], self._group_of(first)
-        most = min(self.size, 1 + _TASK_BYTES // max(_bytes_in(first), 1))
+        most = min(self.size, 1 + _TASK_BYTES // max(bytes_in(first), 1))
         most *= 1 if group is None else _WINDOW_FACTOR
         while len(inputs) < most and time.perf_counter() < deadline:
             value = feed.peek(offset + len(inputs))
@@ -237,18 +234,3 @@ class SpanTasks(TaskQueue):
     def close(self) -> None:
         super().close()
         self._first.request_iterator = None
-
-
-def _bytes_in(value: Any) -> int:
-    """Estimate the size of a value, taking a long container to be like its first few parts."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    elif is_object_array(value):
-        value = value.reshape(-1)
-    elif not isinstance(value, list | tuple):
-        if isinstance(value, str | bytes | bytearray):
-            return len(value)
-        size = getattr(value, "nbytes", None)
-        return int(size) if isinstance(size, int | np.integer) else sys.getsizeof(value)
-    sample = value[:8]
-    return sum(map(_bytes_in, sample)) * len(value) // max(len(sample), 1)

@@ -1,7 +1,7 @@
 """What every stream can do."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fuel_stream.core.declarations import assignable, data_hook, open_hook
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
@@ -11,6 +11,9 @@ from fuel_stream.streams import display, epochs, placement
 from fuel_stream.streams.delegation import delegate_for
 from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.stage import Stage, too_deep
+
+if TYPE_CHECKING:
+    from fuel_stream.streams.profiling import Profile
 
 _Result = TypeVar("_Result")
 
@@ -158,6 +161,24 @@ class AbstractDataStream(Stage):
     def explain(self) -> None:
         """Print each stage with its spec and, in a chain with `Parallel`, where it runs and why."""
         print(placement.explanation(self))
+
+    def profile(self, items: int = 50) -> "Profile":
+        """Time each stage, on a copy of the chain that is read in this thread.
+
+        Parameters
+        ----------
+        items
+            The examples or batches to time, after one that warms up.
+
+        Returns
+        -------
+        Profile
+            Rows with ``stage``, ``seconds``, ``rate`` and ``bytes``, which show as a table with
+            advice on the slowest stage.
+        """
+        from fuel_stream.streams.profiling import profile
+
+        return profile(self, items)
 
     def reset(self) -> None:
         """Go back to the start of the data."""

@@ -40,7 +40,7 @@ def _is_reader(stage: Stage) -> bool:
     return is_in_order and isinstance(vars(stage).get("data_state"), Reader)
 
 
-def _why_kept(stage: Stage) -> str | None:
+def why_kept(stage: Stage) -> str | None:
     inputs, kind, carried = stage.stage_inputs(), stage.stage_kind, stage.carried_state()
     if kind is Kind.PASS_THROUGH:
         return "it only reads ahead"
@@ -86,7 +86,7 @@ def place(root: Stage, obstacle: Callable[[Stage], str | None] = lambda stage: N
     result = Placement()
     open_segments: dict[int, list[Stage]] = {}
     for stage in {id(stage): stage for stage in _reach(root, _moves_stages)}.values():
-        reason = _why_kept(stage)
+        reason = why_kept(stage)
         if reason is None and readers[id(stage)] > 1:
             reason = "several stages read it"
         if reason is None and reorders_state(root, stage):
@@ -152,7 +152,7 @@ def explanation(stream: Stage) -> str:
     for stage in chain:
         title = stage.stage_name
         if places:
-            reason = _why_kept(stage) or "it is stateless, but no Parallel follows it"
+            reason = why_kept(stage) or "it is stateless, but no Parallel follows it"
             title += " runs " + places.get(id(stage), f"in this process: {reason}")
         lines += [title, textwrap.indent(repr(declared_spec(stage)), "    ")]
     return "\n".join(lines)

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import transient_names
 from fuel_stream.core.failures import Failure, may_skip
 from fuel_stream.core.spec import SourceSpec, declared_spec, is_dense
 from fuel_stream.core.values import Array, Item
@@ -23,6 +22,7 @@ from fuel_stream.exceptions import WorkerError
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests, declared
 from fuel_stream.streams.base import AbstractDataStream
 from fuel_stream.streams.built_in import is_built_in
+from fuel_stream.streams.cloning import unstarted
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.ranks import stage_key
 from fuel_stream.streams.reading import DataStream
@@ -89,12 +89,7 @@ class _FedScheme(IterationScheme):
 
 def detached(stage: Stage) -> Any:
     """Copy a stage, without its place in an epoch and without the chain before it."""
-    twin: Any = copy.copy(stage)
-    for name in transient_names(type(stage)):
-        # The private ones that have a default are caches. The public ones are settings.
-        is_cache = name.startswith("_") and hasattr(type(stage), name)
-        if is_cache or name in (*transient_names(Stage), "child_epoch_iterator"):
-            vars(twin).pop(name, None)
+    twin = unstarted(stage)
     if stage.stage_seed is not None:
         twin.stage_key = stage_key(stage)
     if inputs := stage.stage_inputs():
