@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -126,10 +127,14 @@ class WriteBehind:
     """Writes one item on a thread while the caller makes the next, if it is large or on a GPU."""
 
     def __init__(self, buffer: ExampleBuffer, stream: Stage, format: str) -> None:
-        self._buffer, self._must_copy = buffer, not is_all_built_in(stream)
+        self._buffer, self._stream = buffer, stream
         # Records may pickle a tensor, and its device with it.
         self._keeps_devices = format == "records"
         self.task: Task[None] | None = None
+
+    @cached_property
+    def _must_copy(self) -> bool:
+        return not is_all_built_in(self._stream)
 
     def add(self, item: Any) -> None:
         """Do what the buffer's `add` does, by the next `wait` at the latest."""

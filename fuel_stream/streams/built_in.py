@@ -29,7 +29,7 @@ def _is_ours(value: Any) -> bool:
 def _parts(value: Any) -> list[Any] | None:
     """List what a value holds that might be the user's code; None if it might itself be."""
     kind: type = type(value)
-    if isinstance(value, _PLAIN) or kind in (np.ndarray, np.memmap) or is_sparse(value):
+    if kind in (np.ndarray, np.memmap) or is_sparse(value):
         return []
     if kind.__module__.startswith("numpy.random") or any(value is cls for cls in (str, bytes)):
         return []
@@ -50,7 +50,9 @@ def _parts(value: Any) -> list[Any] | None:
 
 def _runs_only_our_code(value: Any, levels: int) -> bool:
     parts = _parts(value) if levels else None
-    return parts is not None and all(_runs_only_our_code(part, levels - 1) for part in parts)
+    return parts is not None and all(
+        isinstance(part, _PLAIN) or _runs_only_our_code(part, levels - 1) for part in parts
+    )
 
 
 def is_built_in(stage: Stage) -> bool:
