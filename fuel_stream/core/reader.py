@@ -5,6 +5,7 @@ import itertools
 import os
 import weakref
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -44,6 +45,8 @@ class Reader(Iterator[_Record]):
     _stop: int | None = None
     _pid = 0
     _records: Generator[tuple[_Record, Any, Any], None, None] | None = None
+    # What `read_part` has given beyond the present place.
+    _ahead: deque[tuple[_Record, Any, Any]] | None = None
 
     def __init__(self, parts: Sequence[str]) -> None:
         self.parts, self.part, self.record = parts, 0, 0
@@ -60,9 +63,10 @@ class Reader(Iterator[_Record]):
         while self.part < len(self.parts) and self.record != self._stop:
             try:
                 # A forked child would share the file's offset with its parent.
-                if self._records is None or self._pid != os.getpid():
+                if not self._ahead and (self._records is None or self._pid != os.getpid()):
                     self._records = self._open()
-                record, self.label, self._resume = next(self._records)
+                entry = self._ahead.popleft() if self._ahead else next(self._records)  # type: ignore[arg-type]
+                record, self.label, self._resume = entry
             except StopIteration:
                 if self._stop is not None:
                     raise
@@ -88,6 +92,35 @@ class Reader(Iterator[_Record]):
             raise ValueError(f"Cannot go on after {earlier} records: the file is now shorter.")
         return records
 
+    def peek(self, most: int, most_length: int) -> list[_Record]:
+        """Give the open file's next records, without moving past them.
+
+        They end at `most`, or once their lengths add up to `most_length`.
+        """
+        if self._stop is not None:
+            most = min(most, self._stop - self.record)
+        if not self._ahead and self._records is not None and self._pid == os.getpid():
+            ahead = self._ahead = deque[tuple[_Record, Any, Any]]()
+            try:
+                for entry in itertools.islice(self._records, most):
+                    ahead.append(entry)
+                    if (most_length := most_length - len(entry[0])) <= 0:  # type: ignore[arg-type]
+                        break
+            except BaseException as error:
+                # The file is opened again after these records, and then the error is raised.
+                self._records = None
+                if not isinstance(error, Exception):
+                    self._ahead = None
+                    raise
+        return [entry[0] for entry in itertools.islice(self._ahead or (), most)]
+
+    def advance(self, count: int) -> None:
+        """Move past some of the records that `peek` gave."""
+        assert self._ahead is not None
+        _, self.label, self._resume = self._ahead[count - 1]
+        self._ahead = deque(itertools.islice(self._ahead, count, None))
+        self.record += count
+
     @property
     def where(self) -> str:
         """The place of the record that was read last."""
@@ -111,9 +144,10 @@ class Reader(Iterator[_Record]):
 
     def close(self) -> None:
         """Close the file. Reading goes on from the same place."""
+        self._ahead = None
         if self._records is not None:
             self._records = None
             self._close_file()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_records": None, "_close_file": None}
+        return {**vars(self), "_records": None, "_ahead": None, "_close_file": None}

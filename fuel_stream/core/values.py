@@ -1,5 +1,6 @@
 """What examples and batches are made of, and how one becomes the other without loss."""
 
+import itertools
 import mmap
 import operator
 import sys
@@ -180,6 +181,22 @@ class PaddedRows(NamedTuple):
 
     values: Array
     lengths: Array
+
+
+class PackedStrings:
+    """Texts in UTF-8, or bytes, end to end: a batch that a store takes with no step for each."""
+
+    def __init__(self, data: Array, offsets: Array, is_text: bool) -> None:
+        self.data, self.offsets, self.is_text = data, offsets, is_text
+        self.shape = (len(offsets) - 1,)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[str | bytes]:
+        for start, stop in itertools.pairwise(self.offsets.tolist()):
+            data = self.data[start:stop].tobytes()
+            yield data.decode() if self.is_text else data
 
 
 def prefix_mask(lengths: Array, width: int, on: Array) -> Array:

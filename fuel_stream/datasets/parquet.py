@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream.core.values import as_tuple
+from fuel_stream.core.values import Item, as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.readers.files import Files, find_files
@@ -50,6 +50,17 @@ class ParquetDataset(IndexableDataset):
         super().__init__(columns, **kwargs)
         self._places = columns[names[0]]
         self._rows = range(len(self._places))[self.start : self.stop]
+
+    def example_bytes(self) -> int:
+        columns = (self._indexables[name] for name in self.sources)
+        return sum(getattr(getattr(c, "array", c), "row_bytes", 0) for c in columns)
+
+    def get_block(self, state: Any, request: Any = None) -> Item | None:
+        columns = [self._indexables[name] for name in self.sources]
+        if not all(isinstance(column, ParquetColumn) for column in columns):
+            return None
+        rows = checked_rows(request, self.num_examples)
+        return tuple([column.take_packed(rows) for column in columns])
 
     def origin_file(self, key: Any) -> str:
         return self._places.place_of(self._rows[key])[0]

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
-from fuel_stream.core.spec import declared_spec
 from fuel_stream.core.values import Item
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import describe
@@ -129,8 +128,7 @@ def _write_shards(
 def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     """Take the examples that come next as one batch, each time that this is cheap."""
     if (reader := BlockReader.of(iterator)) is not None:
-        specs: Any = declared_spec(iterator.data_stream).values()
-        size = examples_in_block(sum(s.dtype.itemsize * math.prod(s.shape) for s in specs))
+        size = examples_in_block(reader.example_bytes)
         while size > 1 and (block := reader.read(size)):
             yield block
     while True:

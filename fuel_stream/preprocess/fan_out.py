@@ -4,15 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fuel_stream.preprocess.job import Job
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.streams.delegation import stop_workers
 from fuel_stream.transformers.parallel import Parallel
+from fuel_stream.transformers.skipping import SkipErrors
+
+
+def _is_only_read(stream: AbstractDataStream) -> bool:
+    """Tell a chain that is saved in blocks, which costs less than taking examples from workers."""
+    if type(stream) is SkipErrors and stream.data_stream.iteration_scheme is None:
+        stream = stream.data_stream
+    return isinstance(stream, DataStream) and stream.has_blocks
 
 
 @contextmanager
 def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStream]:
     """Give a stream with the same items and cursors, run on the job's workers."""
-    if not job.workers and job.executor is None:
+    if job.executor is None and (not job.workers or _is_only_read(stream)):
         yield stream
         return
     parallel = Parallel(stream, job.workers, executor=job.executor)

@@ -1,9 +1,10 @@
 """Arrow columns as `Rows`: numbers as NumPy, and all else as Python's own values."""
 
+import functools
 import itertools
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import numpy as np
 from fuel_stream.core.compat import is_instance, require
 from fuel_stream.core.rows import RowNumbers, Rows, shape_and_dtype
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
-from fuel_stream.core.values import Array, object_array
+from fuel_stream.core.values import Array, PackedStrings, object_array
 
 
+@functools.cache
 def pyarrow() -> Any:
     return require("pyarrow", "parquet", "Reading Arrow, Polars or Parquet data")
 
@@ -117,20 +119,38 @@ class ArrowRows(Rows):
             batch[places] = np.concatenate(self._converted(self._block(number, False).take(own)))
         return batch
 
-    def _run(self, start: int, stop: int) -> list[Array]:
-        parts = []
+    def _slices(self, start: int, stop: int) -> Iterator[Any]:
         while start < stop:
             number = bisect_right(self._edges, start) - 1
             values = self._block(number, True).slice(start - self._edges[number], stop - start)
-            parts += self._converted(values)
             start += len(values)
-        return parts
+            yield values
+
+    def _run(self, start: int, stop: int) -> list[Array]:
+        return [part for values in self._slices(start, stop) for part in self._converted(values)]
+
+    def take_packed(self, rows: RowNumbers) -> Any:
+        """Read a batch for a store, with strings left as their bytes where that is possible."""
+        kind, pa = self._spec.dtype, pyarrow()
+        if type(rows) is not range or not (kind is str or kind is bytes):
+            return self.take(rows)
+        parts = [_plain(c) for values in self._slices(rows.start, rows.stop) for c in values.chunks]
+        for part in parts:
+            part.validate(full=True)
+        parts = [part.cast(pa.large_binary()) for part in parts]
+        values = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+        _, offsets, data = values.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
+        own = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
+        return PackedStrings(own, ends - ends[0], kind is str)
 
     def example(self, row: int) -> Any:
-        if isinstance(self._full_spec.dtype, type):
-            number = bisect_right(self._edges, row) - 1
-            return self._block(number, True)[row - self._edges[number]].as_py()
-        return self._run(row, row + 1)[0][0]
+        is_number = self.dtype.kind in "biuf" and len(self.shape) == 1
+        if not is_number and not isinstance(self._full_spec.dtype, type):
+            return self._run(row, row + 1)[0][0]
+        number = bisect_right(self._edges, row) - 1
+        value = self._block(number, True)[row - self._edges[number]].as_py()
+        return self.dtype.type(value) if is_number else value
 
     def _converted(self, column: Any) -> list[Array]:
         return [self._batch_of(_plain(chunk)) for chunk in column.chunks if len(chunk)]

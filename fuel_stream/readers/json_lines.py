@@ -1,8 +1,10 @@
 """JSON Lines: cutting files into lines, and parsing one line."""
 
 import codecs
+import contextlib
 import functools
 import io
+import itertools
 import json
 import re
 from collections.abc import Callable, Generator, Sequence
@@ -95,13 +97,34 @@ def parse_record(line: bytes) -> dict[str, Any]:
     if type(record) is not dict:
         kind = "a JSON array" if type(record) is list else "a single value"
         raise ValueError(f'holds {kind}, but a record is an object such as {{"text": "..."}}.')
-    is_flat = _CONTAINERS.isdisjoint(map(type, record.values()))
-    if not is_flat and line.count(b"[") + line.count(b"{") > MAX_DEPTH:
-        _check_depth(record)
+    if not _CONTAINERS.isdisjoint(map(type, record.values())):
+        _check_depth(record, line)
     return record
 
 
-def _check_depth(record: dict[str, Any]) -> None:
+def parse_records(lines: list[bytes]) -> list[dict[str, Any]]:
+    """Parse lines as `parse_record` does, up to the first that it refuses."""
+    records: list[Any] = []
+    with contextlib.suppress(ValueError, RecursionError):
+        records.extend(map(_fast_parser(), lines))
+    if set(map(type, records)) != {dict}:
+        records.clear()
+    values = itertools.chain.from_iterable(map(dict.values, records))
+    count = len(records)
+    with contextlib.suppress(ValueError):
+        if not _CONTAINERS.isdisjoint(map(type, values)):
+            for count, line in enumerate(lines[: len(records)]):
+                _check_depth(records[count], line)
+        count = len(records)
+        for line in lines[count:]:
+            records.append(parse_record(line))
+            count += 1
+    return records[:count]
+
+
+def _check_depth(record: dict[str, Any], line: bytes) -> None:
+    if line.count(b"[") + line.count(b"{") <= MAX_DEPTH:
+        return
     level: list[Any] = [record]
     for _ in range(MAX_DEPTH):
         parts = (value.values() if type(value) is dict else value for value in level)

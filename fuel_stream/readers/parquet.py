@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.compat import require
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.spec import SourceSpec, dtype_name, is_dense
+from fuel_stream.core.threads import submit
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.arrow import (
@@ -22,6 +24,8 @@ from fuel_stream.readers.arrow import (
     spec_of_type,
     without_views,
 )
+
+_WORTH_A_THREAD = 2**20
 
 
 class ColumnFacts(NamedTuple):
@@ -125,7 +129,7 @@ def _agreed_spec(name: str, files: Sequence[FileFacts]) -> SourceSpec:
 class ParquetColumn(ArrowRows):
     """One column of several files. It is None in a file that lacks it."""
 
-    # The row group that was read last, which is all that reading in order keeps.
+    # The row group that was read last, which with the next is all that reading in order keeps.
     _last: tuple[int, Any] = (-1, None)
 
     def __init__(self, name: str, files: Sequence[FileFacts]) -> None:
@@ -134,9 +138,9 @@ class ParquetColumn(ArrowRows):
         for file in files:
             self._first_groups.append(self._first_groups[-1] + len(file.group_sizes))
         own = [file.columns.get(name) for file in files if any(file.group_sizes)]
-        may_have_nulls = any(facts is None or facts.may_have_nulls for facts in own)
+        self._may_have_nulls = any(facts is None or facts.may_have_nulls for facts in own)
         sizes = [size for file in files for size in file.group_sizes]
-        super().__init__(sizes, _agreed_spec(name, files), may_have_nulls)
+        super().__init__(sizes, _agreed_spec(name, files), self._may_have_nulls)
 
     def place_of(self, row: int) -> tuple[str, int]:
         """Give a row's file, and its number there."""
@@ -150,7 +154,9 @@ class ParquetColumn(ArrowRows):
     @cached_property
     def row_bytes(self) -> int:
         own = [file.columns[self._name] for file in self._files if self._name in file.columns]
-        return sum(facts.nbytes for facts in own) // max(len(self), 1)
+        # Values that repeat take less room in the file than in memory.
+        least = self.dtype.itemsize * math.prod(self.shape[1:])
+        return max(sum(facts.nbytes for facts in own) // max(len(self), 1), least)
 
     def _block(self, number: int, is_in_order: bool) -> Any:
         last, values = self._last
@@ -160,10 +166,18 @@ class ParquetColumn(ArrowRows):
                 self._cache.put(last, values)
             self._last, values = (-1, None), self._cache.get(number)
             if values is None:
-                values = self._decoded(number)
+                values = self._read_on(number, is_in_order and number == last + 1)
                 if number < last or not is_in_order:
                     self._cache.put(number, values)
             self._last = number, values
+        return values
+
+    def _read_on(self, number: int, is_next: bool) -> Any:
+        """Decode a row group and, if reading is in order, start on the one after it."""
+        started, task = vars(self).pop("_started", (None, None))
+        values = task.result() if started == number else self._decoded(number)
+        if is_next and number + 2 < len(self._edges) and values.nbytes >= _WORTH_A_THREAD:
+            self._started = number + 1, submit(self._decoded, number + 1)
         return values
 
     def _decoded(self, number: int) -> Any:
@@ -178,13 +192,13 @@ class ParquetColumn(ArrowRows):
             if (
                 len(values) != size
                 or spec_of_type(values.type) != self._full_spec
-                or (self.dtype.kind != "O" and has_nulls(values))
+                or (not self._may_have_nulls and has_nulls(values))
             ):
                 raise ValueError("The file has changed since the dataset was made. Make it again.")
         return without_views(values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last": (-1, None)}
+        return {**vars(self), "_last": (-1, None), "_started": (None, None)}
 
     def _fingerprint(self) -> dict[str, Any]:
         return {"name": self._name, "files": [InputFile(file.path) for file in self._files]}

@@ -10,6 +10,7 @@ from fuel_stream.core.labels import Labels, rebatch
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.values import Item
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.windows import WindowReader, WindowRequest
 from fuel_stream.schemes import Counts, IterationScheme, declared
@@ -82,6 +83,16 @@ class DataStream(AbstractDataStream):
             return data
         # A later stage may edit its input in place, which must not reach the dataset.
         return copied(data, shares=True)
+
+    @property
+    def has_blocks(self) -> bool:
+        # Whether the dataset can give a store many of this stream's examples at once.
+        is_plain = type(self) is DataStream and not self.produces_batches
+        return is_plain and type(self.dataset).get_block is not DataSource.get_block
+
+    def pop_examples(self) -> Item | None:
+        is_reader = self.iteration_scheme is None and self.has_blocks
+        return self.dataset.get_block(self.data_state) if is_reader else None
 
     @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:

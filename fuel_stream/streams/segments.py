@@ -227,7 +227,10 @@ class BlockReader:
         if not isinstance(iterator, DataIterator):
             return None
         chain: list[Any] = stages(iterator.data_stream)
-        if iterator.data_stream.produces_batches or not all(s.is_rowwise for s in chain[::-1]):
+        is_bare = type(chain[-1]) is DataStream and chain[-1].has_blocks
+        if iterator.data_stream.produces_batches:
+            return None
+        if not is_bare and not all(s.is_rowwise for s in chain[::-1]):
             return None
         iterators = [*(stage.child_epoch_iterator for stage in chain[1:]), iterator]
         if not all(isinstance(it, DataIterator) and it.delegate is None for it in iterators):
@@ -236,9 +239,17 @@ class BlockReader:
             return None
         # The examples will meet any error in the spec again, and name their position.
         with contextlib.suppress(OverflowError, TypeError, ValueError):
-            if all(is_dense(spec) for stage in chain for spec in declared_spec(stage).values()):
+            specs = [spec for stage in chain for spec in declared_spec(stage).values()]
+            if is_bare or all(map(is_dense, specs)):
                 return cls(iterator, chain)
         return None
+
+    @property
+    def example_bytes(self) -> int:
+        if not self._stages and (known := self._root.dataset.example_bytes()) is not None:
+            return int(known)
+        specs: Any = declared_spec(self._iterator.data_stream).values()
+        return int(sum(spec.dtype.itemsize * math.prod(spec.shape) for spec in specs))
 
     def read(self, size: int) -> Item | None:
         """Give the next `size` examples as a batch, or else None and leave them unread."""
@@ -252,9 +263,11 @@ class BlockReader:
         if set(map(type, rows)) != {int}:
             return None
         size, run = len(rows), range(rows[0], rows[0] + len(rows))
-        columns = self._root.get_data(run if rows == list(run) else np.array(rows))
+        request = run if rows == list(run) else np.array(rows)
         if not self._stages:
-            return tuple(columns)
+            block = self._root.dataset.get_block(None, request) if self._root.has_blocks else None
+            return block or tuple(self._root.get_data(request))
+        columns = self._root.get_data(request)
         step = max(1, _BLOCK_VALUES * size // max(1, sum(column.size for column in columns)))
         batch: list[Array] = []
         for start in range(0, size, step):

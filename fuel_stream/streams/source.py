@@ -92,6 +92,16 @@ class DataSource(Declaring, ABC):
         return all(is_dense(own.get(name, UNKNOWN)) for name in self.sources)
 
     @safe_default
+    def example_bytes(self) -> int | None:
+        # An example's usual size, where the spec does not tell it.
+        return None
+
+    @safe_default
+    def get_block(self, state: Any, request: Any = None) -> Item | None:
+        # Many examples at once, for a store. A reader's end before any that fails, and in its file.
+        return None
+
+    @safe_default
     def get_padded(self, sources: Sequence[str], rows: Array | range) -> Item | None:
         # A batch with those sources as `PaddedRows`, if the dataset can pad as it reads.
         return None

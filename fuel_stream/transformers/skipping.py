@@ -9,7 +9,7 @@ from typing import Any
 
 from fuel_stream.core.failures import Skipped, blame, may_skip, never_skip, place_of
 from fuel_stream.core.tables import printable
-from fuel_stream.core.values import whole_number
+from fuel_stream.core.values import Item, whole_number
 from fuel_stream.exceptions import SpecError, StoreError, WorkerError
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
@@ -94,6 +94,11 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         if request is not None:
             self._refuse_request()
         return self._covering(next, self.child_epoch_iterator)
+
+    def pop_examples(self) -> Item | None:
+        # A subclass may do more with each item, and what reads ahead has no batch to give.
+        is_plain = type(self) is SkipErrors and type(self.child_epoch_iterator) is DataIterator
+        return self.child_epoch_iterator.pop_examples() if is_plain else None
 
     def _covering(self, action: Callable[..., Any], argument: Any) -> Any:
         if self._numbers is None:

@@ -6,7 +6,17 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from scripts.bench import growth, parallel, patches, pictures, replay, report, saving, transforms
+from scripts.bench import (
+    files,
+    growth,
+    parallel,
+    patches,
+    pictures,
+    replay,
+    report,
+    saving,
+    transforms,
+)
 from scripts.bench.harness import results_of
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +29,9 @@ JOBS = {
         replay.sparse,
         saving.save_batches,
         saving.save_examples,
+        files.json_lines,
+        files.json_lines_gzip,
+        files.parquet,
         transforms.transforms,
         pictures.decoding,
         pictures.crops,

@@ -16,7 +16,7 @@ from scripts.bench.growth import peak_megabytes
 from scripts.bench.harness import OURS, Goal, Result, best_of, remove, sync
 
 SHARDS = 8
-DOCUMENTS = 200_000
+DOCUMENTS = 120_000
 
 
 def documents(count: int) -> dict[str, list]:
@@ -88,12 +88,17 @@ def race_saves(folder: Path, scale: float, title, suffix, write, kind, loader) -
     small, large = (peak_megabytes(partial(ours, 0, files[:1] * n)) for n in (1, 10))
     heaps = {f"{count // SHARDS:,} documents": small, "ten times as many": large}
     goal = Goal("× the heap, for ten times the data", large / small, 1.25, at_most=True)
-    yield Result(f"{title} to a store, peak heap", heaps, "MB", [goal])
+    yield Result(f"{title} to a store, peak Python heap", heaps, "MB", [goal])
 
 
 def json_lines(folder: Path, scale: float) -> Iterator[Result]:
     form = ".jsonl.zst", write_json_lines, JSONLinesDataset, "from_json"
-    yield from race_saves(folder, scale, "Compressed JSON Lines", *form)
+    yield from race_saves(folder, scale, "JSON Lines in zstd", *form)
+
+
+def json_lines_gzip(folder: Path, scale: float) -> Iterator[Result]:
+    form = ".jsonl.gz", write_json_lines, JSONLinesDataset, "from_json"
+    yield from race_saves(folder, scale, "JSON Lines in gzip", *form)
 
 
 def parquet(folder: Path, scale: float) -> Iterator[Result]:

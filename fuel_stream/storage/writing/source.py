@@ -1,5 +1,6 @@
 """Lays one source out in flat arrays, and changes the layout as the data demands."""
 
+import contextlib
 import functools
 import math
 import pickle
@@ -11,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.spec import UNKNOWN, Shape, SourceSpec, is_fixed, same_dtype, widen
-from fuel_stream.core.values import Array, examples_of, is_plain, is_sparse
+from fuel_stream.core.values import (
+    Array,
+    PackedStrings,
+    examples_of,
+    is_object_array,
+    is_plain,
+    is_sparse,
+    object_array,
+)
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage.dtypes import dtype_to_json, index_dtype, is_storable
 from fuel_stream.storage.manifest import SourceInfo, SplitSource
@@ -72,14 +81,39 @@ class SourceWriter:
 
     def add_examples(self, batch: Any) -> None:
         """Write a batch as `add_example` would write each of its examples; not into records."""
-        if is_sparse(batch) or (type(batch) is np.ndarray and is_plain(batch.dtype)):
+        if type(batch) is PackedStrings and self.info.kind == ("bytes", "text")[batch.is_text]:
+            self._array("values").append(batch.data)
+            self._array("offsets").append((batch.offsets[1:] + self.info.size).astype(_INT64))
+            self.info.size += len(batch.data)
+            self.info.rows += len(batch)
+            return
+        is_array = is_sparse(batch) or (type(batch) is np.ndarray and is_plain(batch.dtype))
+        if (joined := batch if is_array else self._as_one(batch)) is not None:
             # A block of Python's numbers is an array too, so this says nothing of the examples.
             python = self.info.python
-            self.add_batch(batch)
-            self.info.python = python
+            self.add_batch(joined)
+            self.info.python = python and (is_array or type(batch[0]) is not np.ndarray)
         else:
             for example in examples_of(batch):
                 self.add_example(example)
+
+    def _as_one(self, batch: Any) -> Any:
+        """Give a batch that fits the layout as it is, if all the examples are sure to."""
+        kind = self.info.kind
+        if type(batch) is not list and not is_object_array(batch):
+            return None
+        types = set(map(type, batch))
+        if (kind, types) in (("text", {str}), ("bytes", {bytes})):
+            return batch
+        if kind == "ragged" and types == {np.ndarray} and self._shape == (None,):
+            forms = {(example.dtype, example.ndim) for example in batch}
+            return object_array(batch) if forms == {(self._dtype, 1)} else None
+        if kind == "dense" and self.info.python and types in ({int}, {float}, {bool}):
+            with contextlib.suppress(OverflowError):
+                array: Array = np.array(batch, types.pop())
+                if self.is_dense_like(array):
+                    return array
+        return None
 
     def is_dense_like(self, batch: Any) -> bool:
         """Tell whether the source is dense, and a batch has its dtype and shape."""

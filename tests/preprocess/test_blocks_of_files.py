@@ -1,0 +1,111 @@
+"""A save takes JSON Lines and Parquet in blocks, and stores what one example at a time would."""
+
+import json
+
+import pytest
+
+from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import JSONLinesDataset, ParquetDataset, json_lines
+from fuel_stream.exceptions import SpecError
+from fuel_stream.preprocess import drive
+from fuel_stream.transformers import Mapping, SkipErrors
+
+LATE = [None, 0.5, float("nan"), 2**70, True, "\ud83d", [1], {"a": [None]}]
+
+
+def lines_of(rows):
+    return [json.dumps({"text": text, "n": n}) for text, n in rows]
+
+
+def rows_up_to(count):
+    return [("é" * (n % 4), n) for n in range(count)]
+
+
+@pytest.fixture
+def read_singly(monkeypatch):
+    """Make blocks small, and list the examples that are read by themselves."""
+    monkeypatch.setattr(json_lines, "_BLOCK_LINES", 16)
+    calls = []
+    for kind in (JSONLinesDataset, ParquetDataset):
+
+        def get_data(*args, read=kind.get_data):
+            calls.append(args)
+            return read(*args)
+
+        monkeypatch.setattr(kind, "get_data", get_data)
+    return calls
+
+
+@pytest.mark.parametrize("late", LATE, ids=repr)
+def test_value_of_another_type_inside_a_block_comes_back(late, read_singly, quick_path):
+    rows = rows_up_to(100)
+    rows[40], rows[60] = ("", late), (late, 1)
+    (quick_path / "a.jsonl").write_text("\n".join(lines_of(rows)))
+    dataset = JSONLinesDataset(quick_path / "a.jsonl")
+    saved = preprocess_dataset(dataset, quick_path / "blocks.zarr")
+    assert len(read_singly) < 20
+    mapped = preprocess_dataset(dataset.stream().pipe(Mapping, tuple), quick_path / "mapped.zarr")
+    for store in saved, mapped:
+        assert [json.dumps(row, default=lambda n: n.tolist()) for row in store] == [
+            json.dumps(row) for row in rows
+        ]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("name", ["s.h5", "s.records"])
+def test_bad_lines_inside_blocks_are_skipped_and_named(name, workers, read_singly, quick_path):
+    bad = {5: "{", 6: "7", 50: '{"n": ' + "[" * 200 + "]" * 200 + "}", 99: "[1]"}
+    lines = [bad.get(n, line) for n, line in enumerate(lines_of(rows_up_to(100)))]
+    for file in "ab":
+        (quick_path / f"{file}.jsonl").write_text("\n".join(lines))
+    stream = JSONLinesDataset(quick_path / "*.jsonl").stream().pipe(SkipErrors)
+    saved = preprocess_dataset(stream, quick_path / name, workers=workers)
+    assert list(saved) == [row for row in rows_up_to(100) if row[1] not in bad] * 2
+    places = [f"{quick_path / file}.jsonl, line {n + 1}" for file in "ab" for n in bad]
+    assert [failure.where for failure in saved.failures] == places
+    assert len(read_singly) < 40
+
+
+@pytest.mark.parametrize(
+    ("line", "error"), [('{"other": 1}', SpecError), ('{"text": "' + "a" * 99 + '"}', ValueError)]
+)
+def test_fault_of_the_file_inside_a_block_stops_the_save_at_its_line(line, error, quick_path):
+    (quick_path / "a.jsonl").write_text("\n".join([*lines_of(rows_up_to(30)), line, "{}"]))
+    stream = JSONLinesDataset(quick_path / "a.jsonl", max_line_length=80).stream()
+    with pytest.raises(error, match="line 31 "):
+        preprocess_dataset(stream.pipe(SkipErrors), quick_path / "s.zarr")
+
+
+def test_interrupted_save_goes_on_after_its_last_block(read_singly, quick_path, monkeypatch):
+    (quick_path / "a.jsonl").write_text("\n".join(lines_of(rows_up_to(200))))
+    commit, commits = drive.Committer.commit, []
+
+    def interrupt(committer):
+        commit(committer)
+        commits.append(committer)
+        if len(commits) == 8:
+            raise KeyboardInterrupt
+
+    def save():
+        dataset = JSONLinesDataset(quick_path / "a.jsonl")
+        return preprocess_dataset(dataset, quick_path / "s.zarr", commit_interval=1e-9)
+
+    monkeypatch.setattr(drive.Committer, "commit", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        save()
+    read_singly.clear()
+    assert list(save()) == rows_up_to(200)
+    assert len(read_singly) < 10
+
+
+@pytest.mark.parametrize("name", ["s.zarr", "s.h5", "s.records"])
+def test_parquet_strings_are_saved_across_row_groups(name, read_singly, small_blocks, quick_path):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    rows = [(text, text.encode(), str(n % 3), "", n) for text, n in rows_up_to(300)]
+    text, data, kind, empty, n = map(pa.array, zip(*rows, strict=True))
+    table = pa.table([text, data, kind.dictionary_encode(), empty, n], names=list("abcde"))
+    pq.write_table(table, quick_path / "a.pq", row_group_size=70)
+    assert list(preprocess_dataset(ParquetDataset(quick_path / "a.pq"), quick_path / name)) == rows
+    assert len(read_singly) < 60
+    later = ParquetDataset(quick_path / "a.pq", start=7)
+    assert list(preprocess_dataset(later, quick_path / f"later{name}")) == rows[7:]
