@@ -177,7 +177,9 @@ def rates(turns: Mapping[str, Turn], rounds: int) -> dict[str, list[float]]:
             began = time.perf_counter()
             done = turn()
             torch.cuda.synchronize()
-            examples, seconds = (done, time.perf_counter() - began) if isinstance(done, int) else done
+            examples, seconds = (
+                (done, time.perf_counter() - began) if isinstance(done, int) else done
+            )
             found[name].append(examples / seconds)
     return {name: own[1:] for name, own in found.items()}
 

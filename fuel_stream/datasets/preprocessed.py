@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,14 @@ from fuel_stream.storage.opening import absolute_location, store_location
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
 from fuel_stream.storage.reading.store import check_exists
 from fuel_stream.streams import AbstractDataStream, DataStream
+
+
+class UpdateCounts(NamedTuple):
+    """The parts that an update has kept and computed, and the old ones that are gone."""
+
+    kept: int
+    computed: int
+    dropped: int
 
 
 class PreprocessedDataset(IndexableDataset):
@@ -55,7 +63,8 @@ class PreprocessedDataset(IndexableDataset):
 
     stateless = True
     takes_arrays = gives_copies = True
-    _transient = ("_selection", "_indexables", "_options", "path")
+    _transient = ("_selection", "_indexables", "_options", "path", "_last_update")
+    _last_update: UpdateCounts | None = None
 
     def __init__(
         self,
@@ -113,6 +122,16 @@ class PreprocessedDataset(IndexableDataset):
         if "failures" in self._indexables:
             return self.__getattr__("failures")
         return self._selection.failures()
+
+    @assignable
+    def last_update(self) -> Any:
+        """What ``if_exists="update"`` did to give this dataset: (kept, computed, dropped), or None.
+
+        Each counts input files, or examples where the store does not record its files.
+        """
+        if "last_update" in self._indexables:
+            return self.__getattr__("last_update")
+        return self._last_update
 
     def verify(self) -> None:
         """Check every byte of the store.
@@ -236,6 +255,13 @@ class SavedBatch:
     """A request for a batch as it was saved."""
 
     number: int
+
+    def rows_in(self, dataset: Any) -> range | None:
+        """Give the rows that the batch holds, which are its examples' origins."""
+        if dataset._selection.examples is None:
+            return None
+        ends = dataset._selection.batch_ends
+        return range(ends[self.number - 1] if self.number else 0, ends[self.number])
 
 
 class _SavedBatchRequests(SeekableRequests):

@@ -53,7 +53,7 @@ class Inputs:
         self._record: dict[str, Any] | None = None
         self._output_sets: list[FileSet] = []
         # Long lists of paths need no record of their own: the next run holds them as well.
-        held = [path for path in mentions.held_files if not is_target(os.path.abspath(path))]
+        held = self._counted(mentions.held_files)
         self._held = held if len(held) > MOST_NAMED else []
 
     def begin(self, streams: Iterable[object]) -> None:

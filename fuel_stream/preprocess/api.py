@@ -12,6 +12,7 @@ from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.preprocess.job import IfExists, Job
 from fuel_stream.preprocess.save import save
+from fuel_stream.preprocess.waiting import seconds_to_wait
 from fuel_stream.storage.attrs import checked_attrs
 from fuel_stream.storage.codecs import COMPRESSIONS
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, FORMATS
@@ -50,6 +51,7 @@ def preprocess_dataset(  # type: ignore[misc]
     compression: Literal["lz4", "zstd", "gzip"] | None = None,
     if_exists: IfExists = "reuse",
     fingerprint: str | None = None,
+    wait: bool | float | None = None,
     commit_interval: float = 5.0,
     workers: int = 0,
     executor: Any = None,
@@ -78,10 +80,15 @@ def preprocess_dataset(  # type: ignore[misc]
         For HDF5 and zarr. Uncompressed stores replay fastest.
     if_exists
         ``"reuse"`` returns a store that the same pipeline made and refuses any other;
-        ``"refresh"`` rebuilds any other; ``"overwrite"`` always rebuilds; ``"append"`` adds to
+        ``"refresh"`` rebuilds any other; ``"update"`` ends as that would, but computes only the
+        input files that are new or changed; ``"overwrite"`` always rebuilds; ``"append"`` adds to
         the last split, or adds a split.
     fingerprint
         A string that stands in for the description of the pipeline. Change it to mark an edit.
+        Under ``"update"`` it stands for the code only, and the data is still compared.
+    wait
+        If another writer is saving to the path, wait so many seconds, or with True for as long as
+        it takes, and then reuse its store. By default True if ``WORLD_SIZE`` is above 1.
     commit_interval
         The seconds of work that a kill may cost.
     workers, executor
@@ -101,7 +108,7 @@ def preprocess_dataset(  # type: ignore[misc]
     StaleStoreError
         If the store at the path was made by another pipeline.
     StoreBusyError
-        If another writer is saving to the path.
+        If another writer is saving to the path, for longer than `wait`.
     """
     if isinstance(transformers, str | os.PathLike):
         if save_path is not None:
@@ -128,6 +135,7 @@ def preprocess_dataset(  # type: ignore[misc]
         compression=_one_of("compression", compression, (None, *COMPRESSIONS)),
         if_exists=_one_of("if_exists", if_exists, get_args(IfExists)),
         fingerprint=fingerprint,
+        wait=seconds_to_wait(wait),
         commit_interval=commit_interval,
         workers=whole_number(workers, "workers", 0),
         executor=executor,

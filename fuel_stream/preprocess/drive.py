@@ -16,6 +16,7 @@ from fuel_stream.preprocess.direct import DirectSave
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.overlap import SLOW_SECONDS, WriteBehind, reading_ahead
+from fuel_stream.preprocess.part_recorder import PartRecorder
 from fuel_stream.preprocess.progress import progress_bar
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.example_buffer import ExampleBuffer, examples_in_block
@@ -44,6 +45,8 @@ class Committer:
         self.due = self._started + interval
         # Brings the manifest's record of the files that have been read up to date.
         self.before_commit: Callable[[], object] = lambda: None
+        # That of the split which is being written.
+        self.parts: Any = None
 
     @property
     def is_worth_keeping(self) -> bool:
@@ -51,6 +54,8 @@ class Committer:
 
     def commit(self) -> None:
         self.before_commit()
+        if self.parts is not None:
+            self.parts.before_commit()
         self._staging.commit(self.writer.commit(self.state))
         self.due = monotonic() + self._interval
 
@@ -60,9 +65,15 @@ def _digest(item: Any) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()
 
 
-def drive(job: Job, stream: AbstractDataStream, split: SplitWriter, committer: Committer) -> None:
+def drive(
+    job: Job,
+    stream: AbstractDataStream,
+    split: SplitWriter,
+    committer: Committer,
+    parts: PartRecorder,
+) -> None:
     """Write what remains of a stream's first epoch."""
-    state = committer.state
+    state, committer.parts = committer.state, parts
     total = stream.num_batches if split.info.batched else stream.num_examples
     at = state["at"] or {"first": split.info.items}
     state["expected"][split.name] = None if total is None else at["first"] + total
@@ -78,7 +89,8 @@ def drive(job: Job, stream: AbstractDataStream, split: SplitWriter, committer: C
                 iterator = _write_shards(direct, iterator, split, committer, at["first"], update)
             for count in _write_items(iterator, split, committer, at["first"]):
                 update(count)
-        split.add_failures(source.skipped_examples())
+    parts.finish()
+    committer.parts = None
     state["done"].append(split.name)
     state["at"] = None
 
@@ -117,6 +129,7 @@ def _write_shards(
             update(count)
         with contextlib.closing(direct.write(iterator)) as steps:
             for items, cursor, digest in steps:
+                committer.parts.note_whole_items(items)
                 mark = {"cursor": cursor, "item": split.info.items - 1, "digest": digest}
                 committer.state["at"] = {"first": first, **mark}
                 if monotonic() >= committer.due:
@@ -161,7 +174,7 @@ def _write_through(
     now = shown_at = mark_due = monotonic()
     took, shown = math.inf, split.info.items
     blocks = _blocks_of_examples(iterator) if stop == math.inf else iter(())
-    block = None
+    block, note = None, committer.parts.note
     while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
@@ -187,6 +200,7 @@ def _write_through(
         else:
             behind.wait()
             buffer.write(item)
+        note(iterator, item)
         now = monotonic()
         took = now - started
         if cursor is not None:
@@ -200,6 +214,7 @@ def _write_through(
             behind.wait()
             buffer.flush()
             split.add_examples(block)
+            note(iterator, block, len(block[0]))
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield (count := split.info.items - shown)
             shown_at, shown = now, shown + count

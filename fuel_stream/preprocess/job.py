@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from fuel_stream.streams import AbstractDataStream
 
-IfExists: TypeAlias = Literal["reuse", "refresh", "overwrite", "append"]
+IfExists: TypeAlias = Literal["reuse", "refresh", "update", "overwrite", "append"]
 
 
 @dataclass
@@ -20,6 +20,8 @@ class Job:
     compression: str | None
     if_exists: IfExists
     fingerprint: str | None
+    # The seconds to wait for another writer.
+    wait: float
     commit_interval: float
     workers: int
     executor: Any

@@ -1,37 +1,46 @@
-"""Decides whether to reuse, resume, rebuild or append, and sees the save through."""
+"""Decides whether to reuse, wait, rebuild, update or append, and sees the save through."""
 
-import errno
+import contextlib
 import logging
 import os
-import uuid
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
-from fuel_stream.core.spec import declared_spec
-from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
-from fuel_stream.preprocess.drive import Committer, drive
+from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
+from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError
+from fuel_stream.preprocess.build import build, last_commit
 from fuel_stream.preprocess.existing import (
     check_replaceable,
     existing_manifest,
     fit_to_append,
-    spec_to_append,
     stale_error,
     store_changes,
 )
 from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.partial_run import MustRebuild
 from fuel_stream.preprocess.staleness import Pipeline
-from fuel_stream.storage.appending import continue_store
+from fuel_stream.preprocess.update import (
+    obstacles,
+    plan_update,
+    retried_counts,
+    size_of,
+    with_counts,
+)
+from fuel_stream.preprocess.waiting import Patience
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.opening import store_location
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.journal import Journal
-from fuel_stream.storage.writing.writer import StoreWriter
 from fuel_stream.streams import epochs
 
 logger = logging.getLogger(__name__)
+
+_UPDATE_HINT = (
+    "Pass if_exists='update' to compute only the inputs that are new or changed, or "
+    "if_exists='refresh' to rebuild it"
+)
 
 
 def save(job: Job) -> dict[str, PreprocessedDataset]:
@@ -50,20 +59,14 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
             stacklevel=3,
         )
         job = replace(job, workers=0, executor=None)
-    # Reuse takes no lock, so that it works on a read-only disk and in many processes at once.
-    store = existing_manifest(job, target)
-    if _is_reusable(job, store, pipeline):
-        assert store is not None
-        logger.info("Reusing %s.", target.name)
-        target.tidy(store.id)
-        return _opened(job, job.streams)
-    with target.staging() as staging:
-        store = existing_manifest(job, target)
-        if _is_reusable(job, store, pipeline):
-            return _opened(job, job.streams)
+    with contextlib.ExitStack() as stack:
+        outcome = _reuse_or_lock(job, pipeline, target, stack)
+        if isinstance(outcome, dict):
+            return outcome
+        staging, store = outcome
         check_replaceable(target, store)
         base = store if job.if_exists == "append" else None
-        journal = _last_commit(staging)
+        journal = last_commit(staging)
         if journal is not None and store is not None and journal.manifest.id == store.id:
             # That save was stopped after its store had been moved into place.
             if base is not None and _was_this_append(journal, pipeline, target):
@@ -71,8 +74,90 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
             staging.clear()
             journal = None
         job = job if base is None else fit_to_append(job, base)
-        _build(job, pipeline, target, staging, journal, base)
-        return _finish(job, staging, list(job.streams))
+        if job.if_exists != "update":
+            build(job, pipeline, target, staging, journal, base)
+            return _finish(job, staging, list(job.streams))
+        counts = _update(job, pipeline, target, staging, journal, store)
+        return with_counts(_finish(job, staging, list(job.streams)), counts)
+
+
+def _reuse_or_lock(
+    job: Job, pipeline: Pipeline, target: StoreLocation, stack: contextlib.ExitStack
+) -> dict[str, PreprocessedDataset] | tuple[BaseStaging, Manifest | None]:
+    """Open the store if it will do. Or else take the writer's lock, and describe what is there."""
+    patience, staging, seen = Patience(job.wait), None, list[str | None]()
+    while True:
+        try:
+            store = existing_manifest(job, target)
+            if (found := None if store is None else store.id) not in seen:
+                seen.append(found)
+                # Reuse takes no lock, so that it works on a read-only disk and in many processes.
+                if store and (saved := _reused(job, pipeline, store, is_new=len(seen) > 1)):
+                    if staging is None:
+                        target.tidy(store.id)
+                    return saved
+            if staging is not None:
+                return staging, store
+            staging = stack.enter_context(target.staging())
+        # In object storage, a store that is being replaced is incomplete for a moment.
+        except (StoreBusyError, IncompleteStoreError) as error:
+            if staging is not None:
+                raise
+            patience.pause_or_raise(error, target.name)
+
+
+def _reused(
+    job: Job, pipeline: Pipeline, store: Manifest, is_new: bool
+) -> dict[str, PreprocessedDataset] | None:
+    """Open a store if it is current. `is_new` if another writer has made it during this call."""
+    if job.if_exists in ("overwrite", "append"):
+        # The other writer has done what this call would do.
+        if not (is_new and job.wait) or pipeline.changes(store):
+            return None
+        return _opened(job, job.streams if job.names_splits else list(store.splits)[-1:])
+    if found := store_changes(store, pipeline):
+        if job.if_exists != "reuse":
+            return None
+        can_update = len(obstacles(pipeline, store)) < len(job.streams)
+        raise stale_error(
+            f"The store at {job.location}", found, _UPDATE_HINT if can_update else None
+        )
+    if job.if_exists == "update":
+        counts = retried_counts(job, pipeline, store)
+        return counts and with_counts(_opened(job, job.streams), counts)  # type: ignore[return-value]
+    logger.info("Reusing %s.", job.location)
+    return _opened(job, job.streams)
+
+
+def _update(
+    job: Job,
+    pipeline: Pipeline,
+    target: StoreLocation,
+    staging: BaseStaging,
+    journal: Journal | None,
+    store: Manifest | None,
+) -> dict[str, UpdateCounts]:
+    """Build the new store with what can be kept of the old one, and count what was."""
+    update = None if store is None else plan_update(job, pipeline, store)
+    for name, problem in update.obstacles.items() if update else ():
+        logger.warning("Rebuilding split %r of %s: %s.", name, target.name, problem)
+    try:
+        new, is_spliced = build(job, pipeline, target, staging, journal, update=update)
+    except MustRebuild as problem:
+        logger.warning("Rebuilding %s: %s.", target.name, problem)
+        new = None
+    finally:
+        if update is not None:
+            update.close()
+    if new is None:
+        new, is_spliced = build(job, pipeline, target, staging, None)
+    counts = {
+        name: UpdateCounts(0, size_of(new, name), size_of(store, name)) for name in job.streams
+    }
+    for name, plan in update.plans.items() if update else ():
+        if is_spliced or not plan.counts.kept:
+            counts[name] = plan.counts
+    return counts
 
 
 def _opened(job: Job, splits: Iterable[str]) -> dict[str, PreprocessedDataset]:
@@ -93,136 +178,3 @@ def _was_this_append(journal: Journal, pipeline: Pipeline, target: StoreLocation
         logger.warning("The last append to %s did finish; this one adds to it.", target.name)
         return False
     return True
-
-
-def _is_reusable(job: Job, store: Manifest | None, pipeline: Pipeline) -> bool:
-    if store is None or job.if_exists not in ("reuse", "refresh"):
-        return False
-    found = store_changes(store, pipeline)
-    if found and job.if_exists == "reuse":
-        raise stale_error(f"The store at {job.location}", found)
-    return not found
-
-
-def _build(
-    job: Job,
-    pipeline: Pipeline,
-    target: StoreLocation,
-    staging: BaseStaging,
-    journal: Journal | None,
-    base: Manifest | None,
-) -> None:
-    base_id = None if base is None else base.id
-    writer = None if journal is None else _resume(job, pipeline, staging, journal, base_id)
-    state: dict[str, Any] = {"base": base_id, "expected": {}, "done": [], "at": None}
-    if writer is None or journal is None:
-        for stream in job.streams.values():
-            epochs.check_unspent(stream)
-        staging.clear()
-        pipeline.start_again()
-        writer = _start(job, pipeline, target, staging, base)
-    else:
-        state = journal.job
-    state.update(if_exists=job.if_exists, hash=_hash_sample(pipeline))
-    committer = Committer(writer, staging, state, job.commit_interval)
-    if not writer.manifest.complete:
-        with pipeline.observing(writer.manifest.pipelines[-1]) as committer.before_commit:
-            _write_splits(job, pipeline, committer, base)
-        writer.seal()
-        # An append that fails at its very end needs this, or repeating it would double its rows.
-        if staging.commits_sealed or committer.is_worth_keeping or job.if_exists == "append":
-            committer.commit()
-    store = writer.assemble()
-    target.check_assembled(store)
-    # The save may have taken days, and the path may no longer hold what it did.
-    check_replaceable(target, existing_manifest(job, target))
-    staging.publish(store)
-
-
-def _hash_sample(pipeline: Pipeline) -> int | None:
-    return hash("a word") if pipeline.mentions.calls_hash else None
-
-
-def _last_commit(staging: BaseStaging) -> Journal | None:
-    try:
-        return staging.read_journal()
-    except ValueError as problem:
-        logger.warning("Starting %s again: %s.", staging.path, problem)
-        return None
-
-
-def _resume(
-    job: Job, pipeline: Pipeline, staging: BaseStaging, journal: Journal, base_id: str | None
-) -> StoreWriter | None:
-    """Give the writer of the unfinished save, or None if it is to be started again."""
-    if job.if_exists == "overwrite" and journal.job["if_exists"] != "overwrite":
-        # The reason for overwriting may be a change that no description shows.
-        return None
-    found = pipeline.changes(journal.manifest, to_resume=True)
-    if journal.job["base"] != base_id:
-        found.append("it did not start from the same store")
-    if found and job.if_exists in ("reuse", "append"):
-        raise stale_error(
-            f"The unfinished save at {staging.folder}, of {journal.progress},",
-            found,
-            "Remove that folder to start again" if job.if_exists == "append" else None,
-        )
-    if found:
-        return None
-    if journal.job.get("hash") not in (None, _hash_sample(pipeline)):
-        logger.warning("Starting %s again, as hash() gives other values now.", staging.path)
-        return None
-    try:
-        writer = StoreWriter.resume(
-            staging.work, journal, staging.container(journal.manifest.format)
-        )
-    except OSError as problem:
-        # A full disk or a lost connection says nothing against the work that has been done.
-        if problem.errno not in (None, errno.ENOENT):
-            raise
-        logger.warning(
-            "Starting %s again, as its staged files are damaged: %s", staging.path, problem
-        )
-        return None
-    logger.info("Resuming %s after %s.", staging.path, journal.progress)
-    return writer
-
-
-def _start(
-    job: Job, pipeline: Pipeline, target: StoreLocation, staging: BaseStaging, base: Manifest | None
-) -> StoreWriter:
-    new_id = uuid.uuid4().hex
-    if base is None:
-        manifest = Manifest(new_id, job.format or job.default_format, job.compression)
-        writer = StoreWriter(staging.work, manifest, staging.container(manifest.format))
-    else:
-        for name, stream in job.streams.items():
-            # Refuse a mismatch before the old store is copied.
-            spec_to_append(base, name, declared_spec(stream), stream.produces_batches)
-        writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
-    writer.manifest.pipelines.append(pipeline.record())
-    writer.manifest.attrs.update(job.attrs)
-    # Fail now, not after the work, if the attrs are too large.
-    writer.manifest.to_bytes()
-    return writer
-
-
-def _write_splits(
-    job: Job, pipeline: Pipeline, committer: Committer, base: Manifest | None
-) -> None:
-    for name, stream in job.streams.items():
-        if name in committer.state["done"]:
-            continue
-        epochs.check_unspent(stream)
-        spec, batched = dict(declared_spec(stream)), stream.produces_batches
-        settled = []
-        if base is not None:
-            spec = spec_to_append(base, name, spec, batched)
-            settled = [n for n, old in base.sources.items() if old.kind != "object"]
-        try:
-            split = committer.writer.open_split(name, spec, batched, settled)
-            with pipeline.accesses.recording():
-                drive(job, stream, split, committer)
-        finally:
-            # The caller's stream is left as a reuse would leave it.
-            epochs.rewind(stream)

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
@@ -22,7 +22,9 @@ from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts, 
 from fuel_stream.fingerprint.inputs import Inputs, likeliest_change
 from fuel_stream.fingerprint.mentions import Mentions
 from fuel_stream.fingerprint.moves import Locator, Move, landmarks, possible_moves
+from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.fingerprint.release import release_differences
+from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, Manifest
 from fuel_stream.storage.reading.store import is_store
@@ -59,13 +61,37 @@ class Pipeline:
             self._declared.update(*description.files)
         self._targets = {job.location, os.path.realpath(job.location)}
         self._targets |= {target + SUFFIX for target in self._targets}
-        self._inputs = self._new_inputs()
+        # The other files that count, and those that `changes` has last compared.
+        self._inputs = self.compared_inputs = self._new_inputs()
         self.accesses = Accesses()
         self._file_records: dict[int, Record] = {}
 
     @property
     def _stages(self) -> list[AbstractDataStream]:
         return [stage for chain in self._chains.values() for stage in chain]
+
+    @functools.cached_property
+    def in_order(self) -> dict[str, InOrderChain | str]:
+        """Each split's chain, or the reason why its rows cannot be traced to parts."""
+        return {name: InOrderChain.of(stream) for name, stream in self._job.streams.items()}
+
+    @functools.cached_property
+    def _arguments(self) -> dict[str, Description]:
+        """Describes each first stage that has parts, without them."""
+        chains = {n: c for n, c in self.in_order.items() if isinstance(c, InOrderChain)}
+        return {name: describe(c.arguments(), files=False) for name, c in chains.items()}
+
+    @functools.cached_property
+    def _data(self) -> dict[str, str | None]:
+        """A digest of each split's data, which an update compares under a fingerprint."""
+        found: dict[str, str | None] = dict.fromkeys(self._chains)
+        for name, chain in self.in_order.items():
+            if isinstance(chain, InOrderChain):
+                found[name] = chain.parts.digest()
+            elif self._job.if_exists == "update":
+                roots = [stage for stage in self._chains[name] if not stage.stage_inputs()]
+                found[name] = digest([json.dumps(describe(roots).facts, sort_keys=True)])
+        return found
 
     @functools.cached_property
     def _landmarks(self) -> dict[str, str]:
@@ -85,6 +111,10 @@ class Pipeline:
         record: Record = {"settings": self._settings, "fingerprint": self._job.fingerprint}
         if self._job.fingerprint is None:
             record["landmarks"] = self._landmarks
+            for name, arguments in self._arguments.items():
+                splits[name][0]["arguments"] = arguments.facts
+        else:
+            record["data"] = dict(self._data)
         return {**record, "splits": splits}
 
     def _stage_record(self, stage: AbstractDataStream) -> Record:
@@ -118,41 +148,71 @@ class Pipeline:
             yield update
         update(is_final=True)
 
-    def changes(self, manifest: Manifest, *, to_resume: bool = False) -> list[str]:
-        """Say why what a manifest's last pipeline saved may not be what this one would."""
+    def changes(
+        self,
+        manifest: Manifest,
+        *,
+        to_resume: bool = False,
+        any_parts: Collection[str] = (),
+        ignored: Collection[str] = (),
+    ) -> list[str]:
+        """Say why what a manifest's last pipeline saved may not be what this one would.
+
+        The splits in `any_parts` may have other parts now, and the `ignored` may differ at will.
+        """
         old, fingerprint = manifest.pipelines[-1], self._job.fingerprint
         found = differences(old["settings"], self._settings)
         if old["fingerprint"] != fingerprint:
             return [*found, f"fingerprint changed from {old['fingerprint']!r} to {fingerprint!r}"]
-        # A fingerprint vouches for the values, but a position means nothing in another chain.
+        splits = {name: chain for name, chain in old["splits"].items() if name not in ignored}
         if fingerprint is not None:
-            return found + (self._stage_changes(old, lambda *_: []) if to_resume else [])
+            for name in splits if self._job.if_exists == "update" else ():
+                if name not in any_parts and old.get("data", {}).get(name) != self._data.get(name):
+                    found.append(f"the data of split {name!r} changed")
+            # A fingerprint vouches for the values, but a position means nothing in another chain.
+            return found + (self._stage_changes(splits, lambda *_: []) if to_resume else [])
         if "landmarks" not in old:
-            return found + self._stage_changes(old, _changes_since_release)
-        edits, move = self._stage_changes(old, self._edits), None
+            return found + self._stage_changes(splits, _changes_since_release)
+        # The first stages that are compared without their parts, by the id of their records.
+        loose = {id(splits[n][0]): n for n in any_parts if n in splits and n in self._arguments}
+        loose = {key: n for key, n in loose.items() if "arguments" in splits[n][0]}
+
+        def edits_after(move: Move | None) -> list[str]:
+            return self._stage_changes(
+                splits, lambda o, s: self._edits(o, s, loose.get(id(o)), move)
+            )
+
+        edits, move = edits_after(None), None
         for move in possible_moves(old["landmarks"], self._landmarks) if edits else ():
-            if not self._stage_changes(old, functools.partial(self._edits, move=move)):
+            if not edits_after(move):
                 edits = []
                 if self._may_hold(move.old, manifest, to_resume):
                     edits = [f"{move.old} has moved to {move.new}, and the rows may hold its path"]
                 break
         else:
             move = None
-        found += edits + self._stage_changes(old, self._file_changes, is_first=False)
-        inputs = self._new_inputs()
+        found += edits + self._stage_changes(
+            splits, lambda o, s: [] if id(o) in loose else self._file_changes(o, s), is_first=False
+        )
+        self.compared_inputs = self._new_inputs()
         locate = Locator(old["landmarks"], self._landmarks, move, self.mentions)
-        found += inputs.changes(old["inputs"], locate)
-        if to_resume and not found:
-            self._inputs = inputs
-        return found
+        return found + self.compared_inputs.changes(old["inputs"], locate)
 
-    def start_again(self) -> None:
-        """Forget what an unfinished save had read."""
-        self._inputs = self._new_inputs()
+    def start(self, inputs: Inputs | None = None) -> None:
+        """Begin with the files that were read for the rows which a save keeps, or with none."""
+        self._inputs = inputs or self._new_inputs()
+
+    def resume(self, record: Record, any_parts: Collection[str]) -> None:
+        """Go on with the unfinished save that `changes` has just found no fault with."""
+        self.start(self.compared_inputs)
+        # Under a fingerprint, a save is resumed even if data that it has used is no longer there.
+        for name, old in record.get("data", {}).items():
+            now = self._data[name]
+            record["data"][name] = now if name in any_parts or now == old else None
 
     def _stage_changes(
         self,
-        old: Record,
+        splits: dict[str, list[Record]],
         compare: Callable[[Record, AbstractDataStream], list[str]],
         *,
         is_first: bool = True,
@@ -160,7 +220,7 @@ class Pipeline:
         found = []
         for name, chain in self._chains.items():
             where = f"split {name!r}, " if len(self._chains) > 1 else ""
-            if (theirs := old["splits"].get(name)) is None:
+            if (theirs := splits.get(name)) is None:
                 continue
             before = " > ".join(entry["stage"] for entry in theirs)
             if before != (now := " > ".join(stage.stage_name for stage in chain)):
@@ -170,11 +230,16 @@ class Pipeline:
                 found += [f"{where}{stage.stage_name}: {line}" for line in compare(entry, stage)]
         return found
 
-    def _edits(self, old: Record, stage: AbstractDataStream, move: Move | None = None) -> list[str]:
-        now = self._descriptions[id(stage)]
-        if move is not None and now.facts != old["facts"]:
-            now = describe(stage, files=False, move=move)
-        return differences(old["facts"], now.facts) + _unknowns(old, now)
+    def _edits(
+        self, old: Record, stage: AbstractDataStream, split: str | None, move: Move | None
+    ) -> list[str]:
+        """Compare a stage; or, given its split, the first stage without its parts."""
+        before = old["facts" if split is None else "arguments"]
+        now = self._descriptions[id(stage)] if split is None else self._arguments[split]
+        if move is not None and now.facts != before:
+            chain: Any = None if split is None else self.in_order[split]
+            now = describe(stage if split is None else chain.arguments(), files=False, move=move)
+        return differences(before, now.facts) + _unknowns(old, now)
 
     def _file_changes(self, old: Record, stage: AbstractDataStream) -> list[str]:
         before, now = old["files"], self._file_record(stage)

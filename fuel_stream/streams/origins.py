@@ -33,6 +33,8 @@ def origins_of_request(dataset: Any, request: Any) -> Sequence[Origin]:
         return ((dataset, request),)
     if isinstance(request, slice) and dataset.known_length is not None:
         request = range(dataset.known_length)[request]
+    if hasattr(request, "rows_in"):  # It names a batch, whose rows only the dataset knows.
+        request = request.rows_in(dataset)
     is_rows = isinstance(request, Sequence | np.ndarray) and not isinstance(request, str | tuple)
     return RowOrigins(dataset, request) if is_rows else ()
 

@@ -10,9 +10,12 @@ from typing import NamedTuple
 import pytest
 
 from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import FileDataset
 from fuel_stream.exceptions import IncompleteStoreError
 from fuel_stream.storage.disk import exchange
-from tests.preprocess.faults import contents, die, fill_disk, killed, staging_of
+from fuel_stream.transformers import Mapping, SourcewiseMapping
+from tests.preprocess.faults import SOURCES, contents, die, fill_disk, killed, staging_of
+from tests.preprocess.folders import SPOT_CHECK, write
 from tests.stores import SUFFIXES, THOROUGH, every_format
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -112,6 +115,53 @@ def test_the_same_call_finishes_a_save_that_stopped_at_any_step(
         commits = steps[:step].count(("rename", "journal"))
         if scenario.if_exists != "overwrite" or ("rename", path.name) not in steps[:step]:
             assert len(work.made) <= max(rows - 3 * commits, 0) + (commits > 0), steps[step]
+
+
+@pytest.mark.parametrize("ending", ["fails", "is killed"])
+@every_format
+def test_the_same_call_finishes_an_update_that_stopped_at_any_step(ending, path, work, disk):
+    folder, original = path.with_name("files"), path.with_stem("original")
+
+    def save(path=path, if_exists="update"):
+        stream = FileDataset(folder, sources=["data"]).stream()
+        stream = Mapping(SourcewiseMapping(stream, int), work, add_sources=SOURCES[1:])
+        preprocess_dataset(stream, path, if_exists=if_exists, commit_interval=2, fingerprint="v1")
+
+    def start_again():
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        (shutil.copytree if original.is_dir() else shutil.copy)(original, path)
+
+    write(folder, {f"{row:02}": str(row) for row in range(12)})
+    save(original)
+    (folder / "03").unlink()
+    write(folder, {f"{row:02}a": str(1000 + row) for row in range(0, 12, 2)})
+    save(path.with_stem("rebuilt"), "overwrite")
+    old, clean = contents(original), contents(path.with_stem("rebuilt"))
+    disk.can_exchange = can_exchange(path.parent)
+    start_again()
+    disk.arm(None, None)
+    save()
+    steps = disk.steps
+    for step in chosen_steps(steps, path):
+        start_again()
+        if ending == "fails":
+            disk.arm(step, fill_disk)
+            with pytest.raises(OSError, match="No space left"):
+                save()
+        else:
+            disk.arm(step, die)
+            killed(save)
+        if path.exists() or disk.can_exchange:
+            assert contents(path) == (clean if ("rename", path.name) in steps[:step] else old)
+
+        disk.arm(None, None)
+        work.made.clear()
+        save()
+        assert contents(path) == clean, steps[step]
+        assert not staging_of(path).exists()
+        assert sum(row < 1000 for row in work.made) <= SPOT_CHECK
+        if steps[:step].count(("rename", "journal")) > 2:
+            assert 1000 not in work.made, steps[step]
 
 
 @every_format

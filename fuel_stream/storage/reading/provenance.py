@@ -1,9 +1,20 @@
-"""What a split records of its inputs."""
+"""What a split records of its inputs: what was skipped, and which rows came from which file."""
 
 import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from fuel_stream.core.failures import Skipped
+from fuel_stream.core.values import Array
+from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.store import Store
+
+# The columns of a table of parts: a digest of all that the part gave the pipeline; digests of the
+# path and the content of the file that it first came from; and 1 if an example of it was skipped.
+IDENTITY, PATH, CONTENT, FAILED = slice(0, 2), 2, 3, 4
+PART_COLUMNS = 5
 
 
 def read_failures(store: Store, split: str) -> list[Skipped]:
@@ -17,3 +28,56 @@ def read_failures(store: Store, split: str) -> list[Skipped]:
         return [Skipped(*map(str, json.loads(line))) for line in lines]
     except (ValueError, TypeError, RecursionError) as error:
         raise store.damage("", f"the failures of split {split!r} are malformed") from error
+
+
+class StoredParts(NamedTuple):
+    """A split's parts: a row of `table` for each, and the split's row at which each ends."""
+
+    table: Array
+    ends: Array
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.ends, prepend=0)
+
+    def with_rows(self) -> "StoredParts":
+        """Leave out the parts that gave no rows."""
+        has_rows = self.sizes > 0
+        return StoredParts(self.table[has_rows], self.ends[has_rows])
+
+
+def count_parts(manifest: Manifest, split: str) -> int | None:
+    """Count the parts that a split records, if it does."""
+    table = manifest.arrays.get(manifest.splits[split].key("parts"))
+    return None if table is None else table.rows
+
+
+def read_parts(store: Store, splits: Sequence[str]) -> StoredParts | None:
+    """Give the parts of some splits, one after another; None unless they cover all the rows."""
+    tables, ends, start = [], [], 0
+    for name in splits:
+        split, count = store.manifest.splits[name], count_parts(store.manifest, name)
+        if not count or split.key("part_ends") not in store.manifest.arrays:
+            return None
+        table, own = (store.column(split.key(role)) for role in ("parts", "part_ends"))
+        forms = table.dtype.str, table.shape, own.dtype.str, own.shape
+        if forms != ("<u8", (count, PART_COLUMNS), "<i8", (count,)):
+            return None
+        tables.append(table.between(0, count))
+        ends.append(start + own.between(0, count))
+        # Rows that have been appended belong to no part.
+        if ends[-1][-1] - start != split.examples or (np.diff(ends[-1], prepend=start) < 0).any():
+            return None
+        start = int(ends[-1][-1])
+    return StoredParts(np.concatenate(tables), np.concatenate(ends))
+
+
+def differ_in_version(first: StoredParts, second: StoredParts) -> bool:
+    """Tell whether two stores come mostly from the same files, but their rows do not line up."""
+    first, second = first.with_rows(), second.with_rows()
+    contents = first.table[:, CONTENT], second.table[:, CONTENT]
+    if np.array_equal(*contents) and np.array_equal(first.ends, second.ends):
+        return False
+    # Paths tell files that have been edited, and contents tell those that have been moved.
+    shared = (np.intersect1d(first.table[:, c], second.table[:, c]) for c in (PATH, CONTENT))
+    return any(2 * len(values) > max(map(len, contents)) for values in shared)

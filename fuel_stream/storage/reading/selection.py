@@ -1,7 +1,9 @@
 """Some splits of a store, as one run of examples and of saved batches."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,15 @@ from fuel_stream.core.failures import Skipped
 from fuel_stream.core.rows import RowNumbers, Rows, RowView, row_array
 from fuel_stream.core.spec import common_spec
 from fuel_stream.core.values import Array
-from fuel_stream.exceptions import StoreError
+from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.storage.manifest import SplitInfo
-from fuel_stream.storage.reading.provenance import read_failures
+from fuel_stream.storage.reading.provenance import StoredParts, read_failures, read_parts
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.reading.verification import verify_store
+
+_BYTES_AT_ONCE = 8 << 20
+_MOST_ROWS_AT_ONCE = 4096
 
 
 class Selection(ABC):
@@ -32,6 +37,11 @@ class Selection(ABC):
     batches: int | None = None
     block_rows: int | None = None
 
+    @property
+    def rows_at_once(self) -> int:
+        """How many examples to read together on a pass over them all."""
+        return _MOST_ROWS_AT_ONCE
+
     @abstractmethod
     def verify(self) -> None:
         """Check every byte, and raise a `CorruptStoreError` that lists all damage."""
@@ -42,6 +52,10 @@ class Selection(ABC):
     def failures(self) -> list[Skipped]:
         """List the examples that were skipped while the chosen splits were saved."""
         return []
+
+    def parts(self) -> StoredParts | None:
+        """Tell which rows came from which input file, if the store does."""
+        return None
 
 
 class _ScatteredSplits(RowView):
@@ -132,6 +146,30 @@ class StoreSelection(Selection):
 
     def failures(self) -> list[Skipped]:
         return [failure for name in self.names for failure in read_failures(self.store, name)]
+
+    def parts(self) -> StoredParts | None:
+        # The rows can be read without it.
+        with contextlib.suppress(CorruptStoreError):
+            return read_parts(self.store, self.names)
+        return None
+
+    @cached_property
+    def batch_ends(self) -> Array:
+        """The row at which each saved batch ends."""
+        ends, start = [], 0
+        for split in self._chosen:
+            ends.append(
+                start + self.store.column(split.key("batches")).between(0, split.items)[:, 0]
+            )
+            start += split.examples or 0
+        return np.concatenate(ends)
+
+    @cached_property
+    def rows_at_once(self) -> int:
+        manifest = self.store.manifest
+        nbytes = sum(array.rows * array.row_bytes for array in manifest.arrays.values())
+        rows = sum(split.examples or 0 for split in manifest.splits.values())
+        return min(max(_BYTES_AT_ONCE * rows // max(nbytes, 1), 1), _MOST_ROWS_AT_ONCE)
 
     def verify(self) -> None:
         verify_store(self.store)

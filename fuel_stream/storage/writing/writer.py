@@ -126,6 +126,9 @@ class SplitWriter:
         if lines := "".join(json.dumps(failure) + "\n" for failure in failures):
             self.own_array("failures", np.dtype(np.uint8)).append_bytes(lines.encode())
 
+    def has_own_array(self, role: str) -> bool:
+        return self.info.key(role) in self._arrays
+
     def own_array(
         self, role: str, dtype: np.dtype[Any], row_shape: tuple[int, ...] = ()
     ) -> ArrayWriter:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ import scipy.sparse
 import zarr
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset, preshuffle
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import ImageFolder, IndexableDataset
 from fuel_stream.exceptions import (
     CorruptStoreError,
     IncompleteStoreError,
@@ -33,7 +34,9 @@ from fuel_stream.storage.remote import container, lease
 from fuel_stream.storage.remote.bucket import Bucket
 from fuel_stream.storage.remote.names import LEASE, STAGING
 from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
+from fuel_stream.transformers import Mapping
 from tests.parallel.pipelines import local_cluster
+from tests.preprocess import folders
 from tests.storage.remote.pipelines import Stop, assert_holds, counting, example, stop_at
 from tests.storage.remote.servers import BUCKET, KEY, SECRET, retries
 from tests.stores import Items, assert_same, ragged
@@ -128,6 +131,37 @@ def test_a_store_is_reused_refused_when_stale_and_refreshed(place):
     assert place.names("x/c") == {"x/c/0"}
     with pytest.raises(StoreError, match="replaced or removed"):
         first[0]
+
+
+def test_an_update_computes_only_new_files_and_equals_a_rebuild(place, tmp_path):
+    def stream():
+        return folders.CHAINS["batches"](ImageFolder(tmp_path / "data"), encoder)
+
+    encoder = folders.Encoder()
+    folders.write(tmp_path / "data", folders.photos(40))
+    place.save(stream())
+    folders.write(tmp_path / "data", {"b/010a.jpg": "broken", "d/011.jpg": "edited"})
+    saved = place.save(stream(), if_exists="update")
+    assert saved.last_update == (39, 2, 1)
+    saved.verify()
+    rebuilt = preprocess_dataset(stream(), tmp_path / "rebuilt.zarr")
+    assert folders.everything(saved) == folders.everything(rebuilt)
+
+
+def test_a_writer_that_waits_reuses_the_store_of_the_first(place, short_leases):
+    def slow(item):
+        time.sleep(0.2)
+        calls.append(item)
+        return item
+
+    def save(_):
+        stream = IndexableDataset(np.arange(3)).stream().pipe(Mapping, slow)
+        return len(place.save(stream, wait=True))
+
+    calls = []
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(save, range(2))) == [3, 3]
+    assert len(calls) == 3
 
 
 def test_a_store_can_be_overwritten_with_what_is_read_from_it(place):

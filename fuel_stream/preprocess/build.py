@@ -1,0 +1,210 @@
+"""Builds a store in its staging, from the start or from the last commit, and publishes it."""
+
+import contextlib
+import errno
+import logging
+import uuid
+from dataclasses import replace
+from typing import Any
+
+from fuel_stream.core.spec import declared_spec
+from fuel_stream.preprocess.drive import Committer, drive
+from fuel_stream.preprocess.existing import (
+    check_replaceable,
+    existing_manifest,
+    spec_to_append,
+    stale_error,
+)
+from fuel_stream.preprocess.in_order import InOrderChain
+from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.part_recorder import PartRecorder, is_unchanged
+from fuel_stream.preprocess.splice import SplicedStream
+from fuel_stream.preprocess.staleness import Pipeline
+from fuel_stream.preprocess.update import Update
+from fuel_stream.storage.appending import continue_store
+from fuel_stream.storage.location import StoreLocation
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.staging import BaseStaging
+from fuel_stream.storage.writing.journal import Journal
+from fuel_stream.storage.writing.writer import StoreWriter
+from fuel_stream.streams import epochs
+
+# Users filter by the name that the rest of a save logs under.
+logger = logging.getLogger("fuel_stream.preprocess.save")
+
+
+def build(
+    job: Job,
+    pipeline: Pipeline,
+    target: StoreLocation,
+    staging: BaseStaging,
+    journal: Journal | None,
+    base: Manifest | None = None,
+    update: Update | None = None,
+) -> tuple[Manifest, bool]:
+    """Add to `base`, or keep what `update` does. Give the new manifest, and if rows were kept."""
+    base_id = None if base is None else base.id
+    kept = None if update is None else update.signature
+    writer = None if journal is None else _resume(job, pipeline, staging, journal, base_id, kept)
+    state: dict[str, Any] = {"base": base_id, "kept": kept, "expected": {}, "done": [], "at": None}
+    if writer is None or journal is None:
+        for stream in job.streams.values():
+            epochs.check_unspent(stream)
+        staging.clear()
+        pipeline.start(update.inputs if update and kept else None)
+        writer = _start(job, pipeline, target, staging, base)
+    else:
+        state = journal.job
+    state.update(if_exists=job.if_exists, hash=_hash_sample(pipeline))
+    state.setdefault("parts", {})
+    committer = Committer(writer, staging, state, job.commit_interval)
+    if not writer.manifest.complete:
+        with pipeline.observing(writer.manifest.pipelines[-1]) as committer.before_commit:
+            _write_splits(job, pipeline, committer, base, update if state.get("kept") else None)
+        writer.seal()
+        # An append that fails at its very end needs this, or repeating it would double its rows.
+        if staging.commits_sealed or committer.is_worth_keeping or job.if_exists == "append":
+            committer.commit()
+    if update is not None:
+        update.close()
+    store = writer.assemble()
+    target.check_assembled(store)
+    # The save may have taken days, and the path may no longer hold what it did.
+    check_replaceable(target, existing_manifest(job, target))
+    staging.publish(store)
+    return writer.manifest, bool(state.get("kept"))
+
+
+def _hash_sample(pipeline: Pipeline) -> int | None:
+    return hash("a word") if pipeline.mentions.calls_hash else None
+
+
+def last_commit(staging: BaseStaging) -> Journal | None:
+    try:
+        return staging.read_journal()
+    except ValueError as problem:
+        logger.warning("Starting %s again: %s.", staging.path, problem)
+        return None
+
+
+def _resume(
+    job: Job,
+    pipeline: Pipeline,
+    staging: BaseStaging,
+    journal: Journal,
+    base_id: str | None,
+    kept: list[str] | None,
+) -> StoreWriter | None:
+    """Give the writer of the unfinished save, or None if it is to be started again."""
+    if job.if_exists == "overwrite" and journal.job["if_exists"] != "overwrite":
+        # The reason for overwriting may be a change that no description shows.
+        return None
+    mendable = _mendable_splits(pipeline, journal)
+    found = pipeline.changes(journal.manifest, to_resume=True, any_parts=mendable)
+    if journal.job["base"] != base_id:
+        found.append("it did not start from the same store")
+    if found and job.if_exists in ("reuse", "append"):
+        raise stale_error(
+            f"The unfinished save at {staging.folder}, of {journal.progress},",
+            found,
+            "Remove that folder to start again" if job.if_exists == "append" else None,
+        )
+    if found or not _keeps_alike(journal, kept):
+        return None
+    if journal.job.get("hash") not in (None, _hash_sample(pipeline)):
+        logger.warning("Starting %s again, as hash() gives other values now.", staging.path)
+        return None
+    try:
+        writer = StoreWriter.resume(
+            staging.work, journal, staging.container(journal.manifest.format)
+        )
+    except OSError as problem:
+        # A full disk or a lost connection says nothing against the work that has been done.
+        if problem.errno not in (None, errno.ENOENT):
+            raise
+        logger.warning(
+            "Starting %s again, as its staged files are damaged: %s", staging.path, problem
+        )
+        return None
+    pipeline.resume(journal.manifest.pipelines[-1], mendable)
+    if next(reversed(journal.manifest.splits), None) in mendable:
+        _forget_plan_marks(journal.job["at"])
+    logger.info("Resuming %s after %s.", staging.path, journal.progress)
+    return writer
+
+
+def _mendable_splits(pipeline: Pipeline, journal: Journal) -> list[str]:
+    """List the splits whose parts may differ now, as all that have been used are unchanged."""
+    manifest, used = journal.manifest, journal.job.get("parts", {})
+    return [
+        name
+        for name, chain in pipeline.in_order.items()
+        if isinstance(chain, InOrderChain)
+        and (name not in manifest.splits or is_unchanged(used.get(name), chain))
+        and not manifest.complete
+    ]
+
+
+def _keeps_alike(journal: Journal, kept: list[str] | None) -> bool:
+    """Tell whether an unfinished save keeps the same of an old store as this one would."""
+    theirs = journal.job.get("kept")
+    # An update that has turned into a rebuild goes on as one.
+    is_rebuild = theirs is None and journal.job["if_exists"] == "update"
+    return theirs == kept or is_rebuild or journal.manifest.complete
+
+
+def _forget_plan_marks(cursor: Any) -> None:
+    """Let a sampler go on over another number of rows, which it would take for another epoch."""
+    if isinstance(cursor, dict):
+        if cursor.keys() == {"mark", "steps"}:
+            cursor["mark"] = None
+        for inner in cursor.values():
+            _forget_plan_marks(inner)
+
+
+def _start(
+    job: Job, pipeline: Pipeline, target: StoreLocation, staging: BaseStaging, base: Manifest | None
+) -> StoreWriter:
+    new_id = uuid.uuid4().hex
+    if base is None:
+        manifest = Manifest(new_id, job.format or job.default_format, job.compression)
+        writer = StoreWriter(staging.work, manifest, staging.container(manifest.format))
+    else:
+        for name, stream in job.streams.items():
+            # Refuse a mismatch before the old store is copied.
+            spec_to_append(base, name, declared_spec(stream), stream.produces_batches)
+        writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
+    writer.manifest.pipelines.append(pipeline.record())
+    writer.manifest.attrs.update(job.attrs)
+    # Fail now, not after the work, if the attrs are too large.
+    writer.manifest.to_bytes()
+    return writer
+
+
+def _write_splits(
+    job: Job, pipeline: Pipeline, committer: Committer, base: Manifest | None, update: Update | None
+) -> None:
+    for name, stream in job.streams.items():
+        if name in committer.state["done"]:
+            continue
+        epochs.check_unspent(stream)
+        spec, batched = dict(declared_spec(stream)), stream.produces_batches
+        settled = []
+        if base is not None:
+            spec = spec_to_append(base, name, spec, batched)
+            settled = [n for n, old in base.sources.items() if old.kind != "object"]
+        try:
+            split = committer.writer.open_split(name, spec, batched, settled)
+            with pipeline.accesses.recording(), contextlib.ExitStack() as stack:
+                source, own_job, chain = stream, job, pipeline.in_order.get(name)
+                if update is not None and name in update.spliced:
+                    source = SplicedStream(job, update.plans[name], declared_spec(stream))
+                    stack.callback(source.close)
+                    # It gives the workers the parts that it computes.
+                    own_job = replace(job, workers=0, executor=None)
+                chain = chain if isinstance(chain, InOrderChain) else None
+                parts = PartRecorder(source, chain, split, committer.state["parts"])
+                drive(own_job, source, split, committer, parts)
+        finally:
+            # The caller's stream is left as a reuse would leave it.
+            epochs.rewind(stream)

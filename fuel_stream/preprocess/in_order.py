@@ -1,0 +1,243 @@
+"""Chains that read a dataset's parts in order, and copies of them that read only some parts."""
+
+import copy
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.values import Array, Item
+from fuel_stream.datasets.preprocessed import _SavedBatches
+from fuel_stream.fingerprint import attributes, reached_generators
+from fuel_stream.preprocess.parts import Parts, parts_of
+from fuel_stream.samplers import DistributedSampler
+from fuel_stream.samplers.rows import RowSampler
+from fuel_stream.schemes import ConstantScheme, SequentialExampleScheme, SequentialScheme
+from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams.origins import Origin
+from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.transformers import (
+    Batch,
+    Filter,
+    FlatMapping,
+    Padding,
+    Parallel,
+    SkipErrors,
+    Transformer,
+    Unpack,
+)
+from fuel_stream.transformers.mapping import Reordering
+
+_OWN_KINDS = (Batch, Unpack, SkipErrors)
+
+
+class InOrderChain:
+    """A dataset's parts, read in order, and then stages that keep that order.
+
+    Attributes
+    ----------
+    batch_size
+        The most examples in a batch, as the last stage that makes batches has them.
+    batch_ends
+        The row at which each batch ends, if the batches are those that a store was saved in.
+    """
+
+    def __init__(self, members: list[Any], parts: Parts, scheme: Any) -> None:
+        self.root, *self.later = members
+        self.parts, self._scheme = parts, scheme
+        self.is_batched = members[-1].produces_batches
+        self.has_batches = any(stage.produces_batches for stage in members)
+        self._root_size: int | None = getattr(scheme, "batch_size", None)
+        self._saved_ends: Array | None = None
+        if isinstance(self.root.iteration_scheme, _SavedBatches):
+            self._saved_ends = self.root.dataset._selection.batch_ends
+            self._root_size = int(np.diff(self._saved_ends, prepend=0).max())
+        batches = [stage for stage in self.later if type(stage) is Batch]
+        self.last_batch: Any = batches[-1] if batches and self.is_batched else None
+        self.batch_size, self.batch_ends = self._root_size, self._saved_ends
+        if self.last_batch is not None:
+            self.batch_size = getattr(self.last_batch.iteration_scheme, "batch_size", None)
+            self.batch_ends = None
+
+    @classmethod
+    def of(cls, stream: AbstractDataStream) -> "InOrderChain | str":
+        """Give the chain, or else say why its rows cannot be traced to its input files."""
+        members: list[Any] = stages(stream)
+        root = members[0]
+        for upstream, stage in itertools.pairwise(members):
+            if list(stage.stage_inputs()) != [upstream] or not _keeps_order(stage):
+                return f"{stage.stage_name} works across examples"
+        if (
+            type(root) is not DataStream
+            or (parts := parts_of(root.dataset, root.data_state)) is None
+        ):
+            return f"{root.stage_name} does not tell which file each example comes from"
+        scheme = _unwrapped(root.iteration_scheme)
+        if not _is_in_order(scheme, root):
+            return f"{root.stage_name} is not read whole and in order"
+        return cls(members, parts, scheme)
+
+    def arguments(self) -> dict[str, Any]:
+        """Give all that decides the first stage's items, other than its parts."""
+        own = {
+            k: v
+            for k, v in attributes(self.root).items()
+            if k not in ("dataset", "iteration_scheme")
+        }
+        size = "as saved" if self._saved_ends is not None else self._root_size
+        drop_last = getattr(self._scheme, "drop_last", False)
+        return {**self.parts.arguments(), "stream": own, "batch_size": size, "drop_last": drop_last}
+
+    def why_not_by_part(self) -> str | None:
+        """Say why one part's rows may depend on more than that part, if they may."""
+        root = self.root
+        if getattr(self._scheme, "drop_last", False) and root.produces_batches:
+            return f"{root.stage_name} drops its last batch"
+        if not root.dataset.stateless and reached_generators(root.dataset):
+            return f"{root.stage_name} is random"
+        for stage in self.later:
+            if stage.stage_kind is not Kind.PASS_THROUGH and (problem := _why_not_alone(stage)):
+                return f"{stage.stage_name} {problem}"
+        return None
+
+    def rows_of(self, numbers: Array, most: int | None = None) -> Array:
+        """List the dataset's rows in some parts, or only the first few of each."""
+        ends = self.parts.ends
+        assert ends is not None
+        starts = np.append(0, ends)[numbers]
+        sizes = (ends[numbers] - starts).clip(max=most or ends[-1])
+        return np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)  # type: ignore[no-any-return]
+
+    def over(
+        self, numbers: Array, most: int | None = None, batch_size: int | None = None
+    ) -> AbstractDataStream:
+        """Copy the chain, to read only some parts, and at most so many inputs of each.
+
+        The copy's last `Batch` is a `NumberingBatch`. `batch_size` is that of the items.
+        """
+        stream: Any = self._root_over(numbers, most, None if self.last_batch else batch_size)
+        stream.sources, stream._axis_labels = self.root.sources, self.root._axis_labels
+        for stage in self.later:
+            if stage is self.last_batch:
+                scheme = ConstantScheme(batch_size or stage.iteration_scheme.batch_size)
+                stream = NumberingBatch(stream, scheme)
+                stream._sources, stream._axis_labels = stage._sources, stage._axis_labels
+            elif isinstance(stage, Parallel):
+                config = stage._config
+                options = {"backend": config.backend, "executor": config.executor}
+                stream = Parallel(stream, config.count, **options)
+            elif stage.stage_kind is not Kind.PASS_THROUGH:
+                stream = _copy_after(stream, stage)
+        return stream  # type: ignore[no-any-return]
+
+    def _root_over(self, numbers: Array, most: int | None, batch_size: int | None) -> DataStream:
+        dataset = self.root.dataset
+        if self.parts.ends is None:
+            dataset = copy.copy(dataset)
+            dataset.files = [dataset.files[number] for number in numbers.tolist()]
+            return DataStream(dataset) if most is None else _FirstRecords(dataset, most)
+        rows = self.rows_of(numbers, most)
+        if self._root_size is None:
+            return DataStream(dataset, SequentialExampleScheme(rows))
+        return DataStream(dataset, SequentialScheme(rows, batch_size or self._root_size))
+
+
+def _unwrapped(scheme: Any) -> Any:
+    if type(scheme) is _SavedBatches:
+        scheme = scheme.order
+    is_whole = type(scheme) is DistributedSampler and scheme.world_size == 1
+    return scheme.sampler if is_whole and scheme.drop_last <= scheme.sampler.drop_last else scheme
+
+
+def _is_in_order(scheme: Any, root: DataStream) -> bool:
+    if scheme is None:
+        return not root.produces_batches
+    total = root.dataset.known_length or 0
+    if type(scheme) in (SequentialScheme, SequentialExampleScheme):
+        return type(scheme.indices) is range and scheme.indices == range(total)
+    is_whole = type(root.iteration_scheme) is _SavedBatches or getattr(scheme, "_total", 0) == total
+    return type(scheme) is RowSampler and not scheme.shuffle and is_whole
+
+
+def _keeps_order(stage: Any) -> bool:
+    if not isinstance(stage, Transformer) or isinstance(vars(stage).get("mapping"), Reordering):
+        return False
+    is_one_to_one = type(stage).get_data is Transformer.get_data
+    is_known = type(stage) in (*_OWN_KINDS, Filter, FlatMapping)
+    return is_one_to_one or is_known or stage.stateless or stage.stage_kind is Kind.PASS_THROUGH
+
+
+def _why_not_alone(stage: Any) -> str | None:
+    if stage.stage_seed is not None or stage.carried_state().outside:
+        return "is random"
+    if type(stage) is Batch:
+        scheme = stage.iteration_scheme
+        is_plain = type(scheme) is ConstantScheme and scheme.epoch_counts() == (None, None)
+        return None if is_plain and not stage.strictness else "may leave examples out"
+    if type(stage) in _OWN_KINDS:
+        return None
+    if not stage.stateless:
+        return "is not declared stateless"
+    if isinstance(stage, Padding):
+        return "pads each example to fit its batch"
+    if stage.produces_batches and stage.stage_kind is not Kind.MAP:
+        return "drops or adds whole batches"
+    return None
+
+
+def _copy_after(upstream: Stage, stage: Any) -> Any:
+    twin = copy.copy(stage)
+    for name in (*Stage._transient, "child_epoch_iterator"):
+        vars(twin).pop(name, None)
+    twin.data_stream = upstream
+    return twin
+
+
+class _FirstRecords(DataStream):
+    """Reads only the start of each file."""
+
+    item_origins, output_spec = DataStream.item_origins, DataStream.output_spec
+    output_labels = DataStream.output_labels
+
+    def __init__(self, dataset: Any, most: int) -> None:
+        super().__init__(dataset)
+        self._most = most
+
+    def get_data(self, request: Any = None) -> Any:
+        if (reader := self.data_state).record >= self._most:
+            reader.seek([reader.part + 1, 0, None])
+        return super().get_data(request)
+
+
+class NumberingBatch(Batch):
+    """Numbers the examples that it takes, so that the places of those skipped later are known.
+
+    The key of an origin becomes the example's number, followed by the origin that it had.
+    """
+
+    stage_kind, stage_name = Kind.BATCH, "Batch"
+    transform_spec, _passed_labels = Batch.transform_spec, Batch._passed_labels
+    output_spec, output_labels = Batch.output_spec, Batch.output_labels
+
+    def __init__(self, data_stream: AbstractDataStream, scheme: ConstantScheme) -> None:
+        super().__init__(data_stream, scheme)
+        # The keys of the examples taken, until their reader removes them.
+        self.taken: deque[Any] = deque()
+        self._count = 0
+
+    def get_data(self, request: Any = None) -> Item:
+        batch = super().get_data(request)
+        origins = list(self._origins)
+        self.taken.extend(key for _, key in origins)
+        self._origins = [(self, pair) for pair in enumerate(origins, self._count)]
+        self._count += len(origins)
+        return batch
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return self._origins
+
+    def describe_origin(self, key: Any) -> str:
+        _, (dataset, own) = key
+        return dataset.describe_origin(own)  # type: ignore[no-any-return]

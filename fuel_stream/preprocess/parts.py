@@ -1,0 +1,171 @@
+"""A dataset as parts, each of which is one input file's examples."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.reader import Reader
+from fuel_stream.core.spec import declared_spec
+from fuel_stream.core.tables import printable
+from fuel_stream.core.values import Array
+from fuel_stream.datasets import IndexableDataset, ParquetDataset, PreprocessedDataset
+from fuel_stream.fingerprint import attributes, content_digests
+from fuel_stream.preprocess.row_digests import joined_digests, row_digests
+from fuel_stream.readers.file_contents import FileContents
+from fuel_stream.storage.reading.provenance import (
+    CONTENT,
+    FAILED,
+    IDENTITY,
+    PART_COLUMNS,
+    PATH,
+    StoredParts,
+)
+
+# The attributes of our datasets that follow from the files, and so change with them.
+_FROM_FILES = {"files", "_indexables", "num_examples", "classes"}
+_ROWS_AT_ONCE = 4096
+
+
+class Parts(ABC):
+    """The parts of a dataset. Nothing is read until `table` is asked for."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def ends(self) -> Array | None:
+        """The dataset's row at which each part ends; None if it is not read by row."""
+
+    @property
+    @abstractmethod
+    def table(self) -> Array:
+        """A row for each part, with the columns that a store keeps."""
+
+    @abstractmethod
+    def find(self, where: str) -> int | None:
+        """Give the number of the part that a failure's place names."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Give all that decides the dataset's examples, other than its parts."""
+        dataset = self.dataset
+        own = {name: v for name, v in attributes(dataset).items() if name not in _FROM_FILES}
+        return {"class": type(dataset), "sources": dataset.sources, **own}
+
+    def digest(self, count: int | None = None) -> str:
+        """Digest the identities of the first so many parts, or of all."""
+        import xxhash
+
+        return xxhash.xxh3_128_hexdigest(self.table[:count, IDENTITY].tobytes())
+
+
+class _FileParts(Parts):
+    """A part for each file of a dataset that is read in order, or has known rows in each."""
+
+    def __init__(self, dataset: Any, paths: Sequence[str], ends: Array | None = None) -> None:
+        super().__init__(dataset)
+        self._paths, self._ends = paths, ends
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    @property
+    def ends(self) -> Array | None:
+        return self._ends
+
+    @functools.cached_property
+    def table(self) -> Array:
+        import xxhash
+
+        contents = content_digests(self._paths).view("<u8").reshape(-1, 2)
+        table = np.zeros((len(self), PART_COLUMNS), "<u8")
+        table[:, IDENTITY], table[:, CONTENT] = self._identities(contents), contents[:, 0]
+        names = (path.encode(errors="surrogatepass") for path in self._paths)
+        table[:, PATH] = np.fromiter(map(xxhash.xxh3_64_intdigest, names), "<u8", len(self))
+        return table
+
+    def _identities(self, contents: Array) -> Array:
+        return contents
+
+    def arguments(self) -> dict[str, Any]:
+        # One file with a null changes the dtype of a Parquet column in all the others.
+        dtypes = [str(spec.dtype) for spec in declared_spec(self.dataset).values()]
+        return {**super().arguments(), "dtypes": dtypes}
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {printable(path): number for number, path in enumerate(self._paths)}
+
+    def find(self, where: str) -> int | None:
+        # The path may be followed by a line, a row or a member.
+        while where and where not in self._numbers:
+            where = where.rpartition(", ")[0]
+        return self._numbers.get(where)
+
+
+class _WholeFileParts(_FileParts):
+    """A file is one example, which may have other sources too, such as its path or its label."""
+
+    def _identities(self, contents: Array) -> Array:
+        ends = np.arange(1, len(self) + 1)
+        held = (self.dataset._indexables[name] for name in self.dataset.sources)
+        others = [values for values in held if not isinstance(values, FileContents)]
+        reads = [lambda rows, values=values: values[rows.start : rows.stop] for values in others]
+        return joined_digests(contents, *(row_digests(r, ends, _ROWS_AT_ONCE) for r in reads))
+
+
+class _StoreParts(Parts):
+    """The parts of a store, which are identified by the rows that it holds for them."""
+
+    def __init__(self, dataset: PreprocessedDataset, stored: StoredParts) -> None:
+        super().__init__(dataset)
+        self._stored = stored.with_rows()
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    @property
+    def ends(self) -> Array:
+        return self._stored.ends
+
+    @functools.cached_property
+    def table(self) -> Array:
+        selection, table = self.dataset._selection, self._stored.table.copy()
+        reads = [selection.views[name].take for name in self.dataset.sources]
+        digests = [row_digests(read, self.ends, selection.rows_at_once) for read in reads]
+        table[:, IDENTITY], table[:, FAILED] = joined_digests(*digests), 0
+        return table
+
+    def find(self, where: str) -> int | None:
+        row = where.removeprefix("row ")
+        return int(self.ends.searchsorted(int(row), "right")) if row.isdecimal() else None
+
+
+def parts_of(dataset: Any, state: Any = None) -> Parts | None:
+    """Give a dataset's parts, if it has any. `state` is what its ``open`` gave."""
+    # A subclass's own reading may draw on anything, such as a file's place in the list.
+    methods = (type(dataset).get_data, type(dataset).open)
+    if not all(getattr(m, "__module__", "").startswith("fuel_stream.") for m in methods):
+        return None
+    if isinstance(state, Reader):
+        return _FileParts(dataset, dataset.files)
+    if not dataset.known_length:
+        return None
+    if isinstance(dataset, PreprocessedDataset):
+        stored = dataset._selection.parts()
+        return None if stored is None else _StoreParts(dataset, stored)
+    if isinstance(dataset, ParquetDataset):
+        facts = dataset._places._files
+        paths, sizes = [file.path for file in facts], [sum(file.group_sizes) for file in facts]
+        return _FileParts(dataset, paths, np.cumsum(sizes)) if sum(sizes) == len(dataset) else None
+    held = dataset._indexables.values() if isinstance(dataset, IndexableDataset) else ()
+    files = [values for values in held if isinstance(values, FileContents)]
+    if len(files) != 1:
+        return None
+    return _WholeFileParts(dataset, files[0].paths, np.arange(1, len(dataset) + 1))

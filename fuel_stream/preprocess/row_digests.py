@@ -1,0 +1,71 @@
+"""Digests of runs of rows, which depend on their values and not on how they are stored."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.core.values import Array, examples_of, is_plain, is_sparse
+from fuel_stream.storage import nested
+
+
+def row_digests(read: Callable[[range], Any], ends: Array, rows_at_once: int) -> Array:
+    """Digest one source's rows up to each end, as two uint64. `read` gives a batch."""
+    import xxhash
+
+    digests, start, held, block = bytearray(), 0, range(0), ()
+    for end in ends.tolist():
+        hasher, form = xxhash.xxh3_128(seed=end - start), None
+        while start < end:
+            if start == held.stop:
+                held = range(start, min(start + rows_at_once, int(ends[-1])))
+                block = read(held)
+            stop = min(end, held.stop)
+            for own, data in _contents(block[start - held.start : stop - held.start]):
+                if own != form:
+                    hasher.update(repr(form := own).encode())
+                hasher.update(data)
+            start = stop
+        digests += hasher.digest()
+    return np.frombuffer(digests, "<u8").reshape(-1, 2)
+
+
+def joined_digests(*columns: Array) -> Array:
+    """Make one digest of each row of several arrays of digests."""
+    import xxhash
+
+    table = np.hstack(columns)
+    rows = table.view(f"V{table.itemsize * table.shape[1]}").ravel().tolist()
+    return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, rows)), "<u8").reshape(-1, 2)
+
+
+def _is_plain_array(value: Any) -> bool:
+    return (type(value) is np.ndarray or isinstance(value, np.generic)) and is_plain(value.dtype)
+
+
+def _contents(batch: Any) -> Iterator[tuple[Any, bytes]]:
+    """Give the bytes of a batch's examples, each after a form that fixes an example's size."""
+    if _is_plain_array(batch):
+        yield (_dtype_text(batch.dtype), batch.shape[1:]), batch.tobytes()
+        return
+    for example in examples_of(batch):
+        if _is_plain_array(example):
+            yield (_dtype_text(example.dtype), example.shape), example.tobytes()
+        else:
+            data = _encoded(example)
+            yield len(data), data
+
+
+def _dtype_text(dtype: np.dtype[Any]) -> str:
+    return dtype.str if dtype.kind != "V" else str(dtype)
+
+
+def _encoded(value: Any) -> bytes:
+    if is_sparse(value):
+        value = [value.shape, value.indices, value.data]
+    try:
+        return nested.encode(value)
+    except (TypeError, ValueError):
+        # Equal objects may pickle differently, which only makes their part be computed again.
+        return pickle.dumps(value)

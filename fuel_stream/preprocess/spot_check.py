@@ -1,0 +1,159 @@
+"""Computes a few kept rows again, to see that they depend on nothing but their own inputs."""
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuel_stream.core.tensors import is_tensor, with_arrays
+from fuel_stream.core.values import (
+    Array,
+    Item,
+    as_array,
+    is_masked,
+    is_object_array,
+    is_sparse,
+    object_array,
+    stack,
+)
+from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
+from fuel_stream.preprocess.plan import SplitPlan
+from fuel_stream.storage.writing.pieces import is_python
+
+_MOST_PARTS = 4
+# The inputs that are read of each part. More are needed only if a filter drops the first.
+_INPUTS = (1, 8, 64, 512, None)
+# How far floats of so many bytes may differ, as a share of an example's largest value.
+_ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4}
+_FINEST_ROUNDING = 1e-6
+
+
+class Form(NamedTuple):
+    """How the pipeline gives one source, which a store does not wholly keep."""
+
+    # Whether examples are Python's numbers and lists, which a store gives back as NumPy's.
+    is_python: bool
+    # Makes a batch of examples.
+    join: Callable[[Sequence[Any]], Any]
+
+
+def spot_check(job: Job, plan: SplitPlan) -> list[Form]:
+    """Compare the first rows of a few kept parts with the stored ones. Give each source's form."""
+    kept = np.flatnonzero(plan.sizes)
+    # No two are neighbours, so that each is in another batch than it was.
+    count = min(_MOST_PARTS, (len(kept) + 1) // 2)
+    checked = kept[np.linspace(len(kept) - 1, 0, count).astype(np.int64)[::-1]]
+    # One that is alone may have been alone before.
+    company = plan.computed[: int(count == 1 and plan.chain.has_batches)]
+    # Starting workers would take longer than these few rows do.
+    job = replace(job, workers=0)
+    for most in _INPUTS:
+        run = PartialRun(job, plan.chain, np.union1d(checked, company), most)
+        with contextlib.closing(run):
+            slots = list(run.slots)
+        if found := [(part, row) for part, row in slots if part in checked and row is not None]:
+            break
+    if not found or any(plan.chain.parts.find(each.where) in checked for each in run.failures):
+        raise MustRebuild("a kept row does not come out when it is computed again")
+    for part in checked.tolist():
+        _compare(plan, part, [row for own, row in found if own == part])
+    assert run.first_item is not None
+    batch = run.first_item if plan.chain.is_batched else [[value] for value in found[0][1]]
+    joins = [_join_for(value, plan.holds_objects(n)) for n, value in enumerate(batch)]
+    if any(map(_may_have_been_stacked, batch)):
+        joins = _joins_by_one_example(job, plan, np.array([found[0][0]]), most, joins)
+    return [Form(_is_python(value), join) for value, join in zip(found[0][1], joins, strict=True)]
+
+
+def _compare(plan: SplitPlan, part: int, rows: list[Item]) -> None:
+    start, size = int(plan.starts[part]), int(plan.sizes[part])
+    stored = plan.stored_rows(range(start, start + min(size, len(rows))))
+    for number, row in enumerate(rows):
+        if number >= size or not _is_same(row, stored[number]):
+            raise MustRebuild(
+                f"row {start + number} comes out differently when it is computed again, so a "
+                "function depends on its batch, on earlier rows or on something unseen"
+            )
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    if type(new) is type(old) and type(new) in (str, bytes, int, type(None)):
+        return bool(new == old)
+    if is_sparse(new) and is_sparse(old):
+        return _is_same(new.toarray(), old.toarray())
+    if isinstance(new, Mapping) and isinstance(old, Mapping):
+        return list(new) == list(old) and all(_is_same(new[key], old[key]) for key in new)
+    with contextlib.suppress(ValueError):  # A palette image has no array.
+        new, old = with_arrays(new), with_arrays(old)
+    if is_masked(new) and is_masked(old):
+        return _is_same(*([np.ma.getmaskarray(v), np.ma.filled(v, 0)] for v in (new, old)))
+    # The sources of a row, and any other tuple, each have their own scale.
+    if type(new) is not tuple or type(old) is not tuple:
+        first, second = as_array(new), as_array(old)
+        if (
+            first is not None
+            and second is not None
+            and "O" not in first.dtype.kind + second.dtype.kind
+        ):
+            return _are_close(first, second)
+    if all(isinstance(v, list | tuple) or is_object_array(v) for v in (new, old)):
+        return len(new) == len(old) and all(map(_is_same, new, old))
+    with contextlib.suppress(TypeError, ValueError):
+        if new == old:
+            return True
+    return pickle.dumps(new) == pickle.dumps(old)
+
+
+def _are_close(new: Array, old: Array) -> bool:
+    if new.shape != old.shape:
+        return not new.size and not old.size and len(new) == len(old)
+    is_complex = old.dtype.kind == "c"
+    if not is_complex and "float" not in old.dtype.name:
+        return new.tobytes() == old.tobytes() or bool(np.array_equal(new, old))
+    share = _ROUNDING.get(old.itemsize >> is_complex, _FINEST_ROUNDING)
+    new, old = new.astype(np.complex128), old.astype(np.complex128)
+    largest = np.abs(old[np.isfinite(old)]).max(initial=0)
+    return bool(np.allclose(new, old, rtol=0, atol=share * largest, equal_nan=True))
+
+
+def _is_python(value: Any) -> bool:
+    return type(value) in (bool, int, float, complex, list, tuple) and is_python(value)
+
+
+def _join_for(batch: Any, holds_objects: bool) -> Callable[[Sequence[Any]], Any]:
+    if type(batch) in (list, tuple):
+        return type(batch)
+    if is_object_array(batch) and batch.ndim == 1:
+        return object_array
+    if is_tensor(batch):
+        return _stack_tensors if holds_objects else _stack_as_arrays
+    if holds_objects and not isinstance(batch, np.ndarray) and not is_sparse(batch):
+        raise MustRebuild(f"a batch that is a {type(batch).__name__} cannot be made of its rows")
+    return stack
+
+
+def _stack_tensors(examples: Sequence[Any]) -> Any:
+    return sys.modules["torch"].stack([example.detach().cpu() for example in examples])
+
+
+def _stack_as_arrays(examples: Sequence[Any]) -> Any:
+    return stack(with_arrays(list(examples)))
+
+
+def _may_have_been_stacked(batch: Any) -> bool:
+    return is_object_array(batch) and not isinstance(batch[0], str | bytes | Mapping)
+
+
+def _joins_by_one_example(
+    job: Job, plan: SplitPlan, parts: Array, most: int | None, joins: list[Any]
+) -> list[Any]:
+    """Tell object arrays that are so by intent from those whose examples happen to differ."""
+    with contextlib.closing(PartialRun(job, plan.chain, parts, most, size=1)) as run:
+        next(run.slots, None)
+    pairs = zip(joins, run.first_item or [object_array([])] * len(joins), strict=True)
+    return [stack if j is object_array and not is_object_array(v) else j for j, v in pairs]

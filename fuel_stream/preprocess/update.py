@@ -1,0 +1,126 @@
+"""``if_exists="update"``: what can be kept of the store that is there, and what came of it."""
+
+import collections
+import contextlib
+import logging
+import os
+from dataclasses import dataclass
+
+from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
+from fuel_stream.fingerprint import running
+from fuel_stream.fingerprint.inputs import Inputs
+from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
+from fuel_stream.preprocess.plan import SplitPlan
+from fuel_stream.preprocess.staleness import Pipeline
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.reading.provenance import count_parts
+from fuel_stream.streams.stage import stages
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Update:
+    """The plans of the splits that keep parts of one store."""
+
+    store_id: str
+    plans: dict[str, SplitPlan]
+    # Why each of the other splits is rebuilt.
+    obstacles: dict[str, str]
+    # The other files that were read for the kept rows, and so still count.
+    inputs: Inputs
+
+    @property
+    def spliced(self) -> list[str]:
+        return [name for name, plan in self.plans.items() if plan.counts.kept]
+
+    @property
+    def signature(self) -> list[str] | None:
+        """Names the old store and the splits that keep rows of it, if any do."""
+        return [self.store_id, *self.spliced] if self.spliced else None
+
+    def close(self) -> None:
+        for plan in self.plans.values():
+            plan.close()
+
+
+def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
+    """Say, for each split that cannot keep any of a store's rows, why not."""
+    found = {}
+    for name, chain in pipeline.in_order.items():
+        problem = chain if isinstance(chain, str) else chain.why_not_by_part()
+        if not problem and (name not in store.splits or count_parts(store, name) is None):
+            problem = "the store does not record which of its rows came from which file"
+        if problem:
+            found[name] = problem
+    if len(store.pipelines) > 1:
+        changes = ["more data has been appended to it"]
+    elif pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
+        changes = ["it calls hash(), which gives other values in every run"]
+    elif len(found) < len(pipeline.in_order):
+        changes = pipeline.changes(store, any_parts=pipeline.in_order, ignored=found)
+    else:
+        changes = []
+    return dict.fromkeys(pipeline.in_order, "; ".join(changes)) if changes else found
+
+
+def plan_update(job: Job, pipeline: Pipeline, store: Manifest) -> Update:
+    problems = obstacles(pipeline, store)
+    update = Update(store.id, {}, problems, pipeline.compared_inputs)
+    names = [name for name in job.streams if name not in problems]
+    for name, old in open_splits(job.location, names, job.storage_options).items():
+        chain = pipeline.in_order[name]
+        assert not isinstance(chain, str)
+        if (stored := old._selection.parts()) is None or old._selection.identity != store.id:
+            problems[name] = "the store's record of its parts is damaged"
+        else:
+            update.plans[name] = SplitPlan(chain, old, stored)
+    return update
+
+
+def retried_counts(job: Job, pipeline: Pipeline, store: Manifest) -> dict[str, UpdateCounts] | None:
+    """Try the failed parts of a current store again. Give None if they come out otherwise now."""
+    counts = {name: UpdateCounts(size_of(store, name), 0, 0) for name in store.splits}
+    failing = [
+        name for name, split in store.splits.items() if split.key("failures") in store.arrays
+    ]
+    if not failing:
+        return counts
+    update = plan_update(job, pipeline, store)
+    everything = [stage for stream in job.streams.values() for stage in stages(stream)]
+    with contextlib.closing(update), running(everything):
+        for name, plan in update.plans.items():
+            if name in failing and not _fails_alike(job, plan):
+                return None
+            counts[name] = plan.counts
+    return counts
+
+
+def _fails_alike(job: Job, plan: SplitPlan) -> bool:
+    with contextlib.closing(PartialRun(job, plan.chain, plan.computed)) as run:
+        try:
+            collections.deque(run.slots, 0)
+        except MustRebuild:
+            return False
+    # An error's text may hold an address.
+    return sorted(f[:2] for f in run.failures) == sorted(f[:2] for f in plan.old_failures)
+
+
+def size_of(store: Manifest | None, split: str) -> int:
+    """Count a split's parts, or its examples if it records none."""
+    if store is None or split not in store.splits:
+        return 0
+    info = store.splits[split]
+    return count_parts(store, split) or (info.items if info.examples is None else info.examples)
+
+
+def with_counts(
+    saved: dict[str, PreprocessedDataset], counts: dict[str, UpdateCounts]
+) -> dict[str, PreprocessedDataset]:
+    """Log what an update has done, and note it in the datasets that it returns."""
+    for name, dataset in saved.items():
+        dataset._last_update = counts[name]
+        message = "Split %r of %s is current: kept %d, computed %d, dropped %d."
+        logger.info(message, name, dataset.path, *counts[name])
+    return saved

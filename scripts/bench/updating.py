@@ -1,0 +1,101 @@
+"""Keeping a store of many small files current."""
+
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import FileDataset
+from fuel_stream.transformers import SourcewiseMapping
+from scripts.bench.growth import best_seconds, timed
+from scripts.bench.harness import LIMIT, OURS, Goal, Result
+
+_FOLDERS = 100
+
+
+class Embed:
+    """Takes a millisecond for each file, unless it is only setting a store up."""
+
+    _transient = ("seconds",)
+
+    def __init__(self) -> None:
+        self.seconds = 0.001
+
+    def __call__(self, data: bytes) -> np.ndarray:
+        end = time.perf_counter() + self.seconds
+        while time.perf_counter() < end:
+            pass
+        return np.full(16, zlib.crc32(data), np.uint32)
+
+
+def add_files(root: Path, numbers: range) -> None:
+    for folder in range(_FOLDERS):
+        os.makedirs(f"{root}/{folder:02}", exist_ok=True)
+    for number in numbers:
+        # Later files land all over the order.
+        name = f"{root}/{number % _FOLDERS:02}/{zlib.crc32(b'%d' % number):08x}-{number}.bin"
+        with open(name, "wb") as file:
+            file.write(b"%0200d" % number)
+
+
+def list_and_stat(root: Path) -> None:
+    for folder, _, names in os.walk(root):
+        for name in names:
+            os.stat(os.path.join(folder, name))
+
+
+def measure(root: Path, count: int, times_rebuild: bool) -> dict[str, float]:
+    embed, new = Embed(), max(count // 100, 1)
+
+    def save(expected: tuple[int, int, int]):
+        stream = FileDataset(root).stream().pipe(SourcewiseMapping, embed, "data")
+        saved = preprocess_dataset(stream, f"{root}.zarr", if_exists="update", progress=False)
+        if saved.last_update != expected:
+            raise AssertionError(f"The update did {saved.last_update}, not {expected}.")
+        return saved
+
+    add_files(root, range(count))
+    embed.seconds = 0.001 * times_rebuild
+    seconds = {"rebuild": timed(save, (0, count, 0))}
+    embed.seconds = 0.001
+    add_files(root, range(count, count + new))
+    seconds["update"] = timed(save, (count, new, 0))
+    unchanged = partial(save, (count + new, 0, 0))
+    seconds |= best_seconds({"unchanged": unchanged, "stat": partial(list_and_stat, root)}, 3)
+    paths, vectors = unchanged()[:: max(count // 500, 1)]
+    if [zlib.crc32((root / path).read_bytes()) for path in paths] != vectors[:, 0].tolist():
+        raise AssertionError("The update saved wrong values.")
+    return seconds
+
+
+def updates(folder: Path, scale: float) -> Iterator[Result]:
+    """Only the tenth of the files is rebuilt at 1 ms each: all of them would take two minutes."""
+    count = max(int(10_000 * scale), 100)
+    few, many = measure(folder / "few", count, True), measure(folder / "many", 10 * count, False)
+    figures = {
+        f"{OURS} rebuild, {count:,} files": few["rebuild"],
+        f"{OURS} update, {count:,} files": few["update"],
+        f"{OURS} update, {10 * count:,} files": many["update"],
+    }
+    goals = [
+        Goal("× ten of those rebuilds", many["update"] / (10 * few["rebuild"]), 0.1, at_most=True),
+        Goal("× the time at 10 × the files", many["update"] / few["update"], 12, at_most=True),
+    ]
+    yield Result("Update a store after 1% new files, at 1 ms a file", figures, "s", goals)
+    figures = {
+        f"{LIMIT}os.walk and os.stat, {10 * count:,} files": many["stat"],
+        f"{OURS}, {count:,} files": few["unchanged"],
+        f"{OURS}, {10 * count:,} files": many["unchanged"],
+    }
+    goals = [
+        Goal("× limit", many["unchanged"] / many["stat"], 2, at_most=True),
+        Goal(
+            "× the time at 10 × the files", many["unchanged"] / few["unchanged"], 12, at_most=True
+        ),
+    ]
+    yield Result("List the files and find that nothing has changed", figures, "s", goals)

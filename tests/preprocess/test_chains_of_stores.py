@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.datasets import ImageFolder, JSONLinesDataset
+from fuel_stream.transformers import Mapping, SkipErrors
+from tests.preprocess.folders import (
+    CHAINS,
+    SPOT_CHECK,
+    Encoder,
+    assert_equals_rebuild,
+    lines,
+    photos,
+    shards,
+    write,
+)
+
+
+class Model:
+    _transient = ("rows",)
+
+    def __init__(self):
+        self.rows = 0
+
+    def __call__(self, batch):
+        self.rows += len(batch[0])
+        return (np.array([[vector.sum(), len(vector)] for vector in batch[0]]),)
+
+
+def update(stream, path):
+    return preprocess_dataset(stream, path, if_exists="update")
+
+
+@pytest.mark.parametrize(
+    ("first", "batch_size"), [("examples", 8), ("batches", None), ("batches", 5)]
+)
+def test_new_files_carry_through_to_the_next_store(first, batch_size, quick_path):
+    def embedded():
+        pixels = CHAINS[first](ImageFolder(quick_path / "data"), Encoder())
+        stream = update(pixels, quick_path / "pixels.zarr").stream(batch_size)
+        return stream.pipe(Mapping, model, sources="embedding")
+
+    model, path = Model(), quick_path / "embeddings.h5"
+    write(quick_path / "data", {**photos(60), "b/010a.jpg": "broken"})
+    update(embedded(), path)
+    write(quick_path / "data", photos(10, 60))
+    model.rows = 0
+    assert update(embedded(), path).last_update == (60, 10, 0)
+    assert 10 <= model.rows <= 10 + SPOT_CHECK
+    model.rows = 0
+    assert update(embedded(), path).last_update == (70, 0, 0)
+    assert model.rows == 0
+    assert_equals_rebuild(embedded(), path)
+
+
+def test_the_next_store_goes_by_the_rows_that_it_reads_and_not_by_the_files(quick_path):
+    def both(scale):
+        def measure(item):
+            return np.array([len(item[0]) * scale]), item[1]
+
+        first = ImageFolder(quick_path / "data").stream().pipe(Mapping, measure)
+        sizes = PreprocessedDataset(update(first, quick_path / "a.h5").path, sources=["features"])
+        return update(sizes.stream(4).pipe(Mapping, Model()), quick_path / "b.h5").last_update
+
+    write(quick_path / "data", {f"b/{n}.jpg": "x" * n for n in range(11, 20)})
+    assert both(1) == (0, 9, 0)
+    write(quick_path / "data", {"b/11.jpg": "y" * 11, "a/1.jpg": "z"})
+    assert both(1) == (9, 1, 0)
+    assert both(100) == (0, 10, 10)
+
+
+def test_a_row_that_fails_in_the_next_store_is_named_by_its_new_number(quick_path):
+    def stream():
+        text = update(JSONLinesDataset(quick_path / "data"), quick_path / "text.records")
+        return text.stream(3).pipe(Mapping, Encoder().batch).pipe(SkipErrors)
+
+    write(quick_path / "data", {**shards(4), "02a.jsonl": lines("a", "broken", "b")})
+    assert update(stream(), quick_path / "b.h5").failures[0].where == "row 16"
+    write(quick_path / "data", {"0.jsonl": lines("first")})
+    saved = update(stream(), quick_path / "b.h5")
+    assert (saved.last_update, saved.failures[0].where) == ((4, 2, 0), "row 17")
+    assert_equals_rebuild(stream(), quick_path / "b.h5")

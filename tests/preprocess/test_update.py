@@ -1,0 +1,387 @@
+import logging
+import os
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import (
+    FileDataset,
+    ImageFolder,
+    IndexableDataset,
+    JSONLinesDataset,
+    ParquetDataset,
+    TarDataset,
+    TextFile,
+)
+from fuel_stream.exceptions import StaleStoreError
+from fuel_stream.transformers import (
+    Filter,
+    Mapping,
+    Padding,
+    Parallel,
+    Prefetch,
+    RandomMapping,
+    Shuffle,
+    SourcewiseMapping,
+    Unpack,
+)
+from tests.preprocess.folders import (
+    CHAINS,
+    DATASETS,
+    SPOT_CHECK,
+    Encoder,
+    assert_equals_rebuild,
+    everything,
+    lines,
+    photos,
+    shards,
+    write,
+)
+from tests.stores import SUFFIXES, THOROUGH, every_format
+
+
+@pytest.fixture
+def suffix():
+    return ".records"
+
+
+@pytest.fixture
+def folder(quick_path):
+    return quick_path / "data"
+
+
+@pytest.fixture
+def encoder():
+    return Encoder()
+
+
+def update(stream, path, **options):
+    return preprocess_dataset(stream, path, if_exists="update", **options)
+
+
+@every_format
+@pytest.mark.parametrize("chain", ["examples", "batches"])
+def test_only_new_and_changed_files_are_computed(chain, folder, path, encoder):
+    def stream():
+        return CHAINS[chain](ImageFolder(folder), encoder)
+
+    write(folder, photos(40))
+    assert preprocess_dataset(stream(), path).last_update is None
+    write(folder, {"b/000a.jpg": "new", "d/011.jpg": "edited"})
+    os.remove(folder / "d/021.jpg")
+    os.rename(folder / "b/004.jpg", folder / "b/renamed.jpg")
+    with pytest.raises(StaleStoreError, match="if_exists='update'"):
+        preprocess_dataset(stream(), path)
+
+    encoder.seen.clear()
+    assert update(stream(), path).last_update == (38, 2, 2)
+    assert encoder.seen[-2:] == ["new", "edited"]
+    assert len(encoder.seen) <= 2 + SPOT_CHECK
+
+    encoder.seen.clear()
+    assert update(stream(), path).last_update == (40, 0, 0)
+    assert len(preprocess_dataset(stream(), path)) == 40
+    assert encoder.seen == []
+    assert_equals_rebuild(stream(), path)
+
+
+def test_a_new_class_computes_only_the_pictures_whose_label_it_changes(folder, path, encoder):
+    write(folder, photos(20))
+    assert update(CHAINS["batches"](ImageFolder(folder), encoder), path).last_update == (0, 20, 0)
+    write(folder, {"c/new.jpg": "new"})
+    stream = CHAINS["batches"](ImageFolder(folder), encoder)
+    assert update(stream, path).last_update == (10, 11, 10)
+    assert_equals_rebuild(stream, path)
+
+
+def text_file(folder, number):
+    write(folder, {f"{number}.txt": "a b\n" * number + "b\n" * 9})
+    vocabulary = {"a": 0, "b": 1}
+    return TextFile(sorted(folder.iterdir()), vocabulary, None, None, None, preprocess=lambda s: s)
+
+
+def tar_file(folder, number):
+    write(folder, {f"{k}.txt": f"{number} {k}" for k in range(9)})
+    with tarfile.open(folder / f"{number}.tar", "w") as archive:
+        for k in range(9):
+            archive.add(folder / f"{k}.txt", f"{number}-{k}.txt")
+    return TarDataset(folder / "*.tar")
+
+
+def parquet_file(folder, number):
+    pandas = pytest.importorskip("pandas")
+    pytest.importorskip("pyarrow")
+    folder.mkdir(exist_ok=True)
+    table = pandas.DataFrame({"x": np.arange(9) * number, "y": list("abcdefghi")})
+    table.to_parquet(folder / f"{number}.parquet", row_group_size=4)
+    return ParquetDataset(folder)
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+@pytest.mark.parametrize("add", [text_file, tar_file, parquet_file])
+def test_a_shard_is_added_between_others(add, batch_size, folder, path):
+    for number in (1, 3, 4):
+        dataset = add(folder, number)
+    preprocess_dataset(dataset.stream(batch_size), path)
+    stream = add(folder, 2).stream(batch_size)
+    assert update(stream, path).last_update == (3, 1, 0)
+    assert_equals_rebuild(stream, path)
+
+
+def test_a_spot_check_reads_only_the_start_of_large_files(folder, path, encoder):
+    write(folder, shards(9, 50))
+    preprocess_dataset(CHAINS["batches"](JSONLinesDataset(folder), encoder), path)
+    write(folder, {"04a.jsonl": lines("x", "y")})
+    encoder.seen.clear()
+    update(CHAINS["batches"](JSONLinesDataset(folder), encoder), path)
+    assert 2 < len(encoder.seen) <= 2 + SPOT_CHECK
+
+
+@pytest.mark.parametrize("suffix", [".zarr"])
+def test_python_numbers_turn_nested_and_back_as_in_a_rebuild(folder, path):
+    write(folder, {f"{n}.jsonl": f'{{"x": {n}, "y": [{n}]}}\n' * 3 for n in (1, 3, 4)})
+    preprocess_dataset(JSONLinesDataset(folder), path)
+    for text in ('{"x": 0.5, "y": [null]}', '{"x": 2, "y": [1, 2]}'):
+        write(folder, {"2.jsonl": text})
+        assert update(JSONLinesDataset(folder), path).last_update.kept == 3
+        assert_equals_rebuild(JSONLinesDataset(folder), path)
+
+
+@every_format
+def test_batches_of_tensors_are_updated(folder, path):
+    torch = pytest.importorskip("torch")
+
+    def embed(batch):
+        return (torch.tensor([[len(data), 0.5] for data in batch[0]]),)
+
+    def stream():
+        return FileDataset(folder, sources=["data"]).stream(4).pipe(Mapping, embed)
+
+    write(folder, photos(12))
+    preprocess_dataset(stream(), path)
+    write(folder, {"a": "new"})
+    saved = update(stream(), path)
+    assert saved.last_update == (12, 1, 0)
+    for (got,), (expected,) in zip(saved.stream(), stream(), strict=True):
+        assert torch.is_tensor(got) == (path.suffix == ".records")
+        assert got.tolist() == expected.tolist()
+
+
+def test_failed_files_are_tried_again_and_the_store_stays_if_they_fail_alike(folder, path, encoder):
+    def stream():
+        return CHAINS["batches"](ImageFolder(folder), encoder)
+
+    write(folder, {**photos(9), "b/003a.jpg": "broken", "d/x.jpg": "flaky"})
+    encoder.trouble["flaky"] = lambda: (encoder.trouble.update(flaky=lambda: int("")), int(""))
+    assert len(update(stream(), path).failures) == 2
+    healed = update(stream(), path)
+    assert (healed.last_update, len(healed), len(healed.failures)) == ((9, 2, 0), 10, 1)
+    encoder.seen.clear()
+    again = update(stream(), path)
+    assert (again.last_update, set(encoder.seen)) == ((10, 1, 0), {"broken"})
+    assert again._selection.identity == healed._selection.identity
+    assert_equals_rebuild(stream(), path)
+
+
+def sizes(folder, batch_size=4, **options):
+    stream = FileDataset(folder, sources=["data"]).stream(batch_size, **options)
+    return SourcewiseMapping(stream, lambda batch: np.array([sum(data) / 2 for data in batch]))
+
+
+REBUILT = {
+    "depends on its batch": lambda f: sizes(f).pipe(SourcewiseMapping, lambda x: x - x.mean()),
+    "comes out differently": lambda f: sizes(f).pipe(SourcewiseMapping, lambda x: x[::-1]),
+    "is random": lambda f: sizes(f).pipe(
+        RandomMapping, lambda item, rng: (item[0] + rng.random(),)
+    ),
+    "not declared stateless": lambda f: sizes(f).pipe(Mapping, tuple, stateful=True),
+    "does not record": lambda f: sizes(f).pipe(SourcewiseMapping, lambda x: x[1:]).pipe(Unpack),
+    "whole batches": lambda f: sizes(f).pipe(Filter, lambda item: len(item[0]) == 4),
+    "drops its last batch": lambda f: sizes(f, drop_last=True),
+    "whole and in order": lambda f: sizes(f, shuffle=True),
+    "across examples": lambda f: sizes(f).pipe(Unpack).pipe(Shuffle, 5),
+    "pads each example": lambda f: (
+        FileDataset(f, sources=["data"])
+        .stream(4)
+        .pipe(SourcewiseMapping, lambda batch: [np.array(list(data)) for data in batch])
+        .pipe(Padding)
+    ),
+    "does not tell which file": lambda f: IndexableDataset(sorted(os.listdir(f / "b"))).stream(),
+}
+
+
+@pytest.mark.parametrize("reason", REBUILT)
+def test_a_chain_whose_rows_depend_on_others_is_rebuilt_with_a_reason(reason, folder, path, caplog):
+    write(folder, photos(14))
+    preprocess_dataset(REBUILT[reason](folder), path)
+    write(folder, {"b/001a.jpg": "a new one"})
+    with caplog.at_level(logging.WARNING):
+        assert update(REBUILT[reason](folder), path).last_update.kept == 0
+    assert reason in caplog.text
+    assert_equals_rebuild(REBUILT[reason](folder), path)
+
+
+def test_a_function_of_its_batch_is_caught_when_the_only_kept_row_was_alone(folder, path):
+    write(folder, {"a": "one"})
+    preprocess_dataset(REBUILT["depends on its batch"](folder), path)
+    write(folder, {"b": "another"})
+    assert update(REBUILT["depends on its batch"](folder), path).last_update.kept == 0
+
+
+def test_rounding_that_depends_on_the_batch_is_let_pass(folder, path):
+    def stream():
+        return sizes(folder).pipe(SourcewiseMapping, lambda x: (x + x.sum() * 1e-7).astype("f4"))
+
+    write(folder, photos(14))
+    preprocess_dataset(stream(), path)
+    write(folder, {"a": "new"})
+    assert update(stream(), path).last_update.kept == 14
+
+
+def test_a_new_file_whose_batch_loses_rows_turns_the_update_into_a_rebuild(folder, path, caplog):
+    def stream():
+        return sizes(folder).pipe(SourcewiseMapping, lambda x: x[x > 0])
+
+    write(folder, photos(14))
+    preprocess_dataset(stream(), path)
+    write(folder, {"c": "", "cc": "new"})
+    assert update(stream(), path).last_update.kept == 0
+    assert "changes the number of rows" in caplog.text
+    assert_equals_rebuild(stream(), path)
+
+
+def test_changed_code_or_another_file_that_was_read_rebuilds_with_no_hint(folder, path, caplog):
+    def stream(factor):
+        offset = path.with_name("offset.txt")
+        return sizes(folder).pipe(SourcewiseMapping, lambda x: factor * x + int(offset.read_text()))
+
+    write(path.parent, {"offset.txt": "1"})
+    write(folder, photos(8))
+    preprocess_dataset(stream(1), path)
+    write(folder, {"a": "new"})
+    with pytest.raises(StaleStoreError) as caught:
+        preprocess_dataset(stream(2), path)
+    assert "'update'" not in str(caught.value)
+    assert update(stream(2), path).last_update == (0, 9, 8)
+    assert "factor changed from 1 to 2" in caplog.text
+
+    os.remove(folder / "a")
+    assert update(stream(2), path).last_update == (8, 0, 1)
+    write(path.parent, {"offset.txt": "2"})
+    assert update(stream(2), path).last_update.kept == 0
+    assert "offset.txt changed" in caplog.text
+
+
+def test_a_fingerprint_stands_for_the_code_and_the_data_is_still_compared(folder, path):
+    write(folder, photos(8))
+    preprocess_dataset(sizes(folder), path, fingerprint="v1")
+    write(folder, {"a": "new"})
+    assert len(preprocess_dataset(sizes(folder), path, fingerprint="v1")) == 8
+    assert update(sizes(folder), path, fingerprint="v1").last_update == (8, 1, 0)
+    assert update(sizes(folder), path, fingerprint="v1").last_update == (9, 0, 0)
+    assert update(sizes(folder), path, fingerprint="v2").last_update == (0, 9, 9)
+    for values, kept in [([1, 2], 0), ([1, 2], 2), ([1, 3], 0)]:
+        saved = update(IndexableDataset(values), path, fingerprint="v2")
+        assert (saved[:][0].tolist(), saved.last_update.kept) == (values, kept)
+
+
+def test_each_split_keeps_what_it_can(folder, path):
+    def splits():
+        return {"train": sizes(folder / "b"), "test": sizes(folder / "d", shuffle=True)}
+
+    write(folder, photos(12))
+    preprocess_dataset(splits(), path)
+    write(folder, photos(2, 12))
+    saved = update(splits(), path)
+    assert [each.last_update for each in saved.values()] == [(6, 1, 0), (0, 7, 6)]
+    rebuilt = preprocess_dataset(splits(), path.with_stem("other"))
+    assert list(map(everything, saved.values())) == list(map(everything, rebuilt.values()))
+
+
+def test_a_moved_project_is_updated(quick_path, encoder):
+    def save(root):
+        return update(CHAINS["examples"](ImageFolder(root / "data"), encoder), root / "a.h5")
+
+    write(quick_path / "old/data", photos(10))
+    save(quick_path / "old")
+    shutil.move(quick_path / "old", quick_path / "new")
+    assert save(quick_path / "new").last_update == (10, 0, 0)
+    write(quick_path / "new/data", photos(1, 10))
+    assert save(quick_path / "new").last_update == (10, 1, 0)
+
+
+def test_a_store_with_appended_rows_or_damaged_ones_is_rebuilt(folder, path, caplog):
+    write(folder, {"a": "precious", "b": "two", "c": "three"})
+    for _ in range(2):
+        preprocess_dataset(FileDataset(folder), path, if_exists="append")
+    assert len(update(FileDataset(folder), path)) == 3
+    assert "appended" in caplog.text
+    path.write_bytes(path.read_bytes().replace(b"precious", b"PRECIOUS"))
+    write(folder, {"d": "four"})
+    assert update(FileDataset(folder), path)[0] == ("a", b"precious")
+    assert "damaged" in caplog.text
+
+
+@pytest.mark.parametrize("dataset", ["pictures", "lines"])
+@pytest.mark.parametrize("way", ["processes", "stages"])
+def test_workers_change_nothing(dataset, way, folder, path, encoder):
+    def stream():
+        return CHAINS["batches"](DATASETS[dataset](folder), encoder)
+
+    def save():
+        if way == "processes":
+            return update(stream(), path, workers=2)
+        return update(stream().pipe(Parallel, 2, backend="thread").pipe(Prefetch), path)
+
+    is_lines = dataset == "lines"
+    write(folder, shards(6) if is_lines else photos(20))
+    preprocess_dataset(stream(), path) if way == "processes" else save()
+    texts = ["x", "broken", "y", "z", "broken too", "w"]
+    write(folder, {"02a.jsonl": lines(*texts)} if is_lines else {f"d/0{t}.jpg": t for t in texts})
+    assert save().last_update.computed == (1 if is_lines else 6)
+    assert_equals_rebuild(stream(), path)
+
+
+TEXTS = st.lists(st.sampled_from(["broken", *"abcdefghijklmnop"]), max_size=5)
+NAMES = st.builds("{}/{}".format, st.sampled_from("abc"), st.integers(0, 5))
+EDITS = st.lists(st.tuples(NAMES, st.one_of(TEXTS, st.none(), NAMES)), min_size=1, max_size=4)
+
+
+@settings(max_examples=500 if THOROUGH else 10)
+@given(
+    st.sampled_from(list(DATASETS)),
+    st.sampled_from(list(CHAINS)),
+    st.sampled_from(SUFFIXES if THOROUGH else [".records", ".h5"]),
+    st.dictionaries(NAMES, TEXTS, min_size=4, max_size=12),
+    st.lists(EDITS, min_size=1, max_size=2),
+)
+def test_after_random_edits_an_update_equals_a_rebuild(dataset, chain, suffix, files, rounds):
+    """An edit writes a file, removes it, or renames it."""
+    ending, encoder = ".jsonl" if dataset == "lines" else ".jpg", Encoder()
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as root:
+        folder, path, before = Path(root, "data"), Path(root, f"saved{suffix}"), {}
+        for edits in [[], *rounds]:
+            for name, change in edits:
+                if isinstance(change, list):
+                    files[name] = change
+                elif name in files and (texts := files.pop(name)) and change:
+                    files[change] = texts
+            files["b/last"] = ["always", "there"]
+            shutil.rmtree(folder, ignore_errors=True)
+            spell = (lambda texts: lines(*texts)) if dataset == "lines" else " ".join
+            write(folder, {name + ending: spell(texts) for name, texts in files.items()})
+            stream = CHAINS[chain](DATASETS[dataset](folder), encoder)
+            counts = update(stream, path).last_update
+            assert counts.kept + counts.computed == len(files)
+            if chain in ("examples", "batches") and dataset != "pictures":
+                sound = [n for n, t in files.items() if before.get(n) == t and "broken" not in t]
+                assert counts.kept >= len(sound)
+            assert_equals_rebuild(stream, path)
+            before = dict(files)
