@@ -25,6 +25,7 @@ nav:
       - extending.md
   - Stores:
       - saving.md
+      - updating.md
       - trust.md
       - cloud.md
       - cli.md
