@@ -23,11 +23,12 @@ class Gather:
 
     def take(self, rows: Array, out: Array | None = None) -> Array:
         """Copy rows, as one item for each row and tile."""
+        return self.pick(self.addresses(rows), self._row_bytes, out)
+
+    def addresses(self, rows: Array) -> Array:
         addresses = self.shifts.take(rows // self._block_rows, -1)
         addresses += rows * self._row_bytes
-        if addresses.ndim > 1:
-            addresses = addresses.T.ravel()
-        return self.pick(addresses, self._row_bytes, out)
+        return addresses.T.ravel() if addresses.ndim > 1 else addresses
 
     def items_of(self, size: int) -> Array:
         """View the memory as overlapping items of `size` bytes, one starting at each byte."""

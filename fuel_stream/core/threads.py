@@ -101,17 +101,23 @@ def ordered_map(
 
 def map_blocks(function: Callable[[_In], _Out], blocks: Sequence[_In]) -> list[_Out]:
     """Map over small pieces of CPU work, on a few threads if there are enough of them."""
-    threads = min(len(blocks) // _BLOCKS_FOR_A_THREAD, _MOST_THREADS_FOR_BLOCKS)
+
+    def work(share: slice) -> list[_Out]:
+        return [function(block) for block in blocks[share]]
+
+    shares = map_shares(work, len(blocks), len(blocks) // _BLOCKS_FOR_A_THREAD)
+    return [result for share in shares for result in share]
+
+
+def map_shares(function: Callable[[slice], _Out], count: int, most_threads: int) -> list[_Out]:
+    """Cut `count` pieces of CPU work into a share for each of a few threads, this one included."""
+    threads = min(most_threads, count, _MOST_THREADS_FOR_BLOCKS)
     if threads < 2 or (threads := min(threads, os.cpu_count() or 1)) < 2:
-        return [function(block) for block in blocks]
-    size = -(-len(blocks) // threads)
-
-    def share(start: int) -> list[_Out]:
-        return [function(block) for block in blocks[start : start + size]]
-
-    others = [submit(share, start) for start in range(size, len(blocks), size)]
+        return [function(slice(0, count))]
+    size = -(-count // threads)
+    others = [submit(function, slice(start, start + size)) for start in range(size, count, size)]
     try:
-        return share(0) + [result for task in others for result in task.result()]
+        return [function(slice(0, size)), *(task.result() for task in others)]
     finally:
         for task in others:
             task.cancel(block=True)

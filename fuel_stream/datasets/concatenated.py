@@ -99,6 +99,9 @@ class ConcatenatedDataset(Dataset):
             return self._all_rows().example(row_number(int(request), self.num_examples))
         return self._all_rows().take(row_numbers(request, self.num_examples))
 
+    def prefetch_rows(self, rows: Array | range) -> None:
+        self._all_rows().prefetch(rows)
+
     def describe_origin(self, key: Any) -> str:
         row = range(self.num_examples)[key]
         number = int(self._edges.searchsorted(row, "right")) - 1

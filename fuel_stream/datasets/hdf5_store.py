@@ -75,6 +75,9 @@ class StoredArray(Rows):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         return self._file.reader(self._source, self._spec).take(rows, out)
 
+    def prefetch(self, rows: RowNumbers) -> None:
+        self._file.reader(self._source, self._spec).prefetch(rows)
+
     def example_spec(self) -> SourceSpec:
         return self._spec
 

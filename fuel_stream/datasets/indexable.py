@@ -10,6 +10,7 @@ from fuel_stream.core.labels import Labels, labels_of
 from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
+    Array,
     Item,
     batch_length,
     checked_rows,
@@ -131,6 +132,11 @@ class IndexableDataset(Dataset):
             return tuple([readers[name].take(rows) for name in self.sources])
         except StopIteration as error:
             raise RuntimeError("A source's __getitem__ raised StopIteration.") from error
+
+    def prefetch_rows(self, rows: Array | range) -> None:
+        readers = self._rows_by_source or self._wrap_sources()
+        for name in self.sources:
+            readers[name].prefetch(rows)
 
     def gives_dense_arrays(self) -> bool:
         # Describing a list means going through all of it, which would delay the first batch.

@@ -28,6 +28,9 @@ class DatasetRows(Rows):
         values = dict(zip(self.dataset.sources, self.dataset[request], strict=True))
         return tuple([values[name] for name in self.sources])
 
+    def prefetch(self, rows: RowNumbers) -> None:
+        self.dataset.prefetch_rows(rows)
+
     @cached_property
     def block_rows(self) -> int | None:
         return self.dataset.rows_per_block

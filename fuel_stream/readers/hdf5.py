@@ -93,6 +93,10 @@ class HDF5Array(ChunkedArray):
         mapped = self._opened.mapped
         return super().take(rows) if mapped is None else mapped.take(row_array(rows), out)
 
+    def prefetch(self, rows: RowNumbers) -> None:
+        if (mapped := self._opened.mapped) is not None:
+            mapped.ahead.hint(rows, mapped.locate)
+
     def example(self, row: int) -> Any:
         mapped = self._opened.mapped
         return self._read(row) if mapped is None else mapped.example(row)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.gather import Gather
+from fuel_stream.core.read_ahead import ReadAhead
 from fuel_stream.core.rows import take_rows
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.exceptions import CorruptStoreError
@@ -27,6 +28,7 @@ class MappedDataset:
         starts = offsets.reshape(len(offsets), -1).T if offsets[0].size > 1 else offsets.ravel()
         memory = np.frombuffer(mapping, np.uint8, self._end)
         self._gather = Gather(memory, np.ascontiguousarray(starts), chunks[0], self._piece_bytes)
+        self.ahead, self._base = ReadAhead(), memory.ctypes.data
         self._whole: Array | None = None
         if chunks == self._shape:
             self._whole = np.ndarray(self._shape, self._dtype, mapping, offsets.item())
@@ -58,6 +60,10 @@ class MappedDataset:
         tiles = pieces.reshape(count, *grid, *inner).transpose(0, *order)
         padded = tiles.reshape(count, *(g * c for g, c in zip(grid, inner, strict=True)))
         return np.ascontiguousarray(padded[(slice(None), *map(slice, self._shape[1:]))])
+
+    def locate(self, rows: Array) -> tuple[Array, Array]:
+        addresses = self._gather.addresses(rows) + self._base
+        return addresses, np.full(len(addresses), self._piece_bytes)
 
     def _check_size(self) -> None:
         # Touching a mapped page past the end of the file would kill the process.

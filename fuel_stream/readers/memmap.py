@@ -1,10 +1,12 @@
 """A NumPy memory map, or a view of one."""
 
 import os
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.read_ahead import ReadAhead, locate_rows
 from fuel_stream.core.rows import RowNumbers, Rows, row_array, take_rows
 from fuel_stream.core.values import Array, mapped_root
 from fuel_stream.readers.base import ForeignArray
@@ -23,6 +25,13 @@ class MappedArray(ForeignArray):
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         return take_rows(self._plain, row_array(rows), out)
+
+    def prefetch(self, rows: RowNumbers) -> None:
+        self._ahead.hint(rows, partial(locate_rows, self._plain))
+
+    @cached_property
+    def _ahead(self) -> ReadAhead:
+        return ReadAhead()
 
     def region(self, key: tuple[Any, ...]) -> Any:
         return self._plain[key].copy()

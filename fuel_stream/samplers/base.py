@@ -1,7 +1,8 @@
 """What all samplers have in common: seeded epochs, and requests that can be restored."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from fuel_stream.core.declarations import open_hook, safe_default
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
-from fuel_stream.core.values import whole_number
+from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
 from fuel_stream.samplers.plans import Cuts, Plan, Share
 from fuel_stream.samplers.windows import check_reach
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
+
+# Enough to keep a disk busy, and to make the hints cost nothing where no disk is read.
+_HINTED_ROWS = 2048
 
 
 class Sampler(IterationScheme):
@@ -143,6 +147,12 @@ class EvenSampler(Sampler):
 class EpochRequests(SeekableRequests):
     """One rank's requests in one epoch. A few numbers say where it stands, for any rank."""
 
+    # Is told of rows some steps before they are requested.
+    prefetch: Callable[[Array], None] | None = None
+    _scattered: tuple[Any, int] | None = None
+    # The step at which to give the next hint, and the rows that have been hinted.
+    _hint_step = _hinted = 0
+
     def __init__(self, sampler: Sampler, epoch: int) -> None:
         self.sampler, self.epoch, self.share = sampler, epoch, sampler._share()
         # [world size, steps taken, batch options] for each earlier run of this epoch that was cut
@@ -161,8 +171,21 @@ class EpochRequests(SeekableRequests):
             # A generator that has failed would pass for one that is finished.
             self._source = None
             raise
+        if self._scattered and self.step >= self._hint_step:
+            self._hint(*self._scattered)
         self.step += 1
         return request
+
+    def _hint(self, rows: Any, step_rows: int) -> None:
+        """Name the rows of the next two groups of steps, so that one group is always under way."""
+        steps = ceil_div(_HINTED_ROWS, step_rows)
+        self._hint_step = self.step + steps
+        start = max(self._hinted, self.step * step_rows)
+        self._hinted = (self._hint_step + steps) * step_rows
+        if self.prefetch is not None and start < len(rows):
+            # Whatever is wrong with a row is for its own request to report.
+            with suppress(Exception):
+                self.prefetch(np.asarray(rows[start : self._hinted]))
 
     def _start(self) -> Iterator[Any]:
         sampler = self.sampler
@@ -181,6 +204,7 @@ class EpochRequests(SeekableRequests):
             plan = _with_options(plan, options).unseen(share, steps)
         plan = _with_options(plan, sampler._batch_options())
         self._source = plan.requests(self.share, self.step)
+        self._scattered, self._hint_step, self._hinted = plan.scattered_rows(self.share), 0, 0
         return self._source
 
     def _completed(self, runs: list[list[Any]]) -> list[list[Any]]:
@@ -202,7 +226,7 @@ class EpochRequests(SeekableRequests):
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_source": None}
+        return {**vars(self), "_source": None, "_scattered": None}
 
 
 def _with_options(plan: Any, options: dict[str, int]) -> Plan:

@@ -47,6 +47,10 @@ class Plan(ABC):
     def unseen(self, share: Share, steps: int) -> "Plan":
         """Plan what is left when every rank of `share`'s world has taken so many steps."""
 
+    def scattered_rows(self, share: Share) -> tuple[Array | LazyRows, int] | None:
+        """Give one rank's rows in order and the rows in a step, if reads will jump about."""
+        return None
+
 
 def checksum(*arrays: Array | range | LazyRows) -> int:
     heads = [np.asarray(array[:_MARKED], "<i8").tobytes() for array in arrays]
@@ -124,6 +128,10 @@ class RowPlan(Plan):
             return _ints(rows[step : cuts.steps])
         batches = _batches(rows, cuts.bounds(step, cuts.steps))
         return map(_as_list, batches) if self.lists else batches
+
+    def scattered_rows(self, share: Share) -> tuple[Array | LazyRows, int] | None:
+        rows = self.rows[self._own(share)[0]]
+        return None if isinstance(rows, range) else (rows, self.batch_size or 1)
 
     def unseen(self, share: Share, steps: int) -> Plan:
         rows, size = self.rows, share.world_size

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fuel_stream.storage.manifest import run_key, sums_key
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.container import Container
@@ -19,7 +20,11 @@ def continue_store(store: Store, folder: Path, new_id: str, container: Container
     manifest = copy.deepcopy(replace(old, id=new_id, complete=False, arrays={}, pipelines=[]))
     manifest.pipelines = _outlines(old.pipelines)
     writer = StoreWriter(folder, manifest, container)
+    # Sealing makes these anew.
+    derived = {name(key) for key in old.arrays for name in (run_key, sums_key)}
     for key, info in old.arrays.items():
+        if key in derived:
+            continue
         row_shape = tuple(info.row_shape)
         staged = writer.arrays.create(key, info.numpy_dtype, row_shape, info.codec is not None)
         _link_shards(store, key, staged)
@@ -54,9 +59,11 @@ def _link_shards(store: Store, key: str, staged: ArrayWriter) -> None:
         return
     staged.info.block_rows, staged.info.shard_blocks = info.block_rows, info.shard_blocks
     table, size = store.table(key), info.shard_blocks
+    sums = store.column(sums_key(key)) if sums_key(key) in store.manifest.arrays else None
     for shard in range(info.rows // (info.block_rows * size)):
         try:
             staged.link(store.files.location, info, shard)
         except OSError:
             return
-        staged.adopt(table[shard * size : (shard + 1) * size])
+        own = slice(shard * size, (shard + 1) * size)
+        staged.adopt(table[own], None if sums is None else sums[own])

@@ -1,6 +1,7 @@
 """Compression of single blocks, and their checksums."""
 
 import zlib
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,9 @@ CODECS = (*COMPRESSIONS, "zlib")
 LEVELS = {"lz4": 5, "zstd": 3, "gzip": 4, "zlib": 4}
 
 _WINDOW_BITS = {"zlib": 15, "gzip": 31}
+
+# For a flat array of bytes, and for loops in which a call's own cost shows.
+extend_array_crc32c: Callable[[int, Array], int] = extend
 
 
 def extend_crc32c(crc: int, data: Any) -> int:
@@ -87,3 +91,19 @@ def decode(codec: str, data: Any, out: Array) -> None:
             raise ValueError("it has the wrong size")
     except Exception as error:
         raise ValueError(f"a block cannot be decompressed ({error})") from error
+
+
+def decode_frames(frames: Sequence[memoryview], out: Array) -> bool:
+    """Decode a zstd frame into each row of `out`, in one call. If that fails, use `decode`."""
+    try:
+        # Frames of one size start alike, up to the end of the size that they state.
+        size, flags = out.shape[1], frames[0][4]
+        is_one_segment = flags >> 5 & 1
+        length = 6 - is_one_segment + (is_one_segment, 2, 4, 8)[flags >> 6]
+        heads = b"".join([frame[:length] for frame in frames])
+        if _declared_size("zstd", frames[0]) != size or heads != heads[:length] * len(frames):
+            return False
+        _decompress("zstd")(b"".join(frames), out.reshape(-1))
+    except (IndexError, RuntimeError, ValueError):
+        return False
+    return True

@@ -35,6 +35,17 @@ MAX_COMPRESSION_RATIO = 2**16
 Kind = Literal["dense", "ragged", "text", "bytes", "sparse", "object", "nested"]
 
 
+# These two belong to the first split, where readers that do not know them pass them over.
+def sums_key(key: str) -> str:
+    """Name the array with the running checksums of the pieces of another's blocks."""
+    return f"p0.{key.replace('.', '_')}_sums"
+
+
+def run_key(key: str) -> str:
+    """Name the empty array whose width is the rows of another that are shuffled as one run."""
+    return f"p0.{key.replace('.', '_')}_run"
+
+
 @dataclass
 class ArrayInfo:
     """A flat array, cut into blocks of `block_rows` rows."""

@@ -135,6 +135,7 @@ class AbstractDataStream(Stage):
         epochs.begin_epoch(self)
         scheme = self.iteration_scheme
         requests = None if scheme is None else iter(scheme.get_request_iterator())
+        self.attach_requests(requests)
         iterator = DataIterator(self, requests, as_dict)
         if (delegate := delegate_for(self)) is not None:
             delegate.attach(iterator)

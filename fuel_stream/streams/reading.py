@@ -11,7 +11,7 @@ from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item
-from fuel_stream.samplers.base import Sampler
+from fuel_stream.samplers.base import EpochRequests, Sampler
 from fuel_stream.samplers.windows import WindowReader, WindowRequest
 from fuel_stream.schemes import Counts, IterationScheme, declared
 from fuel_stream.streams.base import AbstractDataStream
@@ -109,6 +109,10 @@ class DataStream(AbstractDataStream):
             self.next_epoch()
         self._fresh_state = False
         return super().get_epoch_iterator(as_dict)
+
+    def attach_requests(self, requests: Any) -> None:
+        if isinstance(requests, EpochRequests):
+            requests.prefetch = self.dataset.prefetch_rows
 
     def close(self) -> None:
         self._window_reader.clear()

@@ -58,6 +58,7 @@ def requests_at(stream: Stage, requests: Any, cursor: Cursor, has_run: bool) -> 
             # The request that found the end may have moved the scheme on, but only that one.
             next(requests, None)
             requests = iter(())
+    stream.attach_requests(requests)
     result: Iterator[Any] = requests
     return result
 

@@ -86,6 +86,10 @@ class DataSource(Declaring, ABC):
         # Where a row, or a reader's record, came from.
         return f"row {key}"
 
+    def prefetch_rows(self, rows: Array | range) -> None:
+        # Hear which rows will be requested soon. It is a hint, and changes no result.
+        return None
+
     def gives_dense_arrays(self) -> bool:
         # Whether a batch is known to be the stack of its examples, in every source.
         own = self.output_spec() if self.takes_arrays else {}

@@ -179,6 +179,10 @@ class Stage(Declaring, ABC):
         """Go to a place that `get_stage_state` gave."""
 
     @safe_default
+    def attach_requests(self, requests: Any) -> None:
+        # Meet an epoch's requests before any is drawn, to learn from them what is coming.
+        return None
+
     def item_origins(self, request: Any) -> Sequence[Origin]:
         """Give the origin of each example in the last item, made for `request`, if it is known."""
         return ()

@@ -35,6 +35,8 @@ from fuel_stream.storage.writing.container import ArrayWriters, Container
 _PAGE = 4096
 # One page for the user block, and one for the superblock and the root group.
 _HEAD_BYTES = 2 * _PAGE
+# libhdf5 aligns chunks too, which would waste much of a page on each small one.
+_LEAST_ALIGNED = 256 << 10
 
 
 class _Misplaced(Exception):
@@ -193,7 +195,7 @@ class Hdf5Container(Container):
                     target,
                     "w",
                     userblock_size=_PAGE,
-                    alignment_threshold=_PAGE,
+                    alignment_threshold=_LEAST_ALIGNED if manifest.compression else _PAGE,
                     alignment_interval=_PAGE,
                     track_order=True,
                 ) as file:

@@ -1,6 +1,8 @@
 """Reads rows and byte ranges of one flat array, whatever its blocks are stored as."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from fuel_stream.storage import codecs
 from fuel_stream.storage.reading.blocks import Blocks
 
 _BYTES_AT_ONCE = 64 << 20
+
+# Gives the start and the stop of the bytes of each of some rows.
+ByteRanges: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 
 class Column(Rows):
@@ -39,6 +44,13 @@ class Column(Rows):
         if isinstance(rows, range):
             return self.between(rows.start, rows.start + len(rows))
         return self._as_rows(self.gather(rows * self.row_bytes, self.row_bytes), len(rows))
+
+    def prefetch(self, rows: RowNumbers) -> None:
+        size = self.row_bytes
+        self.prefetch_ranges(rows, lambda some: (some * size, (some + 1) * size))
+
+    def prefetch_ranges(self, rows: RowNumbers, ranges_of: ByteRanges) -> None:
+        """Hear which of a source's rows come next. Finding their bytes is put off until needed."""
 
     def read(self, start: int, stop: int) -> Array:
         """Read one range of bytes."""
@@ -91,10 +103,7 @@ class Column(Rows):
             is_whole = len(targets) == 1 and len(targets[0][1]) == self.block_bytes
             if codec is not None:
                 stored, data = data, targets[0][1] if is_whole else np.empty(self.block_bytes, "u1")
-                try:
-                    codecs.decode(codec, stored, data)
-                except ValueError as error:
-                    raise self.blocks.damage(block, str(error)) from None
+                self._decode(block, stored, data)
                 if is_whole:
                     return
             _copy_out(data, targets)
@@ -102,6 +111,12 @@ class Column(Rows):
                 self._cache.put(block, data if codec else data.copy())
 
         map_blocks(load, pairs)
+
+    def _decode(self, block: int, stored: Any, out: Array) -> None:
+        try:
+            codecs.decode(str(self.blocks.info.codec), stored, out)
+        except ValueError as error:
+            raise self.blocks.damage(block, str(error)) from None
 
     def _out_of_range(self) -> CorruptStoreError:
         return CorruptStoreError(
@@ -122,15 +137,19 @@ class Column(Rows):
             starts, stops = starts[has_bytes], stops[has_bytes]
         if not (is_apart := starts[1:] != stops[:-1]).all():
             starts, stops = starts[np.append(True, is_apart)], stops[np.append(is_apart, True)]
-        size = self.block_bytes
-        blocks = starts // size
-        counts = (stops - 1) // size - blocks + 1
-        ends = counts.cumsum()
-        if len(ends) and ends[-1] > len(ends):
-            blocks = (blocks - ends + counts).repeat(counts) + np.arange(ends[-1])
-            starts = np.maximum(starts.repeat(counts), blocks * size)
-            stops = np.minimum(stops.repeat(counts), (blocks + 1) * size)
-        return blocks, starts - blocks * size, stops - starts
+        return cut_ranges(starts, stops, self.block_bytes)
+
+
+def cut_ranges(starts: Array, stops: Array, size: int) -> tuple[Array, Array, Array]:
+    """Cut ranges at the multiples of `size`: each piece's unit, start within that, and size."""
+    blocks = starts // size
+    counts = (stops - 1) // size - blocks + 1
+    ends = counts.cumsum()
+    if len(ends) and ends[-1] > len(ends):
+        blocks = (blocks - ends + counts).repeat(counts) + np.arange(ends[-1])
+        starts = np.maximum(starts.repeat(counts), blocks * size)
+        stops = np.minimum(stops.repeat(counts), (blocks + 1) * size)
+    return blocks, starts - blocks * size, stops - starts
 
 
 def _copy_out(block: Array, targets: list[tuple[int, Array]]) -> None:

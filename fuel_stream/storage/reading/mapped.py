@@ -1,17 +1,18 @@
 """The fast path: uncompressed blocks, gathered from memory maps by one vectorised index."""
 
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
 from fuel_stream.core.rows import RowNumbers, row_array, take_rows
 from fuel_stream.core.values import Array, prefix_mask
-from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.reading.blocks import Blocks
-from fuel_stream.storage.reading.column import Column
+from fuel_stream.storage.reading.column import ByteRanges, Column
+from fuel_stream.storage.reading.compressed import CompressedColumn, FramedColumn, has_small_frames
+from fuel_stream.storage.reading.memory import MappedBlocks, map_shards
 
 _MOST_ITEM_BYTES = 1 << 24
 # Labels and offsets in several pieces are joined, to spare each batch the search for its blocks.
@@ -23,42 +24,23 @@ _ALL_BITS = np.array(255, np.uint8)
 _joined: "weakref.WeakKeyDictionary[Column, None]" = weakref.WeakKeyDictionary()
 
 
-def open_column(blocks: Blocks) -> Column:
-    """Take the fast path if every block is mapped and in bounds; the plain one names any damage."""
-    info, table = blocks.info, blocks.table
-    if info.codec is not None or not len(table):
+def open_column(blocks: Blocks, open_sums: Callable[[], Column] | None = None) -> Column:
+    """Take a fast path if every block is mapped and in bounds; the plain one names any damage."""
+    if (maps := map_shards(blocks)) is None:
         return Column(blocks)
-    maps = []
-    for shard, first in enumerate(range(0, len(table), blocks.shard_blocks)):
-        try:
-            data = blocks.files.map(info.file_of(shard))
-        except FileNotFoundError:
-            data = None
-        ends = table[first : first + blocks.shard_blocks, :2].sum(axis=1)
-        if data is None or ends.max() > len(data):
-            return Column(blocks)
-        maps.append(data)
-    return MappedColumn(blocks, maps)
+    mapped = MappedBlocks(blocks, maps, open_sums)
+    if blocks.info.codec is None:
+        return MappedColumn(blocks, mapped)
+    return (FramedColumn if has_small_frames(blocks) else CompressedColumn)(blocks, mapped)
 
 
 class MappedColumn(Column):
-    """A column whose blocks all lie in `maps`, one for each shard."""
+    """A column of uncompressed blocks, which all lie in memory maps."""
 
-    def __init__(self, blocks: Blocks, maps: list[Array]) -> None:
+    def __init__(self, blocks: Blocks, mapped: MappedBlocks) -> None:
         super().__init__(blocks)
-        self._maps = maps
-        # One view spans all the maps, so that one index reaches any shard. The address space
-        # between them is not ours, so only addresses of blocks may ever be read through it.
-        bases = np.array([data.__array_interface__["data"][0] for data in maps], np.int64)
-        lowest = int(bases.argmin())
-        bases -= bases[lowest]
-        span = int((bases + [len(data) for data in maps]).max())
-        self._memory = as_strided(maps[lowest], (span,), (1,), writeable=False)
-        shards = np.arange(len(blocks.table)) // blocks.shard_blocks
-        self._addresses = bases[shards] + blocks.table[:, 0]
-        # Checksums cover a last block's padding too, which a contiguous view leaves out.
-        self._stored, self._block_starts = self._memory, self._addresses.copy()
-        self._is_contiguous = len(maps) == 1 and bool(
+        self._mapped, self._memory, self._addresses = mapped, mapped.memory, mapped.starts.copy()
+        self._is_contiguous = len(blocks.table) <= blocks.shard_blocks and bool(
             (np.diff(self._addresses) == self.block_bytes).all()
         )
         if self._is_contiguous:
@@ -66,20 +48,12 @@ class MappedColumn(Column):
             self._addresses -= self._addresses[0]
         self._gather = Gather(self._memory, self._addresses, self.block_rows, self.row_bytes)
         self._view = self._memory.data
-        self._checked = np.full(len(blocks.table), not blocks.verify)
-        self._is_all_checked = not blocks.verify
 
-    def _check(self, blocks: Array) -> None:
-        unchecked = blocks[~self._checked[blocks]]
-        if len(unchecked):
-            unchecked = np.array(sorted(set(unchecked.tolist())))
-            starts = self._block_starts[unchecked].tolist()
-            entries = self.blocks.table[unchecked].tolist()
-            for block, start, (_, size, crc) in zip(unchecked, starts, entries, strict=True):
-                if crc32c(data := self._stored[start : start + size]) != crc:
-                    self.blocks.check(int(block), data)
-            self._checked[unchecked] = True
-            self._is_all_checked = bool(self._checked.all())
+    def prefetch_ranges(self, rows: RowNumbers, ranges_of: ByteRanges) -> None:
+        mapped = self._mapped
+        # A small array that has been read once stays in memory.
+        if not mapped.is_all_checked or self.nbytes > _MOST_JOINED_BYTES:
+            mapped.ahead.hint(rows, lambda some: mapped.locate(*self._pieces(*ranges_of(some))))
 
     @cached_property
     def _matrix(self) -> Array | None:
@@ -98,14 +72,15 @@ class MappedColumn(Column):
         if LARGE_ROW_BYTES <= self.row_bytes <= _MOST_ITEM_BYTES:
             # The copy goes first, since it faults the pages in without the GIL.
             data = self._gather.take(rows := row_array(rows), out)
-            if not self._is_all_checked:
-                self._check(rows // self.block_rows)
+            if not self._mapped.is_all_checked:
+                self._mapped.check(rows // self.block_rows)
             return self._as_rows(data, len(rows))
         if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
             return super().take(rows)
-        if not self._is_all_checked:
-            self._check(rows // self.block_rows)
-        matrix = self._matrix if self._is_contiguous or self._is_all_checked else None
+        if not self._mapped.is_all_checked:
+            blocks, within = np.divmod(rows, self.block_rows)
+            self._mapped.check_parts(blocks, within * self.row_bytes, self.row_bytes)
+        matrix = self._matrix if self._is_contiguous or self._mapped.is_all_checked else None
         if matrix is None:
             data = self._gather.take(rows, out)
         elif out is None:
@@ -119,8 +94,11 @@ class MappedColumn(Column):
             raise self._out_of_range()
         size = self.block_bytes
         first, last = start // size, (stop - 1) // size
-        if not self._is_all_checked and not self._checked[first : last + 1].all():
-            self._check(np.arange(first, last + 1))
+        if not self._mapped.is_all_checked and not self._mapped.checked[first : last + 1].all():
+            if stop - start < size and self._mapped.ahead.was_cold:
+                self._mapped.check_parts(*self._pieces(np.array([start]), np.array([stop])))
+            else:
+                self._mapped.check(np.arange(first, last + 1))
         if self._is_contiguous or start == stop:
             return self._memory[start:stop].copy()
         pieces = []
@@ -137,21 +115,17 @@ class MappedColumn(Column):
             items = self._gather.pick(starts, size)
         except IndexError:
             raise self._out_of_range() from None
-        if not self._is_all_checked:
-            self._check_ranges(starts, starts + size)
-            if size <= self.block_bytes:
-                self._check(np.concatenate((starts, starts + (size - 1))) // self.block_bytes)
-            else:
-                self._check(self._pieces(starts, starts + size)[0])
+        if not self._mapped.is_all_checked:
+            self._mapped.check_parts(*self._pieces(starts, starts + size))
         return items.view(np.uint8)
 
     def spans(self, starts: Array, stops: Array) -> Array:
-        if self._is_contiguous and self._is_all_checked:
+        if self._is_contiguous and self._mapped.is_all_checked:
             self._check_ranges(starts, stops)
         else:
             blocks, lows, sizes = self._pieces(starts, stops)
-            if not self._is_all_checked:
-                self._check(blocks)
+            if not self._mapped.is_all_checked:
+                self._mapped.check_parts(blocks, lows, sizes)
             starts = self._addresses.take(blocks) + lows
             stops = starts + sizes
         view = self._view
@@ -164,8 +138,8 @@ class MappedColumn(Column):
         width = int(sizes.max())
         if not 0 < width <= min(self.block_bytes, self.nbytes):
             return super().padded(starts, stops)
-        if not self._is_all_checked:
-            self._check(self._pieces(starts, stops)[0])
+        if not self._mapped.is_all_checked:
+            self._mapped.check_parts(*self._pieces(starts, stops))
         # Each row is read at the full width, and what follows its end is then wiped. The few
         # that would run out of the array or of their block are read by themselves.
         overruns = starts > self.nbytes - width

@@ -2,18 +2,18 @@
 
 import io
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.compat import require
-from fuel_stream.core.rows import RowNumbers, Rows, shape_and_dtype
+from fuel_stream.core.rows import RowNumbers, Rows, row_array, shape_and_dtype
 from fuel_stream.core.spec import SourceSpec, is_fixed
 from fuel_stream.core.values import Array, PaddedRows, examples_of, object_array
 from fuel_stream.storage import nested
 from fuel_stream.storage.dtypes import index_dtype
-from fuel_stream.storage.manifest import BODY, SourceInfo, SplitInfo
+from fuel_stream.storage.manifest import BODY, SourceInfo, SplitInfo, run_key
 from fuel_stream.storage.npy import PickleRefusedError, load_record
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.store import Store
@@ -43,7 +43,34 @@ class SourceReader(Rows):
         values = self.store.manifest.arrays.get(self.info.key("values"))
         if values is None or not values.rows:
             return None
-        return max(1, values.block_rows * self.info.rows // values.rows)
+        return max(1, self._run_rows("values") * self.info.rows // values.rows)
+
+    def _run_rows(self, role: str) -> int:
+        arrays, key = self.store.manifest.arrays, self.info.key(role)
+        run = arrays.get(run_key(key))
+        return arrays[key].block_rows if run is None else run.row_shape[0]
+
+    def prefetch(self, rows: RowNumbers) -> None:
+        for role, size in self._item_bytes.items():
+            column = self.store.column(BODY) if self._has_body else self._column(role)
+            column.prefetch_ranges(rows, partial(self._byte_ranges, role, size))
+
+    @cached_property
+    def _item_bytes(self) -> dict[str, int]:
+        """The size of an element, for each role that holds the examples' own data."""
+        if self.info.kind in ("text", "bytes"):
+            return {"values": 1}
+        if not isinstance(self._value_dtype, np.dtype):
+            return {}
+        sizes = {"values": self._value_dtype.itemsize}
+        if self.info.kind == "sparse":
+            sizes["indices"] = index_dtype((self.info.shape or [0])[0]).itemsize
+        return sizes
+
+    def _byte_ranges(self, role: str, size: int, rows: Array) -> tuple[Array, Array]:
+        starts, stops = self._bounds(rows)
+        at = self._column(f"{role}_at").take(rows) if self._has_body else starts * size
+        return at, at + (stops - starts) * size
 
     def _fingerprint(self) -> dict[str, Any]:
         return {"store": self.store.manifest.id, "source": self.name}
@@ -82,6 +109,10 @@ class DenseReader(SourceReader):
         shape = (len(rows), *(self.info.shape or ()))
         data = self.store.column(BODY).gather(self._own.take(rows), self._row_bytes)
         return np.ndarray(shape, self._value_dtype, data)
+
+    def _bounds(self, rows: RowNumbers, role: str = "offsets") -> tuple[Array, Array]:
+        size = math.prod(self.info.shape or ())
+        return row_array(rows) * size, (row_array(rows) + 1) * size
 
     @cached_property
     def _own(self) -> Column:
@@ -260,7 +291,14 @@ class NestedReader(SourceReader):
     def block_rows(self) -> int | None:
         data = self.store.manifest.arrays[self.info.key("nested")]
         rows = self.info.rows - self.info.head_rows
-        return max(1, data.block_rows * rows // data.rows) if data.rows else None
+        return max(1, self._run_rows("nested") * rows // data.rows) if data.rows else None
+
+    def prefetch(self, rows: RowNumbers) -> None:
+        rows, first = row_array(rows), self.info.head_rows
+        if first:
+            self._head.prefetch(rows[rows < first])
+        bounds = partial(self._bounds, role="nested_offsets")
+        self._column("nested").prefetch_ranges(rows[rows >= first] - first, bounds)
 
     @cached_property
     def _head(self) -> SourceReader:

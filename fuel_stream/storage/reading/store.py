@@ -13,7 +13,7 @@ from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.storage.codecs import crc32c, has_crc
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, TABLE_FILE
 from fuel_stream.storage.header import HEADER_BYTES, Header, resembles_header, unpack_header
-from fuel_stream.storage.manifest import MAX_MANIFEST_BYTES, RESERVED, VERSION, Manifest
+from fuel_stream.storage.manifest import MAX_MANIFEST_BYTES, RESERVED, VERSION, Manifest, sums_key
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.files import Files, LocalFiles
@@ -172,5 +172,8 @@ class Store:
 
     def column(self, key: str) -> Column:
         if key not in self._columns:
-            self._columns[key] = open_column(self.blocks(key))
+            sums = sums_key(key)
+            has_sums = sums in self.manifest.arrays
+            open_sums = partial(self.unread_copy(self.files).column, sums) if has_sums else None
+            self._columns[key] = open_column(self.blocks(key), open_sums)
         return self._columns[key]

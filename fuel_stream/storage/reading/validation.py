@@ -18,6 +18,8 @@ from fuel_stream.storage.manifest import (
     SourceInfo,
     SplitInfo,
     nesting,
+    run_key,
+    sums_key,
 )
 
 MAX_BYTES = 2**56
@@ -80,6 +82,12 @@ def _check(manifest: Manifest) -> None:
     for key, array in manifest.arrays.items():
         _require(key != BODY or manifest.format == "records", "it has records in another format")
         _check_array(key, array, manifest.format == "zarr")
+    for key, array in manifest.arrays.items():
+        if (sums := manifest.arrays.get(sums_key(key))) is not None:
+            _expect(manifest, sums_key(key), "<u4", sums.rows, sums.row_shape[:1])
+            _require(array.block_bytes % sums.row_shape[0] == 0, f"array {key} has absurd pieces")
+        if (run := manifest.arrays.get(run_key(key))) is not None:
+            _expect(manifest, run_key(key), "|u1", 0, [run.row_shape[0]])
     for name, source in manifest.sources.items():
         _check_source(manifest, name, source)
     for name, split in manifest.splits.items():

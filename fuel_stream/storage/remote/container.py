@@ -60,7 +60,7 @@ def _in_order_of_removal(names: Collection[str]) -> list[set[str]]:
 
 
 class RemoteContainer(Container):
-    layout = BlockLayout(sharded=True, most_shard_bytes=_SHARD_BYTES)
+    layout = BlockLayout(sharded=True, most_shard_bytes=_SHARD_BYTES, reads_rows=False)
 
     def __init__(self, uploads: UploadQueue, lease: Lease) -> None:
         self._uploads, self._bucket, self._lease = uploads, uploads.bucket, lease

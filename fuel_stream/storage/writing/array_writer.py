@@ -1,11 +1,13 @@
 """One flat array on its way to disk, written in whole blocks."""
 
 import array
+import itertools
 import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +17,18 @@ from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage import codecs, disk
-from fuel_stream.storage.codecs import crc32c, with_crc
+from fuel_stream.storage.codecs import crc32c, extend_array_crc32c, with_crc
 from fuel_stream.storage.dtypes import dtype_to_json
 from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, ArrayInfo
 from fuel_stream.storage.writing.write_buffer import AlignedWriteBuffer
 
 BLOCK_BYTES = 128 << 10
 SHARD_BYTES = 1 << 30
+# A shuffle checks and decodes about this much for a row, which is a page of the file.
+PIECE_BYTES = 4096
+
+# Smaller rows compress too badly alone, and their arrays mostly fit the cache of blocks.
+_LEAST_FRAMED_ROW_BYTES = 1024
 
 _FLUSH_BYTES = 512 << 10
 _COMPRESSED_FLUSH_BYTES = 4 << 20
@@ -39,6 +46,13 @@ class BlockLayout:
     gzip_codec: str = "gzip"
     # For a container that wants smaller shards than usual.
     most_shard_bytes: int | None = None
+    # Whether a single row can be read cheaply, as from a disk but not over a network.
+    reads_rows: bool = True
+
+
+def doublings_within(size: int, limit: int) -> int:
+    """Give the largest power of two by which `size` stays within `limit`, or else 1."""
+    return 1 << max((limit // size).bit_length() - 1, 0)
 
 
 def new_array(
@@ -51,7 +65,9 @@ def new_array(
             f"An example of shape {row_shape} takes 2 GiB or more, which is too much to compress."
             "\nCut it into smaller examples, or leave out compression."
         )
-    block_rows = 1 << max((BLOCK_BYTES // row_bytes).bit_length() - 1, 0)
+    # Only zstd decodes many small blocks in one call.
+    is_framed = codec == "zstd" and layout.reads_rows and row_bytes >= _LEAST_FRAMED_ROW_BYTES
+    block_rows = doublings_within(row_bytes, PIECE_BYTES if is_framed else BLOCK_BYTES)
     shard_bytes = min(SHARD_BYTES, layout.most_shard_bytes or SHARD_BYTES)
     shard_blocks = max(shard_bytes // (block_rows * row_bytes), 1) if layout.sharded else None
     return ArrayInfo(dtype_to_json(dtype), list(row_shape), block_rows, codec, shard_blocks)
@@ -79,6 +95,8 @@ class ArrayWriter:
         # An offset, a length and a checksum for each block.
         self._table = array.array("Q")
         self._committed_blocks = 0
+        # Each block's checksum as it stood after each of its pieces; zeros where that is unknown.
+        self._sums = array.array("I")
         self._unsynced: set[Path] = set()
         self._buffer: AlignedWriteBuffer | None = None
         self.pending = bytearray()
@@ -98,6 +116,42 @@ class ArrayWriter:
     @property
     def table(self) -> Array:
         return np.array(self._table, "<u8").reshape(-1, 3)
+
+    @cached_property
+    def pieces(self) -> int:
+        """The number of pieces in a block that can be checked apart."""
+        info = self.info
+        if info.codec is not None or not self.layout.reads_rows:
+            return 1
+        most = doublings_within(PIECE_BYTES // 2 + 1, info.block_bytes)
+        return math.gcd(most, info.block_rows)
+
+    @property
+    def sums(self) -> Array:
+        """The running checksums, with a row for each block."""
+        self._pad_sums(self.blocks)
+        return np.array(self._sums, "<u4").reshape(-1, self.pieces)
+
+    def _pad_sums(self, blocks: int) -> None:
+        self._sums.frombytes(bytes(4 * max(blocks * self.pieces - len(self._sums), 0)))
+
+    def _checksum(self, number: int, block: Any, pieces: int) -> int:
+        """Give a block's checksum, and note its pieces' on the way."""
+        if pieces == 1 or len(block) % pieces:
+            return crc32c(block)
+        if len(self._sums) < number * pieces:
+            self._pad_sums(number)
+        rows = np.ndarray((pieces, len(block) // pieces), np.uint8, block)
+        sums = list(itertools.accumulate(rows, extend_array_crc32c, initial=0))
+        self._sums.fromlist(sums[1:])
+        return sums[-1]
+
+    @property
+    def run_rows(self) -> int:
+        """The rows that ``shuffle="chunks"`` takes together: those of a block of the usual size."""
+        info = self.info
+        rows = info.block_rows * doublings_within(info.block_bytes, BLOCK_BYTES)
+        return max(min(rows, self.nbytes // info.row_bytes), 1)
 
     def file(self, shard: int = 0) -> Path:
         return self.stem.with_name(f"{self.stem.name}.{shard}")
@@ -169,16 +223,18 @@ class ArrayWriter:
     def _put(self, blocks: list[Any]) -> None:
         """Write blocks that all belong in one file."""
         shard, start = self._end()
-        offset, pieces = start, []
-        for block in blocks:
-            crc = crc32c(block)
+        offset, pieces, count = start, [], self.pieces
+        for number, block in enumerate(blocks, self.blocks):
+            crc = self._checksum(number, block, count)
             self._table.extend((offset, len(block), crc))
             pieces.append(block)
             offset += len(block)
             if self.layout.sharded:
                 pieces.append(crc.to_bytes(4, "little"))
                 offset += 4
-        self._store(shard, start, pieces)
+        # Small blocks cost less to join than to hand over one by one.
+        is_small = offset - start < 4 * PIECE_BYTES * len(blocks)
+        self._store(shard, start, [b"".join(pieces)] if is_small else pieces)
         if self.info.shard_blocks and self.blocks % self.info.shard_blocks == 0:
             self._close_shard(self.info.shard_blocks)
 
@@ -204,9 +260,12 @@ class ArrayWriter:
         """Share a shard with the store at `store`, to be adopted; raise OSError if that fails."""
         os.link(f"{store}/{info.file_of(shard)}", self.file(shard))
 
-    def adopt(self, table: Array) -> None:
+    def adopt(self, table: Array, sums: Array | None = None) -> None:
         """Take in whole shards that are already in place as the next `file`s."""
         first = self.shards
+        if sums is not None and sums.shape == (len(table), self.pieces):
+            self._pad_sums(self.blocks)
+            self._sums.frombytes(sums.astype(np.uint32).tobytes())
         self._table.extend(table.reshape(-1).tolist())
         self._written_bytes += len(table) * self.info.block_bytes
         self._unsynced.update(self.file(shard) for shard in range(first, self.shards))
@@ -297,8 +356,9 @@ class ArrayWriter:
             yield from disk.read_pieces(self.file(), head, head + self.nbytes)
 
     def check_blocks(self) -> None:
-        for crc, block in zip(self._table[2::3], self.stored_blocks(), strict=True):
-            if crc32c(block) != crc:
+        self._sums, count = array.array("I"), self.pieces
+        for number, block in enumerate(self.stored_blocks()):
+            if self._checksum(number, block, count) != self._table[3 * number + 2]:
                 raise OSError(f"A block of {self.stem} fails its checksum.")
         if limit := self.info.shard_blocks:
             table = self.table

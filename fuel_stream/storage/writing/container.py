@@ -8,11 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuel_stream.core.values import Array
-from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest
+from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest, run_key, sums_key
 from fuel_stream.storage.writing.array_writer import ArrayWriter, BlockLayout, new_array
 
 # Uploads whole shards to the staging, given each array's file and table, and its shard's number.
 ShardUploader: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, int]], None]
+
+# A smaller array is soon in memory as a whole.
+_LEAST_SUMMED_BYTES = 16 << 20
+_DATA = (BODY, "values", "indices", "nested")
 
 
 class ArrayWriters(Mapping[str, ArrayWriter]):
@@ -53,6 +57,22 @@ class ArrayWriters(Mapping[str, ArrayWriter]):
         """Leave an array out of the store. Its files stay, as the last commit may need them."""
         self._arrays.pop(key, None)
         self.manifest.arrays.pop(key, None)
+
+    def seal(self) -> None:
+        """Seal every array, and add those that serve shuffled reads of the others."""
+        for key, staged in list(self.items()):
+            run_rows, pieces = staged.run_rows, staged.pieces
+            staged.seal()
+            if staged.info.codec == "zstd" and run_rows != staged.info.block_rows:
+                self._add_sealed(run_key(key), np.empty((0, run_rows), np.uint8))
+            is_large = staged.nbytes >= _LEAST_SUMMED_BYTES and staged.blocks > 1
+            if is_large and pieces > 1 and key.split(".")[-1] in _DATA:
+                self._add_sealed(sums_key(key), staged.sums)
+
+    def _add_sealed(self, key: str, values: Array) -> None:
+        staged = self.create(key, values.dtype, values.shape[1:])
+        staged.append(values)
+        staged.seal()
 
     def __getitem__(self, key: str) -> ArrayWriter:
         return self._arrays[key]

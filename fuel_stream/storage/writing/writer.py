@@ -222,8 +222,7 @@ class StoreWriter:
     def seal(self) -> None:
         """Write the last blocks. Nothing can be added afterwards."""
         if not self.manifest.complete:
-            for staged in self.arrays.values():
-                staged.seal()
+            self.arrays.seal()
             self.manifest.complete = True
 
     def assemble(self) -> Path:

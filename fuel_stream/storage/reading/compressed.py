@@ -1,0 +1,78 @@
+"""Compressed blocks in memory maps. Small zstd frames are joined, and decoded by one call."""
+
+import numpy as np
+
+from fuel_stream.core.buffers import batch_memory
+from fuel_stream.core.rows import RowNumbers
+from fuel_stream.core.threads import map_shares
+from fuel_stream.core.values import Array
+from fuel_stream.storage import codecs
+from fuel_stream.storage.reading.blocks import Blocks
+from fuel_stream.storage.reading.column import ByteRanges, Column
+from fuel_stream.storage.reading.memory import MappedBlocks
+
+# A block up to this size is decoded again for each use, which costs less than caching it.
+_SMALL_BLOCK_BYTES = 16 << 10
+# With fewer bytes than this, handing them to a thread costs more than it saves.
+_BYTES_FOR_A_THREAD = 128 << 10
+
+
+def has_small_frames(blocks: Blocks) -> bool:
+    info = blocks.info
+    return info.codec == "zstd" and (info.block_rows == 1 or info.block_bytes <= _SMALL_BLOCK_BYTES)
+
+
+class CompressedColumn(Column):
+    """Reads by the plain path, with the disk working ahead."""
+
+    def __init__(self, blocks: Blocks, mapped: MappedBlocks) -> None:
+        super().__init__(blocks)
+        self._mapped = mapped
+
+    def prefetch_ranges(self, rows: RowNumbers, ranges_of: ByteRanges) -> None:
+        mapped = self._mapped
+        mapped.ahead.hint(rows, lambda some: mapped.locate(*self._pieces(*ranges_of(some))))
+
+
+class FramedColumn(CompressedColumn):
+    """A column of zstd frames that are about as small as its rows."""
+
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        if isinstance(rows, range):
+            return super().take(rows)
+        data = self._decoded(rows // self.block_rows)
+        if self.block_rows > 1:
+            places = np.arange(len(rows)) * self.block_rows + rows % self.block_rows
+            data = data.reshape(-1, self.row_bytes).take(places, 0)
+        return self._as_rows(data, len(rows))
+
+    def spans(self, starts: Array, stops: Array) -> Array:
+        blocks, lows, sizes = self._pieces(starts, stops)
+        if len(starts) == 1 and len(blocks):
+            data = self._decoded(blocks).reshape(-1)[lows[0] :][: sizes.sum()]
+            # A short view would keep a whole block alive.
+            return data if len(data) == len(blocks) * self.block_bytes else data.copy()
+        distinct, places = np.unique(blocks, return_inverse=True)
+        view, firsts = self._decoded(distinct).reshape(-1).data, places * self.block_bytes + lows
+        pieces = [view[a : a + n] for a, n in zip(firsts.tolist(), sizes.tolist(), strict=True)]
+        return np.frombuffer(bytearray().join(pieces), np.uint8)
+
+    def _decoded(self, blocks: Array) -> Array:
+        """Give a row of bytes for each block."""
+        mapped, size = self._mapped, self.block_bytes
+        if not mapped.is_all_checked:
+            mapped.check(blocks)
+        starts, view = mapped.starts[blocks], mapped.memory.data
+        bounds = zip(starts.tolist(), (starts + mapped.sizes[blocks]).tolist(), strict=True)
+        frames = [view[start:stop] for start, stop in bounds]
+        out = batch_memory(len(blocks) * size).reshape(len(blocks), size)
+
+        def decode(share: slice) -> None:
+            if not codecs.decode_frames(frames[share], out[share]):
+                numbers = blocks[share].tolist()
+                for block, frame, row in zip(numbers, frames[share], out[share], strict=True):
+                    self._decode(block, frame, row)
+
+        if frames:
+            map_shares(decode, len(frames), out.nbytes // _BYTES_FOR_A_THREAD)
+        return out
