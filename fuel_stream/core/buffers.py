@@ -1,5 +1,7 @@
 """Memory for large batches. Filling a used buffer is several times as fast as filling a new one."""
 
+import functools
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.config_parser import config
 from fuel_stream.core.values import Array
 
 _CACHE_LINE = 64
 # The C library reuses smaller blocks by itself.
-_LEAST_POOLED_BYTES = 1 << 20
+LEAST_POOLED_BYTES = 1 << 20
 # A stage may keep every batch, and memory that is pinned cannot be swapped out.
 _MOST_POOL_BYTES = 2 << 30
 
@@ -38,10 +41,12 @@ class _Lease:
 class BufferPool:
     """Lends buffers of bytes, and takes each back when nothing refers to it any longer."""
 
-    def __init__(self, allocate: Callable[[int], Array] = aligned_memory) -> None:
+    def __init__(
+        self, allocate: Callable[[int], Array] = aligned_memory, most_bytes: int | None = None
+    ) -> None:
         self._allocate, self._lock = allocate, threading.Lock()
         self._free: dict[int, list[Array]] = defaultdict(list)
-        self._room = _MOST_POOL_BYTES
+        self._room = _MOST_POOL_BYTES if most_bytes is None else most_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BufferPool, (self._allocate,)
@@ -52,6 +57,10 @@ class BufferPool:
             free = self._free[capacity]
             buffer = free.pop() if free else None
             if buffer is None:
+                # Buffers of sizes that are no longer asked for must not fill the pool for good.
+                for idle in self._free.values():
+                    while idle and capacity > self._room:
+                        self._room += len(idle.pop())
                 if capacity > self._room:
                     return aligned_memory(size)
                 self._room -= capacity
@@ -64,7 +73,14 @@ class BufferPool:
 current_pool: ContextVar[BufferPool | None] = ContextVar("current_pool", default=None)
 
 
+@functools.lru_cache(maxsize=1)
+def _usual_pool(most_bytes: int, pid: int) -> BufferPool:
+    """Give the pool of all other readers: a new one after a fork or a change of its size."""
+    return BufferPool(most_bytes=most_bytes)
+
+
 def batch_memory(size: int) -> Array:
     """Give bytes for a reader to fill, which are the caller's own."""
-    pool = current_pool.get() if size >= _LEAST_POOLED_BYTES else None
-    return aligned_memory(size) if pool is None else pool.lend(size)
+    if size < LEAST_POOLED_BYTES:
+        return aligned_memory(size)
+    return (current_pool.get() or _usual_pool(int(config.cache_bytes), os.getpid())).lend(size)

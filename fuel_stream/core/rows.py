@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fuel_stream.core.buffers import LEAST_POOLED_BYTES, batch_memory
 from fuel_stream.core.copying import copied
 from fuel_stream.core.spec import SourceSpec, is_fixed, spec_of_examples
 from fuel_stream.core.values import Array, checked_rows, is_sparse, row_number
@@ -204,5 +205,9 @@ def take_rows(array: Array, rows: Array, out: Array | None = None) -> Array:
     # `take` is the faster, but first copies the whole of any other array.
     if not (array.flags.c_contiguous and array.flags.aligned):
         return array[rows]
+    if out is None and len(array) and not array.dtype.hasobject:
+        size = array.nbytes // len(array) * len(rows)
+        if size >= LEAST_POOLED_BYTES:
+            out = np.ndarray((len(rows), *array.shape[1:]), array.dtype, batch_memory(size))
     # In its default mode, NumPy fills a buffer of its own and copies that to `out`.
     return array.take(rows, 0) if out is None else array.take(rows, 0, out, "clip")

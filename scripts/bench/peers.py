@@ -248,6 +248,78 @@ def litdata_reader(path: Path, source):
     return epoch
 
 
+def write_lance(path: Path, source, copies: int = 1, zstd: bool = False) -> None:
+    import lance
+    import pyarrow
+
+    # A row must be a binary value to be compressed alone.
+    kind = pyarrow.binary() if zstd else pyarrow.binary(source[0].nbytes)
+    options = {"lance-encoding:structural-encoding": "fullzip"}
+    options["lance-encoding:compression"] = "zstd" if zstd else "none"
+    schema = pyarrow.schema([pyarrow.field("features", kind, False, options)])
+    table = pyarrow.table([pyarrow.array(map(bytes, source), kind)], schema=schema)
+    lance.write_dataset(pyarrow.concat_tables([table] * copies), path, max_rows_per_file=1 << 30)
+
+
+def open_lance(path: Path, source):
+    import lance
+
+    dataset = lance.dataset(path)
+    labels = np.arange(dataset.count_rows())
+
+    def epoch(order):
+        taken = (dataset.take(rows) for rows in requests(order, len(labels)))
+        tables = dataset.to_batches(batch_size=BATCH) if order is None else taken
+        for table, rows in zip(tables, requests(order, len(labels)), strict=True):
+            column = table["features"]
+            column = column if order is None else column.combine_chunks()
+            start = column.offset * source[0].size
+            values = np.frombuffer(column.buffers()[-1], source.dtype)[start:]
+            yield values[: len(table) * source[0].size].reshape(-1, *source.shape[1:]), labels[rows]
+
+    return epoch
+
+
+def lance_reader(path: Path, source, zstd: bool = False):
+    write_lance(path, source, zstd=zstd)
+    return open_lance(path, source)
+
+
+def write_bagz(path: Path, source, copies: int = 1, zstd: bool = False) -> None:
+    import bagz
+
+    codec = bagz.CompressionZstd(3) if zstd else bagz.CompressionNone()
+    with bagz.Writer(str(path), bagz.Writer.Options(compression=codec)) as writer:
+        for _ in range(copies):
+            for row in source:
+                writer.write(row.tobytes())
+
+
+def open_bagz(path: Path, source, threads: int = 1, zstd: bool = False):
+    """One thread is its fastest for plain rows in memory, and many for a disk."""
+    import bagz
+
+    options = bagz.Reader.Options(
+        compression=bagz.CompressionZstd() if zstd else bagz.CompressionNone(),
+        limits_storage=bagz.LimitsStorage.IN_MEMORY,
+        max_parallelism=threads,
+    )
+    reader = bagz.Reader(str(path), options)
+    labels = np.arange(len(reader))
+
+    def epoch(order):
+        for rows in requests(order, len(labels)):
+            values = np.frombuffer(b"".join(reader.read_indices(labels[rows])), source.dtype)
+            yield values.reshape(-1, *source.shape[1:]), labels[rows]
+
+    return epoch
+
+
+def bagz_reader(path: Path, source, zstd: bool = False):
+    write_bagz(path, source, zstd=zstd)
+    return open_bagz(path, source, (os.cpu_count() or 1) if zstd else 1, zstd)
+
+
 def annbatch_reader(path: Path, matrix, run_rows: int, runs: int):
     """Write a dense or CSR matrix as annbatch recommends, with lz4, and shuffle it by runs."""
     import annbatch
@@ -281,4 +353,6 @@ READERS = {
     "datasets": datasets_reader,
     "Grain": grain_reader,
     "LitData": litdata_reader,
+    "Lance": lance_reader,
+    "Bagz": bagz_reader,
 }

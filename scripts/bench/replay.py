@@ -1,24 +1,29 @@
 """Reading saved data: shuffled, in order, by chunks, ragged and sparse."""
 
+import gc
+import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream import PreprocessedDataset, config, preprocess_dataset
+from fuel_stream.datasets import ConcatenatedDataset, IndexableDataset
 from fuel_stream.samplers import ChunkSampler
 from fuel_stream.streams import DataStream
-from fuel_stream.transformers import Padding
+from fuel_stream.transformers import Merge, Padding
 from scripts.bench import data, peers
 from scripts.bench.harness import (
     BATCH,
     FORMATS,
     LIMIT,
     OURS,
+    Goal,
     Result,
     best_of,
+    files_of,
     prepared,
     race,
     read_rate,
@@ -76,8 +81,8 @@ def dense(folder: Path, scale: float) -> Iterator[Result]:
     rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()})
     yield Result("True shuffle, first epoch with its checksums", rates).versus("best peer", 4)
 
-    in_order = Result("In order", race_dense(readers, paths, source, False))
-    yield in_order.versus("limit", 0.5).versus("h5py", 1)
+    ordered = Result("In order", race_dense(readers, paths, source, False))
+    yield ordered.versus("limit", 0.5).versus("h5py", 1)
 
 
 def other_sizes(folder: Path, scale: float) -> Iterator[Result]:
@@ -88,28 +93,111 @@ def other_sizes(folder: Path, scale: float) -> Iterator[Result]:
         yield Result(f"True shuffle, {title} examples", race_dense(readers, paths, source, True))
 
 
+def large_rows(folder: Path, scale: float) -> Iterator[Result]:
+    source = data.images(int(4000 * scale), 256)
+    readers, paths = dense_readers(folder, source, [])
+    mapped, out = np.load(folder / "limit.npy", mmap_mode="r"), np.empty_like(source[:BATCH])
+
+    def into_used_buffer(order):
+        for start in range(0, len(order), BATCH):
+            rows = order[start : start + BATCH]
+            yield mapped.take(rows, 0, out[: len(rows)], "clip"), rows
+
+    readers = {f"{LIMIT}take(out=)": into_used_buffer}
+    rates = race_dense(readers, paths, source, True)
+    yield Result("True shuffle, 196 kB examples", rates).versus("limit", 0.9)
+
+
+def in_order(folder: Path, scale: float) -> Iterator[Result]:
+    """Neither the batches nor the rows line up with blocks or pages."""
+    source, size = data.images(int(100_000 * scale), 36)[:, :, :28].copy(), 192
+    paths = save_each_format(data.labelled(source), folder / "ours")
+    np.save(folder / "limit.npy", source)
+    arrays = np.asarray(np.load(folder / "limit.npy", mmap_mode="r")), np.arange(len(source))
+    epochs = {name: PreprocessedDataset(p).stream(size).__iter__ for name, p in paths.items()}
+    epochs[f"{LIMIT}memory map"] = lambda: (
+        (arrays[0][start : start + size].copy(), arrays[1][start : start + size].copy())
+        for start in range(0, len(source), size)
+    )
+    sync(folder)
+    rates = race(epochs, lambda batch, rows: np.array_equal(batch, source[rows]), len(source))
+    yield Result("In order, batches of 192 of (3, 28, 36)", rates).versus("limit", 0.6)
+
+
+def bytes_read() -> int:
+    return int(Path("/proc/self/io").read_text().split("read_bytes:")[1].split()[0])
+
+
 def cold(folder: Path, scale: float) -> Iterator[Result]:
-    import h5py
+    """Read the first 3% of a shuffle from the disk, so that hardly a row is found in memory."""
+    source, copies = data.images(int(50_000 * scale)), 12
+    count, traffic = copies * len(source), {}
+    repeated = IndexableDataset({"features": source})
+    labels = IndexableDataset({"targets": np.arange(count)})
+    stream = Merge(
+        (ConcatenatedDataset([repeated] * copies).stream(BATCH), labels.stream(BATCH)),
+        ("features", "targets"),
+    )
+    epochs = {}
+    for name, suffix in FORMATS.items():
+        preprocess_dataset(stream, path := folder / f"ours{suffix}", progress=False)
+        epochs[f"{OURS} {name}"] = partial(fresh_epoch, path)
 
-    source = data.images(int(100_000 * scale))
-    paths = dense_readers(folder, source, ["h5py"])[1]
-    epochs = {name: partial(fresh_epoch, path) for name, path in paths.items()}
+    def peer(write, reopen, path):
+        write(path, source, copies)
+        return lambda: reopen(path, source)(rng.permutation(count))
 
-    def opened(features):
-        return (
-            (features[rows], rows)
-            for rows in peers.requests(rng.permutation(len(source)), len(source))
-        )
+    bagz = partial(peers.open_bagz, threads=32)
+    epochs |= prepared(
+        {
+            "Lance": partial(peer, peers.write_lance, peers.open_lance, folder / "lance"),
+            "Bagz": partial(peer, peers.write_bagz, bagz, folder / "bagz"),
+        }
+    )
 
-    epochs[f"{LIMIT}memory map"] = lambda: opened(np.load(folder / "limit.npy", mmap_mode="r"))
-    epochs["h5py"] = lambda: opened(h5py.File(folder / "h5py")["features"])
-
-    def turn(epoch):
+    def turn(name):
+        # Pages that are still mapped cannot be evicted.
+        gc.collect()
         sync(folder, evict=True)
-        return read_rate(epoch, seconds=30)
+        before, start = bytes_read(), time.perf_counter()
+        batches = list(islice(epochs[name](), max(count * 3 // 100 // BATCH, 1)))
+        seconds, rows = time.perf_counter() - start, sum(len(batch[-1]) for batch in batches)
+        traffic[name] = (bytes_read() - before) / (rows * source[0].nbytes)
+        if not all(np.array_equal(batch, source[own % len(source)]) for batch, own in batches):
+            raise AssertionError(f"{name} gives wrong values.")
+        return rows / seconds
 
-    rates = best_of({name: partial(turn, epoch) for name, epoch in epochs.items()}, rounds=3)
-    yield Result("True shuffle, cold page cache", rates)
+    rates = best_of({name: e and partial(turn, name) for name, e in epochs.items()}, rounds=3)
+    yield Result("True shuffle, from the disk", rates).versus("Lance", 2)
+    result = Result("True shuffle, from the disk: traffic", traffic, "bytes read per byte given")
+    result.goals.append(Goal("bytes per byte", max(result.ours.values()), 3, at_most=True))
+    yield result
+
+
+def zstd(folder: Path, scale: float) -> Iterator[Result]:
+    source = data.images(int(100_000 * scale))
+    places = {"Lance": folder / "lance", "Bagz": folder / "bagz"}
+    readers = prepared(
+        {name: partial(peers.READERS[name], path, source, True) for name, path in places.items()}
+    )
+    paths = {f"{OURS} {name}": folder / f"ours{FORMATS[name]}" for name in ("HDF5", "zarr")}
+    for path in paths.values():
+        stream = data.labelled(source).stream(BATCH)
+        preprocess_dataset(stream, path, compression="zstd", progress=False)
+    sync(folder)
+    # As for a store that is far larger than the cache of decoded blocks.
+    config.cache_bytes = source.nbytes // 100
+    rates = race_dense(readers, paths, source, True)
+    yield Result("True shuffle, zstd", rates).versus("Bagz", 0.8)
+    sizes = {
+        name: sum(file.stat().st_size for file in files_of(path)) / 1e6 if path.exists() else None
+        for name, path in (places | paths).items()
+    }
+    result = Result("True shuffle, zstd: size", sizes, "MB")
+    if sizes["Bagz"]:
+        ratio = max(result.ours.values()) / sizes["Bagz"]
+        result.goals.append(Goal("× Bagz", ratio, 1.1, at_most=True))
+    yield result
 
 
 def race_chunks(folder: Path, matrix, check):

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.core import buffers
 from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
+from fuel_stream.datasets import IndexableDataset
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,25 @@ def test_large_rows_are_gathered_however_they_are_spaced(gap):
     for address in -1, len(memory) - size + 1:
         with pytest.raises(IndexError):
             gather.pick(np.array([address]), size)
+
+
+def test_idle_buffers_make_room_for_another_size():
+    pool = buffers.BufferPool(most_bytes=2048)
+    pool.lend(1000)
+    assert isinstance(pool.lend(2000).base, buffers._Lease)
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.h5", "x.zarr", "x.records"])
+def test_a_large_batch_reuses_the_memory_of_one_that_was_let_go(name, tmp_path):
+    values = np.random.default_rng(0).integers(256, size=(32, LARGE_ROW_BYTES), dtype="u1")
+    if name == "x.npy":
+        np.save(tmp_path / name, values)
+        dataset = IndexableDataset(np.load(tmp_path / name, mmap_mode="r"))
+    else:
+        preprocess_dataset(IndexableDataset(values), tmp_path / name)
+        dataset = PreprocessedDataset(tmp_path / name)
+    rows = np.arange(31, 11, -1)
+    kept, address = dataset[rows][0][3:], dataset[rows - 1][0].ctypes.data
+    decoy = np.ones(20 * LARGE_ROW_BYTES + 64, "u1")
+    assert dataset[rows - 2][0].ctypes.data == address != decoy.ctypes.data
+    assert np.array_equal(kept, values[rows[3:]])

@@ -68,7 +68,19 @@ class MappedColumn(Column):
         _joined[self] = None
         return self.read(0, self.nbytes).reshape(-1, self.row_bytes)
 
+    @cached_property
+    def _whole(self) -> Array | None:
+        # NumPy copies records field by field, which loses the bytes between them.
+        if self._matrix is None or self.dtype.names:
+            return None
+        return self._as_rows(self._matrix, len(self))
+
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        if type(rows) is range and self._mapped.is_all_checked and self._whole is not None:
+            run = self._whole[rows.start : rows.stop]
+            # A damaged index may ask for rows that are not there, which the long way reports.
+            if rows.start >= 0 and len(run) == len(rows):
+                return run.copy()
         if LARGE_ROW_BYTES <= self.row_bytes <= _MOST_ITEM_BYTES:
             # The copy goes first, since it faults the pages in without the GIL.
             data = self._gather.take(rows := row_array(rows), out)
@@ -84,7 +96,7 @@ class MappedColumn(Column):
         if matrix is None:
             data = self._gather.take(rows, out)
         elif out is None:
-            data = matrix.take(rows, axis=0)
+            data = take_rows(matrix, rows)
         else:
             data = take_rows(matrix, rows, np.ndarray((len(rows), self.row_bytes), np.uint8, out))
         return self._as_rows(data, len(rows))
