@@ -60,8 +60,9 @@ def guarded(monkeypatch):
         def __init__(self, column, view, size=None):
             self.view, self.size = view, size
             base = column._memory.__array_interface__["data"][0]
-            starts = [data.__array_interface__["data"][0] - base for data in column._maps]
-            self.spans = [(s, s + len(data)) for s, data in zip(starts, column._maps, strict=True)]
+            maps = column._mapped._maps
+            starts = [data.__array_interface__["data"][0] - base for data in maps]
+            self.spans = [(s, s + len(data)) for s, data in zip(starts, maps, strict=True)]
 
         def __getitem__(self, index):
             if self.size is None:
