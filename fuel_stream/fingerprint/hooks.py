@@ -26,6 +26,13 @@ class InputFile:
     path: str | os.PathLike[str]
 
 
+@dataclass(frozen=True)
+class InputFiles:
+    """A list of `InputFile` at absolute, normalised paths, which is quick to describe when long."""
+
+    paths: tuple[str, ...]
+
+
 def attributes(obj: object) -> dict[str, Any]:
     """Return the instance attributes of `obj`, less those its classes list in ``_transient``."""
     found: dict[str, Any] = {}

@@ -21,7 +21,7 @@ import numpy as np
 
 from fuel_stream.fingerprint import arrays, functions, generators, objects
 from fuel_stream.fingerprint.bytecode import code_digest
-from fuel_stream.fingerprint.hooks import InputFile
+from fuel_stream.fingerprint.hooks import InputFile, InputFiles
 from fuel_stream.fingerprint.nodes import Node, Steps, combine, digest, shorten
 from fuel_stream.fingerprint.origins import class_name, is_users
 from fuel_stream.fingerprint.scopes import LibraryName, dotted_name
@@ -62,6 +62,10 @@ def describe_value(walk: Walk, value: Any) -> Node | Steps:
         return _made_of("slice", value.start, value.stop, value.step)
     if cls is InputFile:
         return _files(walk, [value])
+    if cls is InputFiles:
+        if walk.deep and not walk.as_released and value.paths:
+            return Node("<files>", files=(value.paths,)) if walk.reads_content else Node("<path>")
+        return _container(walk, list(map(InputFile, value.paths)))
     if generators.is_generator(value):
         return _generator(walk, value)
     return _code(walk, value) or objects.describe_instance(walk, value)

@@ -186,8 +186,9 @@ def _write_through(
             item = next(iterator)
         except StopIteration:
             break
-        except BaseException:
+        except BaseException as error:
             behind.wait()
+            committer.parts.has_failed = isinstance(error, Exception)
             # Every item so far has been written whole, so none of them need be lost.
             if committer.is_worth_keeping:
                 with contextlib.suppress(OSError, StoreError):

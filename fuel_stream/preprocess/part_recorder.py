@@ -10,6 +10,7 @@ import numpy as np
 from fuel_stream.core.failures import Skipped
 from fuel_stream.core.values import Array, Item
 from fuel_stream.preprocess.in_order import InOrderChain
+from fuel_stream.preprocess.parts import ReaderParts
 from fuel_stream.preprocess.splice import SplicedStream
 from fuel_stream.storage.reading.provenance import FAILED, PART_COLUMNS
 from fuel_stream.storage.writing.pieces import batch_size
@@ -22,7 +23,15 @@ from fuel_stream.transformers import Parallel
 
 def is_unchanged(used: dict[str, Any] | None, chain: InOrderChain) -> bool:
     """Tell whether the parts that an unfinished split has used are still the dataset's first."""
-    return used is not None and chain.parts.digest(used["count"]) == used["digest"]
+    parts = chain.parts
+    if used is None or parts.digest(used["count"]) != used["digest"]:
+        return False
+    if "start" not in used:
+        return True
+    if not isinstance(parts, ReaderParts) or used["count"] >= len(parts):
+        return False
+    records, digest = used["start"]
+    return any(own == digest for _, own in parts.starts(used["count"], records))
 
 
 class PartRecorder:
@@ -60,6 +69,10 @@ class PartRecorder:
         # Parts that are added at the end would have filled a short batch.
         self._is_short = bool(earlier and earlier["count"] is None)
         self._watches_reader = False
+        # Set when the stream has raised an error, which a broken file may have caused.
+        self.has_failed = False
+        # That of the last record of a reader that has been used, or of a later one.
+        self._label: Any = None
         # They wait for a commit, as another thread may be writing an item.
         self._new_ends = array.array("q")
         if self._chain is not None:
@@ -73,16 +86,18 @@ class PartRecorder:
         if (chain := self._chain) is None:
             return
         # A reader's block lies in the same file as the item before it.
-        if count and chain.parts.ends is None:
-            self._rows += count
-            return
-        if self._watches_reader and chain.root.data_state.part == self._part:
-            self._rows += 1
-            return
+        reader, is_block = chain.root.data_state, count and chain.parts.ends is None
+        if is_block or self._watches_reader:
+            label = reader.label  # Another thread may move the reader on to the next file.
+            if is_block or reader.part == self._part:
+                self._rows, self._label = self._rows + (count or 1), label
+                return
         if chain.is_batched:
             count = batch_size(item[0]) or 0
             self._is_short = count != chain.batch_size
-        self._note_origins(iterator.origins, 1 if count is None else count)
+        self._note_origins(origins := iterator.origins, 1 if count is None else count)
+        if origins and isinstance(key := origins[-1][1], tuple):
+            self._label = key[1]
 
     def note_whole_items(self, items: int) -> None:
         """Count items that were made one to one from the dataset's next rows."""
@@ -127,7 +142,21 @@ class PartRecorder:
             return
         self._write_ends()
         count = None if self._is_short else 1 + max([self._part if self._rows else -1, *failed])
-        self._used[self._split.name] = {"count": count, "digest": chain.parts.digest(count)}
+        used: dict[str, Any] = {}
+        if count and self._part > max(failed, default=-1) and (start := self._used_start(chain)):
+            count, used = count - 1, {"start": start}
+        self._used[self._split.name] = {"count": count, "digest": chain.parts.digest(count), **used}
+
+    def _used_start(self, chain: InOrderChain) -> tuple[int, str] | None:
+        """Count and digest the used records of a file that has failed halfway, so it can be mended."""
+        parts, reader = chain.parts, chain.root.data_state
+        if not (self.has_failed and isinstance(parts, ReaderParts) and self._label is not None):
+            return None
+        # Labels may repeat, so the last one counts that the reader has come to.
+        most = reader.record if reader.part == self._part else None
+        starts = enumerate(parts.starts(self._part, most), 1)
+        found = [(records, digest) for records, (label, digest) in starts if label == self._label]
+        return found[-1] if found else None
 
     def finish(self) -> None:
         """Write the split's failures and its table of parts."""

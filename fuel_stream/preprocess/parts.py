@@ -1,8 +1,11 @@
 """A dataset as parts, each of which is one input file's examples."""
 
+import contextlib
 import functools
+import itertools
+import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,6 +112,24 @@ class _FileParts(Parts):
         return self._numbers.get(where)
 
 
+class ReaderParts(_FileParts):
+    """The files of a dataset that is read in order."""
+
+    def starts(self, number: int, most: int | None) -> Iterator[tuple[Any, str]]:
+        """Yield the label of each of a file's first records, and a digest of all up to that one."""
+        import xxhash
+
+        hasher, path = xxhash.xxh3_128(), self._paths[number]
+        if content_digests([path]).view("<u8")[0] != self.table[number, CONTENT]:
+            return
+        records = self.dataset.open().read_part(path, None)
+        # A broken file has only as many as come before the break.
+        with contextlib.closing(records), contextlib.suppress(Exception):
+            for record in itertools.islice(records, most):
+                hasher.update(pickle.dumps(record))
+                yield record[1], hasher.hexdigest()
+
+
 class _WholeFileParts(_FileParts):
     """A file is one example, which may have other sources too, such as its path or its label."""
 
@@ -154,7 +175,7 @@ def parts_of(dataset: Any, state: Any = None) -> Parts | None:
     if not all(getattr(m, "__module__", "").startswith("fuel_stream.") for m in methods):
         return None
     if isinstance(state, Reader):
-        return _FileParts(dataset, dataset.files)
+        return ReaderParts(dataset, dataset.files)
     if not dataset.known_length:
         return None
     if isinstance(dataset, PreprocessedDataset):

@@ -8,7 +8,7 @@ import numpy as np
 from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, object_array
-from fuel_stream.fingerprint import InputFile
+from fuel_stream.fingerprint.hooks import InputFiles
 from fuel_stream.readers.base import ForeignArray
 
 
@@ -29,7 +29,7 @@ class FileContents(ForeignArray):
         return SourceSpec(bytes, ())
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {"files": [InputFile(path) for path in self.paths]}
+        return {"files": InputFiles(self.paths)}
 
 
 def _content(path: str) -> bytes:

@@ -4,6 +4,7 @@ import errno
 import glob
 import itertools
 import logging
+import operator
 import os
 import re
 import unicodedata
@@ -20,6 +21,7 @@ Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "icon\r"}
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zstd)$")
 _WILDCARD = re.compile(r"[*?[]")
+_name_of = operator.attrgetter("name")
 
 
 class FoundFiles(NamedTuple):
@@ -104,7 +106,9 @@ def is_clutter(name: str) -> bool:
 def entries_of(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         shown = [entry for entry in entries if not is_clutter(entry.name)]
-    return sorted(shown, key=lambda entry: _sort_key(entry.name))
+    # Composing changes no ASCII name, and slows down the listing of a large folder.
+    is_ascii = all(map(str.isascii, map(_name_of, shown)))
+    return sorted(shown, key=_name_of if is_ascii else lambda entry: _sort_key(entry.name))
 
 
 def files_under(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:

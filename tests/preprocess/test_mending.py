@@ -86,6 +86,25 @@ def test_a_shard_that_nothing_was_committed_from_may_change(folder, path, encode
     assert_equals_rebuild(stream, path)
 
 
+@pytest.mark.parametrize("chain", ["examples", "batches", "read ahead"])
+def test_a_shard_that_failed_halfway_may_change_after_its_committed_lines(
+    chain, folder, path, encoder
+):
+    def save_with(*texts):
+        write(folder, {"01.jsonl": lines(*texts)})
+        return save(STRICT[chain](JSONLinesDataset(folder), encoder), path)
+
+    write(folder, shards(3))
+    with pytest.raises(ValueError, match="broken"):
+        save_with(*"abcdefgh", "broken", "i")
+    with pytest.raises(StaleStoreError):
+        save_with(*"abcdefGh", "mended")
+    encoder.seen.clear()
+    save_with(*"abcdefgh", "mended", "longer")
+    assert "a" not in encoder.seen
+    assert_equals_rebuild(STRICT[chain](JSONLinesDataset(folder), encoder), path)
+
+
 @pytest.mark.parametrize(
     "edit", [{"b/002.jpg": "edited"}, {"b/002a.jpg": "added"}, {"a/1.jpg": "renumbers the labels"}]
 )
