@@ -16,8 +16,9 @@ from fuel_stream.samplers import DistributedSampler
 from fuel_stream.samplers.rows import RowSampler
 from fuel_stream.schemes import ConstantScheme, SequentialExampleScheme, SequentialScheme
 from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams.cloning import unstarted
 from fuel_stream.streams.origins import Origin
-from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.streams.stage import Kind, stages
 from fuel_stream.transformers import (
     Batch,
     Filter,
@@ -129,7 +130,8 @@ class InOrderChain:
                 options = {"backend": config.backend, "executor": config.executor}
                 stream = Parallel(stream, config.count, **options)
             elif stage.stage_kind is not Kind.PASS_THROUGH:
-                stream = _copy_after(stream, stage)
+                upstream, stream = stream, unstarted(stage)
+                stream.data_stream = upstream
         return stream  # type: ignore[no-any-return]
 
     def _root_over(self, numbers: Array, most: int | None, batch_size: int | None) -> DataStream:
@@ -185,14 +187,6 @@ def _why_not_alone(stage: Any) -> str | None:
     if stage.produces_batches and stage.stage_kind is not Kind.MAP:
         return "drops or adds whole batches"
     return None
-
-
-def _copy_after(upstream: Stage, stage: Any) -> Any:
-    twin = copy.copy(stage)
-    for name in (*Stage._transient, "child_epoch_iterator"):
-        vars(twin).pop(name, None)
-    twin.data_stream = upstream
-    return twin
 
 
 class _FirstRecords(DataStream):
