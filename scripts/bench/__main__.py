@@ -16,6 +16,7 @@ from scripts.bench import (
     report,
     saving,
     transforms,
+    updating,
 )
 from scripts.bench.harness import results_of
 
@@ -32,6 +33,7 @@ JOBS = {
         files.json_lines,
         files.json_lines_gzip,
         files.parquet,
+        updating.updates,
         transforms.transforms,
         pictures.decoding,
         pictures.crops,

@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import FileDataset, IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError
 from fuel_stream.preprocess import direct
 from fuel_stream.schemes import ConstantScheme
@@ -107,6 +107,26 @@ def test_workers_write_the_shards_of_a_regular_stream(build, processes, added, t
     assert_saved(saved, build())
     np.testing.assert_array_equal(zarr.open_group(tmp_path / "a.zarr")["features"], saved[:][0])
     assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
+
+
+def first_byte(item):
+    return (np.int64(item[0][0]),)
+
+
+def test_a_store_whose_shards_workers_wrote_can_be_updated(processes, added, tmp_path):
+    def save(numbers, **options):
+        for number in numbers:
+            (tmp_path / f"{number:03}.bin").write_bytes(bytes([number]))
+        stream = (
+            FileDataset(tmp_path / "*.bin", sources=["data"]).stream().pipe(Mapping, first_byte)
+        )
+        return preprocess_dataset(stream, tmp_path / "a.zarr", executor=processes, **options)
+
+    save(range(0, 200, 2))
+    assert len(added) < 10
+    saved = save([51], if_exists="update")
+    assert saved.last_update == (100, 1, 0)
+    assert saved[:][0].tolist() == sorted([*range(0, 200, 2), 51])
 
 
 def test_items_that_size_the_shards_are_not_edited_twice(added, tmp_path):
