@@ -18,7 +18,7 @@ from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin, RowOrigins
 from fuel_stream.streams.stage import Kind, Stage
-from fuel_stream.transformers import Parallel
+from fuel_stream.transformers import Parallel, SkipErrors
 
 
 def is_unchanged(used: dict[str, Any] | None, chain: InOrderChain) -> bool:
@@ -148,7 +148,7 @@ class PartRecorder:
         self._used[self._split.name] = {"count": count, "digest": chain.parts.digest(count), **used}
 
     def _used_start(self, chain: InOrderChain) -> tuple[int, str] | None:
-        """Count and digest the used records of a file that has failed halfway, so it can be mended."""
+        """Count and digest the used records of a file that failed halfway, so it can be mended."""
         parts, reader = chain.parts, chain.root.data_state
         if not (self.has_failed and isinstance(parts, ReaderParts) and self._label is not None):
             return None
@@ -166,8 +166,8 @@ class PartRecorder:
             self._split.add_failures(failures)
             return
         # The stream's own order depends on where batches were cut, which an update does otherwise.
-        pairs = sorted(zip(failed, failures, strict=True), key=lambda p: (p[0], _in_order(p[1])))
-        self._split.add_failures([failure for _, failure in pairs])
+        pairs = sorted(zip(failed, failures, strict=False), key=lambda p: (p[0], _in_order(p[1])))
+        self._split.add_failures([failure for _, failure in pairs] or failures)
         self._note_run(len(chain.parts), 0)
         self._write_ends()
         table = chain.parts.table.copy()
@@ -177,6 +177,9 @@ class PartRecorder:
 
     def _numbers_of(self, failures: list[Skipped]) -> list[int] | None:
         assert self._chain is not None
+        # A converted store hands on failures that are of none of its own parts.
+        if not any(isinstance(stage, SkipErrors) for stage in self._chain.later):
+            return []
         numbers = [self._chain.parts.find(failure.where) for failure in failures]
         return None if None in numbers else [number or 0 for number in numbers]
 

@@ -76,6 +76,7 @@ def measure(root: Path, count: int, times_rebuild: bool) -> dict[str, float]:
 def updates(folder: Path, scale: float) -> Iterator[Result]:
     """Only the tenth of the files is rebuilt at 1 ms each: all of them would take two minutes."""
     count = max(int(10_000 * scale), 100)
+    measure(folder / "warm", 100, False)
     few, many = measure(folder / "few", count, True), measure(folder / "many", 10 * count, False)
     figures = {
         f"{OURS} rebuild, {count:,} files": few["rebuild"],

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.cli import main
 from fuel_stream.datasets import ImageFolder, JSONLinesDataset
 from fuel_stream.transformers import Mapping, SkipErrors
 from tests.preprocess.folders import (
@@ -80,3 +81,18 @@ def test_a_row_that_fails_in_the_next_store_is_named_by_its_new_number(quick_pat
     saved = update(stream(), quick_path / "b.h5")
     assert (saved.last_update, saved.failures[0].where) == ((4, 2, 0), "row 17")
     assert_equals_rebuild(stream(), quick_path / "b.h5")
+
+
+def test_a_converted_store_with_failures_still_offers_its_parts(quick_path):
+    def embed():
+        pixels = CHAINS["examples"](ImageFolder(quick_path / "data"), Encoder())
+        saved, copy = update(pixels, quick_path / "a.records"), str(quick_path / "copy.h5")
+        assert main(["convert", saved.path, copy, "--overwrite"]) == 0
+        assert PreprocessedDataset(copy).failures == saved.failures != []
+        stream = PreprocessedDataset(copy).stream(4).pipe(Mapping, Model(), sources="embedding")
+        return update(stream, quick_path / "b.records").last_update
+
+    write(quick_path / "data", {**photos(6), "d/x.jpg": "broken"})
+    embed()
+    write(quick_path / "data", photos(1, 6))
+    assert embed() == (6, 1, 0)

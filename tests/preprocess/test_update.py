@@ -32,6 +32,7 @@ from fuel_stream.transformers import (
     SourcewiseMapping,
     Unpack,
 )
+from fuel_stream.transformers.sequences import Tokenize
 from tests.preprocess.folders import (
     CHAINS,
     DATASETS,
@@ -133,6 +134,23 @@ def test_a_shard_is_added_between_others(add, batch_size, folder, path):
     stream = add(folder, 2).stream(batch_size)
     assert update(stream, path).last_update == (3, 1, 0)
     assert_equals_rebuild(stream, path)
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_tokens_are_updated(batch_size, folder, path):
+    tokenizers = pytest.importorskip("tokenizers")
+    model = tokenizers.models.WordLevel({"?": 0, "shard": 1, "line": 2, "1": 3}, "?")
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+
+    def stream():
+        return JSONLinesDataset(folder, ["text"]).stream(batch_size).pipe(Tokenize, tokenizer)
+
+    write(folder, shards(4))
+    preprocess_dataset(stream(), path)
+    write(folder, {"01a.jsonl": lines("line", "", "shard 1")})
+    assert update(stream(), path).last_update == (4, 1, 0)
+    assert_equals_rebuild(stream(), path)
 
 
 def test_a_spot_check_reads_only_the_start_of_large_files(folder, path, encoder):
