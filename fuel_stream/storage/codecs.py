@@ -1,13 +1,14 @@
 """Compression of single blocks, and their checksums."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 from google_crc32c import extend
 
+from fuel_stream.core.threads import map_shares
 from fuel_stream.core.values import Array
 
 COMPRESSIONS = ("lz4", "zstd", "gzip")
@@ -15,6 +16,8 @@ COMPRESSIONS = ("lz4", "zstd", "gzip")
 CODECS = (*COMPRESSIONS, "zlib")
 LEVELS = {"lz4": 5, "zstd": 3, "gzip": 4, "zlib": 4}
 
+# With fewer bytes than this, handing them to a thread costs more than it saves.
+_BYTES_FOR_A_THREAD = 128 << 10
 _WINDOW_BITS = {"zlib": 15, "gzip": 31}
 
 # For a flat array of bytes, and for loops in which a call's own cost shows.
@@ -47,7 +50,7 @@ def _codec(name: str) -> Any:
     if name == "lz4":
         # Blosc is the framing for LZ4 that both zarr v3 and HDF5's plugins have a name for.
         return numcodecs.Blosc("lz4", LEVELS[name], numcodecs.Blosc.SHUFFLE)
-    classes = {"zstd": numcodecs.Zstd, "gzip": numcodecs.GZip, "zlib": numcodecs.Zlib}
+    classes = {"gzip": numcodecs.GZip, "zlib": numcodecs.Zlib}
     return classes[name](LEVELS[name])
 
 
@@ -59,7 +62,17 @@ def _decompress(name: str) -> Any:
     return blosc.decompress if name == "lz4" else zstd.decompress
 
 
+@cache
+def _zstd() -> Any:
+    from numcodecs import zstd
+
+    return zstd
+
+
 def encode(codec: str, block: Any, itemsize: int) -> bytes:
+    if codec == "zstd":
+        # `Codec.encode` would add checks that take half as long again as a small block does.
+        return bytes(_zstd().compress(block, LEVELS[codec]))
     # Blosc compresses better when it knows where one number ends.
     width = itemsize if itemsize in (2, 4, 8) else 1
     return bytes(_codec(codec).encode(np.frombuffer(block, f"u{width}")))
@@ -93,17 +106,24 @@ def decode(codec: str, data: Any, out: Array) -> None:
         raise ValueError(f"a block cannot be decompressed ({error})") from error
 
 
-def decode_frames(frames: Sequence[memoryview], out: Array) -> bool:
-    """Decode a zstd frame into each row of `out`, in one call. If that fails, use `decode`."""
+def decode_frames(data: Array, sizes: Array, out: Array) -> bool:
+    """Decode joined zstd frames into the rows of `out`. If that fails, `decode` can say why."""
+    ends = sizes.cumsum()
+    starts, decompress = ends - sizes, _decompress("zstd")
+
+    def decode_share(share: slice) -> None:
+        decompress(data[starts[share][0] : ends[share][-1]], out[share].reshape(-1))
+
     try:
         # Frames of one size start alike, up to the end of the size that they state.
-        size, flags = out.shape[1], frames[0][4]
+        flags = int(data[4])
         is_one_segment = flags >> 5 & 1
         length = 6 - is_one_segment + (is_one_segment, 2, 4, 8)[flags >> 6]
-        heads = b"".join([frame[:length] for frame in frames])
-        if _declared_size("zstd", frames[0]) != size or heads != heads[:length] * len(frames):
+        heads = data[starts[:, None] + np.arange(length)]
+        if _declared_size("zstd", data) != out.shape[1] or (heads != heads[0]).any():
             return False
-        _decompress("zstd")(b"".join(frames), out.reshape(-1))
+        map_shares(decode_share, len(out), out.nbytes // _BYTES_FOR_A_THREAD)
     except (IndexError, RuntimeError, ValueError):
+        # Older releases of numcodecs also end here, as they decode only one frame in a call.
         return False
     return True

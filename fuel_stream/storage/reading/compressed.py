@@ -4,7 +4,7 @@ import numpy as np
 
 from fuel_stream.core.buffers import batch_memory
 from fuel_stream.core.rows import RowNumbers
-from fuel_stream.core.threads import map_shares
+from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array
 from fuel_stream.storage import codecs
 from fuel_stream.storage.reading.blocks import Blocks
@@ -13,8 +13,6 @@ from fuel_stream.storage.reading.memory import MappedBlocks
 
 # A block up to this size is decoded again for each use, which costs less than caching it.
 _SMALL_BLOCK_BYTES = 16 << 10
-# With fewer bytes than this, handing them to a thread costs more than it saves.
-_BYTES_FOR_A_THREAD = 128 << 10
 
 
 def has_small_frames(blocks: Blocks) -> bool:
@@ -62,17 +60,10 @@ class FramedColumn(CompressedColumn):
         mapped, size = self._mapped, self.block_bytes
         if not mapped.is_all_checked:
             mapped.check(blocks)
-        starts, view = mapped.starts[blocks], mapped.memory.data
-        bounds = zip(starts.tolist(), (starts + mapped.sizes[blocks]).tolist(), strict=True)
+        starts, sizes, view = mapped.starts[blocks], mapped.sizes[blocks], mapped.memory.data
+        bounds = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         frames = [view[start:stop] for start, stop in bounds]
         out = batch_memory(len(blocks) * size).reshape(len(blocks), size)
-
-        def decode(share: slice) -> None:
-            if not codecs.decode_frames(frames[share], out[share]):
-                numbers = blocks[share].tolist()
-                for block, frame, row in zip(numbers, frames[share], out[share], strict=True):
-                    self._decode(block, frame, row)
-
-        if frames:
-            map_shares(decode, len(frames), out.nbytes // _BYTES_FOR_A_THREAD)
+        if not codecs.decode_frames(np.frombuffer(b"".join(frames), np.uint8), sizes, out):
+            map_blocks(lambda n: self._decode(int(blocks[n]), frames[n], out[n]), range(len(out)))
         return out
