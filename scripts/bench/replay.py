@@ -129,8 +129,8 @@ def bytes_read() -> int:
 
 
 def cold(folder: Path, scale: float) -> Iterator[Result]:
-    """Read the first 3% of a shuffle from the disk, so that hardly a row is found in memory."""
-    source, copies = data.images(int(50_000 * scale)), 12
+    """Read the first 5% of a shuffle from the disk, so that hardly a row is found in memory."""
+    source, copies = data.images(int(25_000 * scale)), 16
     count, traffic = copies * len(source), {}
     repeated = IndexableDataset({"features": source})
     labels = IndexableDataset({"targets": np.arange(count)})
@@ -160,7 +160,7 @@ def cold(folder: Path, scale: float) -> Iterator[Result]:
         gc.collect()
         sync(folder, evict=True)
         before, start = bytes_read(), time.perf_counter()
-        batches = list(islice(epochs[name](), max(count * 3 // 100 // BATCH, 1)))
+        batches = list(islice(epochs[name](), max(count // 20 // BATCH, 1)))
         seconds, rows = time.perf_counter() - start, sum(len(batch[-1]) for batch in batches)
         traffic[name] = (bytes_read() - before) / (rows * source[0].nbytes)
         if not all(np.array_equal(batch, source[own % len(source)]) for batch, own in batches):
