@@ -20,6 +20,7 @@ from fuel_stream.preprocess.part_recorder import PartRecorder
 from fuel_stream.preprocess.progress import progress_bar
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.example_buffer import ExampleBuffer, examples_in_block
+from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
@@ -215,7 +216,7 @@ def _write_through(
             behind.wait()
             buffer.flush()
             split.add_examples(block)
-            note(iterator, block, len(block[0]))
+            note(iterator, block, batch_size(block[0]))
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield (count := split.info.items - shown)
             shown_at, shown = now, shown + count
