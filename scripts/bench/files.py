@@ -1,6 +1,7 @@
 """From the files that a corpus comes in to a store on disk, beside Hugging Face datasets."""
 
 import json
+import multiprocessing
 import os
 import time
 from collections.abc import Iterator
@@ -54,6 +55,8 @@ def race_saves(folder: Path, scale: float, title, suffix, write, kind, loader) -
     import datasets
 
     datasets.disable_progress_bars()
+    # This process was spawned, so its workers would be too, which is slower than a user's are.
+    multiprocessing.set_start_method(None, force=True)
     columns = documents(max(int(DOCUMENTS * scale) // SHARDS, 10))
     write(first := folder / f"first{suffix}", columns)
     files = [str(folder / f"{number}{suffix}") for number in range(SHARDS)]
