@@ -113,10 +113,11 @@ class MappedColumn(Column):
                 self._mapped.check(np.arange(first, last + 1))
         if self._is_contiguous or start == stop:
             return self._memory[start:stop].copy()
-        pieces = []
-        for block, address in enumerate(self._addresses[first : last + 1].tolist(), first):
-            low, high = max(start - block * size, 0), min(stop - block * size, size)
-            pieces.append(self._view[address + low : address + high])
+        view, lows = self._view, self._addresses[first : last + 1].tolist()
+        highs = [low + size for low in lows]
+        lows[0] += start - first * size
+        highs[-1] -= (last + 1) * size - stop
+        pieces = [view[low:high] for low, high in zip(lows, highs, strict=True)]
         return np.frombuffer(bytearray().join(pieces), np.uint8)
 
     def gather(self, starts: Array, size: int) -> Array:
