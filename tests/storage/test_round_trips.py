@@ -113,8 +113,8 @@ def test_padding_as_rows_are_read_equals_padding_them_afterwards(path, suffix, l
         plain = store.stream(**options).pipe(Rename, {}).pipe(Padding, mask_dtype="int8")
         assert_same(list(fast), list(plain))
         assert (
-            bool(fast.child_epoch_iterator._short_cut),
-            plain.child_epoch_iterator._short_cut,
+            bool(fast.child_epoch_iterator.get_data_override),
+            plain.child_epoch_iterator.get_data_override,
         ) == (True, None)
     iterator = iter(store.stream(8).pipe(Padding))
     next(iterator)
