@@ -21,6 +21,7 @@ nav:
       - checkpoints.md
       - grids.md
       - parallel.md
+      - gpu.md
       - frameworks.md
       - extending.md
   - Stores:
