@@ -20,7 +20,7 @@ from fuel_stream.streams.delegation import call_with
 from fuel_stream.transformers.parallel import Parallel, Prefetch
 
 # Each thread keeps two batches in memory, and takes turns with the loop at the GIL.
-_MOST_THREADS = 8
+_MOST_THREADS = 4
 _ITEMS_READY = 2
 
 
@@ -41,8 +41,7 @@ class _Upload(Parallel):
     """Gives a stream's items as tensors on the device, with all work on them finished."""
 
     def __init__(self, stream: AbstractDataStream, device: Any) -> None:
-        threads = min(_MOST_THREADS, ((os.cpu_count() or 1) + 2) // 2)
-        super().__init__(stream, threads, backend="thread")
+        super().__init__(stream, min(_MOST_THREADS, os.cpu_count() or 1), backend="thread")
         # The user's code could start a copy of its own from pinned memory, and drop the array.
         self.uploader = Uploader(device, may_pin_reads=is_all_built_in(stream))
         self._on_device = device_stages(stream, device)

@@ -17,7 +17,7 @@ from fuel_stream.streams.stage import Stage
 from fuel_stream.transformers import Cast, Normalize, ScaleAndShift
 from fuel_stream.transformers.image import CenterCrop, RandomFixedSizeCrop, RandomFlip
 
-# The devices and dtypes for which the tests find the same values as NumPy's.
+# The devices and dtypes for which the tests compare the values with NumPy's.
 _DEVICE_TYPES = ("cpu", "cuda")
 DTYPES = tuple(map(np.dtype, ("u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
 _WORKING_DTYPES = (np.dtype("f4"), np.dtype("f8"))
