@@ -4,16 +4,36 @@ Workers get a new copy of the dataset for each pass, so a count that a copy kept
 """
 
 import multiprocessing
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuel_stream.core.values import Array
+from fuel_stream.pytorch.tensors import torch
 
 # The workers of an abandoned pass may still be starting when those of the next arrive.
 _REMEMBERED = 8
 _PASS = np.dtype([(name, "i8") for name in ("seed", "workers", "begun", "finished", "epoch")])
-_RECORD = np.dtype([("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _REMEMBERED)])
+# Old pickles hold the first three fields.
+_RECORD = np.dtype(
+    [("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _REMEMBERED)]
+    + [(name, "i8") for name in ("is_set", "extent", "owner")]
+)
+# Ranks that one script starts inherit the memory too, and each needs a record of its own.
+_OWNERS = 128
+
+
+class Extent(IntEnum):
+    """How much of a pass has been read. Only passes on several ranks are ever less than long."""
+
+    LONG = 0
+    BRIEF = 1
+    # One step, which does not use up the epoch.
+    PEEK = 2
 
 
 class Pass(NamedTuple):
@@ -22,62 +42,114 @@ class Pass(NamedTuple):
     epoch: int
     workers: int
     is_finished: bool
+    extent: Extent
+
+
+class Start(NamedTuple):
+    """The start of a pass. Its flags are true for only one of the workers."""
+
+    epoch: int
+    is_first: bool = False
+    # With no `set_next` in between.
+    follows_brief_pass: bool = False
+
+
+def _owner() -> int:
+    """Identify the process that runs the training loop."""
+    parent = torch.utils.data.get_worker_info() and multiprocessing.parent_process()
+    return int(parent.pid) if parent else os.getpid()
 
 
 class SharedEpochCounter:
-    """Shared with child processes, however they are started. Any other copy goes its own way."""
+    """Shared with loader workers, however they are started. Any other copy goes its own way."""
 
-    def __init__(self, content: bytes = bytes(_RECORD.itemsize)) -> None:
+    def __init__(self, content: bytes = b"") -> None:
         # Unlike a lock of the fork context, this one can go to any kind of child.
-        self._memory = multiprocessing.get_context("spawn").Array("B", content)
+        self._memory = multiprocessing.get_context("spawn").Array("B", _RECORD.itemsize * _OWNERS)
+        self._records[:1] = np.frombuffer(content.ljust(_RECORD.itemsize, b"\0"), _RECORD)
+        self._records["owner"][0] = _owner()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if multiprocessing.context.get_spawning_popen() is None:
-            return SharedEpochCounter, (self._record.tobytes(),)
+            with self._record() as record:
+                return SharedEpochCounter, (record.tobytes(),)
         return super().__reduce_ex__(protocol)
 
     @property
-    def _record(self) -> Array:
-        return np.frombuffer(memoryview(self._memory.get_obj()), _RECORD).reshape(())
+    def _records(self) -> Array:
+        return np.frombuffer(memoryview(self._memory.get_obj()), _RECORD)
 
-    @property
-    def next_epoch(self) -> int:
-        return int(self._record["next_epoch"])
+    @contextmanager
+    def _record(self) -> Iterator[Array]:
+        with self._memory.get_lock():
+            records, owner = self._records, _owner()
+            if owner not in records["owner"]:
+                records[1:] = records[:-1].copy()
+                records["owner"][1] = owner
+            yield records[records["owner"].tolist().index(owner), ...]
 
     @property
     def loads(self) -> int:
         """How often a state has been loaded."""
-        return int(self._record["loads"])
+        with self._record() as record:
+            return int(record["loads"])
+
+    @property
+    def is_set(self) -> bool:
+        """Whether `set_next` has been called since the last pass began."""
+        with self._record() as record:
+            return bool(record["is_set"])
+
+    def set_next(self, epoch: int) -> None:
+        with self._record() as record:
+            record["next_epoch"], record["is_set"] = epoch, True
+
+    def next_epoch(self, earliest: int) -> int:
+        with self._record() as record:
+            if record["is_set"]:
+                return int(record["next_epoch"])
+            if record["extent"] == Extent.PEEK:
+                return int(record["next_epoch"]) - 1
+            return max(int(record["next_epoch"]), earliest)
 
     def restart(self, epoch: int) -> None:
         """Forget all passes, because a state has been loaded."""
-        with self._memory.get_lock():
-            record = self._record
+        with self._record() as record:
             record["next_epoch"], record["passes"] = epoch, 0
+            record["is_set"], record["extent"] = False, Extent.LONG
             record["loads"] += 1
 
-    def begin(self, seed: int, workers: int, earliest: int) -> int:
+    def begin(self, seed: int, workers: int, earliest: int, extent: Extent) -> Start:
         """Join the pass that other workers with this seed have begun, or begin the next."""
-        with self._memory.get_lock():
-            record = self._record
+        with self._record() as record:
             passes = record["passes"]
             for known in passes:
                 is_same = (known["seed"], known["workers"]) == (seed, workers)
                 if is_same and known["begun"] < workers:
                     known["begun"] += 1
-                    return int(known["epoch"])
-            epoch = max(self.next_epoch, earliest)
+                    return Start(int(known["epoch"]))
+            epoch = self.next_epoch(earliest)
+            is_in_doubt = bool(record["extent"] == Extent.BRIEF and not record["is_set"])
+            start = Start(epoch, not passes["begun"][-1], is_in_doubt)
             passes[:-1] = passes[1:]
             passes[-1] = (seed, workers, 1, 0, epoch)
-            record["next_epoch"] = epoch + 1
-            return epoch
+            record["next_epoch"], record["is_set"], record["extent"] = epoch + 1, False, extent
+            return start
+
+    def extend(self, epoch: int, extent: Extent) -> None:
+        """Note that the last pass has come so far, if it is over this epoch."""
+        with self._record() as record:
+            if record["passes"]["epoch"][-1] == epoch:
+                record["extent"] = min(int(record["extent"]), extent)
 
     def finish(self, epoch: int) -> None:
-        with self._memory.get_lock():
-            passes = self._record["passes"]
+        with self._record() as record:
+            passes = record["passes"]
             passes["finished"][passes["epoch"] == epoch] += 1
+            self.extend(epoch, Extent.LONG)
 
     def last_pass(self) -> Pass | None:
-        with self._memory.get_lock():
-            _, workers, begun, finished, epoch = self._record["passes"][-1].item()
-        return Pass(epoch, workers, finished >= max(workers, 1)) if begun else None
+        with self._record() as record:
+            _, workers, begun, finished, epoch = record["passes"][-1].item()
+            extent = Extent(int(record["extent"]))
+        return Pass(epoch, workers, finished >= max(workers, 1), extent) if begun else None

@@ -1,21 +1,35 @@
 """Passing over epochs and items that other processes take care of."""
 
+import contextlib
 import json
 import random
 import zlib
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
 from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.streams import AbstractDataStream, placement
-from fuel_stream.streams.epochs import repeats_itself
+from fuel_stream.streams.epochs import repeats_itself, rewind
 from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.stage import Kind, Stage, stages
 
 
 def next_epoch_of(stream: Stage) -> int:
     return 0 if stream.epoch_progress is None else stream.epoch_progress.epoch + 1
+
+
+def go_back_before(stream: Stage, epoch: int) -> None:
+    if next_epoch_of(stream) > epoch:
+        rewind(stream)
+
+
+def catch_up(stream: AbstractDataStream, epoch: int) -> None:
+    """Read the epochs before this one, if it depends on them."""
+    if any(s.carried_state().generators or not repeats_itself(s) for s in stages(stream)):
+        for _ in range(next_epoch_of(stream), epoch):
+            deque(stream, maxlen=0)
 
 
 def start_at(stream: AbstractDataStream, epoch: int) -> DataIterator:
@@ -73,3 +87,11 @@ def skipper(iterator: DataIterator) -> Callable[[], object]:
             raise StopIteration
 
     return skip
+
+
+def skip_to(iterator: DataIterator, position: int) -> None:
+    """Pass over the items before a position, or all that are left."""
+    skip = skipper(iterator)
+    with contextlib.suppress(StopIteration):
+        while iterator.position < position:
+            skip()

@@ -1,18 +1,23 @@
 """A stream as an ``IterableDataset``."""
 
+import contextlib
+import copy
 import logging
 import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from fuel_stream.core.values import whole_number
-from fuel_stream.pytorch import skipping
+from fuel_stream.pytorch import ranks, skipping, trainers
 from fuel_stream.pytorch.device import DeviceStream
-from fuel_stream.pytorch.epoch_counter import SharedEpochCounter
+from fuel_stream.pytorch.epoch_counter import Extent, SharedEpochCounter
+from fuel_stream.pytorch.sharing import in_one_piece
 from fuel_stream.pytorch.tensors import to_tensors, torch
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.checkpoint import Cursor
 from fuel_stream.streams.epochs import can_seek
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.ranks import world_size_of
 from fuel_stream.streams.stage import stages
 from fuel_stream.transformers.base import checked_stream
 
@@ -43,6 +48,12 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         Iterate over the `TorchStream` itself, not through a loader's workers.
     """
 
+    # Whether `set_epoch` counts the epochs, and not the stream.
+    _is_told = False
+    _is_shared_by_accelerate = False
+    # Where the last pass began, in case that it turns out to be a peek.
+    _start: Cursor | None = None
+
     def __init__(
         self, stream: AbstractDataStream, *, as_dict: bool = False, device: Any = None
     ) -> None:
@@ -57,25 +68,49 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         self._is_waiting = self._is_reseeded = False
 
     def __len__(self) -> int:
-        stream = self.stream
-        length = stream.num_examples if stream.produces_examples else stream.num_batches
-        if length is None:
-            raise TypeError(f"The length of {stream.stage_name} is unknown.")
+        # This is the one call that Lightning makes in its own process before workers start.
+        self._follow_lightning()
+        if (length := self._length) is None:
+            raise TypeError(f"The length of {self.stream.stage_name} is unknown.")
         return length
 
     def __iter__(self) -> Iterator[Any]:
         # Not a generator: a worker that is never asked for an item must still join the pass.
         if self._loads != self._epochs.loads:
             return _stale_pass()
-        worker = torch.utils.data.get_worker_info()
-        if not worker and (unread := self._reading) and unread.position == self._first:
-            # Loaders make iterators that they never read, which must not cost an epoch.
-            return self._items(unread, 0, 1)
-        seed, workers = (worker.seed - worker.id, worker.num_workers) if worker else (0, 0)
-        epoch = self._epochs.begin(seed, workers, self._earliest_epoch)
-        iterator = self._open(epoch, in_workers=bool(workers))
-        self._is_waiting = False
-        return self._items(iterator, worker.id if worker else 0, max(workers, 1))
+        info = torch.utils.data.get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 0)
+        is_shared = self._is_shared_by_accelerate or trainers.is_shared_by_accelerate(self.stream)
+        iterator = None if info or self._epochs.is_set else self._reading
+        # Loaders make iterators that they never read, which must not cost an epoch.
+        if iterator is None or iterator.position != self._first:
+            iterator = self._begin(info.seed - worker if info else 0, workers, is_shared)
+        items = self._items(iterator, worker, max(workers, 1))
+        if trainers.count_ranks(self.stream) == 1:
+            return items
+        step = trainers.items_per_step()
+        return ranks.measured(items, iterator, self._epochs, self._length, step)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch of the stream, counted from 0. Later passes follow it.
+
+        It reaches persistent workers too. If a state from within that epoch has just been
+        loaded, the pass goes on from there.
+        """
+        epoch = whole_number(epoch, "epoch", 0)
+        self._is_shared_by_accelerate |= trainers.is_shared_by_accelerate(self.stream)
+        if trainers.is_accelerate_starting():
+            # It repeats what it was told, or gives its own count, which is 0 after a restore.
+            return
+        if self._is_restored and epoch < (restored := self._next_epoch):
+            logger.warning("set_epoch(%d) discards a loaded state of epoch %d.", epoch, restored)
+        last, iterator = self._epochs.last_pass(), self._iterator
+        if last and last.workers and iterator and iterator.epoch_progress.epoch <= last.epoch:
+            self._iterator = None
+        if last and last.extent is not Extent.PEEK:
+            self._start = None
+        self._is_told = True
+        self._epochs.set_next(epoch)
 
     def state_dict(self, delivered: int | Literal["all"] | None = None) -> dict[str, Any]:
         """Return a small state, fit for JSON, from which the next item can be reached again.
@@ -106,7 +141,8 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         iterator = iter(self.stream)
         iterator.load_state_dict(state)
         progress = iterator.epoch_progress
-        self._iterator, self._is_reseeded = iterator, False
+        self._iterator, self._start = iterator, None
+        self._is_reseeded = self._is_told = False
         if torch.utils.data.get_worker_info():
             # Each worker is given its own state, and they keep the turns that they had.
             self._first, self._is_waiting = state.get("first", 0), True
@@ -114,10 +150,30 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             self._first, self._is_waiting = progress.position, not progress.ended
             self._epochs.restart(self._earliest_epoch)
             self._loads = self._epochs.loads
+            # Lightning takes a state before it has seen an epoch's end, and may have read ahead.
+            steps = trainers.steps_of_lightning(self)
+            if steps not in (None, progress.position):
+                self._go_to(progress.epoch + (not steps), steps or 0)
+
+    @property
+    def _length(self) -> int | None:
+        stream = self.stream
+        return stream.num_examples if stream.produces_examples else stream.num_batches
 
     @property
     def _earliest_epoch(self) -> int:
+        if self._is_told or (self._iterator is None and ranks.is_only_peeked_at(self.stream)):
+            return 0
         return skipping.next_epoch_of(self.stream) - self._is_waiting
+
+    @property
+    def _next_epoch(self) -> int:
+        return self._epochs.next_epoch(self._earliest_epoch)
+
+    @property
+    def _is_restored(self) -> bool:
+        """Whether a state has been loaded, and nothing has happened since."""
+        return bool(self._loads) and not (self._is_told or self._epochs.last_pass())
 
     @property
     def _reading(self) -> DataIterator | None:
@@ -127,10 +183,54 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             return None
         return iterator if iterator.epoch_progress.epoch == last.epoch else None
 
+    def _follow_lightning(self) -> None:
+        trainers.count_ranks(self.stream)
+        if not self._is_restored and (
+            place := trainers.place_of_lightning(self, self._next_epoch, self._epochs.is_set)
+        ):
+            self._go_to(*place)
+
+    def _go_to(self, epoch: int, position: int = 0, in_workers: bool = False) -> None:
+        self.set_epoch(epoch)
+        self._start = None
+        if position:
+            self._iterator = None
+            skipping.skip_to(iterator := self._open(epoch, in_workers), position)
+            self._first = iterator.position
+
+    def _begin(self, seed: int, workers: int, is_shared: bool) -> DataIterator:
+        """Begin a pass, or join the one that other workers have begun."""
+        extent = ranks.first_extent(self.stream, self._epochs, bool(workers))
+        start = self._epochs.begin(seed, workers, self._earliest_epoch, extent)
+        if start.is_first and not is_shared:
+            ranks.warn_if_unshared(self.stream)
+        if start.follows_brief_pass:
+            ranks.warn_of_brief_pass(start.epoch)
+        iterator = self._open_unread(start.epoch, bool(workers))
+        self._is_waiting = False
+        self._start = copy.deepcopy(iterator.tell()) if extent is Extent.PEEK else None
+        return iterator
+
+    def _open_unread(self, epoch: int, in_workers: bool = False) -> DataIterator:
+        """Give the iterator for a new pass, also over an epoch that a pass has read from."""
+        iterator = self._iterator
+        if iterator and iterator.epoch_progress.epoch == epoch and not self._is_waiting:
+            if self._start is not None:
+                iterator.seek(copy.deepcopy(self._start))
+                self._is_waiting = True
+            elif iterator.position != self._first or iterator.epoch_progress.ended:
+                self._iterator = None
+        return self._open(epoch, in_workers)
+
     def _open(self, epoch: int, in_workers: bool = False) -> DataIterator:
         """Give the iterator of an epoch, and start it unless that has been done."""
-        iterator, has_gap = self._iterator, skipping.next_epoch_of(self.stream) < epoch
+        iterator, has_gap = self._iterator, False
         if iterator is None or iterator.epoch_progress.epoch != epoch:
+            skipping.go_back_before(self.stream, epoch)
+            # An epoch of unknown length may never end.
+            if self._is_told and not in_workers and self._length is not None:
+                skipping.catch_up(self.stream, epoch)
+            has_gap = skipping.next_epoch_of(self.stream) < epoch
             iterator = self._iterator = skipping.start_at(self.stream, epoch)
             self._first, self._is_waiting = 0, True
         if epoch and (in_workers or has_gap) and not iterator.position:
@@ -149,7 +249,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
                 self._check_taken(delivered)
             if own := self._reading:
                 return own
-        return self._open(max(self._epochs.next_epoch, self._earliest_epoch))
+        return self._open_unread(self._next_epoch)
 
     def _check_taken(self, delivered: int) -> None:
         taken = self._iterator.position - self._first if self._iterator else 0
@@ -173,13 +273,9 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         iterator = self._open(epoch, in_workers=True)
         self._is_waiting = False
         taken = iterator.position - self._first
-        skip = skipping.skipper(iterator)
-        try:
-            for _ in range(taken, whole_number(delivered, "delivered", taken)):
-                skip()
-        except StopIteration:
-            taken = iterator.position - self._first
-            raise ValueError(f"delivered is {delivered}, but the pass has {taken} items.") from None
+        skipping.skip_to(iterator, self._first + whole_number(delivered, "delivered", taken))
+        if (taken := iterator.position - self._first) < delivered:
+            raise ValueError(f"delivered is {delivered}, but the pass has {taken} items.")
         return iterator
 
     def _items(self, iterator: DataIterator, worker: int, workers: int) -> Iterator[Any]:
@@ -189,6 +285,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
                 logger.warning("Only one loader worker reads the stream, because %s.", reason)
         skip = skipping.skipper(iterator) if workers > 1 else iterator.__next__
         progress, first, sources = iterator.epoch_progress, self._first, self.stream.sources
+        in_worker = torch.utils.data.get_worker_info() is not None
         while worker < workers:
             try:
                 while (progress.position - first) % workers != worker:
@@ -197,6 +294,8 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             except StopIteration:
                 break
             values = tuple(map(to_tensors, item))
+            if in_worker:
+                values = tuple(map(in_one_piece, values))
             yield dict(zip(sources, values, strict=True)) if self.as_dict else values
         self._epochs.finish(progress.epoch)
 
@@ -204,6 +303,9 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         # cloudpickle, so that lambdas reach workers that are spawned and not forked.
         import cloudpickle
 
+        # A spawned worker has no process group to ask. A rank that is yet to be spawned will.
+        with contextlib.suppress(ValueError):
+            world_size_of(self.stream)
         return self._epochs, cloudpickle.dumps({**vars(self), "_epochs": None})
 
     def __setstate__(self, state: tuple[SharedEpochCounter, bytes]) -> None:

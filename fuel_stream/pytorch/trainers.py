@@ -1,0 +1,141 @@
+"""What Lightning and accelerate are doing with a stream.
+
+Neither tells a dataset: Lightning gives it no epoch, and accelerate shares out its items unasked.
+So they are found among the stream's callers.
+"""
+
+import logging
+import sys
+import traceback
+import weakref
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from fuel_stream.samplers.distributed import job_size, trainers_job
+from fuel_stream.streams.delegation import call_with
+from fuel_stream.streams.ranks import world_size_of
+from fuel_stream.streams.stage import Stage
+
+logger = logging.getLogger(__name__)
+
+_LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_SHARERS = ("DataLoaderDispatcher.", "IterableDatasetShard.")
+
+# For each dataset, its epoch when Lightning first met it, and the loaders that were last resumed.
+_first_epochs: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+_resumed: "weakref.WeakKeyDictionary[Any, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
+
+
+def _callers(*modules: str) -> Iterator[FrameType]:
+    if any(module in sys.modules for module in modules):
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if frame.f_globals.get("__name__") in modules:
+                yield frame
+
+
+def _calling_object(*modules: str) -> Any:
+    owners = (frame.f_locals.get("self") for frame in _callers(*modules))
+    return next((owner for owner in owners if owner is not None), None)
+
+
+def items_per_step() -> int:
+    """Count the items that the calling DataLoader makes one batch of."""
+    loader = _calling_object("torch.utils.data.dataloader")
+    return getattr(getattr(loader, "_index_sampler", None), "batch_size", 1)
+
+
+def count_ranks(stream: Stage) -> int:
+    """Give the stream's world size. Ranks that were left open are fixed now."""
+    trainer = _calling_object(*_LIGHTNING)
+    job = trainer and {"rank": trainer.global_rank, "world_size": trainer.world_size}
+    return int(call_with(trainers_job, job, world_size_of, stream))
+
+
+def is_accelerate_starting() -> bool:
+    """Tell whether a loader of accelerate's is starting a pass."""
+    return any(frame.f_code.co_name == "__iter__" for frame in _callers("accelerate.data_loader"))
+
+
+def is_shared_by_accelerate(stream: Stage) -> bool:
+    """Tell whether accelerate shares out the items, and refuse a stream that does so itself."""
+    names = (frame.f_code.co_qualname for frame in _callers("accelerate.data_loader"))
+    if not any(name.startswith(_SHARERS) for name in names) or job_size() == 1:
+        return False
+    if (ranks := count_ranks(stream)) > 1:
+        raise ValueError(
+            f"The stream gives each of {ranks} ranks its share, and accelerate would share that "
+            "out again, so examples would be lost. Keep this loader out of accelerator.prepare, "
+            "or build the stream without rank= and world_size=, as the transformers Trainer needs."
+        )
+    return True
+
+
+def is_lightning_evaluating() -> bool:
+    trainer = _calling_object(*_LIGHTNING)
+    return trainer is not None and not trainer.training
+
+
+class Place(NamedTuple):
+    """Where a fit goes on."""
+
+    epoch: int
+    # Of that epoch, how many have been trained on.
+    items: int
+    in_workers: bool
+
+
+def _steps_done(trainer: Any) -> int:
+    progress = trainer.fit_loop.epoch_loop.batch_progress
+    is_within = trainer.fit_loop.restarting and not progress.is_last_batch
+    return progress.current.processed if is_within else 0
+
+
+def _resuming() -> tuple[Any, list[Any]]:
+    """Give the trainer that is resuming a fit, with its training loaders once it has them."""
+    trainer = _calling_object(*_LIGHTNING)
+    if trainer is None or not trainer.ckpt_path or not trainer.training:
+        return None, []
+    loaders = trainer.fit_loop._combined_loader
+    is_resuming = loaders is not None and getattr(trainer.fit_loop, "is_resuming", True)
+    return trainer, loaders.flattened if is_resuming else []
+
+
+def steps_of_lightning(dataset: Any) -> int | None:
+    """Count the steps done in the epoch that Lightning resumes, if `dataset` is its one loader."""
+    trainer, loaders = _resuming()
+    return _steps_done(trainer) if len(loaders) == 1 and loaders[0] is dataset else None
+
+
+def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> Place | None:
+    """Say, once, where a fit that Lightning resumes from a checkpoint goes on in `dataset`."""
+    if _calling_object(*_LIGHTNING) is None:
+        return None
+    first = _first_epochs.setdefault(dataset, next_epoch)
+    trainer, loaders = _resuming()
+    loader = next((each for each in loaders if getattr(each, "dataset", each) is dataset), None)
+    if loader is None:
+        return None
+    # A weak reference is equal to another if their objects are the same.
+    current = weakref.ref(trainer.fit_loop._combined_loader)
+    if _resumed.get(dataset) == current:
+        return None
+    _resumed[dataset] = current
+    if is_set:
+        first = next_epoch - trainer.current_epoch
+    elif len(loaders) > 1 or trainer.reload_dataloaders_every_n_epochs:
+        logger.warning(
+            "Lightning resumes with several training loaders, or with ones that it reloads, so "
+            "its epoch may not be the stream's. The stream goes on at epoch %d: call its "
+            "set_epoch(trainer.current_epoch) in train_dataloader().",
+            next_epoch,
+        )
+        return None
+    steps, workers = _steps_done(trainer), getattr(loader, "num_workers", 0)
+    epoch = first + trainer.fit_loop.epoch_progress.total.started - bool(steps)
+    size = getattr(loader, "batch_size", None)
+    # A loader with a state restores the place itself. Workers that collate take items out of
+    # order, so no place in the stream is theirs; Lightning warns that it cannot resume those.
+    if hasattr(loader, "load_state_dict") or (size and workers > 1):
+        steps = 0
+    return Place(epoch, steps * (size or 1), bool(workers))
