@@ -56,8 +56,8 @@ class Start(NamedTuple):
 
 def _owner() -> int:
     """Identify the process that runs the training loop."""
-    parent = torch.utils.data.get_worker_info() and multiprocessing.parent_process()
-    return int(parent.pid) if parent else os.getpid()
+    parent = multiprocessing.parent_process() if torch.utils.data.get_worker_info() else None
+    return (parent and parent.pid) or os.getpid()
 
 
 class SharedEpochCounter:

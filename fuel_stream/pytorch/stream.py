@@ -78,6 +78,8 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         # Not a generator: a worker that is never asked for an item must still join the pass.
         if self._loads != self._epochs.loads:
             return _stale_pass()
+        if trainers.is_lightning_probing():
+            return iter(())
         info = torch.utils.data.get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 0)
         is_shared = self._is_shared_by_accelerate or trainers.is_shared_by_accelerate(self.stream)

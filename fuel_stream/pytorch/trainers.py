@@ -19,7 +19,9 @@ from fuel_stream.streams.stage import Stage
 
 logger = logging.getLogger(__name__)
 
-_LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_LIGHTNING = [f"{package}.trainer.trainer" for package in _PACKAGES]
+_CONNECTORS = [f"{package}.trainer.connectors.data_connector" for package in _PACKAGES]
 _SHARERS = ("DataLoaderDispatcher.", "IterableDatasetShard.")
 
 # For each dataset, its epoch when Lightning first met it, and the loaders that were last resumed.
@@ -69,6 +71,12 @@ def is_shared_by_accelerate(stream: Stage) -> bool:
             "or build the stream without rank= and world_size=, as the transformers Trainer needs."
         )
     return True
+
+
+def is_lightning_probing() -> bool:
+    """Tell whether Lightning only tries whether its loader can be iterated over."""
+    names = (frame.f_code.co_name for frame in _callers(*_CONNECTORS))
+    return "_check_dataloader_iterable" in names
 
 
 def is_lightning_evaluating() -> bool:
