@@ -113,7 +113,7 @@ def check_every_kind_of_loader_and_checkpoint():
 
 def check_that_lightning_cuts_any_loader_short_after_an_epochs_end_with_max_steps():
     """The manual states this limit, which holds without a stream too."""
-    loader = [(torch.tensor([row]),) for row in range(4)]
+    loader = DataLoader(torch.utils.data.TensorDataset(torch.arange(4)))
     fit(loader, "whole", max_steps=12)
     assert fit(loader, checkpoint="whole/end4", max_steps=12) == [[0], [0], [1], [2], [3]]
 
