@@ -15,6 +15,7 @@ nav:
       - migration.md
   - Pipelines:
       - datasets.md
+      - splits.md
       - transformers.md
       - pictures.md
       - samplers.md

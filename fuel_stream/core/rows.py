@@ -21,6 +21,15 @@ def row_array(rows: RowNumbers) -> Array:
     return np.arange(rows.start, rows.stop) if type(rows) is range else rows
 
 
+def picked_rows(selection: range | Array, rows: RowNumbers) -> RowNumbers:
+    """Give ``selection[rows]``, as a range where both are unbroken."""
+    if type(selection) is not range:
+        return selection.take(row_array(rows))
+    if selection.step != 1:
+        rows = row_array(rows) * selection.step
+    return selection[rows.start : rows.stop] if type(rows) is range else rows + selection.start
+
+
 def shape_and_dtype(length: int, spec: SourceSpec) -> tuple[tuple[int, ...], np.dtype[Any]]:
     """Describe so many examples as one array, which is of objects unless they stack."""
     if is_fixed(spec.shape) and isinstance(spec.dtype, np.dtype):
@@ -133,25 +142,17 @@ class RowView(Rows):
         self.shape, self.dtype = (len(rows), *array.shape[1:]), array.dtype
         self.axis_labels = array.axis_labels
 
-    def _translate(self, rows: RowNumbers) -> RowNumbers:
-        own = self.rows
-        if type(own) is not range:
-            return own.take(row_array(rows))
-        if own.step != 1:
-            rows = row_array(rows) * own.step
-        return own[rows.start : rows.stop] if type(rows) is range else rows + own.start
-
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
-        return self.array.take(self._translate(rows), out)
+        return self.array.take(picked_rows(self.rows, rows), out)
 
     def example(self, row: int) -> Any:
         return self.array.example(int(self.rows[row]))
 
     def take_padded(self, rows: RowNumbers) -> Any:
-        return self.array.take_padded(self._translate(rows))
+        return self.array.take_padded(picked_rows(self.rows, rows))
 
     def prefetch(self, rows: RowNumbers) -> None:
-        self.array.prefetch(self._translate(rows))
+        self.array.prefetch(picked_rows(self.rows, rows))
 
     def example_spec(self) -> SourceSpec:
         return self.array.example_spec()

@@ -20,6 +20,7 @@ from fuel_stream.datasets.pytables import PytablesDataset
 from fuel_stream.datasets.svhn import SVHN
 from fuel_stream.datasets.tar import TarDataset
 from fuel_stream.datasets.text import TextFile
+from fuel_stream.datasets.views import MergedDataset
 from fuel_stream.datasets.wrapped import WrappedDataset
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Iris",
     "IterableDataset",
     "JSONLinesDataset",
+    "MergedDataset",
     "ParquetDataset",
     "PreprocessedDataset",
     "PytablesDataset",

@@ -11,6 +11,7 @@ from fuel_stream.core.declarations import assignable
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
 from fuel_stream.core.values import Item, as_tuple, examples_of
+from fuel_stream.datasets.attributes import unless_source
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import ConstantScheme, IterationScheme
 from fuel_stream.streams import AbstractDataStream, DataStream, display
@@ -199,6 +200,49 @@ class Dataset(DataSource):
         if batch_size is None:
             return examples
         return Batch(examples, ConstantScheme(batch_size), strictness=int(drop_last))
+
+    @unless_source
+    def select(self, rows: Any) -> "Dataset":
+        """Return a view of some rows, which is an indexable dataset. Nothing is read or copied.
+
+        Parameters
+        ----------
+        rows
+            Row numbers in any order, a slice, or a boolean mask with a value for each example.
+        """
+        from fuel_stream.datasets.views import SelectedDataset
+
+        return SelectedDataset(self, rows)
+
+    @unless_source
+    def split(
+        self,
+        shares: Mapping[str, float],
+        *,
+        seed: int | None = None,
+        stratify: str | None = None,
+        groups: str | None = None,
+    ) -> "dict[str, Dataset]":
+        """Divide the rows at random, and return a view for each split, in the dataset's order.
+
+        Rows are assigned by position, so adding rows moves others to another split. With
+        `groups` they are assigned by a hash of the group, which stays in its split.
+
+        Parameters
+        ----------
+        shares
+            Each split's fraction of the rows, such as ``{"train": 0.9, "valid": 0.1}``.
+        seed
+            None means ``config.default_seed``.
+        stratify
+            A source of classes. Each split gets its share of each class.
+        groups
+            A source, such as a patient's id, of which no value may be in two splits. The shares
+            are then those of the groups, and approximate.
+        """
+        from fuel_stream.datasets.splitting import split
+
+        return split(self, shares, seed, stratify, groups)
 
     @property
     def known_length(self) -> int | None:

@@ -9,7 +9,7 @@ from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
 from fuel_stream.core.values import Array, Item, object_array, row_number, row_numbers
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.datasets.rows import ConcatenatedRows, DatasetRows
+from fuel_stream.datasets.rows import ConcatenatedRows, DatasetRows, checked_datasets
 from fuel_stream.exceptions import SpecError
 
 # Attributes that say what a dataset's columns or label numbers stand for.
@@ -140,17 +140,8 @@ class _Part(DatasetRows):
 
 
 def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
-    if isinstance(given, Dataset):
-        raise TypeError("ConcatenatedDataset needs a list of datasets, not a single one.")
-    datasets = tuple(given)
-    if not datasets:
-        raise ValueError("ConcatenatedDataset needs at least one dataset.")
+    datasets = checked_datasets(given, "ConcatenatedDataset", "one after another", "Concatenate")
     for number, dataset in enumerate(datasets):
-        if not isinstance(dataset, Dataset) or not dataset.is_indexable:
-            raise TypeError(
-                f"Dataset {number} is a {type(dataset).__name__}, not an indexable dataset. "
-                "To read streams one after another, use the transformer Concatenate."
-            )
         if set(dataset.sources) != set(datasets[0].sources):
             raise ValueError(
                 f"Dataset {number} has the sources {dataset.sources}, but dataset 0 has "

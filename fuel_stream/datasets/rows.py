@@ -1,7 +1,8 @@
 """Whole datasets as `Rows`, whose examples and batches are tuples with a value for each source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +16,30 @@ class DatasetRows(Rows):
     """Some sources of any indexable dataset, with one request for each batch."""
 
     def __init__(self, dataset: Dataset, sources: Sequence[str]) -> None:
-        self.dataset, self.sources = dataset, sources
+        self.dataset, self.sources = _narrowed(dataset, sources), sources
         self.shape, self.dtype = (len(dataset),), np.dtype(object)
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Item:
-        return self._read(rows if self.dataset.takes_arrays else row_array(rows).tolist())
+        return self._read(self._request(rows))
 
     def example(self, row: int) -> Item:
         return self._read(row)
 
+    def read(self, state: Any, rows: int | RowNumbers, padded: Sequence[str] = ()) -> Item:
+        """Read from the dataset while it is open. `padded` sources may come as `PaddedRows`."""
+        if isinstance(rows, int):
+            return self._chosen(self.dataset.get_data(state, rows))
+        item = self.dataset.get_padded(padded, rows) if padded else None
+        return self._chosen(item or self.dataset.get_data(state, self._request(rows)))
+
+    def _request(self, rows: RowNumbers) -> RowNumbers | list[int]:
+        return rows if self.dataset.takes_arrays else row_array(rows).tolist()
+
     def _read(self, request: int | RowNumbers | list[int]) -> Item:
-        values = dict(zip(self.dataset.sources, self.dataset[request], strict=True))
+        return self._chosen(self.dataset[request])
+
+    def _chosen(self, item: Item) -> Item:
+        values = dict(zip(self.dataset.sources, item, strict=True))
         return tuple([values[name] for name in self.sources])
 
     def prefetch(self, rows: RowNumbers) -> None:
@@ -34,6 +48,36 @@ class DatasetRows(Rows):
     @cached_property
     def block_rows(self) -> int | None:
         return self.dataset.rows_per_block
+
+
+def _narrowed(dataset: Dataset, sources: Sequence[str]) -> Dataset:
+    """Give a dataset that reads only those sources, if it is known to heed `sources`."""
+    heeds = dataset.takes_arrays and dataset.stateless and type(dataset).sources is Dataset.sources
+    if not heeds or set(sources) == set(dataset.sources):
+        return dataset
+    # `copy.copy` would open a store again.
+    twin = object.__new__(type(dataset))
+    vars(twin).update(vars(dataset))
+    twin.sources = sources
+    return twin
+
+
+def checked_datasets(
+    given: Iterable[Dataset], owner: str, order: str, transformer: str
+) -> tuple[Dataset, ...]:
+    """Check the argument of a dataset that is made of others."""
+    if isinstance(given, Dataset):
+        raise TypeError(f"{owner} needs a list of datasets, not a single one.")
+    datasets = tuple(given)
+    if not datasets:
+        raise ValueError(f"{owner} needs at least one dataset.")
+    for number, dataset in enumerate(datasets):
+        if not isinstance(dataset, Dataset) or not dataset.is_indexable:
+            raise TypeError(
+                f"Dataset {number} is a {type(dataset).__name__}, not an indexable dataset. "
+                f"To read streams {order}, use the transformer {transformer}."
+            )
+    return datasets
 
 
 class ConcatenatedRows(Rows):
