@@ -19,6 +19,7 @@ nav:
       - transformers.md
       - pictures.md
       - samplers.md
+      - sequences.md
       - checkpoints.md
       - grids.md
       - parallel.md

@@ -1,5 +1,7 @@
+import os
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -47,3 +49,19 @@ def test_training_on_photographs_resumes_to_the_same_weights(run):
     assert "Resuming after step 6" in printed[-1]
     whole, parts = (torch.load(f"{out}/checkpoint.pt")["model"] for out in ("whole", "parts"))
     torch.testing.assert_close(parts, whole, rtol=0, atol=0)
+
+
+def test_a_language_model_goes_on_with_one_rank_as_if_it_had_never_had_two(tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("tokenizers")
+    script = Path(__file__).parents[1] / "scripts" / "example_language_model.py"
+    command = [sys.executable, script, "--out", tmp_path, "--steps", "6"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    printed = subprocess.check_output(command, text=True, env={**os.environ, **loopback})
+    assert re.search(r"code: \d+ documents, 1 skipped", printed)
+    assert "kept=1, computed=1, dropped=0" in printed
+    assert "step 3 on 2 rank(s)" in printed
+    resumed = torch.load(tmp_path / "checkpoint.pt")["model"]
+    (tmp_path / "checkpoint.pt").unlink()
+    runpy.run_path(str(script))["train"](0, 1, tmp_path, 6, 6)
+    torch.testing.assert_close(resumed, torch.load(tmp_path / "checkpoint.pt")["model"])

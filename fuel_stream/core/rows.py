@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
 from operator import length_hint
 from typing import Any, TypeAlias
@@ -11,10 +12,12 @@ import numpy as np
 from fuel_stream.core.buffers import LEAST_POOLED_BYTES, batch_memory
 from fuel_stream.core.copying import copied
 from fuel_stream.core.spec import SourceSpec, is_fixed, spec_of_examples
-from fuel_stream.core.values import Array, checked_rows, is_sparse, row_number
+from fuel_stream.core.values import Array, batch_length, checked_rows, is_sparse, row_number
 
 # Rows that are known to be in range: int64, in any order, or a range with a step of 1.
 RowNumbers: TypeAlias = Array | range
+# How many rows to read at a time, where all must be looked at.
+ROWS_AT_ONCE = 256
 
 
 def row_array(rows: RowNumbers) -> Array:
@@ -28,6 +31,15 @@ def picked_rows(selection: range | Array, rows: RowNumbers) -> RowNumbers:
     if selection.step != 1:
         rows = row_array(rows) * selection.step
     return selection[rows.start : rows.stop] if type(rows) is range else rows + selection.start
+
+
+def lengths_of(examples: Iterable[Any]) -> Array:
+    return np.fromiter(map(batch_length, examples), np.int64)
+
+
+def joined_spans(examples: Any, rows: Array, starts: Array, stops: Array) -> Array:
+    spans = zip(rows.tolist(), starts.tolist(), stops.tolist(), strict=True)
+    return np.concatenate([examples[row][start:stop] for row, start, stop in spans])
 
 
 def shape_and_dtype(length: int, spec: SourceSpec) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -73,6 +85,18 @@ class Rows(ABC):
     def take_padded(self, rows: RowNumbers) -> Any:
         """Read a batch that is about to be padded: as `PaddedRows`, where that saves work."""
         return self.take(rows)
+
+    def lengths(self, rows: RowNumbers) -> Array:
+        """Give the size of each row's first axis, reading as little as can be."""
+        if self.ndim > 1:
+            return np.full(len(rows), self.shape[1])
+        parts = (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
+        return lengths_of(example for part in parts for example in self.take(part))
+
+    def take_spans(self, rows: Array, starts: Array, stops: Array) -> Array:
+        """Read a part of each of one or more 1-D rows, end to end."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        return joined_spans(self.take(distinct), places, starts, stops)
 
     def prefetch(self, rows: RowNumbers) -> None:  # noqa: B027
         """Hear which rows will be taken soon. It is a hint, and changes no result."""
@@ -142,17 +166,26 @@ class RowView(Rows):
         self.shape, self.dtype = (len(rows), *array.shape[1:]), array.dtype
         self.axis_labels = array.axis_labels
 
+    def _translate(self, rows: RowNumbers) -> RowNumbers:
+        return picked_rows(self.rows, rows)
+
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
-        return self.array.take(picked_rows(self.rows, rows), out)
+        return self.array.take(self._translate(rows), out)
 
     def example(self, row: int) -> Any:
         return self.array.example(int(self.rows[row]))
 
     def take_padded(self, rows: RowNumbers) -> Any:
-        return self.array.take_padded(picked_rows(self.rows, rows))
+        return self.array.take_padded(self._translate(rows))
+
+    def lengths(self, rows: RowNumbers) -> Array:
+        return self.array.lengths(self._translate(rows))
+
+    def take_spans(self, rows: Array, starts: Array, stops: Array) -> Array:
+        return self.array.take_spans(row_array(self._translate(rows)), starts, stops)
 
     def prefetch(self, rows: RowNumbers) -> None:
-        self.array.prefetch(picked_rows(self.rows, rows))
+        self.array.prefetch(self._translate(rows))
 
     def example_spec(self) -> SourceSpec:
         return self.array.example_spec()
@@ -196,6 +229,14 @@ class MemoryRows(Rows):
         if self._is_sparse:
             return self._values[row : row + 1]
         return copied(self._values[row], shares=True)
+
+    def lengths(self, rows: RowNumbers) -> Array:
+        if self.ndim > 1:
+            return super().lengths(rows)
+        return lengths_of(map(self._values.__getitem__, row_array(rows).tolist()))
+
+    def take_spans(self, rows: Array, starts: Array, stops: Array) -> Array:
+        return joined_spans(self._values, rows, starts, stops)
 
     def example_spec(self) -> SourceSpec:
         return spec_of_examples(self._values)

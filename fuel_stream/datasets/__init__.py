@@ -13,7 +13,9 @@ from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.iris import Iris
 from fuel_stream.datasets.iterable import IterableDataset
 from fuel_stream.datasets.json_lines import JSONLinesDataset
+from fuel_stream.datasets.mixed import MixedDataset
 from fuel_stream.datasets.mnist import MNIST
+from fuel_stream.datasets.packed import PackedDataset
 from fuel_stream.datasets.parquet import ParquetDataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.datasets.pytables import PytablesDataset
@@ -40,6 +42,8 @@ __all__ = [
     "IterableDataset",
     "JSONLinesDataset",
     "MergedDataset",
+    "MixedDataset",
+    "PackedDataset",
     "ParquetDataset",
     "PreprocessedDataset",
     "PytablesDataset",

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.declarations import assignable, safe_default
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
-from fuel_stream.core.values import Item, as_tuple, examples_of
+from fuel_stream.core.values import Array, Item, as_tuple, examples_of
 from fuel_stream.datasets.attributes import unless_source
+from fuel_stream.datasets.spans import checked_lengths, read_lengths, read_spans
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import ConstantScheme, IterationScheme
 from fuel_stream.streams import AbstractDataStream, DataStream, display
@@ -44,6 +45,8 @@ class Dataset(DataSource):
 
     _transient: tuple[str, ...] = ()
 
+    # Whether it may be too long to hold a shuffled order. Seeded orders differ by this.
+    _shuffles_lazily = False
     _provides_sources: tuple[str, ...] | None = None
     _sources: tuple[str, ...] | None = None
     _axis_labels: Labels | None = None
@@ -158,6 +161,7 @@ class Dataset(DataSource):
         drop_last: bool = False,
         rank: int | None = 0,
         world_size: int | None = 1,
+        examples: bool = False,
     ) -> AbstractDataStream:
         """Return a stream over the dataset, without its default transformers.
 
@@ -175,7 +179,11 @@ class Dataset(DataSource):
         rank, world_size
             Give this process its share, out of so many, as `DistributedSampler` does. With
             None for both, ask ``torch.distributed`` and then the environment.
+        examples
+            Give single examples, also from a store that was saved in batches.
         """
+        if examples and batch_size is not None:
+            raise ValueError("examples=True gives single examples, so leave out batch_size.")
         if self.is_indexable:
             scheme = scheme_for(
                 len(self),
@@ -188,6 +196,7 @@ class Dataset(DataSource):
                 lists=not self.takes_arrays,
                 block_rows=self.rows_per_block,
                 row_bytes=_row_bytes(declared_spec(self)) if shuffle == "chunks" else 0,
+                lazily=self._shuffles_lazily,
             )
             return DataStream(self, scheme)
         if shuffle or (rank, world_size) != (0, 1):
@@ -196,10 +205,10 @@ class Dataset(DataSource):
                 "shared between ranks. Save it with preprocess_dataset and stream the result, "
                 "or pipe its stream through Shuffle."
             )
-        examples = DataStream(self, getattr(self, "example_iteration_scheme", None))
+        singles = DataStream(self, getattr(self, "example_iteration_scheme", None))
         if batch_size is None:
-            return examples
-        return Batch(examples, ConstantScheme(batch_size), strictness=int(drop_last))
+            return singles
+        return Batch(singles, ConstantScheme(batch_size), strictness=int(drop_last))
 
     @unless_source
     def select(self, rows: Any) -> "Dataset":
@@ -243,6 +252,20 @@ class Dataset(DataSource):
         from fuel_stream.datasets.splitting import split
 
         return split(self, shares, seed, stratify, groups)
+
+    @unless_source
+    def lengths(self, source: str) -> Array:
+        """Return the size of each example's first axis. From a store's arrays, no value is read."""
+        return checked_lengths(self, source)
+
+    @safe_default
+    def example_lengths(self, source: str) -> Array:
+        return read_lengths(self, source)
+
+    @safe_default
+    def get_spans(self, sources: Sequence[str], rows: Array, starts: Array, stops: Array) -> Item:
+        # A part of each of some 1-D examples, end to end, for each source.
+        return read_spans(self, sources, rows, starts, stops)
 
     @property
     def known_length(self) -> int | None:

@@ -108,6 +108,22 @@ class ConcatenatedDataset(Dataset):
         own = self.datasets[number].describe_origin(row - int(self._edges[number]))
         return f"{own} (dataset {number})"
 
+    def example_lengths(self, source: str) -> Array:
+        return np.concatenate([dataset.example_lengths(source) for dataset in self.datasets])
+
+    def get_spans(self, sources: Sequence[str], rows: Array, starts: Array, stops: Array) -> Item:
+        if any(name in codes for codes in self._recodings for name in sources):
+            return super().get_spans(sources, rows, starts, stops)
+        owners = self._edges.searchsorted(rows, "right") - 1
+        spans = np.empty((len(sources), len(rows)), object)
+        for number in np.unique(owners).tolist():
+            own = owners == number
+            request = rows[own] - self._edges[number], starts[own], stops[own]
+            cuts = (stops - starts)[own].cumsum()[:-1]
+            for column, values in enumerate(self.datasets[number].get_spans(sources, *request)):
+                spans[column, own] = object_array(np.split(values, cuts))
+        return tuple([np.concatenate(parts.tolist()) for parts in spans])
+
     def _all_rows(self) -> ConcatenatedRows:
         # `sources` may be assigned at any time.
         if self._joined_rows is None or self._joined_rows[0] != self.sources:

@@ -138,6 +138,13 @@ class IndexableDataset(Dataset):
         for name in self.sources:
             readers[name].prefetch(rows)
 
+    def example_lengths(self, source: str) -> Array:
+        return _as_rows(self._indexables[source]).lengths(range(len(self)))
+
+    def get_spans(self, sources: Sequence[str], rows: Array, starts: Array, stops: Array) -> Item:
+        readers = [_as_rows(self._indexables[name]) for name in sources]
+        return tuple([reader.take_spans(rows, starts, stops) for reader in readers])
+
     def gives_dense_arrays(self) -> bool:
         # Describing a list means going through all of it, which would delay the first batch.
         held = vars(self).get("_indexables", {}).values()

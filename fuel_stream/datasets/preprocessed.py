@@ -63,6 +63,7 @@ class PreprocessedDataset(IndexableDataset):
 
     stateless = True
     takes_arrays = gives_copies = True
+    example_lengths, get_spans = IndexableDataset.example_lengths, IndexableDataset.get_spans
     _transient = ("_selection", "_indexables", "_options", "path", "_last_update")
     _last_update: UpdateCounts | None = None
 
@@ -172,24 +173,26 @@ class PreprocessedDataset(IndexableDataset):
         drop_last: bool = False,
         rank: int | None = 0,
         world_size: int | None = 1,
+        examples: bool = False,
     ) -> AbstractDataStream:
         """Return a stream over the store. The arguments are those of `Dataset.stream`.
 
         With no `batch_size`, the items are those that were saved: batches, if they were batches,
         which `shuffle` and `rank` then move about whole. For the single examples of saved
-        batches, use `get_example_stream`.
+        batches, pass ``examples=True``.
         """
         options: dict[str, Any] = {"seed": seed, "rank": rank, "world_size": world_size}
-        batches, examples = self._selection.batches, self._selection.examples
-        if batch_size is None and batches is not None:
+        batches, count = self._selection.batches, self._selection.examples
+        if batch_size is None and batches is not None and not examples:
             if drop_last and world_size == 1:
                 raise ValueError("drop_last needs a batch_size: saved batches replay as they are.")
             shuffle = shuffle == "chunks" or shuffle
             order = scheme_for(batches, None, shuffle=shuffle, drop_last=drop_last, **options)
-            return DataStream(self, _SavedBatches(order, examples if world_size == 1 else None))
-        if examples is None:
+            return DataStream(self, _SavedBatches(order, count if world_size == 1 else None))
+        if count is None:
             raise self._not_indexable()
-        return super().stream(batch_size, shuffle=shuffle, drop_last=drop_last, **options)
+        options.update(shuffle=shuffle, drop_last=drop_last, examples=examples)
+        return super().stream(batch_size, **options)
 
     def get_example_stream(self) -> DataStream:
         if self._selection.examples is None:

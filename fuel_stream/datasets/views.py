@@ -49,6 +49,18 @@ class DatasetView(Dataset):
             return None
         return self._read(None, self._translate(checked_rows(rows, len(self))), sources)
 
+    def example_lengths(self, source: str) -> Array:
+        owner = next(dataset for dataset in self.datasets if source in dataset.sources)
+        return owner.example_lengths(source)[row_array(self._translate(range(len(self))))]
+
+    def get_spans(self, sources: Sequence[str], rows: Array, starts: Array, stops: Array) -> Item:
+        rows = row_array(self._translate(rows))
+        spans: dict[str, Array] = {}
+        for dataset in self.datasets:
+            if own := [name for name in sources if name in dataset.sources]:
+                spans.update(zip(own, dataset.get_spans(own, rows, starts, stops), strict=True))
+        return tuple([spans[name] for name in sources])
+
     def _read(self, state: Any, rows: int | RowNumbers, padded: Sequence[str] = ()) -> Item:
         values: dict[str, Any] = {}
         for number, reader in self._readers_by_number().items():

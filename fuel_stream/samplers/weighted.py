@@ -42,7 +42,7 @@ class WeightedSampler(EvenSampler):
         replacement: bool = True,
         seed: int | None = None,
     ) -> None:
-        self._weights, self.replacement = _checked_weights(weights, "weights"), bool(replacement)
+        self._weights, self.replacement = checked_weights(weights, "weights"), bool(replacement)
         available = len(self._weights) if replacement else int(np.count_nonzero(self._weights))
         total = available if num_samples is None else whole_number(num_samples, "num_samples", 0)
         if not replacement and total > available:
@@ -150,7 +150,7 @@ def _unmasked(given: Any, name: str, remedy: str) -> Array:
     return np.asarray(given)
 
 
-def _checked_weights(given: Any, name: str) -> Array:
+def checked_weights(given: Any, name: str) -> Array:
     weights = _unmasked(given, name, "Give them the weight 0.")
     if weights.ndim != 1 or weights.dtype.kind not in "biuf":
         raise ValueError(
@@ -233,7 +233,7 @@ def _class_shares(given: Any, classes: list[Any]) -> Array:
         if unknown := [label for label in given.keys() - set(classes) if given[label] != 0]:
             raise ValueError(f"class_weights names {unknown!s:.200}, which no row has as label.")
         given = [given[label] for label in classes]
-    shares = _checked_weights(given, "class_weights")
+    shares = checked_weights(given, "class_weights")
     if len(shares) != len(classes):
         raise ValueError(
             f"class_weights has {len(shares)} numbers, but there are {len(classes)} classes: "

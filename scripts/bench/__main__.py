@@ -15,6 +15,7 @@ from scripts.bench import (
     replay,
     report,
     saving,
+    sequences,
     transforms,
     updating,
 )
@@ -35,6 +36,9 @@ JOBS = {
         files.parquet,
         updating.updates,
         transforms.transforms,
+        sequences.tokenising,
+        sequences.packing,
+        sequences.planning,
         pictures.decoding,
         pictures.crops,
         pictures.picture_workers,

@@ -101,6 +101,16 @@ class SourceReader(Rows):
         # SciPy would copy a plain view, taking its base of bytes for a much longer array.
         return np.frombuffer(data.data, dtype)
 
+    def _spans(self, rows: Array, firsts: Array, starts: Array, stops: Array) -> Array:
+        """Read parts of 1-D rows, whose values are numbered from `firsts` on."""
+        size = self._value_dtype.itemsize
+        if self._has_body:
+            column, at = self.store.column(BODY), self._column("values_at").take(rows)
+        else:
+            column, at = self._column("values"), firsts * size
+        data = column.spans(at + starts * size, at + stops * size)
+        return np.frombuffer(data.data, self._value_dtype)
+
 
 class DenseReader(SourceReader):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
@@ -113,6 +123,9 @@ class DenseReader(SourceReader):
     def _bounds(self, rows: RowNumbers, role: str = "offsets") -> tuple[Array, Array]:
         size = math.prod(self.info.shape or ())
         return row_array(rows) * size, (row_array(rows) + 1) * size
+
+    def take_spans(self, rows: Array, starts: Array, stops: Array) -> Array:
+        return self._spans(rows, rows * math.prod(self.info.shape or ()), starts, stops)
 
     @cached_property
     def _own(self) -> Column:
@@ -174,6 +187,19 @@ class RaggedReader(SourceReader):
         matrix = column.padded(at, at + lengths * size)
         shape = len(rows), matrix.shape[1] // size
         return PaddedRows(np.ndarray(shape, dtype, matrix), lengths)
+
+    def lengths(self, rows: RowNumbers) -> Array:
+        if not self.info.rank or not len(rows):
+            return super().lengths(rows)
+        if self.info.rank == 1:
+            starts, stops = self._bounds(rows)
+            return (stops - starts).astype(np.int64, copy=False)
+        return self._column("shapes").gather(row_array(rows) * self.info.rank * 8, 8).view("<i8")
+
+    def take_spans(self, rows: Array, starts: Array, stops: Array) -> Array:
+        if self.info.rank != 1:
+            return super().take_spans(rows, starts, stops)
+        return self._spans(rows, self._column("offsets").take(rows), starts, stops)
 
     def _shapes(self, rows: RowNumbers) -> list[list[int]]:
         if (rank := self.info.rank) is None:
