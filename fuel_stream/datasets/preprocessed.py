@@ -11,6 +11,7 @@ import numpy as np
 from fuel_stream.core.declarations import assignable
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_number
+from fuel_stream.datasets.attributes import unless_source
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import attributes
@@ -117,21 +118,19 @@ class PreprocessedDataset(IndexableDataset):
         """What was given to `preprocess_dataset` as `attrs`."""
         return copy.deepcopy(self._selection.attrs)
 
+    @unless_source
     @assignable
     def failures(self) -> Any:
         """The examples that `SkipErrors` dropped during the save, as (where, stage, error)."""
-        if "failures" in self._indexables:
-            return self.__getattr__("failures")
         return self._selection.failures()
 
+    @unless_source
     @assignable
     def last_update(self) -> Any:
         """What ``if_exists="update"`` did to give this dataset: (kept, computed, dropped), or None.
 
         Each counts input files, or examples where the store does not record its files.
         """
-        if "last_update" in self._indexables:
-            return self.__getattr__("last_update")
         return self._last_update
 
     def verify(self) -> None:

@@ -1,7 +1,8 @@
 """Datasets that show the rows of others: some of the rows, or several datasets side by side."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,8 @@ from fuel_stream.core.values import Array, Item, checked_rows, row_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.rows import DatasetRows, checked_datasets
 from fuel_stream.schemes import SequentialExampleScheme
+from fuel_stream.storage.reading.provenance import differ_in_version
+from fuel_stream.storage.reading.selection import Selection
 
 
 class DatasetView(Dataset):
@@ -190,7 +193,8 @@ class MergedDataset(DatasetView):
     Parameters
     ----------
     datasets
-        They must have equal lengths, and no source name in common.
+        They must have equal lengths, and no source name in common. Stores that were saved from
+        the same files must have been saved from the same versions of them, in the same order.
     **kwargs
         As for `Dataset`.
     """
@@ -210,7 +214,29 @@ class MergedDataset(DatasetView):
                         f"Datasets {owners[name]} and {number} both have the source {name!r}. "
                         "Leave it out of one of them with sources=."
                     )
+        _check_same_inputs(datasets)
         super().__init__(datasets, lengths[0], **kwargs)
+
+
+def _stores_in(datasets: Iterable[Any]) -> Iterator[Any]:
+    """Find the stores whose rows come as they are. A selection may have lined them up itself."""
+    for dataset in datasets:
+        if isinstance(dataset, MergedDataset):
+            yield from _stores_in(dataset.datasets)
+        elif isinstance(vars(dataset).get("_selection"), Selection):
+            yield dataset
+
+
+def _check_same_inputs(datasets: Iterable[Dataset]) -> None:
+    stores = list(_stores_in(datasets))
+    found = [(store.path, store._selection.parts()) for store in stores if len(stores) > 1]
+    for (first, ours), (second, theirs) in itertools.combinations(found, 2):
+        if ours and theirs and differ_in_version(ours, theirs):
+            raise ValueError(
+                f"{first} and {second} were saved from the same files, but in different versions "
+                "or orders, or with different rows left out, so their rows do not belong together. "
+                "Save both again with if_exists='update', or line their rows up with select."
+            )
 
 
 def indexable_length(dataset: Dataset) -> int:

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.reader import Reader
+from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.core.tables import printable
 from fuel_stream.core.values import Array
 from fuel_stream.datasets import IndexableDataset, ParquetDataset, PreprocessedDataset
+from fuel_stream.datasets.views import SelectedDataset
 from fuel_stream.fingerprint import attributes, content_digests
 from fuel_stream.preprocess.row_digests import joined_digests, row_digests
 from fuel_stream.readers.file_contents import FileContents
@@ -28,7 +30,10 @@ from fuel_stream.storage.reading.provenance import (
 )
 
 # The attributes of our datasets that follow from the files, and so change with them.
-_FROM_FILES = {"files", "_indexables", "num_examples", "classes"}
+_FROM_FILES = {
+    *("files", "_indexables", "num_examples", "classes"),
+    *("datasets", "_rows_digest", "_example_iteration_scheme"),
+}
 _ROWS_AT_ONCE = 4096
 
 
@@ -168,6 +173,39 @@ class _StoreParts(Parts):
         return int(self.ends.searchsorted(int(row), "right")) if row.isdecimal() else None
 
 
+class _SelectedParts(Parts):
+    """What a view, whose rows are in order, has of each part of a dataset."""
+
+    def __init__(self, dataset: SelectedDataset, whole: Parts, whole_ends: Array) -> None:
+        super().__init__(dataset)
+        rows = row_array(dataset.rows)
+        owners = whole_ends.searchsorted(rows, "right")
+        self._numbers, sizes = np.unique(owners, return_counts=True)
+        self._offsets = rows - np.append(0, whole_ends)[owners]
+        self._whole, self._ends = whole, sizes.cumsum()
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @property
+    def ends(self) -> Array:
+        return self._ends
+
+    @functools.cached_property
+    def table(self) -> Array:
+        table: Array = self._whole.table[self._numbers]
+        chosen = row_digests(self._offsets.__getitem__, self.ends, _ROWS_AT_ONCE)
+        table[:, IDENTITY] = joined_digests(table[:, IDENTITY], chosen)
+        return table
+
+    def arguments(self) -> dict[str, Any]:
+        return {**super().arguments(), "dataset": self._whole.arguments()}
+
+    def find(self, where: str) -> int | None:
+        number = self._whole.find(where)
+        return None if number is None else int(self._numbers.searchsorted(number))
+
+
 def parts_of(dataset: Any, state: Any = None) -> Parts | None:
     """Give a dataset's parts, if it has any. `state` is what its ``open`` gave."""
     # A subclass's own reading may draw on anything, such as a file's place in the list.
@@ -185,6 +223,11 @@ def parts_of(dataset: Any, state: Any = None) -> Parts | None:
         facts = dataset._places._files
         paths, sizes = [file.path for file in facts], [sum(file.group_sizes) for file in facts]
         return _FileParts(dataset, paths, np.cumsum(sizes)) if sum(sizes) == len(dataset) else None
+    if isinstance(dataset, SelectedDataset):
+        whole = parts_of(dataset.dataset)
+        if whole is None or whole.ends is None or (np.diff(row_array(dataset.rows)) < 0).any():
+            return None
+        return _SelectedParts(dataset, whole, whole.ends)
     held = dataset._indexables.values() if isinstance(dataset, IndexableDataset) else ()
     files = [values for values in held if isinstance(values, FileContents)]
     if len(files) != 1:

@@ -1,15 +1,18 @@
+import os
+
 import numpy as np
 import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.cli import main
-from fuel_stream.datasets import ImageFolder, JSONLinesDataset
-from fuel_stream.transformers import Mapping, SkipErrors
+from fuel_stream.datasets import FileDataset, ImageFolder, JSONLinesDataset, MergedDataset
+from fuel_stream.transformers import Filter, Mapping, SkipErrors
 from tests.preprocess.folders import (
     CHAINS,
     SPOT_CHECK,
     Encoder,
     assert_equals_rebuild,
+    everything,
     lines,
     photos,
     shards,
@@ -96,3 +99,54 @@ def test_a_converted_store_with_failures_still_offers_its_parts(quick_path):
     embed()
     write(quick_path / "data", photos(1, 6))
     assert embed() == (6, 1, 0)
+
+
+def column(folder, source, path, unwanted=None):
+    stream = FileDataset(folder, sources=[source]).stream()
+    return update(stream.pipe(Filter, lambda item: item[0] != unwanted), path)
+
+
+@pytest.mark.parametrize("change", ["edited", "all edited", "reordered", "moved and edited"])
+def test_stores_of_different_versions_of_the_same_files_are_not_merged(change, quick_path):
+    folder, files = quick_path / "data", {name: f"text {name}" for name in "abcde"}
+    write(folder, files)
+    first = column(folder, "data", quick_path / "a.h5")
+    chained = update(first.stream().pipe(Mapping, tuple, sources="copy"), quick_path / "b.h5")
+    assert len(MergedDataset([first, chained, column(folder, "path", quick_path / "c.h5")])) == 5
+    if change == "moved and edited":
+        folder = folder.rename(quick_path / "moved")
+    if change == "reordered":
+        os.rename(folder / "a", folder / "z")
+    else:
+        write(folder, {name: f"new {name}" for name in (files if "all" in change else "c")})
+    first = column(folder, "data", quick_path / "a.h5")
+    with pytest.raises(ValueError, match=r"a\.h5 and .*b\.h5 .* different versions"):
+        MergedDataset([first, chained])
+    chained = update(first.stream().pipe(Mapping, tuple, sources="copy"), quick_path / "b.h5")
+    assert MergedDataset([first, chained])[2] == first[2] * 2
+
+
+def test_stores_that_left_out_different_rows_are_not_merged_and_unrelated_ones_are(quick_path):
+    write(quick_path / "images", {name: f"image {name}" for name in "abc"})
+    write(quick_path / "masks", {name: f"mask {name}" for name in "ab"})
+    images = column(quick_path / "images", "data", quick_path / "a.h5", b"image c")
+    assert (
+        len(MergedDataset([images, column(quick_path / "masks", "path", quick_path / "b.h5")])) == 2
+    )
+    with pytest.raises(ValueError, match="left out"):
+        MergedDataset([images, column(quick_path / "images", "path", quick_path / "c.h5", "a")])
+
+
+def test_splits_by_group_keep_their_rows_as_the_data_grows(quick_path):
+    def splits():
+        whole = FileDataset(quick_path / "data", sources=["data", "path"])
+        views = whole.split({"train": 0.7, "valid": 0.3}, groups="path", seed=1)
+        return {name: CHAINS["batches"](view, Encoder()) for name, view in views.items()}
+
+    write(quick_path / "data", {**photos(20), "c/x.jpg": "broken"})
+    update(splits(), quick_path / "a.h5")
+    write(quick_path / "data", photos(6, 20))
+    saved = update(splits(), quick_path / "a.h5")
+    assert np.sum([each.last_update for each in saved.values()], 0).tolist() == [20, 7, 0]
+    rebuilt = preprocess_dataset(splits(), quick_path / "b.h5")
+    assert list(map(everything, saved.values())) == list(map(everything, rebuilt.values()))

@@ -74,10 +74,10 @@ def read_parts(store: Store, splits: Sequence[str]) -> StoredParts | None:
 
 def differ_in_version(first: StoredParts, second: StoredParts) -> bool:
     """Tell whether two stores come mostly from the same files, but their rows do not line up."""
-    first, second = first.with_rows(), second.with_rows()
-    contents = first.table[:, CONTENT], second.table[:, CONTENT]
-    if np.array_equal(*contents) and np.array_equal(first.ends, second.ends):
+    ours, theirs = first.with_rows(), second.with_rows()
+    is_same = np.array_equal(ours.table[:, CONTENT], theirs.table[:, CONTENT])
+    if is_same and np.array_equal(ours.ends, theirs.ends):
         return False
     # Paths tell files that have been edited, and contents tell those that have been moved.
     shared = (np.intersect1d(first.table[:, c], second.table[:, c]) for c in (PATH, CONTENT))
-    return any(2 * len(values) > max(map(len, contents)) for values in shared)
+    return any(2 * len(values) > max(len(first.ends), len(second.ends)) for values in shared)
