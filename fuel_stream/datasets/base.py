@@ -185,6 +185,9 @@ class Dataset(DataSource):
         if examples and batch_size is not None:
             raise ValueError("examples=True gives single examples, so leave out batch_size.")
         if self.is_indexable:
+            row_bytes = 0
+            if shuffle == "chunks":
+                row_bytes = self.example_bytes() or _row_bytes(declared_spec(self))
             scheme = scheme_for(
                 len(self),
                 batch_size,
@@ -195,7 +198,7 @@ class Dataset(DataSource):
                 world_size=world_size,
                 lists=not self.takes_arrays,
                 block_rows=self.rows_per_block,
-                row_bytes=_row_bytes(declared_spec(self)) if shuffle == "chunks" else 0,
+                row_bytes=row_bytes,
                 lazily=self._shuffles_lazily,
             )
             return DataStream(self, scheme)

@@ -64,6 +64,10 @@ class DatasetView(Dataset):
                 spans.update(zip(own, dataset.get_spans(own, rows, starts, stops), strict=True))
         return tuple([spans[name] for name in sources])
 
+    def prefetch_rows(self, rows: Array | range) -> None:
+        for reader in self._readers_by_number().values():
+            reader.prefetch(self._translate(rows))
+
     def _read(self, state: Any, rows: int | RowNumbers, padded: Sequence[str] = ()) -> Item:
         values: dict[str, Any] = {}
         for number, reader in self._readers_by_number().items():

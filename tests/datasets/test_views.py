@@ -146,6 +146,17 @@ def test_a_view_of_a_store_is_padded_as_it_is_read(saved):
     assert mask.sum(1).tolist() == [1, 4, 2]
 
 
+def test_a_view_tells_the_dataset_which_of_its_rows_come_next():
+    heard = []
+
+    class Listens(IndexableDataset):
+        def prefetch_rows(self, rows):
+            heard.append(list(rows))
+
+    Listens(np.arange(10)).select([7, 1, 4]).prefetch_rows(range(1, 3))
+    assert heard == [[1, 4]]
+
+
 def test_runs_of_a_view_span_about_one_block():
     class Blocks(IndexableDataset):
         rows_per_block = 100
