@@ -2,7 +2,8 @@
 
 import os
 import zipfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from fuel_stream.core.values import Array, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import no_such_file
 from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File
+from fuel_stream.readers.columns import SelectedColumns, StackedColumns
 from fuel_stream.readers.csr import CSRArray
 from fuel_stream.readers.zarr import ZarrArray
 
@@ -22,8 +24,8 @@ from fuel_stream.readers.zarr import ZarrArray
 class AnnDataDataset(IndexableDataset):
     """The rows of an ``.h5ad`` file or an AnnData zarr store, read on demand.
 
-    The sources are ``'X'``, dense or SciPy CSR as it is stored, and then the chosen columns.
-    The anndata package is not needed.
+    The sources are ``'X'``, dense or SciPy CSR as it is stored, then the chosen columns of
+    ``obs``, then the chosen entries of ``obsm``. The anndata package is not needed.
 
     Parameters
     ----------
@@ -33,6 +35,13 @@ class AnnDataDataset(IndexableDataset):
         The columns of ``obs`` to give. A categorical one comes as int64 codes, -1 where missing.
     layer
         The layer to give as ``'X'``, in place of the main matrix.
+    obsm
+        The entries of ``obsm`` to give, such as ``'X_pca'``. A data frame comes as a matrix.
+    var
+        The names of the genes to keep in ``'X'``, in this order. Files with different genes can
+        be concatenated once they have the same `var`.
+    missing
+        What a gene of `var` that the file lacks leads to: ``'raise'``, or a column of ``'zeros'``.
     **kwargs
         As for `IndexableDataset`.
 
@@ -49,15 +58,30 @@ class AnnDataDataset(IndexableDataset):
         path: str | os.PathLike[str],
         obs: Sequence[str] = (),
         layer: str | None = None,
+        *,
+        obsm: Sequence[str] = (),
+        var: Iterable[str] | None = None,
+        missing: str = "raise",
         **kwargs: Any,
     ) -> None:
-        columns = as_tuple(obs)
-        if len({"X", *columns}) <= len(columns):
-            raise ValueError(f"obs must name each column once, and none called 'X': {columns}.")
+        columns, entries = as_tuple(obs), as_tuple(obsm)
+        if len({"X", *columns, *entries}) <= len(columns + entries):
+            raise ValueError(
+                f"obs and obsm must name each column once, and none 'X': {columns + entries}."
+            )
+        if missing not in ("raise", "zeros"):
+            raise ValueError(f"missing must be 'raise' or 'zeros', not {missing!r}.")
         self._store = store = _Store(path)
         self.layer = layer
         self.categories: dict[str, Array] = {}
         arrays = {"X": _matrix(store, "X" if layer is None else store.member("layers", layer))}
+        if var is not None:
+            genes, own = _gene_list(var), self.var_names.tolist()
+            if genes != own:
+                positions = _gene_positions(genes, own, missing, store.path)
+                arrays["X"] = SelectedColumns(arrays["X"], positions)
+                # Unlike var_names, this counts in the fingerprint.
+                self._genes = self.var_names = np.array(genes, object)
         for name in columns:
             key = store.member("obs", name)
             if store.encoding(key) == "categorical":
@@ -65,6 +89,8 @@ class AnnDataDataset(IndexableDataset):
                 arrays[name] = _Widened(store.array(f"{key}/codes"), np.int64)
             else:
                 arrays[name] = _column(store, key)
+        for name in entries:
+            arrays[name] = _matrix(store, store.member("obsm", name))
         store.forget_root()
         super().__init__(arrays, **kwargs)
 
@@ -167,14 +193,32 @@ def _matrix(store: _Store, key: str) -> ForeignArray:
         raise ValueError(f"{store.path} has no X. Choose one of its layers with layer=.")
     if encoding in ("array", None) and hasattr(store.root[key], "shape"):
         return store.array(key)
+    if encoding == "dataframe":
+        return _data_frame(store, key)
     if encoding != "csr_matrix":
+        remedy = "with tocsr()" if encoding == "csc_matrix" else "to an array of numbers"
         raise ValueError(
             f"{key} in {store.path} is stored as {encoding}, which cannot be read by row. "
-            "Convert it with tocsr(), and write the file again."
+            f"Convert it {remedy}, and write the file again."
         )
     data, indices, indptr = (store.array(f"{key}/{part}") for part in ("data", "indices", "indptr"))
     rows, columns = map(int, store.root[key].attrs["shape"])
     return CSRArray(data, indices, indptr, (rows, columns), f"{key} in {store.path}")
+
+
+def _data_frame(store: _Store, key: str) -> ForeignArray:
+    keys = [f"{key}/{name}" for name in store.root[key].attrs["column-order"]]
+    columns = [_column(store, k) for k in keys if store.encoding(k) != "categorical"]
+    kinds = {"text" if column.dtype.hasobject else str(column.dtype) for column in columns}
+    if len(columns) < len(keys):
+        kinds.add("categorical")
+    if len(kinds) != 1 or kinds & {"text", "categorical"}:
+        raise ValueError(
+            f"{key} in {store.path} is a data frame with columns of {sorted(kinds)}, but a source "
+            "needs numbers of one dtype. Convert it with astype(), or move its columns to obs, "
+            "and write the file again."
+        )
+    return StackedColumns(columns)
 
 
 def _column(store: _Store, key: str) -> ForeignArray:
@@ -192,3 +236,44 @@ def _column(store: _Store, key: str) -> ForeignArray:
             f"{missing[0]}. Fill them in, or store the column as floats or as a categorical."
         )
     return store.array(f"{key}/values")
+
+
+def _gene_list(var: Iterable[str]) -> list[str]:
+    if isinstance(var, set | frozenset):
+        raise TypeError("var is a set, whose order differs from run to run. Pass sorted(var).")
+    genes = [var] if isinstance(var, str) else list(var)
+    if not genes or not all(isinstance(gene, str) for gene in genes):
+        raise ValueError(
+            f"var must be the names of one or more genes, not {genes[:5]}. "
+            "For a mask or positions, pass var_names[mask]."
+        )
+    return [*map(str, genes)]
+
+
+def _gene_positions(genes: list[str], own: list[str], missing: str, path: str) -> Array:
+    """Find each gene among a file's own, with -1 for one that is not there."""
+    if repeated := [gene for gene, count in Counter(genes).items() if count > 1]:
+        raise ValueError(f"var names {_some(repeated)} more than once. Name each gene once.")
+    counts = Counter(own)
+    if ambiguous := [gene for gene in genes if counts[gene] > 1]:
+        raise ValueError(
+            f"{path} has several columns for {_some(ambiguous)}. Leave such genes out of var, or "
+            "call var_names_make_unique() in anndata and write the file again."
+        )
+    absent = [gene for gene in genes if not counts[gene]]
+    if len(absent) == len(genes):
+        raise ValueError(
+            f"{path} has none of the genes in var, {_some(genes)}. Its var_names are "
+            f"{_some(own)}. Use names of that kind."
+        )
+    if absent and missing == "raise":
+        raise ValueError(
+            f"{path} lacks {_some(absent)} of the genes in var. Leave such genes out, or pass "
+            "missing='zeros'."
+        )
+    positions = {gene: position for position, gene in enumerate(own)}
+    return np.array([positions.get(gene, -1) for gene in genes], np.int64)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)

@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from fuel_stream import SourceSpec, preshuffle
+from fuel_stream import SourceSpec, preprocess_dataset, preshuffle
 from fuel_stream.datasets import AnnDataDataset, ConcatenatedDataset
 from fuel_stream.exceptions import CorruptStoreError, SpecError
 from fuel_stream.fingerprint import describe
-from fuel_stream.readers import csr
+from fuel_stream.readers import columns, csr
 
 ROWS = 60
 DENSE = np.random.default_rng(0).poisson(0.4, (ROWS, 9)).astype("f4")
@@ -34,6 +34,13 @@ def write(path, kinds=KINDS, genes="abcdefghi", has_x=True, **options):
         "gaps": pd.array([1, None] * (ROWS // 2), "Int32"),
     }
     layers = {"dense": DENSE * 2, "by_column": scipy.sparse.csc_matrix(DENSE)}
+    frame = pd.DataFrame(DENSE[:, :3], map(str, range(ROWS)), ["CD8", "CD4", "CD3"])
+    obsm = {
+        "X_pca": DENSE[:, :4] / 3,
+        "peaks": scipy.sparse.csr_matrix(DENSE[:, 2:]),
+        "protein": frame,
+        "mixed": frame.astype({"CD4": "i8", "CD3": "category"}),
+    }
     # anndata warns of its own coming changes.
     with warnings.catch_warnings(action="ignore"):
         data = anndata.AnnData(
@@ -41,6 +48,7 @@ def write(path, kinds=KINDS, genes="abcdefghi", has_x=True, **options):
             obs=pd.DataFrame(obs, index=map(str, range(ROWS))),
             var=pd.DataFrame(index=list(genes)),
             layers=layers,
+            obsm=obsm,
         )
         (data.write_zarr if path.suffix == ".zarr" else data.write_h5ad)(path, **options)
     return path
@@ -95,6 +103,70 @@ def test_a_dense_layer_stands_in_for_x(path):
     assert np.array_equal(AnnDataDataset(path, layer="dense")[[9, 2]][0], DENSE[[9, 2]] * 2)
 
 
+def as_dense(matrix):
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+
+
+@pytest.mark.parametrize("rows", [[41, 3, 41], slice(5, 30), 4, []])
+def test_arrays_sparse_matrices_and_data_frames_come_from_obsm(path, rows):
+    dataset = AnnDataDataset(path, obs="age", obsm=["X_pca", "peaks", "protein"])
+    assert dataset.sources == ("X", "age", "X_pca", "peaks", "protein")
+    assert dataset.spec["protein"] == SourceSpec("f4", (3,))
+    *_, pca, peaks, protein = pickle.loads(pickle.dumps(dataset))[rows]
+    assert np.array_equal(pca, DENSE[rows, :4] / 3)
+    assert np.array_equal(peaks.toarray(), np.atleast_2d(DENSE[rows, 2:]))
+    assert np.array_equal(protein, DENSE[rows, :3])
+
+
+@pytest.mark.parametrize("layer", [None, "dense"])
+def test_var_picks_and_orders_genes_with_zeros_for_absent_ones(path, layer, monkeypatch):
+    monkeypatch.setattr(columns, "_BYTES_AT_ONCE", 100)
+    dataset = AnnDataDataset(path, layer=layer, var=pd.Index([*"iyazc"]), missing="zeros")
+    dataset = pickle.loads(pickle.dumps(dataset))
+    expected = DENSE[:, [8, 0, 0, 0, 2]] * [1, 0, 1, 0, 1] * (2 if layer else 1)
+    assert dataset.var_names.tolist() == [*"iyazc"]
+    assert dataset.spec["X"] == SourceSpec("f4", (5,), sparse=not layer)
+    for rows in ([41, 3, 41, 7, 59], slice(None), []):
+        (matrix,) = dataset[rows]
+        assert matrix.dtype == "f4"
+        assert np.array_equal(as_dense(matrix), expected[rows])
+        assert layer or matrix.has_canonical_format
+    assert np.array_equal(as_dense(dataset[4][0]), expected[4] if layer else expected[[4]])
+
+
+def test_files_with_other_genes_are_joined_as_anndata_joins_them(tmp_path):
+    paths = [write(tmp_path / "a.h5ad"), write(tmp_path / "b.zarr", genes="zihgfeyba")]
+    with warnings.catch_warnings(action="ignore"):
+        files = anndata.read_h5ad(paths[0]), anndata.read_zarr(paths[1])
+        expected = anndata.concat([anndata.AnnData(f.X, var=f.var) for f in files], join="outer")
+    dataset = ConcatenatedDataset(
+        AnnDataDataset(path, obsm="protein", var=expected.var_names, missing="zeros")
+        for path in paths
+    )
+    saved = preprocess_dataset(dataset.stream(16), tmp_path / "all.h5", progress=False)
+    assert np.array_equal(saved[:][0].toarray(), expected.X.toarray())
+    assert list(dataset.var_names) == list(expected.var_names)
+
+
+def test_a_name_of_two_columns_is_refused_only_where_it_is_ambiguous(tmp_path):
+    path = write(tmp_path / "cells.h5ad", genes="abcdefgha")
+    with pytest.raises(ValueError, match=r"cells\.h5ad has several columns for 'a'"):
+        AnnDataDataset(path, var=["b", "a"])
+    assert np.array_equal(AnnDataDataset(path, var="c")[:][0].toarray(), DENSE[:, [2]])
+    assert np.array_equal(AnnDataDataset(path, var=[*"abcdefgha"])[:][0].toarray(), DENSE)
+    with pytest.raises(TypeError, match="sorted"):
+        AnnDataDataset(path, var={"b", "c"})
+
+
+def test_the_fingerprint_follows_var_and_obsm(path):
+    choices = [{"var": [*genes], "missing": "zeros"} for genes in ("ab", "ba", "ay", "az")]
+    choices += [{}, {"obsm": "X_pca"}, {"obsm": "protein"}]
+    datasets = [AnnDataDataset(path, **options) for options in choices]
+    found = [describe(dataset) for dataset in datasets]
+    assert all(found.count(one) == 1 and not one.unknown for one in found)
+    assert all(dataset[:9] and describe(dataset) in found for dataset in datasets)
+
+
 def test_a_pickled_dataset_streams_every_row_once(path):
     dataset = pickle.loads(pickle.dumps(AnnDataDataset(path, obs="age", start=10)))
     batches = list(dataset.stream(16, shuffle="chunks"))
@@ -111,6 +183,15 @@ def test_a_pickled_dataset_streams_every_row_once(path):
         ({"layer": "by_column"}, "csc_matrix.*tocsr"),
         ({"obs": ["gaps"]}, "30 missing values, the first in row 1"),
         ({"obs": ["age", "age"]}, "each column once"),
+        ({"obs": ["age"], "obsm": ["age"]}, "each column once"),
+        ({"obsm": ["X_umap"]}, "no 'X_umap' in obsm, only .*'X_pca'"),
+        ({"obsm": ["mixed"]}, "obsm/mixed in .*'categorical', 'float32', 'int64'.*astype"),
+        ({"var": ["a", "z"]}, r"\.(h5ad|zarr|zip) lacks 'z'.*missing='zeros'"),
+        ({"var": ["A", "B"], "missing": "zeros"}, "none of the genes.*'a', 'b'.* and 4 more"),
+        ({"var": ["a", "b", "a"]}, "var names 'a' more than once"),
+        ({"var": [True, False]}, r"var_names\[mask\]"),
+        ({"var": []}, "one or more genes"),
+        ({"missing": "zero"}, "'raise' or 'zeros'"),
     ],
 )
 def test_what_cannot_be_read_is_refused(path, options, message):
