@@ -112,6 +112,12 @@ def parser() -> argparse.ArgumentParser:
         help="default: by the suffix, such as .h5, .zarr or .records",
     )
     add("--compression", choices=COMPRESSIONS, help="default: none")
+    add(
+        "--block-bytes",
+        type=_at_least(1024),
+        metavar="N",
+        help="the most data that is compressed and checked as one (default: by format and codec)",
+    )
     add("--destination-options", type=_settings, metavar="FILE", help="JSON settings for DST's URL")
     add("--overwrite", action="store_true", help="replace a store that is at DST")
     add_progress(add)

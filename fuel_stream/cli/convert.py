@@ -35,6 +35,7 @@ def convert(options: Namespace) -> int:
             destination,
             format=options.format,
             compression=options.compression,
+            block_bytes=options.block_bytes,
             if_exists="overwrite" if options.overwrite else "reuse",
             attrs=contents.attrs,
             progress=options.progress,

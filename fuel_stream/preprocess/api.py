@@ -49,6 +49,7 @@ def preprocess_dataset(  # type: ignore[misc]
     *,
     format: Literal["hdf5", "zarr", "records"] | None = None,
     compression: Literal["lz4", "zstd", "gzip"] | None = None,
+    block_bytes: int | None = None,
     if_exists: IfExists = "reuse",
     fingerprint: str | None = None,
     wait: bool | float | None = None,
@@ -78,6 +79,9 @@ def preprocess_dataset(  # type: ignore[misc]
         By default HDF5 for ``.h5`` and ``.hdf5``, zarr for ``.zarr``, and otherwise records.
     compression
         For HDF5 and zarr. Uncompressed stores replay fastest.
+    block_bytes
+        The most data that is compressed, checked and fetched as one, from 1 KiB to 1 GiB; a larger
+        row is one block. By default it suits the format and the codec. It changes no seeded order.
     if_exists
         ``"reuse"`` returns a store that the same pipeline made and refuses any other;
         ``"refresh"`` rebuilds any other; ``"update"`` ends as that would, but computes only the
@@ -133,6 +137,7 @@ def preprocess_dataset(  # type: ignore[misc]
         format=_one_of("format", format, (None, *FORMATS)),
         default_format=FORMAT_OF_SUFFIX.get(Path(location).suffix.lower(), "records"),
         compression=_one_of("compression", compression, (None, *COMPRESSIONS)),
+        block_bytes=_checked_block_bytes(block_bytes),
         if_exists=_one_of("if_exists", if_exists, get_args(IfExists)),
         fingerprint=fingerprint,
         wait=seconds_to_wait(wait),
@@ -151,6 +156,17 @@ def _one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
     if value not in choices:
         raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
     return value
+
+
+def _checked_block_bytes(value: Any) -> int | None:
+    if value is None:
+        return None
+    if not 2**10 <= (size := whole_number(value, "block_bytes")) <= 2**30:
+        raise ValueError(
+            f"block_bytes must be from 1024 to 2**30 (1 GiB), not {size}. "
+            "It counts bytes before compression, not rows."
+        )
+    return size
 
 
 def _checked_stages(transformers: Any) -> _Stages:

@@ -168,13 +168,15 @@ def _start(
     new_id = uuid.uuid4().hex
     if base is None:
         manifest = Manifest(new_id, job.format or job.default_format, job.compression)
+        # The record holds the size of the blocks, which the writer needs from the start.
+        manifest.pipelines.append(pipeline.record())
         writer = StoreWriter(staging.work, manifest, staging.container(manifest.format))
     else:
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
             spec_to_append(base, name, declared_spec(stream), stream.produces_batches)
         writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
-    writer.manifest.pipelines.append(pipeline.record())
+        writer.manifest.pipelines.append(pipeline.record())
     writer.manifest.attrs.update(job.attrs)
     # Fail now, not after the work, if the attrs are too large.
     writer.manifest.to_bytes()

@@ -137,8 +137,7 @@ class DirectSave:
         if not any(staged.blocks for staged in arrays):
             rows = self._choose_shard_rows(sample)
             for staged in arrays:
-                block_rows = next(n for n in range(staged.info.block_rows, 0, -1) if rows % n == 0)
-                staged.info.block_rows, staged.info.shard_blocks = block_rows, rows // block_rows
+                staged.fit_to_shards(rows)
         sizes = zip(map(_rows_in_shard, arrays), split.sources, strict=True)
         places = {(size, source.info.rows % size) for size, source in sizes}
         if len(places) > 1 or math.gcd(*places.pop()) % self._item_rows:

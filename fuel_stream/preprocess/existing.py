@@ -69,7 +69,7 @@ def stale_error(what: str, found: Sequence[str], remedy: str | None = None) -> S
 
 def fit_to_append(job: Job, manifest: Manifest) -> Job:
     """Give the job that adds to a store, with the store's settings and its last split's name."""
-    for name in ("format", "compression"):
+    for name in ("format", "compression", "block_bytes"):
         asked, actual = getattr(job, name), getattr(manifest, name)
         if asked not in (None, actual):
             raise ValueError(f"{job.location} has {name}={actual!r}, so {asked!r} cannot be added.")

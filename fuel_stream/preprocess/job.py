@@ -18,6 +18,7 @@ class Job:
     format: str | None
     default_format: str
     compression: str | None
+    block_bytes: int | None
     if_exists: IfExists
     fingerprint: str | None
     # The seconds to wait for another writer.

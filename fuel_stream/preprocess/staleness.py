@@ -53,6 +53,8 @@ class Pipeline:
             "the list of splits": repr(list(job.streams)),
             "attrs": describe(json.dumps(job.attrs, sort_keys=True)).facts["value"],
         }
+        if job.block_bytes is not None:
+            self._settings["block_bytes"] = str(job.block_bytes)
         described = self._stages if job.fingerprint is None else []
         self._descriptions = {id(stage): describe(stage, files=False) for stage in described}
         self.mentions, self._declared = Mentions(), set[str]()

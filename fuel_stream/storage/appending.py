@@ -58,6 +58,8 @@ def _link_shards(store: Store, key: str, staged: ArrayWriter) -> None:
     if info.shard_blocks is None or info.blocks <= info.shard_blocks:
         return
     staged.info.block_rows, staged.info.shard_blocks = info.block_rows, info.shard_blocks
+    run = store.manifest.arrays.get(run_key(key))
+    staged.run_rows = info.block_rows if run is None else run.row_shape[0]
     table, size = store.table(key), info.shard_blocks
     sums = store.column(sums_key(key)) if sums_key(key) in store.manifest.arrays else None
     for shard in range(info.rows // (info.block_rows * size)):

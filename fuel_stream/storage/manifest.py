@@ -28,6 +28,7 @@ BODY = "body"
 
 MAX_MANIFEST_BYTES = 64 << 20
 MAX_NESTING = 64
+MAX_SHARD_BLOCKS = 2**20
 MAX_COMPRESSED_BLOCK_BYTES = 2**31 - 1024
 # Twice what zstd, the best of the codecs, makes of zeros.
 MAX_COMPRESSION_RATIO = 2**16
@@ -177,6 +178,12 @@ class Manifest:
     # What made the store: the first save, and then the appends.
     pipelines: list[dict[str, Any]] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def block_bytes(self) -> int | None:
+        """The size of block that the first save asked for, if it did."""
+        asked = self.pipelines[0]["settings"].get("block_bytes") if self.pipelines else None
+        return None if asked is None else int(asked)
 
     def spec(self, split: str, source: str) -> SourceSpec:
         info, part = self.sources[source], self.splits[split].parts[source]

@@ -66,6 +66,14 @@ def test_everything_survives_a_trip_through_all_formats(run, steps):
     assert open_store(source).manifest.format == "hdf5"
 
 
+def test_the_size_of_the_blocks_can_be_chosen(run, refusal):
+    preprocess_dataset(IndexableDataset(np.arange(1000)), "a.h5")
+    run("convert", "a.h5", "b.h5", "--block-bytes", "1024")
+    assert_same_store("b.h5", "a.h5")
+    assert open_store("b.h5").manifest.arrays["s0.values"].block_rows == 128
+    assert "block_bytes must be" in refusal("convert", "a.h5", "c.h5", "--block-bytes", "9" * 10)
+
+
 def test_what_only_records_hold_is_kept_there_and_refused_elsewhere(run, refusal):
     splits = {
         "mixed": examples([np.int8(1), "a", {"k": [{None}]}, np.ones(2), (1, "b")]),

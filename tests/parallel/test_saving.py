@@ -75,6 +75,18 @@ def test_a_save_on_workers_equals_the_stream(suffix, processes, tmp_path):
     assert_same(Parallel(shuffled, executor=processes), saved.stream(3, shuffle="chunks"))
 
 
+def test_workers_write_blocks_of_the_size_asked_for(processes, added, tmp_path):
+    def save(size):
+        stream = IndexableDataset(np.arange(48_000.0).reshape(800, 60)).stream(25)
+        options = {"executor": processes, "compression": "zstd", "block_bytes": size}
+        return preprocess_dataset(stream, tmp_path / f"{size}.zarr", **options)
+
+    usual, small = save(None), save(4096)
+    assert len(added) < 32
+    assert zarr.open_group(small.path, mode="r")["data"].chunks == (5, 60)
+    assert_same(*(saved.stream(9, shuffle="chunks") for saved in (small, usual)))
+
+
 def test_our_own_workers_do_the_work_and_are_gone_afterwards(tmp_path):
     before, stream = leftovers(), rows().pipe(Mapping, lambda item: (os.getpid(),))
     saved = preprocess_dataset(stream, tmp_path / "a.h5", workers=2)

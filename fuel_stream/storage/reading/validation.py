@@ -11,6 +11,7 @@ from fuel_stream.storage.manifest import (
     FORMATS,
     MAX_COMPRESSED_BLOCK_BYTES,
     MAX_NESTING,
+    MAX_SHARD_BLOCKS,
     VERSION,
     ArrayInfo,
     Kind,
@@ -23,7 +24,6 @@ from fuel_stream.storage.manifest import (
 )
 
 MAX_BYTES = 2**56
-MAX_SHARD_BLOCKS = 2**20
 MAX_AXES = 64
 
 

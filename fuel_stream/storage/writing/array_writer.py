@@ -19,7 +19,7 @@ from fuel_stream.exceptions import SpecError
 from fuel_stream.storage import codecs, disk
 from fuel_stream.storage.codecs import crc32c, extend_array_crc32c, with_crc
 from fuel_stream.storage.dtypes import dtype_to_json
-from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, ArrayInfo
+from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, MAX_SHARD_BLOCKS, ArrayInfo
 from fuel_stream.storage.writing.write_buffer import AlignedWriteBuffer
 
 BLOCK_BYTES = 128 << 10
@@ -56,7 +56,11 @@ def doublings_within(size: int, limit: int) -> int:
 
 
 def new_array(
-    dtype: np.dtype[Any], row_shape: tuple[int, ...], codec: str | None, layout: BlockLayout
+    dtype: np.dtype[Any],
+    row_shape: tuple[int, ...],
+    codec: str | None,
+    layout: BlockLayout,
+    block_bytes: int | None = None,
 ) -> ArrayInfo:
     """Describe a new array. A block's rows are a power of two, to line up with batches."""
     row_bytes = dtype.itemsize * math.prod(row_shape)
@@ -67,10 +71,17 @@ def new_array(
         )
     # Only zstd decodes many small blocks in one call.
     is_framed = codec == "zstd" and layout.reads_rows and row_bytes >= _LEAST_FRAMED_ROW_BYTES
-    block_rows = doublings_within(row_bytes, PIECE_BYTES if is_framed else BLOCK_BYTES)
+    block_rows = doublings_within(
+        row_bytes, block_bytes or (PIECE_BYTES if is_framed else BLOCK_BYTES)
+    )
     shard_bytes = min(SHARD_BYTES, layout.most_shard_bytes or SHARD_BYTES)
-    shard_blocks = max(shard_bytes // (block_rows * row_bytes), 1) if layout.sharded else None
+    fitting = max(shard_bytes // (block_rows * row_bytes), 1)
+    shard_blocks = min(fitting, MAX_SHARD_BLOCKS) if layout.sharded else None
     return ArrayInfo(dtype_to_json(dtype), list(row_shape), block_rows, codec, shard_blocks)
+
+
+def usual_block_rows(info: ArrayInfo) -> int:
+    return doublings_within(info.row_bytes, BLOCK_BYTES)
 
 
 def shard_index(table: Array, shard_blocks: int) -> bytes:
@@ -92,6 +103,8 @@ class ArrayWriter:
 
     def __init__(self, stem: Path, info: ArrayInfo, layout: BlockLayout) -> None:
         self.stem, self.info, self.layout = stem, info, layout
+        # The rows that shuffle="chunks" takes together. A seeded order depends on them.
+        self.run_rows = info.block_rows
         # An offset, a length and a checksum for each block.
         self._table = array.array("Q")
         self._committed_blocks = 0
@@ -146,13 +159,6 @@ class ArrayWriter:
         self._sums.fromlist(sums[1:])
         return sums[-1]
 
-    @property
-    def run_rows(self) -> int:
-        """The rows that ``shuffle="chunks"`` takes together: those of a block of the usual size."""
-        info = self.info
-        rows = info.block_rows * doublings_within(info.block_bytes, BLOCK_BYTES)
-        return max(min(rows, self.nbytes // info.row_bytes), 1)
-
     def file(self, shard: int = 0) -> Path:
         return self.stem.with_name(f"{self.stem.name}.{shard}")
 
@@ -190,8 +196,18 @@ class ArrayWriter:
 
     def flatten(self) -> None:
         """Count single elements as rows from now on. The blocks stay as they are."""
+        self.run_rows *= math.prod(self.info.row_shape)
         self.info.block_rows *= math.prod(self.info.row_shape)
         self.info.row_shape = []
+
+    def fit_to_shards(self, rows: int) -> None:
+        """Give an array that has no blocks yet shards of exactly so many rows."""
+        info = self.info
+        info.block_rows, self.run_rows = (
+            next(n for n in range(min(most, rows), 0, -1) if rows % n == 0)
+            for most in (info.block_rows, self.run_rows)
+        )
+        info.shard_blocks = rows // info.block_rows
 
     def _flush(self) -> None:
         size = len(self.pending) - len(self.pending) % self.info.block_bytes
@@ -280,6 +296,7 @@ class ArrayWriter:
         """Write the last block, and fix the array's size."""
         info = self.info
         info.rows = self.nbytes // info.row_bytes
+        self.run_rows = max(min(self.run_rows, info.rows), 1)
         self._flush()
         # A small array gets a small block and a small shard, which spares it the padding.
         if not self.blocks:
@@ -315,7 +332,7 @@ class ArrayWriter:
                 disk.write(file, 24 * self._committed_blocks, new)
             self._committed_blocks = self.blocks
         self.sync()
-        return {"blocks": self.blocks, "written_bytes": self._written_bytes}
+        return {"blocks": self.blocks, "written_bytes": self._written_bytes, "run": self.run_rows}
 
     def resume(self, state: dict[str, int], pending: bytes, sealed: bool) -> None:
         """Go back to a commit; raise OSError if what it counts on is missing or damaged."""
@@ -323,7 +340,7 @@ class ArrayWriter:
         table = b"".join(disk.read_pieces(self._table_file, 0, size)) if size else b""
         self._table = array.array("Q", np.frombuffer(table, "<u8").tolist())
         self._committed_blocks, self._written_bytes = self.blocks, state["written_bytes"]
-        self.pending = bytearray(pending)
+        self.pending, self.run_rows = bytearray(pending), state.get("run", self.run_rows)
         if sealed:
             return
         self.check_blocks()

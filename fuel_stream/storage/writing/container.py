@@ -9,14 +9,22 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest, run_key, sums_key
-from fuel_stream.storage.writing.array_writer import ArrayWriter, BlockLayout, new_array
+from fuel_stream.storage.writing.array_writer import (
+    ArrayWriter,
+    BlockLayout,
+    new_array,
+    usual_block_rows,
+)
 
 # Uploads whole shards to the staging, given each array's file and table, and its shard's number.
 ShardUploader: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, int]], None]
 
 # A smaller array is soon in memory as a whole.
 _LEAST_SUMMED_BYTES = 16 << 20
-_DATA = (BODY, "values", "indices", "nested")
+
+
+def _holds_examples(key: str) -> bool:
+    return key.split(".")[-1] in (BODY, "values", "indices", "nested")
 
 
 class ArrayWriters(Mapping[str, ArrayWriter]):
@@ -49,8 +57,10 @@ class ArrayWriters(Mapping[str, ArrayWriter]):
     ) -> ArrayWriter:
         codec = self.manifest.compression if compressed else None
         codec = self.layout.gzip_codec if codec == "gzip" else codec
-        info = self.manifest.arrays[key] = new_array(dtype, row_shape, codec, self.layout)
+        asked = self.manifest.block_bytes if _holds_examples(key) else None
+        info = self.manifest.arrays[key] = new_array(dtype, row_shape, codec, self.layout, asked)
         staged = self._arrays[key] = self._make(self.folder / key, info)
+        staged.run_rows = usual_block_rows(info)
         return staged
 
     def discard(self, key: str) -> None:
@@ -61,12 +71,12 @@ class ArrayWriters(Mapping[str, ArrayWriter]):
     def seal(self) -> None:
         """Seal every array, and add those that serve shuffled reads of the others."""
         for key, staged in list(self.items()):
-            run_rows, pieces = staged.run_rows, staged.pieces
+            pieces = staged.pieces
             staged.seal()
-            if staged.info.codec == "zstd" and run_rows != staged.info.block_rows:
-                self._add_sealed(run_key(key), np.empty((0, run_rows), np.uint8))
+            if key != BODY and staged.run_rows != staged.info.block_rows:
+                self._add_sealed(run_key(key), np.empty((0, staged.run_rows), np.uint8))
             is_large = staged.nbytes >= _LEAST_SUMMED_BYTES and staged.blocks > 1
-            if is_large and pieces > 1 and key.split(".")[-1] in _DATA:
+            if is_large and pieces > 1 and _holds_examples(key):
                 self._add_sealed(sums_key(key), staged.sums)
 
     def _add_sealed(self, key: str, values: Array) -> None:
