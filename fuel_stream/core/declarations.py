@@ -10,6 +10,12 @@ _Value = TypeVar("_Value")
 
 # The annotation that does for a class attribute what `safe_default` does for a method.
 SafeDefault: TypeAlias = Annotated[_Value, "safe default"]
+# An attribute that does not identify its instance: a place, a cache, a handle or a limit.
+Transient: TypeAlias = Annotated[_Value, "transient"]
+# A stage's input. It is described by itself, unless the stage is found inside another value.
+Upstream: TypeAlias = Annotated[_Value, "transient", "upstream"]
+# An attribute, such as the rank, that identifies a save but not a checkpoint.
+NotInCheckpoints: TypeAlias = Annotated[_Value, "not in checkpoints"]
 
 
 class assignable(Generic[_Value]):
@@ -43,31 +49,49 @@ def _marks(member: Any) -> tuple[str, ...]:
     return vars(function).get("fuel_stream_marks", ()) if inspect.isfunction(function) else ()
 
 
+def is_own_code(definition: Any) -> bool:
+    """Tell a class or function of this library from a user's, which may do anything."""
+    return str(getattr(definition, "__module__", "")).startswith("fuel_stream.")
+
+
 def is_own_hook(method: Any) -> bool:
     """Tell one of our own data hooks from a subclass's."""
     return "data hook" in _marks(method)
 
 
-def annotated(cls: type, mark: str) -> list[str]:
-    """List the attributes that one class annotates with a mark."""
+def _annotated(cls: type, mark: str) -> list[str]:
+    """List the attributes and cached properties that one class annotates with a mark."""
     try:
-        annotations = inspect.get_annotations(cls)
+        hints = inspect.get_annotations(cls)
+        for name, member in vars(cls).items():
+            if isinstance(member, functools.cached_property):
+                hints[name] = getattr(member.func, "__annotations__", {}).get("return")
     except NameError:  # From Python 3.14 on, a user's class may name what is never imported.
         return []
-    return [name for name, hint in annotations.items() if mark in getattr(hint, "__metadata__", ())]
+    return [name for name, hint in hints.items() if mark in getattr(hint, "__metadata__", ())]
+
+
+@functools.lru_cache(maxsize=1024)
+def marked_names(cls: type, mark: str) -> tuple[str, ...]:
+    """List the attributes that a class or its bases annotate with a mark."""
+    return tuple(dict.fromkeys(name for base in cls.__mro__ for name in _annotated(base, mark)))
 
 
 @functools.lru_cache(maxsize=1024)
 def transient_names(cls: type) -> frozenset[str]:
-    """Name the attributes that change as an instance runs, and so do not identify it."""
-    return frozenset(name for base in cls.__mro__ for name in vars(base).get("_transient", ()))
+    """Name the attributes that do not identify an instance."""
+    names = set(marked_names(cls, "transient"))
+    for base in cls.__mro__:
+        # Decorators such as `do_not_pickle_attributes` cannot annotate, so they list.
+        names.update(vars(base).get("_transient", ()))
+    return frozenset(names)
 
 
 def _marked(cls: type, mark: str) -> dict[str, Any]:
     """Collect the members with a mark, each from the nearest class that gives it that mark."""
     found = {}
     for base in reversed(cls.__mro__):
-        names = annotated(base, mark)
+        names = _annotated(base, mark)
         found.update({n: v for n, v in vars(base).items() if n in names or mark in _marks(v)})
     return found
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.open_files import make_room
 from fuel_stream.core.rows import RowNumbers
 from fuel_stream.core.spec import SourceSpec
@@ -51,7 +52,7 @@ class AnnDataDataset(IndexableDataset):
         For each categorical column, what its codes stand for.
     """
 
-    _transient = ("_store", "var_names")
+    _store: Transient["_Store"]
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class AnnDataDataset(IndexableDataset):
         super().__init__(arrays, **kwargs)
 
     @cached_property
-    def var_names(self) -> Array:
+    def var_names(self) -> Transient[Array]:
         """The names of the columns of ``'X'``."""
         index = self._store.root["var"].attrs["_index"]
         names: Array = _column(self._store, f"var/{index}")[:]

@@ -43,8 +43,6 @@ class Dataset(DataSource):
 
     default_transformers: Sequence[tuple[Any, Sequence[Any], Mapping[str, Any]]] = ()
 
-    _transient: tuple[str, ...] = ()
-
     # Whether it may be too long to hold a shuffled order. Seeded orders differ by this.
     _shuffles_lazily = False
     _provides_sources: tuple[str, ...] | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
 from fuel_stream.core.values import Array, Item, object_array, row_number, row_numbers
@@ -46,8 +47,12 @@ class ConcatenatedDataset(Dataset):
     """
 
     takes_arrays = True
-    _transient = ("_recodings", "_spec", "_is_ragged", "_joined_rows", *_MEANINGS)
-    _joined_rows: tuple[tuple[str, ...], ConcatenatedRows] | None = None
+    var_names: Transient[Any]
+    classes: Transient[Any]
+    _recodings: Transient[list[dict[str, Array]]]
+    _spec: Transient[dict[str, SourceSpec]]
+    _is_ragged: Transient[dict[str, bool]]
+    _joined_rows: Transient[tuple[tuple[str, ...], ConcatenatedRows] | None] = None
 
     def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
         self.datasets = _checked_datasets(datasets)
@@ -62,8 +67,8 @@ class ConcatenatedDataset(Dataset):
         }
         specs = specs or {0: declared_spec(self.datasets[0])}
         self.categories, self._recodings = _united_categories(self.datasets)
-        self._spec: dict[str, SourceSpec] = {}
-        self._is_ragged: dict[str, bool] = {}
+        self._spec = {}
+        self._is_ragged = {}
         for name in self.provides_sources:
             own = {number: spec[name] for number, spec in specs.items()}
             if name not in self.categories:

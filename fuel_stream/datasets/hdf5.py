@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.declarations import Transient, assignable
 from fuel_stream.core.rows import Rows
 from fuel_stream.core.values import Item, row_number, row_numbers
 from fuel_stream.datasets.hdf5_store import read_contents
@@ -50,7 +50,10 @@ class H5PYDataset(IndexableDataset):
     stateless = True
     takes_arrays = gives_copies = True
     output_spec = IndexableDataset.output_spec
-    _transient = ("_hdf5_file", "_subsets", "driver", "sort_indices")
+    _hdf5_file: Transient[Any]
+    _subsets: Transient[dict[str, Subset]]
+    driver: Transient[str | None]
+    sort_indices: Transient[bool]
 
     create_split_array = staticmethod(create_split_array)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
 from fuel_stream.readers.files import composed, entries_of, files_under
@@ -42,11 +43,12 @@ class ImageFolder(IndexableDataset):
         The paths of the files whose suffix is not that of a picture.
     """
 
-    _transient = ("root", "skipped")
+    root: Transient[str]
+    skipped: Transient[list[str]]
 
     def __init__(self, root: str | os.PathLike[str], **kwargs: Any) -> None:
         self.root = os.path.abspath(root)
-        self.skipped: list[str] = []
+        self.skipped = []
         entries = entries_of(self.root)
         loose = self._pictures([entry.path for entry in entries if not entry.is_dir()])
         above = frozenset({os.path.realpath(self.root)})

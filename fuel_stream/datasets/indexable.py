@@ -1,11 +1,13 @@
 """A dataset over anything that can be indexed."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.labels import Labels, labels_of
 from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.spec import SourceSpec
@@ -47,8 +49,8 @@ class IndexableDataset(Dataset):
 
     stateless = True
     takes_arrays = gives_copies = True
-    _transient: tuple[str, ...] = ("_scanned", "_rows_by_source")
-    _rows_by_source: Mapping[str, Rows] = {}
+    _scanned: Transient[dict[str, SourceSpec]]
+    _rows_by_source: Transient[Mapping[str, Rows]] = MappingProxyType({})
 
     def __init__(
         self, indexables: Any, start: int | None = None, stop: int | None = None, **kwargs: Any
@@ -77,7 +79,7 @@ class IndexableDataset(Dataset):
             raise ValueError(f"The sources must have one length, but they have {lengths}.")
         self._indexables, self._rows_by_source = indexables, _NotPickled()
         self.num_examples = lengths[self.sources[0]]
-        self._scanned: dict[str, SourceSpec] = {}
+        self._scanned = {}
 
     def _wrap_sources(self) -> Mapping[str, Rows]:
         wrapped = {name: _as_rows(values) for name, values in self._indexables.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import assignable, data_hook
+from fuel_stream.core.declarations import Transient, assignable, data_hook
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
@@ -53,12 +53,12 @@ class IterableDataset(Dataset):
     """
 
     example_iteration_scheme = None
-    _transient = ("_was_read", "_unstarted", "_scanned")
+    _scanned: Transient[dict[str, SourceSpec]]
 
     # For subclasses that make their own data and never call __init__.
     _iterables: Mapping[str, Any] = {}
-    _unstarted: Sequence[str] = ()
-    _was_read = False
+    _unstarted: Transient[Sequence[str]] = ()
+    _was_read: Transient[bool] = False
 
     def __init__(self, iterables: Mapping[str, Any] | Iterable[Any], **kwargs: Any) -> None:
         are_named = isinstance(iterables, Mapping) or is_table(iterables)
@@ -85,7 +85,7 @@ class IterableDataset(Dataset):
             raise ValueError(f"The sources must have one length, but they have {lengths}.")
         self._was_read = False
         self._unstarted = [name for name in self.sources if _is_unstarted(self._iterables[name])]
-        self._scanned: dict[str, SourceSpec] = {}
+        self._scanned = {}
 
     @property
     def iterables(self) -> list[Any]:

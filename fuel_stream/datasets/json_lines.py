@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.datasets.in_order import ReaderDataset
 from fuel_stream.readers.files import Files, find_files
@@ -32,7 +33,7 @@ class JSONLinesDataset(ReaderDataset):
         As for `Dataset`.
     """
 
-    _transient = ("max_line_length",)
+    max_line_length: Transient[int]
     _fields = staticmethod(parse_record)  # type: ignore[assignment]
 
     def __init__(

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.filling import fill_value, fills_by_source
 from fuel_stream.core.randomness import CarriedState, resolve_seed
@@ -20,7 +21,7 @@ from fuel_stream.core.values import (
     whole_number,
 )
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.datasets.packing import Pieces, best_fit, end_to_end, ranges
+from fuel_stream.datasets.packing import Packing, Pieces, best_fit, end_to_end, ranges
 from fuel_stream.datasets.spans import checked_lengths
 
 _METHODS = {"concat": end_to_end, "best_fit": best_fit}
@@ -56,7 +57,7 @@ class PackedDataset(Dataset):
     """
 
     takes_arrays = gives_copies = True
-    _transient = ("_packing",)
+    _packing: Transient[Packing]
 
     def __init__(
         self,

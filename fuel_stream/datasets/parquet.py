@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Item, as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
@@ -34,7 +35,8 @@ class ParquetDataset(IndexableDataset):
         As for `IndexableDataset`.
     """
 
-    _transient = ("_places", "_rows")
+    _places: Transient[ParquetColumn]
+    _rows: Transient[range]
 
     def __init__(self, files: Files, sources: Sequence[str] | None = None, **kwargs: Any) -> None:
         paths, folders = find_files(files, (".parquet", ".parq", ".pq"))

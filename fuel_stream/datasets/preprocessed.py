@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.declarations import Transient, assignable
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_number
 from fuel_stream.datasets.attributes import unless_source
@@ -65,8 +65,11 @@ class PreprocessedDataset(IndexableDataset):
     stateless = True
     takes_arrays = gives_copies = True
     example_lengths, get_spans = IndexableDataset.example_lengths, IndexableDataset.get_spans
-    _transient = ("_selection", "_indexables", "_options", "path", "_last_update")
-    _last_update: UpdateCounts | None = None
+    _selection: Transient[Selection]
+    _indexables: Transient[dict[str, Any]]
+    _options: Transient[dict[str, Any]]
+    path: Transient[str]
+    _last_update: Transient[UpdateCounts | None] = None
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class PreprocessedDataset(IndexableDataset):
     ) -> None:
         self.path = absolute_location(path)
         self.which_sets = None if which_sets is None else as_tuple(which_sets)
-        self._options: dict[str, Any] = {
+        self._options = {
             "allow_pickle": allow_pickle,
             "verify": verify,
             "storage_options": storage_options,
@@ -285,7 +288,7 @@ class _SavedBatches(IterationScheme):
 
     requests_examples = False
     can_seek = True
-    _transient = ("_examples",)
+    _examples: Transient[int | None]
 
     def __init__(self, order: IterationScheme, examples: int | None) -> None:
         self.order, self._examples = order, examples

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.pytables import TablesArray, TablesFile
@@ -38,7 +39,8 @@ class PytablesDataset(IndexableDataset):
     stateless = True
     takes_arrays = gives_copies = True
     output_spec = IndexableDataset.output_spec
-    _transient = ("path", "_file")
+    path: Transient[str | os.PathLike[str]]
+    _file: Transient[TablesFile]
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import as_tuple, whole_number
 from fuel_stream.datasets.in_order import ReaderDataset
@@ -30,7 +31,8 @@ class TarDataset(ReaderDataset):
         As for `Dataset`.
     """
 
-    _transient = ("max_member_size", "_wanted")
+    max_member_size: Transient[int]
+    _wanted: Transient[tuple[Any, ...] | None]
 
     def __init__(
         self,

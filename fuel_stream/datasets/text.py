@@ -8,7 +8,7 @@ from functools import cached_property
 from types import MethodDescriptorType
 from typing import Any, Literal
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.declarations import Transient, assignable
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.datasets.base import Dataset
@@ -49,8 +49,7 @@ class TextFile(Dataset):
     _provides_sources = ("features",)
     example_iteration_scheme = None
     gives_copies = True
-    max_line_length = MAX_LINE_LENGTH
-    _transient = ("_ids_spec", "max_line_length")
+    max_line_length: Transient[int] = MAX_LINE_LENGTH
 
     def __init__(
         self,
@@ -143,7 +142,7 @@ class TextFile(Dataset):
         return ids, [token for token, known in zip(tokens, ids, strict=True) if known is None]
 
     @cached_property
-    def _ids_spec(self) -> SourceSpec:
+    def _ids_spec(self) -> Transient[SourceSpec]:
         values = list(self.dictionary.values()) if isinstance(self.dictionary, Mapping) else []
         one = spec_of_examples(values)
         if one.shape is None or isinstance(one.dtype, type):

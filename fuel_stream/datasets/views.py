@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.declarations import Transient, assignable
 from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.rows import RowNumbers, picked_rows, row_array
 from fuel_stream.core.spec import SourceSpec, declared_spec
@@ -24,8 +24,7 @@ class DatasetView(Dataset):
     """The sources of `datasets` side by side. A subclass may renumber the rows."""
 
     takes_arrays = True
-    _transient: tuple[str, ...] = ("_readers",)
-    _readers: tuple[tuple[str, ...], dict[int, DatasetRows]] | None = None
+    _readers: Transient[tuple[tuple[str, ...], dict[int, DatasetRows]] | None] = None
 
     def __init__(self, datasets: Sequence[Dataset], length: int, **kwargs: Any) -> None:
         self.datasets, self.num_examples = datasets, length
@@ -158,7 +157,7 @@ class SelectedDataset(DatasetView):
         The number, in that dataset, of each row.
     """
 
-    _transient = ("rows", "rows_per_block")
+    rows: Transient[Array | range]
 
     def __init__(self, dataset: Dataset, rows: Any) -> None:
         self.rows = _checked_selection(rows, indexable_length(dataset))
@@ -181,7 +180,7 @@ class SelectedDataset(DatasetView):
         return int(self.rows[row])
 
     @cached_property
-    def rows_per_block(self) -> int | None:  # type: ignore[override]
+    def rows_per_block(self) -> Transient[int | None]:  # type: ignore[override]
         whole = super().rows_per_block
         if whole is None or type(self.rows) is range or not len(self):
             return whole

@@ -1,8 +1,6 @@
 """What a class uses to say how its instances are described.
 
-``_transient`` lists attributes to leave out. ``_upstream`` lists those of them that the caller
-describes separately; they still count when the instance is found inside another value.
-``_not_in_checkpoints`` lists attributes that count only in a deep description.
+Attributes count unless they are annotated with a mark from `core.declarations`.
 ``_fingerprint()`` returns a dict that stands in for the attributes.
 """
 
@@ -11,6 +9,8 @@ import os
 from dataclasses import dataclass
 from types import MemberDescriptorType
 from typing import Any
+
+from fuel_stream.core.declarations import marked_names, transient_names
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class InputFiles:
 
 
 def attributes(obj: object) -> dict[str, Any]:
-    """Return the instance attributes of `obj`, less those its classes list in ``_transient``."""
+    """Return the instance attributes of `obj`, less the transient ones."""
     found: dict[str, Any] = {}
-    transient: set[str] = set()
-    for cls in type(obj).__mro__:
-        transient.update(vars(cls).get("_transient", ()))
+    kind: type = type(obj)
+    transient = transient_names(kind)
+    for cls in kind.__mro__:
         if "__slots__" in vars(cls):
             for name, member in vars(cls).items():
                 if isinstance(member, MemberDescriptorType):
@@ -50,6 +50,6 @@ def attributes(obj: object) -> dict[str, Any]:
 
 
 def upstream(obj: object) -> dict[str, Any]:
-    """Return the attributes that the classes of `obj` list in ``_upstream``."""
-    names = [name for cls in type(obj).__mro__ for name in vars(cls).get("_upstream", ())]
-    return {name: getattr(obj, name, None) for name in names}
+    """Return the attributes that hold the inputs of a stage."""
+    kind: type = type(obj)
+    return {name: getattr(obj, name, None) for name in marked_names(kind, "upstream")}

@@ -13,6 +13,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.declarations import marked_names
 from fuel_stream.fingerprint import arrays, libraries
 from fuel_stream.fingerprint.functions import (
     CONSTRUCTORS,
@@ -101,7 +102,7 @@ def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str
     fields = value._fingerprint() if hasattr(cls, "_fingerprint") else attributes(value)
     changing = set()
     if not walk.deep:
-        changing = _changing_attributes(cls).union(getattr(cls, "_not_in_checkpoints", ()))
+        changing = _changing_attributes(cls).union(marked_names(cls, "not in checkpoints"))
     nodes, is_own = {}, not is_users(cls) and not is_foreign(cls)
     if hasattr(cls, "get_data"):
         walk.mentions.streams.append(value)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.rows import Rows
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
@@ -29,7 +30,7 @@ class GridArray:
         For each axis with coordinates, whether they rise or fall; None if they do neither.
     """
 
-    _transient = ("rising",)
+    rising: Transient[dict[Any, bool | None]]
 
     def __init__(self, array: Any, name: str) -> None:
         if not hasattr(array, "shape") or not hasattr(array, "dtype"):
@@ -43,7 +44,7 @@ class GridArray:
             raise TypeError(f"{name} has the dtype {data.dtype}. Convert it to a NumPy array.")
         self.dtype: np.dtype[Any] = data.dtype
         labels, chunks = getattr(data, "axis_labels", None), getattr(data, "chunks", None)
-        self.rising: dict[Any, bool | None] = {}
+        self.rising = {}
         if is_instance(data, "xarray", "DataArray"):
             labels, self.data = data.dims, data.variable
             stored = data.encoding.get("preferred_chunks", {})

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
@@ -90,7 +91,6 @@ class PatchDataset(Dataset):
 
     stateless = True
     takes_arrays = gives_copies = True
-    _transient = ("coverage",)
 
     def __init__(
         self,
@@ -200,7 +200,7 @@ class PatchDataset(Dataset):
         self.example_iteration_scheme = SequentialExampleScheme(len(boxes))
 
     @cached_property
-    def coverage(self) -> float:
+    def coverage(self) -> Transient[float]:
         """The share of the array that lies in at least one patch, not counting halos."""
         if isinstance(self._boxes, Grid):
             reached: float = math.prod(axis.reach for axis in self._axes)

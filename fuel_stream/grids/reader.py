@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.core.cache import BlockCache
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.cells import Cells, Coords
@@ -41,7 +42,9 @@ class PatchReader:
         For cells; several readers may share one, under different `key`s.
     """
 
-    _transient = ("_cells", "cell", "is_cached")
+    _cells: Transient[Cells]
+    cell: Transient[tuple[int, ...]]
+    is_cached: Transient[bool]
 
     def __init__(
         self,

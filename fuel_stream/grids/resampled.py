@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item, row_number, row_numbers, whole_number
 from fuel_stream.datasets.base import Dataset
@@ -21,8 +22,7 @@ class ResampledPatches(Dataset):
     """What ``PatchDataset.random(resample=True)`` gives. Indexing it reads epoch 0."""
 
     takes_arrays = gives_copies = True
-    _transient = ("_latest",)
-    _latest: tuple[int, Any] | None = None
+    _latest: Transient[tuple[int, Any] | None] = None
 
     def __init__(self, patches: Any, boxes: RandomBoxes) -> None:
         self._patches, self._boxes = patches, boxes

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import declared_spec
@@ -210,7 +211,7 @@ def parts_of(dataset: Any, state: Any = None) -> Parts | None:
     """Give a dataset's parts, if it has any. `state` is what its ``open`` gave."""
     # A subclass's own reading may draw on anything, such as a file's place in the list.
     methods = (type(dataset).get_data, type(dataset).open)
-    if not all(getattr(m, "__module__", "").startswith("fuel_stream.") for m in methods):
+    if not all(map(is_own_code, methods)):
         return None
     if isinstance(state, Reader):
         return ReaderParts(dataset, dataset.files)

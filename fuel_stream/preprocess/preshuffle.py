@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.batches import joined, take, take_one
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec, Spec, declared_spec
 from fuel_stream.core.values import Item, batch_length, is_sparse, whole_number
@@ -84,7 +85,7 @@ def preshuffle(
 class _Pass(AbstractDataStream):
     """A dataset's rows in batches, of which nothing is read until the first is asked for."""
 
-    _transient: tuple[str, ...] = ("_batches",)
+    _batches: Transient[Generator[Item, None, None]]
 
     def __init__(self, dataset: Dataset, seed: int, pile_bytes: int) -> None:
         super().__init__()
@@ -156,7 +157,7 @@ class _Piles(_Pass):
 class _Buckets(_Pass):
     """The second pass, which runs the first."""
 
-    _transient = ("_location",)
+    _location: Transient[str]
 
     def __init__(self, dataset: Dataset, seed: int, pile_bytes: int, location: str) -> None:
         super().__init__(dataset, seed, pile_bytes)
@@ -181,14 +182,15 @@ class _Buckets(_Pass):
 class _Examples(Transformer):
     """Like `Unpack`, but a save may take the rest of a batch whole, which spares cutting it up."""
 
-    _transient = ("_batch", "_left")
+    _batch: Transient[Item]
+    _left: Transient[range]
     stage_name = "preshuffle"
 
     def __init__(self, batches: AbstractDataStream) -> None:
         super().__init__(batches, produces_examples=True)
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._batch: Item = ()
+        self._batch = ()
         self._left = range(0)
         return super().get_epoch_iterator(as_dict)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
+from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.datasets.preprocessed import open_splits
 from fuel_stream.fingerprint import (
@@ -299,7 +300,7 @@ def _is_inert(stage: AbstractDataStream) -> bool:
     """Tell a stage that runs only our own code on plain data, and so changes none of its inputs."""
     parts = (stage, stage.iteration_scheme or stage, getattr(stage, "dataset", stage))
     return (
-        all(type(part).__module__.startswith("fuel_stream.") for part in parts)
+        all(is_own_code(type(part)) for part in parts)
         and not isinstance(stage, CallsFunction)
         and stage.stateless is True
         and all(spec.dtype is not None for spec in declared_spec(stage).values())

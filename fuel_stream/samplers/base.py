@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import open_hook, safe_default
+from fuel_stream.core.declarations import Transient, open_hook, safe_default
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
@@ -38,11 +38,10 @@ class Sampler(IterationScheme):
 
     requests_examples = False
     seed: int | None = None
-    epoch = 0
+    epoch: Transient[int] = 0
 
-    _transient: tuple[str, ...] = ("epoch", "_next_epoch")
     can_seek = True
-    _next_epoch = 0
+    _next_epoch: Transient[int] = 0
     # The rows that a dataset must have, as far as is known before sampling.
     _reach = 0
 

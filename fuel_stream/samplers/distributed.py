@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import NotInCheckpoints
 from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
@@ -47,8 +48,6 @@ class DistributedSampler(Sampler):
         If there are too few examples to give every rank one at every step.
     """
 
-    _not_in_checkpoints = ("rank", "world_size")
-
     def __init__(
         self,
         sampler: Sampler,
@@ -82,11 +81,11 @@ class DistributedSampler(Sampler):
             )
 
     @cached_property
-    def rank(self) -> int:
+    def rank(self) -> NotInCheckpoints[int]:
         return _from_job("rank")
 
     @cached_property
-    def world_size(self) -> int:
+    def world_size(self) -> NotInCheckpoints[int]:
         return whole_number(_from_job("world_size"), "world_size")
 
     def _find_job(self) -> bool:

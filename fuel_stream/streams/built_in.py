@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import transient_names
+from fuel_stream.core.declarations import is_own_code, transient_names
 from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.values import is_sparse
 from fuel_stream.streams.source import DataSource
@@ -22,10 +22,6 @@ _PARTS_CHECKED = 64
 _MOST_LEVELS = 12
 
 
-def _is_ours(value: Any) -> bool:
-    return type(value).__module__.startswith("fuel_stream.")
-
-
 def _parts(value: Any) -> list[Any] | None:
     """List what a value holds that might be the user's code; None if it might itself be."""
     kind: type = type(value)
@@ -33,12 +29,12 @@ def _parts(value: Any) -> list[Any] | None:
         return []
     if kind.__module__.startswith("numpy.random") or any(value is cls for cls in (str, bytes)):
         return []
-    if not (_is_ours(value) or kind.__module__ in ("builtins", "collections")):
+    if not (is_own_code(kind) or kind.__module__ in ("builtins", "collections")):
         return None
     if isinstance(value, list | tuple | set | frozenset | Mapping):
         held = value.values() if isinstance(value, Mapping) else value
         return list(itertools.islice(held, _PARTS_CHECKED))
-    if not _is_ours(value):
+    if not is_own_code(kind):
         return None
     # What changes as a thing runs is data or a place, and a reader of a file holds handles.
     transient = transient_names(kind)

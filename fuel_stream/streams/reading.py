@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import assignable, data_hook
+from fuel_stream.core.declarations import Transient, assignable, data_hook
 from fuel_stream.core.labels import Labels, rebatch
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import Reader
@@ -34,7 +34,9 @@ class DataStream(AbstractDataStream):
         Labels to use in place of the dataset's.
     """
 
-    _transient = ("data_state", "_fresh_state", "_window_reader")
+    data_state: Transient[Any]
+    _fresh_state: Transient[bool]
+    _window_reader: Transient[WindowReader]
     _sources: tuple[str, ...] | None = None
 
     def __init__(

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, TypeVar
 
 from fuel_stream._migration import formerly
-from fuel_stream.core.declarations import Declaring, SafeDefault, safe_default
+from fuel_stream.core.declarations import Declaring, SafeDefault, Transient, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec
@@ -104,11 +104,10 @@ class Stage(Declaring, ABC):
     is_rowwise: SafeDefault[bool] = False
 
     # The engine's own records.
-    epoch_progress: Progress | None = formerly("_epoch_progress")
-    first_epoch: FirstEpoch | None = formerly("_epoch_origin")
-    stage_digest: str | None = formerly("_stage_digest")
-    stage_key: tuple[int, int] | None = formerly("_stage_key")
-    _transient: tuple[str, ...] = ("epoch_progress", "first_epoch", "stage_digest", "stage_key")
+    epoch_progress: Transient[Progress | None] = formerly("_epoch_progress")
+    first_epoch: Transient[FirstEpoch | None] = formerly("_epoch_origin")
+    stage_digest: Transient[str | None] = formerly("_stage_digest")
+    stage_key: Transient[tuple[int, int] | None] = formerly("_stage_key")
 
     @abstractmethod
     def get_data(self, request: Any = None) -> Any: ...

@@ -8,7 +8,14 @@ import numpy as np
 
 from fuel_stream.core.batches import take
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import SafeDefault, data_hook, open_hook, safe_default
+from fuel_stream.core.declarations import (
+    SafeDefault,
+    Transient,
+    Upstream,
+    data_hook,
+    open_hook,
+    safe_default,
+)
 from fuel_stream.core.labels import Labels, rebatch
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item, as_tuple, batch_length
@@ -67,23 +74,16 @@ class Transformer(AbstractDataStream):
         ``iteration_scheme`` and ``axis_labels``, as for `AbstractDataStream`.
     """
 
-    child_epoch_iterator: DataIterator
-
-    _transient: tuple[str, ...] = (
-        "data_stream",
-        "child_epoch_iterator",
-        "_hook_name",
-        "_verified",
-        "_kept_rows",
-    )
-    _upstream = ("data_stream",)
+    data_stream: Upstream[AbstractDataStream]
+    child_epoch_iterator: Transient[DataIterator]
+    _verified: Transient[set[str]]
     _sources: tuple[str, ...] | None = None
     # Whether a batch comes out with as many examples as it went in with.
     _keeps_examples: SafeDefault[bool] = False
     # The name of the hook for this epoch's items: looking it up once keeps get_data cheap.
-    _hook_name: str | None = None
+    _hook_name: Transient[str | None] = None
     # The position of the last batch that has lost examples to `SkipErrors`, and the rows left.
-    _kept_rows: tuple[int, list[int]] | None = None
+    _kept_rows: Transient[tuple[int, list[int]] | None] = None
 
     def __init__(
         self, data_stream: AbstractDataStream, produces_examples: bool | None = None, **kwargs: Any

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Item, examples_of, stack
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.streams import AbstractDataStream
@@ -33,10 +34,10 @@ class Batch(KeepsExamples, Transformer):
     """
 
     stage_kind = Kind.BATCH
-    _transient = ("_blocks", "_keep", "_origins", "_reads_at_once")
-    _blocks: BlockReader | None = None
-    _origins: Sequence[Origin] = ()
-    _keep: Callable[[Item], Item] | None = None
+    _reads_at_once: Transient[Any]  # Only old pickles hold it.
+    _blocks: Transient[BlockReader | None] = None
+    _origins: Transient[Sequence[Origin]] = ()
+    _keep: Transient[Callable[[Item], Item] | None] = None
 
     def __init__(
         self,
@@ -114,7 +115,7 @@ class Unpack(KeepsExamples, Splitting):
         As for `Transformer`.
     """
 
-    _transient = ("_examples",)
+    _examples: Transient[list[Item]]
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, produces_examples=True, **kwargs)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, examples_of, is_plain, stack
@@ -36,7 +37,9 @@ class Cache(Buffering):
     """
 
     stage_kind = Kind.SPLIT
-    _transient = ("_held", "_taken", "_waiting")
+    _held: Transient[deque[_Held]]
+    _taken: Transient[int]
+    _waiting: Transient[int]
 
     def __init__(
         self, data_stream: AbstractDataStream, iteration_scheme: BatchSizeScheme, **kwargs: Any
@@ -47,7 +50,7 @@ class Cache(Buffering):
         self._empty()
 
     def _empty(self) -> None:
-        self._held: deque[_Held] = deque()
+        self._held = deque()
         # The examples given out of the oldest batch, and those left in all of them.
         self._taken = self._waiting = 0
 

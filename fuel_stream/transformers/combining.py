@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import resolve_seed
@@ -79,9 +80,8 @@ class Repeat(KeepsExamples, Transformer):
 
     stage_kind = Kind.BUFFER
     _counts_steps = True
-    _transient = ("_last",)
     # The number of the upstream's epoch with which this stage's present one ends.
-    _last: int | None = None
+    _last: Transient[int | None] = None
 
     def __init__(
         self, data_stream: AbstractDataStream, epochs: int | None = None, **kwargs: Any
@@ -151,8 +151,8 @@ class _Interleaved(JoinedStream):
     """Takes each item from one of several streams, whose sources are matched by name."""
 
     stage_kind = Kind.BUFFER
-    _transient: tuple[str, ...] = ("_open", "_chosen")
-    _chosen = 0
+    _open: Transient[list[int]]
+    _chosen: Transient[int] = 0
 
     def __init__(
         self, data_streams: Iterable[AbstractDataStream], axis_labels: Mapping[str, Any] | None
@@ -258,7 +258,7 @@ class Mix(Seeded, _Interleaved):
         throughout. ``'all'`` goes on with the others, so every item comes once.
     """
 
-    _transient = ("_uniforms",)
+    _uniforms: Transient[Uniforms]
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import xxhash
 
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.declarations import Transient
 from fuel_stream.fingerprint.libraries import is_tokenizer
 
 Encoder: TypeAlias = Callable[[list[str]], list[list[int]]]
@@ -36,7 +37,7 @@ def encoder_for(tokenizer: Any) -> Encoder:
 class _Tokenizers:
     """A copy of a ``tokenizers.Tokenizer``. It finds no offsets, and workers import little."""
 
-    _transient = ("tokenizer",)
+    tokenizer: Transient[Any]
 
     def __init__(self, tokenizer: Any, splits_special_tokens: bool, truncates: bool) -> None:
         self.tokenizer, self.splits_special_tokens = copy.copy(tokenizer), splits_special_tokens
@@ -62,7 +63,7 @@ class _Transformers:
 
 
 class _Tiktoken:
-    _transient = ("encoding",)
+    encoding: Transient[Any]
 
     def __init__(self, encoding: Any) -> None:
         self.encoding = encoding

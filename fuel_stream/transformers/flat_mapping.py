@@ -5,6 +5,7 @@ from collections.abc import Mapping as MappingType
 from typing import Any
 
 from fuel_stream.core.copying import copied
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.spec import SourceSpec, checked_spec
 from fuel_stream.core.values import Item
 from fuel_stream.schemes import Counts
@@ -31,8 +32,7 @@ class FlatMapping(Splitting, MapsItems):
     """
 
     stateless = MapsItems.stateless
-    _transient = ("_items",)
-    _items: list[Item] = []  # noqa: RUF012
+    _items: Transient[list[Item]] = []  # noqa: RUF012
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
-from fuel_stream.core.declarations import assignable
+from fuel_stream.core.declarations import Transient, assignable
 from fuel_stream.core.failures import locate
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in, has_state
@@ -39,8 +39,7 @@ class Reordering:
 class CallsFunction(Transformer):
     """What the stages that call a user's function share: is it stateless, and what is it called."""
 
-    _transient: tuple[str, ...] = ("_reached",)
-    _reached: list[tuple[str, Any]] | None = None
+    _reached: Transient[list[tuple[str, Any]] | None] = None
     stateful = False
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.filling import fill_value, fills_by_source
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import Shape, SourceSpec, declared_spec
@@ -73,8 +74,7 @@ class Padding(Transformer):
 
     stateless = True
     _keeps_examples = True
-    _transient = ("_shapes",)
-    _shapes: Mapping[str, Shape | None] | None = None
+    _shapes: Transient[Mapping[str, Shape | None] | None] = None
     # An instance has these only if they differ, so that older fingerprints still hold.
     _fills: Mapping[str, Any] = {}
     _pads_left = False

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from fuel_stream._migration import formerly
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import whole_number
@@ -128,13 +129,13 @@ class Parallel(_PassThrough):
     """
 
     moves_stages = True
-    _transient = ("_config", "_workers", "_dispatchers", "_delegates", "_sent_facts")
-    _config: WorkerConfig = formerly("_staff")
-    _dispatchers: list[Dispatcher] = formerly("_runs")
+    _workers: Transient[Workers]
+    _config: Transient[WorkerConfig] = formerly("_staff")
+    _dispatchers: Transient[list[Dispatcher]] = formerly("_runs")
     # The dispatchers by the id of their last stage.
-    _delegates: dict[int, Dispatcher] | None = None
+    _delegates: Transient[dict[int, Dispatcher] | None] = None
     # What the stages were like when the workers' copies were made.
-    _sent_facts: dict[str, str] | None = None
+    _sent_facts: Transient[dict[str, str] | None] = None
 
     def __init__(
         self,
@@ -240,12 +241,13 @@ class Prefetch(_PassThrough):
         The most items to hold ready.
     """
 
-    _transient: tuple[str, ...] = ("_prefetcher", "size")
+    _prefetcher: Transient[Prefetcher | Background | None]
+    size: Transient[int]
 
     def __init__(self, data_stream: AbstractDataStream, size: int = 4, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
         self.size = whole_number(size, "size")
-        self._prefetcher: Prefetcher | Background | None = None
+        self._prefetcher = None
 
     def __getstate__(self) -> dict[str, Any]:
         # The upstream is pickled first, and must hold still for it.
@@ -297,7 +299,7 @@ class MultiProcessing(Prefetch):
     """
 
     moves_stages = True
-    _transient = ("max_store",)
+    max_store: Transient[int]
 
     def __init__(
         self, data_stream: AbstractDataStream, max_store: int = 100, **kwargs: Any

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from fuel_stream.core.copying import copied
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.core.values import Item, whole_number
@@ -37,7 +38,7 @@ class Window(Splitting):
         The name of the added source.
     """
 
-    _transient = ("_sequence",)
+    _sequence: Transient[Any]
 
     def __init__(
         self,

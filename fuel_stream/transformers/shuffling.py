@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fuel_stream.core.borrowing import global_generators, put_back, reseed, sole_borrower
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import CarriedState, resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, whole_number
@@ -47,8 +48,7 @@ class RandomMapping(Seeded, Mapping):
     """
 
     seed_globals = False
-    _transient = ("_seeding",)
-    _seeding: "Seeding | None" = None
+    _seeding: Transient["Seeding | None"] = None
 
     def __init__(
         self,
@@ -153,7 +153,12 @@ class Shuffle(Seeded, KeepsExamples, Buffering):
     # An item's slot depends only on its position. So reading again from before the oldest item
     # held rebuilds the buffer, and a state need not list what is in it.
     stage_kind = Kind.BUFFER
-    _transient = ("_held", "_slots", "_read", "_mark", "_uniforms", "_last_slots")
+    _held: Transient[OrderedDict[int, tuple[Any, ...]]]
+    _slots: Transient[dict[int, int]]
+    _read: Transient[int]
+    _mark: Transient[_Mark | None]
+    _uniforms: Transient[Uniforms]
+    _last_slots: Transient[list[int] | None]
 
     def __init__(
         self,
@@ -171,12 +176,12 @@ class Shuffle(Seeded, KeepsExamples, Buffering):
     def _empty(self) -> None:
         self._read = 0
         # Each item with its mark and origins, by position upstream, so the oldest comes first.
-        self._held: OrderedDict[int, tuple[Any, ...]] = OrderedDict()
+        self._held = OrderedDict()
         # The position of the item in each slot.
-        self._slots: dict[int, int] = {}
-        self._mark: _Mark | None = None
+        self._slots = {}
+        self._mark = None
         # Once upstream has ended, the slots that are still to be given out, the next one last.
-        self._last_slots: list[int] | None = None
+        self._last_slots = None
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:

@@ -5,8 +5,10 @@ import inspect
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import Skipped, blame, may_skip, never_skip, place_of
 from fuel_stream.core.tables import printable
 from fuel_stream.core.values import Item, whole_number
@@ -54,11 +56,13 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     """
 
     stage_kind = Kind.FILTER
-    _transient = ("_skipped", "_numbers", "_catchers", "_retried", "limit")
+    _catchers: Transient[set[int]]
+    _retried: Transient[set[int]]
+    limit: Transient[int]
     # By the position, the stage's number and the row, which a restored run finds again.
-    _skipped: Mapping[tuple[int, ...], Skipped] = {}
+    _skipped: Transient[Mapping[tuple[int, ...], Skipped]] = MappingProxyType({})
     # The number of each stage before this one, by id.
-    _numbers: dict[int, int] | None = None
+    _numbers: Transient[dict[int, int] | None] = None
 
     def __init__(
         self,

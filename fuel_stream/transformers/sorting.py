@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Item, is_sparse, stack, whole_number
 from fuel_stream.schemes import Counts, batch_counts
@@ -100,7 +101,7 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
     """
 
     stateless = False
-    _transient = ("_batches",)
+    _batches: Transient[list[list[Any]]]
 
     def __init__(
         self,

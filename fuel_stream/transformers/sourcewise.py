@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import open_hook, safe_default
+from fuel_stream.core.declarations import Transient, open_hook, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec
 from fuel_stream.core.values import Item, as_tuple, map_arrays
@@ -27,8 +27,7 @@ class SourcewiseTransformer(Transformer):
         The sources to change. By default, all.
     """
 
-    _transient: tuple[str, ...] = ("_chosen_sources",)
-    _chosen_sources: list[tuple[int, str]] | None = None
+    _chosen_sources: Transient[list[tuple[int, str]] | None] = None
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import Failure, blame
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec, declared_spec, dtype_name
@@ -46,11 +47,11 @@ class Tokenize(Transformer):
 
     stateless = True
     _keeps_examples = True
-    _transient = ("_ready", "_ahead", "_position")
     # The examples that have been read ahead, each with its result unless that failed.
-    _ready: deque[tuple[Item, Item | None]] | None = None
+    _ready: Transient[deque[tuple[Item, Item | None]] | None] = None
     # How many were asked for last time, and the input's position after the last example.
-    _ahead = _position = 0
+    _ahead: Transient[int] = 0
+    _position: Transient[int] = 0
 
     def __init__(
         self,

@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tqdm import tqdm
 
+from fuel_stream.core.declarations import Upstream
 from fuel_stream.fingerprint import InputFile, attributes, describe, differences
 
 BUILDERS = {
@@ -188,7 +189,7 @@ def test_transient_attributes_merge_and_a_subclass_keeps_its_own(tmp_path):
 
 def test_upstream_attributes_count_only_inside_another_value():
     class Link:
-        _transient = _upstream = ("source",)
+        source: Upstream[int]
 
         def __init__(self, source):
             self.source = source

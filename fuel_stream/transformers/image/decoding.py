@@ -4,10 +4,12 @@ import itertools
 import re
 import warnings
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import blame
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, whole_number
@@ -46,10 +48,9 @@ class ImagesFromBytes(SourcewiseTransformer):
 
     stateless = True
     min_size: int | None = None
-    max_pixels: int | None = None
-    _transient = ("max_pixels", "_receivers")
+    max_pixels: Transient[int | None] = None
     # By source, what the stage that is waiting for an item makes of a Pillow image.
-    _receivers: Mapping[str, Callable[[Any, str], Any]] = {}
+    _receivers: Transient[Mapping[str, Callable[[Any, str], Any]]] = MappingProxyType({})
 
     def __init__(
         self,

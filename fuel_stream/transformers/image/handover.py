@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
+from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.values import Array
 from fuel_stream.transformers.image.base import ImageTransformer
 from fuel_stream.transformers.image.decoding import ImagesFromBytes
@@ -37,7 +38,7 @@ class TakesPillowImages(ImageTransformer):
     def _choose_hook(self) -> str:
         hook, decoder = super()._choose_hook(), self.data_stream
         # Subclasses, and methods that were set on the instance, expect arrays.
-        is_ours = type(self).__module__.startswith("fuel_stream.")
+        is_ours = is_own_code(type(self))
         if is_ours and type(decoder) is ImagesFromBytes and "get_data" not in vars(decoder):
             is_decoded = set(self.which_sources) <= set(decoder.which_sources)
             sources = self.which_sources if is_decoded else ()

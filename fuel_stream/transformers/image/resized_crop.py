@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Array, Item, stack
 from fuel_stream.streams import AbstractDataStream
@@ -44,9 +45,8 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
     """
 
     stateless = True
-    _transient = ("_windows",)
     # For each example of the present item: its first source's size, and the window in that.
-    _windows: Sequence[tuple[Size, tuple[int, ...]]] = ()
+    _windows: Transient[Sequence[tuple[Size, tuple[int, ...]]]] = ()
 
     def __init__(
         self,

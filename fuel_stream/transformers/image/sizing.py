@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Array, stack, whole_number
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.base import (
@@ -30,8 +31,7 @@ class _Rescaling(ImageTransformer):
     """Resamples each picture to its `_new_size`."""
 
     stateless = True
-    max_pixels = MAX_PIXELS
-    _transient = ("max_pixels",)
+    max_pixels: Transient[int] = MAX_PIXELS
 
     def __init__(
         self,
