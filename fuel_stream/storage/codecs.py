@@ -1,12 +1,14 @@
 """Compression of single blocks, and their checksums."""
 
+import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from google_crc32c import extend
+from google_crc32c import extend, value
 
 from fuel_stream.core.threads import map_shares
 from fuel_stream.core.values import Array
@@ -20,8 +22,9 @@ LEVELS = {"lz4": 5, "zstd": 3, "gzip": 4, "zlib": 4}
 _BYTES_FOR_A_THREAD = 128 << 10
 _WINDOW_BITS = {"zlib": 15, "gzip": 31}
 
-# For a flat array of bytes, and for loops in which a call's own cost shows.
+# For loops in which a call's own cost shows. The array must be flat, and of bytes.
 extend_array_crc32c: Callable[[int, Array], int] = extend
+bytes_crc32c: Callable[[bytes], int] = value
 
 
 def extend_crc32c(crc: int, data: Any) -> int:
@@ -62,20 +65,29 @@ def _decompress(name: str) -> Any:
     return blosc.decompress if name == "lz4" else zstd.decompress
 
 
-@cache
-def _zstd() -> Any:
-    from numcodecs import zstd
-
-    return zstd
-
-
-def encode(codec: str, block: Any, itemsize: int) -> bytes:
+def _encoder(codec: str, itemsize: int) -> Callable[[Any], bytes]:
+    """Give a function that compresses blocks, for one thread."""
     if codec == "zstd":
-        # `Codec.encode` would add checks that take half as long again as a small block does.
-        return bytes(_zstd().compress(block, LEVELS[codec]))
+        if sys.version_info >= (3, 14):
+            from compression.zstd import ZstdCompressor
+        else:
+            from backports.zstd import ZstdCompressor
+        # numcodecs sets up a new context for each block, which doubles the time of a small one.
+        compress = ZstdCompressor(LEVELS[codec]).compress
+        return lambda block: compress(block, ZstdCompressor.FLUSH_FRAME)
     # Blosc compresses better when it knows where one number ends.
-    width = itemsize if itemsize in (2, 4, 8) else 1
-    return bytes(_codec(codec).encode(np.frombuffer(block, f"u{width}")))
+    dtype = f"u{itemsize if itemsize in (2, 4, 8) else 1}"
+    return lambda block: bytes(_codec(codec).encode(np.frombuffer(block, dtype)))
+
+
+def encode(codec: str, blocks: Sequence[Any], itemsize: int) -> list[bytes]:
+    """Compress blocks of one size, on a few threads."""
+
+    def encode_share(share: slice) -> list[bytes]:
+        return list(map(_encoder(codec, itemsize), blocks[share]))
+
+    threads = len(blocks) * len(blocks[0]) // _BYTES_FOR_A_THREAD
+    return list(chain.from_iterable(map_shares(encode_share, len(blocks), threads)))
 
 
 def _declared_size(codec: str, data: Any) -> int | None:

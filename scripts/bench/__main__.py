@@ -30,6 +30,7 @@ JOBS = {
         replay.tokens,
         replay.sparse,
         saving.save_batches,
+        saving.save_zstd,
         saving.save_examples,
         files.json_lines,
         files.json_lines_gzip,

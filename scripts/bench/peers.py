@@ -47,15 +47,25 @@ def memory_map(path: Path, source):
     return epoch
 
 
-def append_h5py(path: Path, batches) -> None:
+def append_h5py(path: Path, batches, zstd: bool = False) -> None:
     import h5py
 
+    options = {}
+    if zstd:
+        import hdf5plugin
+
+        options = hdf5plugin.Zstd(3)
     with h5py.File(path, "w") as file:
         arrays = []
         for batch in batches:
             arrays = arrays or [
                 file.create_dataset(
-                    name, (0, *v.shape[1:]), v.dtype, maxshape=(None, *v.shape[1:]), chunks=v.shape
+                    name,
+                    (0, *v.shape[1:]),
+                    v.dtype,
+                    maxshape=(None, *v.shape[1:]),
+                    chunks=v.shape,
+                    **options,
                 )
                 for name, v in zip(("features", "labels"), batch, strict=True)
             ]
@@ -85,15 +95,16 @@ def zarrs_pipeline():
     return zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
 
 
-def append_zarr(path: Path, batches) -> None:
+def append_zarr(path: Path, batches, zstd: bool = False) -> None:
     import zarr
 
+    codec = zarr.codecs.ZstdCodec(level=3) if zstd else None
     with zarrs_pipeline():
         group, arrays = zarr.create_group(path), []
         for batch in batches:
             arrays = arrays or [
                 group.create_array(
-                    name, shape=(0, *v.shape[1:]), dtype=v.dtype, chunks=v.shape, compressors=None
+                    name, shape=(0, *v.shape[1:]), dtype=v.dtype, chunks=v.shape, compressors=codec
                 )
                 for name, v in zip(("features", "labels"), batch, strict=True)
             ]

@@ -13,7 +13,9 @@ from scripts.bench import data, peers
 from scripts.bench.harness import BATCH, FORMATS, LIMIT, OURS, Result, best_of, remove, sync
 
 
-def race_writers(folder: Path, source, stream, writers) -> dict[str, float | None]:
+def race_writers(
+    folder: Path, source, stream, writers, compression=None
+) -> dict[str, float | None]:
     def turn(write, path):
         remove(path)
         start = time.perf_counter()
@@ -22,7 +24,7 @@ def race_writers(folder: Path, source, stream, writers) -> dict[str, float | Non
         return len(source) / (time.perf_counter() - start)
 
     def ours(path, stream):
-        preprocess_dataset(stream, path, progress=False)
+        preprocess_dataset(stream, path, compression=compression, progress=False)
 
     turns = {name: partial(turn, write, folder / name) for name, write in writers.items()}
     for name, try_once in turns.items():
@@ -31,6 +33,8 @@ def race_writers(folder: Path, source, stream, writers) -> dict[str, float | Non
         except ModuleNotFoundError:
             turns[name] = None
     paths = {f"{OURS} {name}": folder / f"ours{suffix}" for name, suffix in FORMATS.items()}
+    if compression:
+        del paths[f"{OURS} records"]
     rates = best_of({**turns, **{n: partial(turn, ours, p) for n, p in paths.items()}}, rounds=9)
     for name, path in paths.items():
         if not np.array_equal(PreprocessedDataset(path)[:][0], source):
@@ -47,6 +51,17 @@ def save_batches(folder: Path, scale: float) -> Iterator[Result]:
     source = data.images(int(100_000 * scale))
     rates = race_writers(folder, source, data.labelled(source).stream(BATCH), writers)
     yield Result("Save a batch stream", rates).versus("limit", 0.4).versus("best peer", 1)
+
+
+def save_zstd(folder: Path, scale: float) -> Iterator[Result]:
+    """All use level 3. The peers get a chunk for each batch, which is their quickest."""
+    writers = {
+        "h5py": partial(peers.append_h5py, zstd=True),
+        "zarr with zarrs": partial(peers.append_zarr, zstd=True),
+    }
+    source = data.images(int(50_000 * scale))
+    rates = race_writers(folder, source, data.labelled(source).stream(BATCH), writers, "zstd")
+    yield Result("Save a batch stream, zstd", rates).versus("best peer", 1)
 
 
 def save_examples(folder: Path, scale: float) -> Iterator[Result]:

@@ -232,7 +232,7 @@ def test_a_newer_version_says_to_upgrade_and_is_not_replaced(path):
 @pytest.mark.parametrize("codec", codecs.CODECS)
 @pytest.mark.parametrize("size", [1, 255, 256, 70_000, 1 << 22])
 def test_a_block_decodes_only_to_its_exact_size(codec, size):
-    data = np.frombuffer(codecs.encode(codec, bytes(size), 1), np.uint8)
+    data = np.frombuffer(codecs.encode(codec, [bytes(size)], 1)[0], np.uint8)
     codecs.decode(codec, data, out := np.ones(size, np.uint8))
     assert not out.any()
     for block, wanted in [(data, size + 1), (data, size - 1), (data[: len(data) // 3], size)]:

@@ -37,6 +37,7 @@ _PAGE = 4096
 _HEAD_BYTES = 2 * _PAGE
 # libhdf5 aligns chunks too, which would waste much of a page on each small one.
 _LEAST_ALIGNED = 256 << 10
+_MOST_HELD_BYTES = 1 << 20
 
 
 class _Misplaced(Exception):
@@ -48,14 +49,17 @@ class _Target(io.RawIOBase):
 
     def __init__(self, file: IO[bytes], protected: range) -> None:
         self._file, self._protected = file, protected
-        self._position = self.size = 0
+        self._position = self._size = 0
         self.error: BaseException | None = None
+        # Small chunks come one by one, and are written together.
+        self._held, self._held_stop = bytearray(), 0
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self.size)[whence]
+        self._position = offset + (self._position, self.size)[whence - 1] if whence else offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:
+        self.write_held()
         self._file.seek(self._position)
         data = self._file.read(len(buffer)).ljust(len(buffer), b"\0")
         buffer[: len(data)] = data
@@ -63,21 +67,35 @@ class _Target(io.RawIOBase):
         return len(data)
 
     def write(self, data: Any) -> int:
-        start, stop = self._position, self._position + len(data)
+        if self._position != self._held_stop or len(self._held) >= _MOST_HELD_BYTES:
+            self.write_held()
+        self._held += data
+        self._position = self._held_stop = self._position + len(data)
+        return len(data)
+
+    def write_held(self) -> None:
+        held, stop, self._held = self._held, self._held_stop, bytearray()
+        if not held:
+            return
+        start, self._size = stop - len(held), max(self._size, stop)
         if start < self._protected.stop and self._protected.start < stop:
             self.error = self.error or _Misplaced()
         # libhdf5 cannot close a file after a failed write, and may crash later.
         if self.error is None:
             try:
-                disk.write(self._file, start, data)
+                disk.write(self._file, start, held)
             except BaseException as error:
                 self.error = error
-        self._position, self.size = stop, max(self.size, stop)
-        return len(data)
+
+    @property
+    def size(self) -> int:
+        self.write_held()
+        return self._size
 
     def truncate(self, size: int | None = None) -> int:
-        self.size = self._position if size is None else size
-        return self.size
+        self.write_held()
+        self._size = self._position if size is None else size
+        return self._size
 
 
 def _filter(codec: str) -> dict[str, Any]:
@@ -130,11 +148,13 @@ def _write_chunks(file: Any, staged: ArrayWriter, codec: str) -> Array:
     dataset = file.create_dataset(
         info.path, (info.rows, *row_shape), dtype, chunks=chunks, **_filter(codec)
     )
+    write, size, corner = dataset.id.write_direct_chunk, info.block_rows, (0,) * len(row_shape)
     for number, block in enumerate(staged.stored_blocks()):
-        dataset.id.write_direct_chunk((number * info.block_rows, *[0] * len(row_shape)), block)
+        write((number * size, *corner), block)
+    offsets = table[:, 0].data
 
     def note(chunk: Any) -> None:
-        table[chunk.chunk_offset[0] // info.block_rows, 0] = chunk.byte_offset
+        offsets[chunk.chunk_offset[0] // size] = chunk.byte_offset
 
     dataset.id.chunk_iter(note)
     table[:, 0] += np.uint64(_chunk_offset_error())
@@ -205,6 +225,7 @@ class Hdf5Container(Container):
                     manifest.table_offset = _reserve(file, TABLE_PATH, table.dtype, table.shape)
                     text = manifest.to_bytes()
                     start = _reserve(file, MANIFEST_PATH, np.uint8, (len(text),))
+                target.write_held()
             finally:
                 if target.error is not None:
                     raise target.error

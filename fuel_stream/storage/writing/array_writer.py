@@ -1,23 +1,22 @@
 """One flat array on its way to disk, written in whole blocks."""
 
 import array
-import itertools
 import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage import codecs, disk
-from fuel_stream.storage.codecs import crc32c, extend_array_crc32c, with_crc
+from fuel_stream.storage.codecs import bytes_crc32c, crc32c, extend_array_crc32c, with_crc
 from fuel_stream.storage.dtypes import dtype_to_json
 from fuel_stream.storage.manifest import MAX_COMPRESSED_BLOCK_BYTES, MAX_SHARD_BLOCKS, ArrayInfo
 from fuel_stream.storage.writing.write_buffer import AlignedWriteBuffer
@@ -32,6 +31,8 @@ _LEAST_FRAMED_ROW_BYTES = 1024
 
 _FLUSH_BYTES = 512 << 10
 _COMPRESSED_FLUSH_BYTES = 4 << 20
+
+_pack_crc = struct.Struct("<I").pack
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ class ArrayWriter:
         if len(self._sums) < number * pieces:
             self._pad_sums(number)
         rows = np.ndarray((pieces, len(block) // pieces), np.uint8, block)
-        sums = list(itertools.accumulate(rows, extend_array_crc32c, initial=0))
+        sums = list(accumulate(rows, extend_array_crc32c, initial=0))
         self._sums.fromlist(sums[1:])
         return sums[-1]
 
@@ -219,8 +220,7 @@ class ArrayWriter:
         size, codec = self.info.block_bytes, self.info.codec
         blocks: list[Any] = [data[start : start + size] for start in range(0, len(data), size)]
         if codec is not None:
-            itemsize = self.info.numpy_dtype.itemsize
-            blocks = map_blocks(lambda b: codecs.encode(codec, b, itemsize), blocks)
+            blocks = codecs.encode(codec, blocks, self.info.numpy_dtype.itemsize)
         while blocks:
             limit = self.info.shard_blocks
             room = limit - self.blocks % limit if limit else len(blocks)
@@ -239,17 +239,19 @@ class ArrayWriter:
     def _put(self, blocks: list[Any]) -> None:
         """Write blocks that all belong in one file."""
         shard, start = self._end()
-        offset, pieces, count = start, [], self.pieces
-        for number, block in enumerate(blocks, self.blocks):
-            crc = self._checksum(number, block, count)
-            self._table.extend((offset, len(block), crc))
-            pieces.append(block)
-            offset += len(block)
-            if self.layout.sharded:
-                pieces.append(crc.to_bytes(4, "little"))
-                offset += 4
+        if self.info.codec is not None:
+            crcs = list(map(bytes_crc32c, blocks))
+        else:
+            crcs = [self._checksum(n, b, self.pieces) for n, b in enumerate(blocks, self.blocks)]
+        sizes, pieces = list(map(len, blocks)), blocks
+        steps = sizes
+        if self.layout.sharded:
+            steps = [size + 4 for size in sizes]
+            pieces = list(chain.from_iterable(zip(blocks, map(_pack_crc, crcs), strict=True)))
+        offsets = accumulate(steps, initial=start)
+        self._table.extend(chain.from_iterable(zip(offsets, sizes, crcs, strict=False)))
         # Small blocks cost less to join than to hand over one by one.
-        is_small = offset - start < 4 * PIECE_BYTES * len(blocks)
+        is_small = sum(sizes) < 4 * PIECE_BYTES * len(blocks)
         self._store(shard, start, [b"".join(pieces)] if is_small else pieces)
         if self.info.shard_blocks and self.blocks % self.info.shard_blocks == 0:
             self._close_shard(self.info.shard_blocks)
@@ -357,10 +359,10 @@ class ArrayWriter:
         """Read each block back, as it is in the files."""
         limit = self.info.shard_blocks or self.blocks
         for shard in range(self.shards):
-            with open(self.file(shard), "rb") as file:
+            with open(self.file(shard), "rb", _FLUSH_BYTES) as file:
                 size = file.seek(0, 2)
-                for block in range(shard * limit, min((shard + 1) * limit, self.blocks)):
-                    offset, length = self._table[3 * block : 3 * block + 2]
+                entries = self._table[3 * shard * limit : 3 * (shard + 1) * limit]
+                for offset, length in zip(entries[::3], entries[1::3], strict=True):
                     if offset + length > size:
                         raise OSError(f"{self.file(shard)} is cut short.")
                     file.seek(offset)
