@@ -37,7 +37,8 @@ def test_an_error_keeps_its_type_and_names_the_one_stage_and_item(stage):
     with pytest.raises(KeyError) as caught:
         list(stream)
     assert caught.value.__notes__ == [
-        f"Raised in the stage {stage.__name__}(fails_on_four), at item 4."
+        f"Raised in the stage {stage.__name__}(fails_on_four), at item 4.",
+        "It came from row 4.",
     ]
 
 

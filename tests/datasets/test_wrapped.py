@@ -90,9 +90,8 @@ def test_torch_dataset_is_batched_and_saved(tmp_path):
 
 
 def test_hugging_face_dataset_and_the_files_that_it_wrote(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     columns = {"text": ["a/é", "b", None], "ids": [[1], [], [2, 3]], "chat": [[{"by": "me"}]] * 3}
     rows = list(zip(*columns.values(), strict=True))
     theirs = datasets.Dataset.from_dict(columns)

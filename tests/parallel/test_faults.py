@@ -127,10 +127,13 @@ def test_a_forked_child_starts_workers_of_its_own_and_spares_the_parents():
 
 
 STUCK = """
-import os, sys, threading, time, traceback
+import os, signal, sys, threading, time, traceback
 import numpy as np
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Mapping, Parallel, Prefetch
+
+# A shell's background job starts with the signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def stuck(item):
     if item[0] > 0:

@@ -62,5 +62,5 @@ def test_masked_arrays_are_cast_and_saved_to_records_with_their_masks(tmp_path, 
     rows = [np.ma.asarray(saved[row][0]) for row in range(4)]
     assert [row.tolist() for row in rows] == (2 * masked).tolist()
     assert rows[0].dtype == np.float32
-    with pytest.raises(SpecError, match=r"MaskedArray(.|\n)*\.records"):
+    with pytest.raises(SpecError, match=r"Masked(.|\n)*\.records"):
         preprocess_dataset(stream, tmp_path / "masked.h5")

@@ -61,7 +61,7 @@ def test_a_function_that_draws_or_says_so_is_stateful():
         (lambda: Mapping(pairs(), tuple, spec={"c": SourceSpec()}), SpecError, "'c'"),
         (lambda: Mapping(pairs(), tuple, spec={"a": "int64"}), TypeError, "SourceSpec"),
         (lambda: list(Mapping(pairs(), np.array)), TypeError, "must return a tuple"),
-        (lambda: list(Mapping(pairs(), lambda item: item[:1])), ValueError, "FilterSources"),
+        (lambda: list(Mapping(pairs(), lambda item: item[:1])), ValueError, "sources="),
         (lambda: list(Mapping(pairs(), tuple, None, dict)), TypeError, "must return a dict"),
         (lambda: list(Mapping(pairs(), lambda d: {**d, "c": 0}, None, dict)), KeyError, "'c'"),
         (lambda: Mapping(pairs(), tuple).get_data(1), ValueError, "no requests"),
