@@ -51,6 +51,7 @@ def describe(
     files: bool = True,
     move: Move | None = None,
     as_released: bool = False,
+    before: drift.Before | None = None,
 ) -> Description:
     """Describe a value, with the code, data and declared files that it reaches.
 
@@ -67,9 +68,12 @@ def describe(
         Describe the paths that it holds as they were before this move.
     as_released : bool
         Give the facts that release 0.1 did, less those about files.
+    before : Before
+        Takes note of each variable, which spares `running` a pass.
     """
     if deep:
-        walk = _deep_walk(value, "release" if as_released else "staleness", drift.Drift(), move)
+        purpose: Purpose = "release" if as_released else "staleness"
+        walk = _deep_walk(value, purpose, before or drift.Drift(), move)
     else:
         walk = Walk(describe_value, "checkpoint")
     parts: dict[str, Node] = {}
@@ -111,7 +115,7 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 
 
 @contextmanager
-def running(values: Iterable[object]) -> Iterator[None]:
+def running(values: Iterable[object], before: drift.Before | None = None) -> Iterator[None]:
     """Keep what happens to `values` within the block from looking like an edit.
 
     Counters, caches and random generators change as a pipeline runs. For as long as one stays as
@@ -121,6 +125,8 @@ def running(values: Iterable[object]) -> Iterator[None]:
     ----------
     values : iterable
         The values that are given to `describe`.
+    before : Before
+        What `describe` has noted of them all, if it has.
     """
     values = list(values)
 
@@ -129,7 +135,8 @@ def running(values: Iterable[object]) -> Iterator[None]:
             walk = _deep_walk(value, "staleness", memory)
             walk.run(_split(walk, value, {}))
 
-    visit(before := drift.Before())
+    if before is None:
+        visit(before := drift.Before())
     try:
         yield
     finally:

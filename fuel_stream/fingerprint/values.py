@@ -179,6 +179,8 @@ def _container(walk: Walk, value: Any) -> Steps:
     cls = type(value)
     if not walk.deep and not _is_small(value):
         return Node(f"{cls.__name__} of {len(value)}")
+    if cls in (dict, OrderedDict) and not value:  # Each layer of a model has a dozen.
+        return Node(f"{cls.__name__}([], [])")
     if cls in _BRACKETS and not walk.as_released and value and {*map(type, value)} == {InputFile}:
         return _files(walk, value)
     if walk.reads_content:

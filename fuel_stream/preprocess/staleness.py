@@ -19,6 +19,7 @@ from fuel_stream.fingerprint import (
     differences,
     running,
 )
+from fuel_stream.fingerprint.drift import Before
 from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts, is_under
 from fuel_stream.fingerprint.inputs import Inputs, likeliest_change
 from fuel_stream.fingerprint.mentions import Mentions
@@ -57,7 +58,10 @@ class Pipeline:
         if job.block_bytes is not None:
             self._settings["block_bytes"] = str(job.block_bytes)
         described = self._stages if job.fingerprint is None else []
-        self._descriptions = {id(stage): describe(stage, files=False) for stage in described}
+        self._before = Before()
+        self._descriptions = {
+            id(stage): describe(stage, files=False, before=self._before) for stage in described
+        }
         self.mentions, self._declared = Mentions(), set[str]()
         for description in self._descriptions.values():
             self.mentions.update(description.mentions)
@@ -145,9 +149,9 @@ class Pipeline:
         # A save that is resumed elsewhere goes on under its new paths.
         record.update(self.record())
         self._inputs.begin(s for stream in self._job.streams.values() for s in stages(stream))
-        # Watching costs two more passes over the arrays in memory.
+        # Watching costs one more pass over the arrays in memory.
         is_watched = not all(map(_is_inert, self._stages))
-        with running(self._stages) if is_watched else nullcontext():
+        with running(self._stages, self._before) if is_watched else nullcontext():
             yield update
         update(is_final=True)
 
