@@ -11,10 +11,12 @@ test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
 # What depends on Python's version, with few packages, since a new Python has wheels for few.
+# Only here is tokenizers 1.0 tested, since transformers needs an older one.
 test-python: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[cloud,image,sparse,xarray]" \
-		absl-py hypothesis pandas pydantic pytest pytest-timeout pytest-xdist
+		absl-py hypothesis pandas pydantic pytest pytest-timeout pytest-xdist "tokenizers>=1"
 	$(BIN)/python -m pytest tests/fingerprint tests/preprocess/test_staleness.py \
+		tests/transformers/test_tokenizing.py::test_tokenizers_1_truncates_but_never_pads_and_an_edit_is_noticed \
 		"tests/test_docs.py::test_every_block_runs_or_says_why_not[README.md]"
 
 lint: $(VENV)/.lint

@@ -1,6 +1,7 @@
 """Other libraries' tokenizers, as functions from texts to ids."""
 
 import copy
+import pickle
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -18,7 +19,11 @@ _STEPS = ("__call__", "_encode_plus", "_batch_encode_plus", "_switch_to_input_mo
 
 
 def encoder_for(tokenizer: Any) -> Encoder:
+    if is_instance(tokenizer, "tokenizers", "CompiledTokenizer"):
+        return _Compiled(tokenizer)
     if is_instance(tokenizer, "tokenizers", "Tokenizer"):
+        if hasattr(tokenizer, "compile"):
+            return _Compiled(tokenizer.compile())
         return _Tokenizers(tokenizer, tokenizer.encode_special_tokens, truncates=True)
     if is_instance(tokenizer, "tiktoken", "Encoding"):
         return _Tiktoken(tokenizer)
@@ -30,7 +35,8 @@ def encoder_for(tokenizer: Any) -> Encoder:
     plain, own = sys.modules["transformers"].PreTrainedTokenizerFast, type(tokenizer)
     if all(getattr(own, name, None) is getattr(plain, name, None) for name in _STEPS):
         backend = tokenizer.backend_tokenizer
-        return _Tokenizers(backend, tokenizer.split_special_tokens, truncates=False)
+        if hasattr(backend, "encode_batch_fast"):
+            return _Tokenizers(backend, tokenizer.split_special_tokens, truncates=False)
     return _Transformers(tokenizer)
 
 
@@ -52,6 +58,19 @@ class _Tokenizers:
         if self.tokenizer.encode_special_tokens != self.splits_special_tokens:
             self.tokenizer.encode_special_tokens = self.splits_special_tokens
         return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts)]
+
+
+class _Compiled:
+    """The only kind that encodes in tokenizers 1.0 and later. It cannot be changed."""
+
+    _transient = ("tokenizer",)
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.definition = xxhash.xxh3_128_hexdigest(pickle.dumps(tokenizer, protocol=5))
+
+    def __call__(self, texts: list[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.tokenizer.encode_batch(texts, padding=None)]
 
 
 class _Transformers:

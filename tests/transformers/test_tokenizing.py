@@ -66,6 +66,19 @@ def test_ids_have_special_tokens_and_eos_but_no_padding(batch_size):
     assert tokenizer.padding is not None
 
 
+def test_tokenizers_1_truncates_but_never_pads_and_an_edit_is_noticed(tmp_path):
+    pytest.importorskip("tokenizers", minversion="1.0")
+    tokenizer = letters()
+    tokenizer.padding = tokenizers.Padding(length=20)
+    assert ids_of(preprocess_dataset(tokenized(tokenizer), tmp_path / "a.h5").stream()) == CODES
+    preprocess_dataset(tokenized(tokenizer.compile()), tmp_path / "a.h5")
+    tokenizer.truncation = tokenizers.Truncation(max_length=3)
+    stream = pickle.loads(pickle.dumps(tokenized(tokenizer, 7)))
+    assert ids_of(stream) == [ids[:3] for ids in CODES]
+    with pytest.raises(StaleStoreError):
+        preprocess_dataset(tokenized(tokenizer), tmp_path / "a.h5")
+
+
 def test_a_transformers_tokenizer_gives_what_calling_it_does(tmp_path):
     transformers = pytest.importorskip("transformers")
 
