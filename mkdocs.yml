@@ -1,5 +1,5 @@
 site_name: fuel_stream
-site_description: Compose a data stream, save it to a standard file once, replay it at memory-map speed.
+site_description: Turn files into training data once, keep it current, and read it at memory-map speed.
 # So that the built site can be read straight from the disk.
 use_directory_urls: false
 
@@ -9,22 +9,26 @@ theme:
   features: [navigation.sections, navigation.footer, content.code.copy]
 
 nav:
-  - Start:
-      - index.md
+  - index.md
+  - Guides:
+      - guides/pictures.md
+      - guides/features.md
+      - guides/corpus.md
+      - guides/audio.md
+      - guides/patches.md
+  - Basics:
       - concepts.md
       - migration.md
-  - Pipelines:
+  - Reading data:
       - datasets.md
       - splits.md
+      - samplers.md
+      - grids.md
+  - Changing it:
       - transformers.md
       - pictures.md
-      - samplers.md
       - sequences.md
-      - checkpoints.md
-      - grids.md
       - parallel.md
-      - gpu.md
-      - frameworks.md
       - extending.md
   - Stores:
       - saving.md
@@ -33,8 +37,12 @@ nav:
       - cloud.md
       - cli.md
       - format.md
+  - Training:
+      - gpu.md
+      - frameworks.md
+      - checkpoints.md
       - performance.md
-  - Reference:
+  - API:
       - api/saving.md
       - api/datasets.md
       - api/streams.md

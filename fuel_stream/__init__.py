@@ -1,4 +1,4 @@
-"""Compose a data stream, save it to a standard file once, replay it at memory-map speed."""
+"""Turn files into training data once, keep it current, and read it at memory-map speed."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

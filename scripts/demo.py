@@ -1,83 +1,87 @@
-"""The main job on real data: compose a stream, save it in each format, replay it."""
+"""Save text with a broken record in it, add a file, notice an edit, and replay."""
 
+import gzip
+import json
+import logging
 import re
 import tempfile
-from collections import Counter
+import zlib
+from contextlib import chdir
 from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-from sklearn.datasets import load_digits
 
-from fuel_stream import PreprocessedDataset, SourceSpec, preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream import PreprocessedDataset, preprocess_dataset
+from fuel_stream.datasets import JSONLinesDataset, PackedDataset
+from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers import Cast, Flatten, Mapping, Padding, ScaleAndShift
+from fuel_stream.transformers import SkipErrors, SourcewiseMapping
+
+PARAGRAPHS = [paragraph for page in topics.values() for paragraph in page.split("\n\n")]
 
 
-def digits() -> AbstractDataStream:
-    data = load_digits()
-    dataset = IndexableDataset(
-        {"features": data.images.astype("uint8"), "targets": data.target},
-        axis_labels={"features": ("batch", "height", "width")},
+def write_shard(number: int, broken_line: int | None = None) -> None:
+    lines = [json.dumps({"text": text}) for text in PARAGRAPHS[number::5]]
+    if broken_line:
+        lines[broken_line - 1] = '{"text": "a download that was cut sh'
+    Path(f"{number}.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+
+
+def tokens(vocabulary: int = 50_000) -> AbstractDataStream:
+    def tokenize(text: str) -> np.ndarray:
+        words = re.findall(r"\w+", text.lower())
+        return np.array([zlib.crc32(word.encode()) % vocabulary for word in words], "int32")
+
+    texts = JSONLinesDataset("*.jsonl.gz").stream()
+    return texts.pipe(SourcewiseMapping, tokenize).pipe(SkipErrors)
+
+
+def save() -> None:
+    saved = preprocess_dataset(tokens(), "tokens.zarr", if_exists="update")
+    kept, computed, _ = saved.last_update
+    print(f"   {len(saved)} paragraphs. Files computed: {computed}. Files kept: {kept}.")
+    for where, _, _ in saved.failures:
+        print(f"   Skipped {Path(where).name}.")
+
+
+def replay() -> None:
+    packed = PackedDataset(PreprocessedDataset("tokens.zarr"), 256)
+    batches = iter(packed.stream(8, shuffle=True))
+    print(f"   A batch has {next(batches)[0].shape} tokens.")
+    state = json.dumps(batches.state_dict())
+
+    resumed = iter(packed.stream(8, shuffle=True))
+    resumed.load_state_dict(json.loads(state))
+    same = [np.array_equal(a[0], b[0]) for a, b in zip(batches, resumed, strict=True)]
+    print(
+        f"   From a state of {len(state)} bytes, {sum(same)} of {len(same)} batches are the same."
     )
-    return (
-        dataset.stream(256)
-        .pipe(Cast, "float32", which_sources=("features",))
-        .pipe(ScaleAndShift, 1 / 16, 0, which_sources=("features",))
-        .pipe(Flatten, which_sources=("features",))
-    )
-
-
-def words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.lower())
-
-
-def paragraphs() -> AbstractDataStream:
-    texts = [" ".join(part.split()) for page in topics.values() for part in page.split("\n\n")]
-    counts = Counter(word for text in texts for word in words(text))
-    ids = {word: number for number, (word, _) in enumerate(counts.most_common(), 1)}
-
-    def tokenise(example: tuple[str]) -> tuple[np.ndarray]:
-        return (np.array([ids[word] for word in words(example[0])], "int32"),)
-
-    spec = {"tokens": SourceSpec("int32", (None,), ("time",))}
-    stream = IndexableDataset({"text": texts}).stream()
-    return stream.pipe(Mapping, tokenise, add_sources=("tokens",), spec=spec)
-
-
-def size_of(path: Path) -> int:
-    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-
-
-def save_and_replay(title: str, stream: AbstractDataStream, stem: Path) -> PreprocessedDataset:
-    print(f"\n== {title} ==\n")
-    stream.explain()
-    print()
-    for suffix in (".h5", ".zarr", ".records"):
-        path = stem.with_suffix(suffix)
-        preprocess_dataset(stream, path)
-        saved = PreprocessedDataset(path)
-        for replayed, original in zip(saved.stream(), stream, strict=True):
-            if not all(map(np.array_equal, replayed, original)):
-                raise SystemExit(f"{path.name} does not replay what was saved.")
-        size = size_of(path) / 1000
-        print(f"{path.name:<19}{len(saved)} examples, {size:.0f} kB, replayed equal")
-    return saved
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        saved = save_and_replay("Handwritten digits", digits(), Path(folder, "digits"))
-        features, targets = next(iter(saved.stream(8, shuffle=True)))
-        print(f"\nA shuffled batch: {features.dtype} {features.shape}, targets {targets}")
+    print("1. Tokenise Python's help pages from four JSON Lines files. One line is broken.")
+    for number in range(4):
+        write_shard(number, broken_line=7 if number == 2 else None)
+    save()
 
-        saved = save_and_replay("English text", paragraphs(), Path(folder, "paragraphs"))
-        text, tokens, mask = next(iter(saved.stream(4, shuffle=True).pipe(Padding, "tokens")))
-        print(f"\nA shuffled, padded batch: {tokens.dtype} {tokens.shape}")
-        for paragraph, length in zip(text, mask.sum(axis=1), strict=True):
-            print(f"{length:5.0f} tokens: {paragraph[:60]!a}")
+    print("\n2. Mend that file, add a fifth, and make the same call.")
+    write_shard(2)
+    write_shard(4)
+    save()
+
+    print("\n3. Change the tokenizer, and ask for the old store.")
+    try:
+        preprocess_dataset(tokens(vocabulary=30_000), "tokens.zarr")
+    except StaleStoreError as error:
+        print("   StaleStoreError:", str(error).replace("\n", "\n   "))
+
+    print("\n4. Replay the store packed and shuffled. Stop after one batch, and resume.")
+    replay()
 
 
 if __name__ == "__main__":
-    main()
+    # The demo prints the failures itself.
+    logging.getLogger("fuel_stream").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        main()

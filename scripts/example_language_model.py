@@ -4,6 +4,7 @@ import argparse
 import gzip
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import tokenizers
@@ -35,7 +36,7 @@ def write_shard(path: Path, texts: list[str], last_line: str = "") -> None:
 
 def save_tokens(folder: Path, tokenizer: tokenizers.Tokenizer) -> None:
     texts = JSONLinesDataset(folder / "*.jsonl.gz").stream()
-    tokens = texts.pipe(Tokenize, tokenizer, eos=tokenizer.token_to_id("<eos>")).pipe(SkipErrors)
+    tokens = texts.pipe(Tokenize, tokenizer, eos=0).pipe(SkipErrors)
     saved = preprocess_dataset(tokens, folder.with_suffix(".zarr"), if_exists="update")
     print(f"{folder.name}: {len(saved)} documents, {len(saved.failures)} skipped")
     if saved.last_update:
@@ -44,12 +45,11 @@ def save_tokens(folder: Path, tokenizer: tokenizers.Tokenizer) -> None:
 
 def prepare(out: Path) -> None:
     prose, code = map(paragraphs, CORPORA.values())
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
-    trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=VOCABULARY, special_tokens=["<eos>"], show_progress=False
-    )
-    tokenizer.train_from_iterator(prose + code, trainer)
+    counts = Counter(re.findall(r"\w+|[^\w\s]+", " ".join(prose + code)))
+    words = ["<eos>", "<unk>", *(word for word, _ in counts.most_common(VOCABULARY - 2))]
+    ids = {word: number for number, word in enumerate(words)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     write_shard(out / "code/0.jsonl.gz", code, last_line='{"text": "a download that was cut sh')
     save_tokens(out / "code", tokenizer)
     # The second shard comes later, and only it is tokenised then.

@@ -3,6 +3,7 @@
 import doctest
 import linecache
 import re
+import runpy
 import shlex
 import sys
 import textwrap
@@ -15,7 +16,7 @@ import pytest
 from fuel_stream.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/guides/*.md")])]
 FENCE = re.compile(r"^( *)```+ *(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 
 
@@ -24,6 +25,12 @@ def blocks(page):
     text = page.read_text(encoding="utf-8")
     for match in FENCE.finditer(text):
         yield match[2], "\n" * text.count("\n", 0, match.start(3)) + textwrap.dedent(match[3])
+
+
+def make_samples(page, monkeypatch):
+    for command in re.findall(r"`python (scripts/make_samples.py \w+)`", page.read_text("utf-8")):
+        monkeypatch.setattr(sys, "argv", command.split())
+        runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
 
 
 def run_page(page, monkeypatch, capsys):
@@ -36,8 +43,16 @@ def run_page(page, monkeypatch, capsys):
             code = compile(text, str(page), "exec")
             if not re.match(r"\s*# not run: \S", text):
                 exec(code, vars(script))
+                check_printed(text, capsys.readouterr().out)
         elif language == "console":
             run_commands(text, capsys)
+    return script
+
+
+def check_printed(text, printed):
+    for expected in re.findall(r"# prints (.*)", text):
+        pattern = ".*".join(map(re.escape, expected.split("...")))
+        assert re.search(f"^{pattern}$", printed, re.MULTILINE), (expected, printed)
 
 
 def run_commands(text, capsys):
@@ -48,9 +63,10 @@ def run_commands(text, capsys):
         assert doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS), printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_block_runs_or_says_why_not(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    make_samples(page, monkeypatch)
     try:
         run_page(page, monkeypatch, capsys)
     except ImportError as error:
@@ -60,12 +76,35 @@ def test_every_block_runs_or_says_why_not(page, tmp_path, monkeypatch, capsys):
         pytest.skip("The rest of this page needs PyTorch.")
 
 
+def test_the_picture_guide_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys):
+    torch = pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    page, save = ROOT / "docs/guides/pictures.md", torch.save
+    make_samples(page, monkeypatch)
+    whole = run_page(page, monkeypatch, capsys).model
+    Path("checkpoint.pt").unlink()
+
+    def save_and_stop(state, path):
+        save(state, path)
+        # An epoch has three steps: one stop is within an epoch, and one at its end.
+        if state["step"] in (2, 6):
+            raise InterruptedError
+
+    monkeypatch.setattr(torch, "save", save_and_stop)
+    for _ in range(2):
+        with pytest.raises(InterruptedError):
+            run_page(page, monkeypatch, capsys)
+    resumed = run_page(page, monkeypatch, capsys).model
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     ("text", "error"),
     [
         ("```python\nx = 0\n```\n\n- A list:\n\n  ```python\n  1 / x\n  ```\n", ZeroDivisionError),
         ("```python\n# not run:\n1 / 0\n```\n", ZeroDivisionError),
         ("```python\n# not run: slow\nif\n```\n", SyntaxError),
+        ("```python\nprint(12)  # prints 1\n```\n", AssertionError),
         ("```console\n$ fuel-stream info missing\nhdf5, ...\n```\n", AssertionError),
     ],
 )
