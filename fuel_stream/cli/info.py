@@ -19,6 +19,7 @@ Facts: TypeAlias = dict[str, Any]
 
 _MOST_ATTR_CHARACTERS = 200
 _MOST_FAILURES = 20
+_MOST_NAMES = 8
 
 
 def info(options: Namespace) -> int:
@@ -131,12 +132,25 @@ def _print_splits(facts: Facts) -> None:
         say()
         say(f"{name}: {' in '.join(counts)}")
         say_table(split["sources"].table_rows(), "  ")
+        _print_names(split["sources"])
         makers = [pipeline for pipeline in facts["pipelines"] if name in pipeline["stages"]]
         for number, pipeline in enumerate(makers):
             chain, mark = " > ".join(pipeline["stages"][name]), pipeline["fingerprint"]
             vouched = "" if mark is None else f", with fingerprint {mark!r}"
             say(f"  {'added to' if number else 'made'} by {chain}{vouched}")
         _print_failures(split.get("failures", []))
+
+
+def _print_names(spec: Spec) -> None:
+    for source, own in spec.items():
+        for names, *nouns in (
+            (own.categories, "category", "categories"),
+            (own.var_names, "column"),
+        ):
+            if names:
+                shown = ", ".join(map(str, names[:_MOST_NAMES]))
+                more = ", ... (--json gives them all)" * (len(names) > _MOST_NAMES)
+                say(f"  {source} has {counted(len(names), *nouns)}: {shown}{more}")
 
 
 def _print_failures(failures: list[Facts]) -> None:

@@ -45,7 +45,8 @@ def with_labels(
             own = tuple(axes[1:] if first_is_batch else axes)
             if "" in own or (shape is not None and len(own) != len(shape)):
                 own = None
-        result[name] = replace(result[name], axis_labels=own)
+        old = result[name]
+        result[name] = replace(old, axis_labels=own).named(old.categories, old.var_names)
     return result
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from fuel_stream.exceptions import SpecError
 __all__ = ["SourceSpec"]
 
 Shape: TypeAlias = tuple[int | None, ...]
+Names: TypeAlias = tuple[str | int | float, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class SourceSpec:
     """Describes one example of a source, with no batch axis.
 
@@ -29,6 +30,15 @@ class SourceSpec:
         A name for each axis, or None.
     sparse
         The examples are rows of a SciPy CSR matrix, and `shape` is ``(columns,)``.
+    categories
+        The name of each integer code, from 0 on. A negative code stands for none.
+    var_names
+        The name of each column, which is a place along the last axis.
+
+    Notes
+    -----
+    The two lists of names do not count in equality. `dataclasses.replace` leaves them out, since
+    a stage that changes a spec has usually changed what its numbers mean.
     """
 
     dtype: Any = None
@@ -36,8 +46,25 @@ class SourceSpec:
     axis_labels: tuple[str, ...] | None = None
     sparse: bool = field(default=False, kw_only=True)
 
-    def __post_init__(self) -> None:
-        shape, labels = self.shape, self.axis_labels
+    if TYPE_CHECKING:
+        categories: Names | None = None
+        var_names: Names | None = None
+    else:
+        categories = var_names = None
+    # A store compares these itself, so that older fingerprints still hold.
+    _transient = ("categories", "var_names")
+
+    def __init__(
+        self,
+        dtype: Any = None,
+        shape: Shape | None = None,
+        axis_labels: tuple[str, ...] | None = None,
+        *,
+        sparse: bool = False,
+        categories: Iterable[Any] | None = None,
+        var_names: Iterable[Any] | None = None,
+    ) -> None:
+        labels = axis_labels
         if shape is not None:
             if not isinstance(shape, Iterable):
                 raise TypeError(f"shape must be a tuple such as ({shape},), not {shape!r}.")
@@ -49,7 +76,22 @@ class SourceSpec:
                 f"Shape {shape} has {len(shape)} axes, but there are {len(labels)} labels: "
                 f"{labels}. A spec describes one example, so leave out the batch axis."
             )
-        vars(self).update(dtype=_normal_dtype(self.dtype), shape=shape, axis_labels=labels)
+        vars(self).update(
+            dtype=_normal_dtype(dtype), shape=shape, axis_labels=labels, sparse=sparse
+        )
+        for kind, names in (("categories", categories), ("var_names", var_names)):
+            if names is not None:
+                vars(self)[kind] = _checked_names(names, kind)
+
+    def named(
+        self, categories: Iterable[Any] | None = None, var_names: Iterable[Any] | None = None
+    ) -> "SourceSpec":
+        """Return a copy that has the names that are given, and otherwise this one's."""
+        return replace(
+            self,
+            categories=self.categories if categories is None else categories,  # type: ignore[arg-type]
+            var_names=self.var_names if var_names is None else var_names,  # type: ignore[arg-type]
+        )
 
     def _key(self) -> tuple[Any, ...]:
         # The type comes first because NumPy holds float64 equal to None.
@@ -67,6 +109,19 @@ class SourceSpec:
             f"SourceSpec(dtype={dtype_name(self.dtype)}, shape={self.shape}, "
             f"axis_labels={self.axis_labels}{sparse})"
         )
+
+
+class _CheckedNames(tuple[Any, ...]):
+    """Names that need no second look: there may be many, and each stage copies its specs."""
+
+
+def _checked_names(names: Any, kind: str) -> Names:
+    if type(names) is _CheckedNames:
+        return names
+    if isinstance(names, str | bytes | Mapping | set) or not isinstance(names, Iterable):
+        raise TypeError(f"{kind} must be a list of names in order, not {names!r:.80}.")
+    plain = (name.item() if isinstance(name, np.generic) else name for name in names)
+    return _CheckedNames(n if type(n) in (str, int, float, bool) else str(n) for n in plain)
 
 
 def _normal_dtype(dtype: Any) -> Any:
@@ -122,7 +177,13 @@ def common_spec(specs: Sequence[SourceSpec]) -> SourceSpec:
         shape,
         first.axis_labels if all(s.axis_labels == first.axis_labels for s in specs) else None,
         sparse=first.sparse,
+        categories=_agreed([spec.categories for spec in specs]),
+        var_names=_agreed([spec.var_names for spec in specs]),
     )
+
+
+def _agreed(names: Sequence[Names | None]) -> Names | None:
+    return names[0] if names.count(names[0]) == len(names) else None
 
 
 class Spec(dict[str, SourceSpec]):

@@ -1,5 +1,6 @@
 """Annotated matrices, as the anndata package stores them."""
 
+import contextlib
 import os
 import zipfile
 from collections import Counter
@@ -102,6 +103,13 @@ class AnnDataDataset(IndexableDataset):
         names: Array = _column(self._store, f"var/{index}")[:]
         self._store.forget_root()
         return names
+
+    def output_spec(self) -> dict[str, SourceSpec]:
+        spec = {n: own.named(self.categories.get(n)) for n, own in super().output_spec().items()}
+        # The rows can be read even if the names cannot.
+        with contextlib.suppress(KeyError, ValueError):
+            spec["X"] = spec["X"].named(var_names=self.var_names)
+        return spec
 
 
 class _Store:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream.core.categories import categories_of, var_names_of
 from fuel_stream.core.declarations import assignable, safe_default
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
@@ -123,6 +124,18 @@ class Dataset(DataSource):
     @axis_labels.setter
     def axis_labels(self, labels: Mapping[str, Any] | None) -> None:
         self._axis_labels = None if labels is None else dict(labels)
+
+    @unless_source
+    @assignable
+    def categories(self) -> Mapping[str, Any]:
+        """For each source of integer codes whose names are known, the list of those."""
+        return categories_of(declared_spec(self))
+
+    @unless_source
+    @assignable
+    def var_names(self) -> Array:
+        """The names of the columns, such as genes. Without any, there is no such attribute."""
+        return var_names_of(declared_spec(self))
 
     @property
     def example_iteration_scheme(self) -> IterationScheme | None:

@@ -1,17 +1,29 @@
 """Several datasets as one."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.categories import agreed_var_names, categories_of, recoded, shared_numbering
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import CarriedState
-from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec, dtype_name, same_dtype
+from fuel_stream.core.spec import (
+    Names,
+    SourceSpec,
+    Spec,
+    common_spec,
+    declared_spec,
+    dtype_name,
+    same_dtype,
+)
 from fuel_stream.core.values import Array, Item, object_array, row_number, row_numbers
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.rows import ConcatenatedRows, DatasetRows, checked_datasets
 from fuel_stream.exceptions import SpecError
+from fuel_stream.fingerprint import attributes
 
 # Attributes that say what a dataset's columns or label numbers stand for.
 _MEANINGS = ("var_names", "classes")
@@ -32,10 +44,10 @@ class ConcatenatedDataset(Dataset):
 
     Attributes
     ----------
-    categories : dict of str to array
-        The categories of all the datasets together, if they have any, as `AnnDataDataset` does.
-        Each dataset's codes are translated to these. A source that is categorical in some
-        datasets and text in others comes as text, with None where a code is missing.
+    categories : dict
+        The categories of all the datasets together, the first one's first. Each dataset's codes
+        are translated to these. A source that is categorical in some datasets and text in others
+        comes as text, with None where a code is missing.
     var_names, classes
         Those that the datasets have, if any.
 
@@ -43,7 +55,7 @@ class ConcatenatedDataset(Dataset):
     ------
     SpecError
         If a source differs in dtype, in axis labels or in being sparse, or the datasets have
-        different ``var_names`` or ``classes``.
+        different ``var_names``, or different ``classes`` that are not their `categories`.
     """
 
     takes_arrays = True
@@ -56,26 +68,68 @@ class ConcatenatedDataset(Dataset):
 
     def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
         self.datasets = _checked_datasets(datasets)
-        vars(self).update(_agreed_meanings(self.datasets))
         self.provides_sources = self.datasets[0].sources
         super().__init__(**kwargs)
         self._edges = np.cumsum([0, *map(len, self.datasets)])
         self.num_examples = int(self._edges[-1])
+        specs = list(map(declared_spec, self.datasets))
         # An empty list has no dtype or shape to agree with.
-        specs = {
-            n: declared_spec(dataset) for n, dataset in enumerate(self.datasets) if len(dataset)
-        }
-        specs = specs or {0: declared_spec(self.datasets[0])}
-        self.categories, self._recodings = _united_categories(self.datasets)
+        filled = [number for number, dataset in enumerate(self.datasets) if len(dataset)] or [0]
+        self._recodings = [{} for _ in self.datasets]
         self._spec = {}
         self._is_ragged = {}
+        assigned = list(map(_assigned_categories, self.datasets))
         for name in self.provides_sources:
-            own = {number: spec[name] for number, spec in specs.items()}
-            if name not in self.categories:
-                decoded = [number for number in own if name in self._recodings[number]]
-                own |= dict.fromkeys(decoded, SourceSpec(str, ()))
-            self._spec[name] = _agreed_spec(name, own)
+            own = {number: spec[name] for number, spec in enumerate(specs)}
+            categories = self._unite(name, own, [(table or {}).get(name) for table in assigned])
+            own = {number: own[number] for number in filled}
+            var_names = agreed_var_names(name, {f"dataset {n}": spec for n, spec in own.items()})
+            self._spec[name] = replace(_agreed_spec(name, own)).named(categories, var_names)
             self._is_ragged[name] = len({spec.shape for spec in own.values()} - {None}) > 1
+        self._keep_attributes(specs, assigned)
+
+    def _unite(self, name: str, specs: dict[int, SourceSpec], assigned: list[Any]) -> Names | None:
+        """Give a source's categories. Note what codes become, and what that does to `specs`."""
+        for number, names in enumerate(assigned):
+            specs[number] = specs[number].named(names)
+        coded = {n: spec.categories for n, spec in specs.items() if spec.categories is not None}
+        has_text = any(spec.dtype is str for n, spec in specs.items() if n not in coded)
+        if has_text or (len(coded) < len(specs) and any(n is not None for n in assigned)):
+            # Coding the other datasets' text would mean reading all of it now.
+            for number, names in coded.items():
+                self._recodings[number][name] = _text_table(name, number, names)
+                specs[number] = SourceSpec(str, ())
+            return None
+        for number, dataset in enumerate(self.datasets):
+            if coded and number not in coded and not len(dataset):
+                specs[number] = specs[number].named(())
+        categories, tables = shared_numbering(name, list(specs.values()))
+        for recodings, table in zip(self._recodings, tables, strict=True):
+            if table is not None:
+                recodings[name] = table
+        return categories
+
+    def _keep_attributes(self, specs: Sequence[Spec], assigned: list[Any]) -> None:
+        """Have the attributes that the datasets have for what their numbers mean."""
+        united = categories_of(self._spec)
+        if any(table is not None for table in assigned):
+            self.categories = {}
+            for name, names in united.items():
+                own = [np.asarray(table[name]) for table in assigned if name in (table or ())]
+                dtype = np.result_type(*own) if len(own) == len(assigned) else object
+                self.categories[name] = np.array(names, dtype)
+        pairs = zip(self.datasets, specs, strict=True)
+        classes = [(d.classes, spec) for d, spec in pairs if hasattr(d, "classes")]
+        are_translated = "targets" in united and all(
+            np.array_equal(own, spec["targets"].categories or ()) for own, spec in classes
+        )
+        if classes and are_translated:
+            self.classes = united["targets"]
+        vars(self).update(_agreed_meanings(self.datasets, set(_MEANINGS) - set(vars(self))))
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # Release 0.1 always had this attribute.
+        return {"categories": {}, **attributes(self)}
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]
@@ -103,6 +157,9 @@ class ConcatenatedDataset(Dataset):
         if isinstance(request, int | np.integer):
             return self._all_rows().example(row_number(int(request), self.num_examples))
         return self._all_rows().take(row_numbers(request, self.num_examples))
+
+    def example_bytes(self) -> int | None:
+        return max(self.datasets, key=len).example_bytes()
 
     def prefetch_rows(self, rows: Array | range) -> None:
         self._all_rows().prefetch(rows)
@@ -157,7 +214,9 @@ class _Part(DatasetRows):
             raise
 
     def _recoded(self, name: str, value: Any) -> Any:
-        return self._recodings[name][value] if name in self._recodings else value
+        if (table := self._recodings.get(name)) is None:
+            return value
+        return table[value] if table.dtype.hasobject else recoded(value, table, name)
 
 
 def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
@@ -171,9 +230,9 @@ def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
     return datasets
 
 
-def _agreed_meanings(datasets: Sequence[Dataset]) -> dict[str, Any]:
+def _agreed_meanings(datasets: Sequence[Dataset], names: set[str]) -> dict[str, Any]:
     agreed: dict[str, Any] = {}
-    for name in set(_MEANINGS) - set(datasets[0].provides_sources):
+    for name in names - set(datasets[0].provides_sources):
         found = [(n, getattr(d, name)) for n, d in enumerate(datasets) if hasattr(d, name)]
         for number, meanings in found:
             if not np.array_equal(meanings, agreed.setdefault(name, meanings)):
@@ -203,34 +262,16 @@ def _described(spec: SourceSpec) -> str:
     return f"{'sparse ' * spec.sparse}{dtype_name(spec.dtype)} of shape {spec.shape}{axes}"
 
 
-def _united_categories(
-    datasets: Sequence[Dataset],
-) -> tuple[dict[str, Array], list[dict[str, Array]]]:
-    """Give all the categories of each source, and what each dataset's own codes become.
-
-    The code -1, for a missing value, picks the last entry of these tables.
-    """
-    found = [getattr(dataset, "categories", None) for dataset in datasets]
-    tables = [table if isinstance(table, dict) else {} for table in found]
-    united: dict[str, Array] = {}
-    recodings: list[dict[str, Array]] = [{} for _ in datasets]
-    for name in datasets[0].sources:
-        coded = {number: table[name] for number, table in enumerate(tables) if name in table}
-        if len(coded) < len(datasets):
-            # Coding the other datasets' text would mean reading all of it now.
-            for number, names in coded.items():
-                recodings[number][name] = _text_table(name, number, names)
-            continue
-        codes: dict[Any, int] = {}
-        for number, names in coded.items():
-            own = [codes.setdefault(category, len(codes)) for category in names]
-            if own != list(range(len(own))):
-                recodings[number][name] = np.array([*own, -1])
-        united[name] = np.array(list(codes), np.result_type(*coded.values()))
-    return united, recodings
+def _assigned_categories(dataset: Dataset) -> dict[str, Array] | None:
+    """Give the dict that a dataset keeps as an attribute, as `AnnDataDataset` does."""
+    is_derived = "categories" not in vars(dataset) and (
+        inspect.getattr_static(dataset, "categories") is vars(Dataset)["categories"]
+    )
+    table = None if is_derived else getattr(dataset, "categories", None)
+    return table if isinstance(table, dict) else None
 
 
-def _text_table(source: str, number: int, names: Array) -> Array:
+def _text_table(source: str, number: int, names: Names) -> Array:
     if not all(isinstance(name, str) for name in names):
         raise SpecError(
             f"Source {source!r} is categorical in dataset {number} but not in all, and its "

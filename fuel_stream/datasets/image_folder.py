@@ -2,11 +2,13 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.declarations import Transient
+from fuel_stream.core.spec import SourceSpec
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
 from fuel_stream.readers.files import composed, entries_of, files_under
@@ -38,13 +40,15 @@ class ImageFolder(IndexableDataset):
     Attributes
     ----------
     classes : list of str
-        The names of the class folders, sorted.
+        The names of the class folders, sorted. They are the `categories` of ``targets``.
     skipped : list of str
         The paths of the files whose suffix is not that of a picture.
     """
 
     root: Transient[str]
     skipped: Transient[list[str]]
+    # The codes as they were made. Any that are put in their place may mean something else.
+    _targets: Transient[Any] = None
 
     def __init__(self, root: str | os.PathLike[str], **kwargs: Any) -> None:
         self.root = os.path.abspath(root)
@@ -80,6 +84,13 @@ class ImageFolder(IndexableDataset):
             if empty := [name for name, size in zip(self.classes, sizes, strict=True) if not size]:
                 logger.warning("The classes %s under %s have no pictures.", empty, self.root)
         super().__init__(sources, **kwargs)
+        self._targets = self._indexables.get("targets")
+
+    def output_spec(self) -> Mapping[str, SourceSpec]:
+        spec = dict(super().output_spec())
+        if "targets" in spec and self._indexables["targets"] is self._targets:
+            spec["targets"] = spec["targets"].named(self.classes)
+        return spec
 
     def _pictures(self, paths: list[str]) -> list[str]:
         pictures: list[str] = []

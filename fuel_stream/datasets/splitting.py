@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.spec import Names, declared_spec
 from fuel_stream.core.values import Array, is_plain
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.rows import DatasetRows
@@ -32,6 +33,9 @@ def split(
         raise ValueError("Give stratify or groups, not both: a whole group may hold any classes.")
     if groups is not None:
         codes, keys = _coded(dataset, groups, "groups")
+        if (names := declared_spec(dataset)[groups].categories) is not None:
+            # A new category may renumber the others.
+            keys = [_name_of(key, names) for key in keys]
         draws = np.array([_draw(key, seed) for key in keys])
         owners = np.cumsum(fractions)[:-1].searchsorted(draws, "right")[codes]
     else:
@@ -86,6 +90,12 @@ def _draw(key: Hashable, seed: int) -> float:
     """Give a number in [0, 1) that depends on nothing but the group and the seed."""
     digest = hashlib.blake2b(ascii((seed, key)).encode(), digest_size=6).digest()
     return int.from_bytes(digest, "big") / 2**48
+
+
+def _name_of(code: Any, names: Names) -> Any:
+    if type(code) is not int or code >= len(names):
+        return code
+    return None if code < 0 else _key(names[code], "")
 
 
 def _coded(dataset: Dataset, source: str, argument: str) -> tuple[Array, list[Any]]:

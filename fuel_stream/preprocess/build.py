@@ -17,6 +17,7 @@ from fuel_stream.preprocess.existing import (
 )
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.names import record_names
 from fuel_stream.preprocess.part_recorder import PartRecorder, is_unchanged
 from fuel_stream.preprocess.splice import SplicedStream
 from fuel_stream.preprocess.staleness import Pipeline
@@ -59,6 +60,7 @@ def build(
     state.setdefault("parts", {})
     committer = Committer(writer, staging, state, job.commit_interval)
     if not writer.manifest.complete:
+        record_names(writer.manifest, job, base)
         with pipeline.observing(writer.manifest.pipelines[-1]) as committer.before_commit:
             _write_splits(job, pipeline, committer, base, update if state.get("kept") else None)
         writer.seal()

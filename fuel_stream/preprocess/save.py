@@ -18,6 +18,7 @@ from fuel_stream.preprocess.existing import (
     store_changes,
 )
 from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.names import name_changes, with_store_codes
 from fuel_stream.preprocess.partial_run import MustRebuild
 from fuel_stream.preprocess.staleness import Pipeline
 from fuel_stream.preprocess.update import (
@@ -49,6 +50,7 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
     target.check_can_save(job.format or job.default_format)
     for stream in job.streams.values():
         epochs.rewind(stream)
+    job = with_store_codes(job)
     pipeline = Pipeline(job)
     if pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
         warnings.warn(
@@ -73,7 +75,7 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
                 return _finish(job, staging, journal.job["done"])
             staging.clear()
             journal = None
-        job = job if base is None else fit_to_append(job, base)
+        job = job if base is None else with_store_codes(fit_to_append(job, base), base)
         if job.if_exists != "update":
             build(job, pipeline, target, staging, journal, base)
             return _finish(job, staging, list(job.streams))
@@ -115,7 +117,7 @@ def _reused(
         if not (is_new and job.wait) or pipeline.changes(store):
             return None
         return _opened(job, job.streams if job.names_splits else list(store.splits)[-1:])
-    if found := store_changes(store, pipeline):
+    if found := store_changes(store, pipeline) or name_changes(job, store):
         if job.if_exists != "reuse":
             return None
         can_update = len(obstacles(pipeline, store)) < len(job.streams)

@@ -25,6 +25,7 @@ FORMAT_OF_SUFFIX = {
 RESERVED = "_fuel_stream"
 # The key of the array that holds a records file's items, as bytes.
 BODY = "body"
+NAME_KINDS = ("categories", "var_names")
 
 MAX_MANIFEST_BYTES = 64 << 20
 MAX_NESTING = 64
@@ -185,7 +186,19 @@ class Manifest:
         asked = self.pipelines[0]["settings"].get("block_bytes") if self.pipelines else None
         return None if asked is None else int(asked)
 
+    @property
+    def names(self) -> dict[str, dict[str, Any]]:
+        """By source: its categories or var_names, and the splits that they are true of."""
+        # A reader of version 1 refuses fields that it does not know, but not within a pipeline.
+        return self.pipelines[0].get("names", {}) if self.pipelines else {}
+
     def spec(self, split: str, source: str) -> SourceSpec:
+        spec, names = self.stored_spec(split, source), self.names.get(source)
+        if names is None or split not in names["splits"]:
+            return spec
+        return spec.named(*map(names.get, NAME_KINDS))
+
+    def stored_spec(self, split: str, source: str) -> SourceSpec:
         info, part = self.sources[source], self.splits[split].parts[source]
         if info.spec_dtype is object:
             return SourceSpec(object)

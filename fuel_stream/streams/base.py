@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fuel_stream.core.categories import categories_of, var_names_of
 from fuel_stream.core.declarations import assignable, data_hook, open_hook
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.core.spec import UNKNOWN, Spec, declared_spec
+from fuel_stream.core.values import Array
 from fuel_stream.schemes import IterationScheme
 from fuel_stream.streams import display, epochs, placement
 from fuel_stream.streams.delegation import delegate_for
@@ -108,6 +110,16 @@ class AbstractDataStream(Stage):
     @axis_labels.setter
     def axis_labels(self, labels: Mapping[str, Any] | None) -> None:
         self._axis_labels = None if labels is None else dict(labels)
+
+    @assignable
+    def categories(self) -> Mapping[str, Any]:
+        """For each source of integer codes whose names are known, the list of those."""
+        return categories_of(declared_spec(self))
+
+    @assignable
+    def var_names(self) -> Array:
+        """The names of the columns, such as genes. Without any, there is no such attribute."""
+        return var_names_of(declared_spec(self))
 
     @assignable
     def num_examples(self) -> int | None:

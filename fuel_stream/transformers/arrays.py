@@ -151,7 +151,8 @@ class Normalize(_ArrayTransformer):
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
         is_known = isinstance(spec.dtype, np.dtype)
-        return replace(spec, dtype=self._dtype_for(spec.dtype) if is_known else None)
+        dtype = self._dtype_for(spec.dtype) if is_known else None
+        return replace(spec, dtype=dtype).named(var_names=spec.var_names)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
@@ -200,7 +201,8 @@ class Transpose(_ArrayTransformer):
         def reordered(values: Any) -> Any:
             return values and tuple(values[axis] for axis in self._orders[name])
 
-        return replace(spec, shape=reordered(spec.shape), axis_labels=reordered(spec.axis_labels))
+        new = replace(spec, shape=reordered(spec.shape), axis_labels=reordered(spec.axis_labels))
+        return new.named(spec.categories)
 
 
 class OneHot(_ArrayTransformer):

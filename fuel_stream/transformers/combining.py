@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuel_stream.core.categories import agreed_var_names, recoded, shared_numbering
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec
-from fuel_stream.core.values import Item, whole_number
+from fuel_stream.core.values import Array, Item, whole_number
 from fuel_stream.schemes import Counts, declared, total
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.epochs import progress_of
@@ -153,6 +154,8 @@ class _Interleaved(JoinedStream):
     stage_kind = Kind.BUFFER
     _open: Transient[list[int]]
     _chosen: Transient[int] = 0
+    # What codes become, by stream and source. Unset, it leaves older fingerprints as they were.
+    _recodings: Mapping[int, Mapping[str, Array]] = {}
 
     def __init__(
         self, data_streams: Iterable[AbstractDataStream], axis_labels: Mapping[str, Any] | None
@@ -175,6 +178,18 @@ class _Interleaved(JoinedStream):
             [list(stream.sources).index(name) for name in self.sources]
             for stream in self.data_streams
         ]
+        recodings: dict[int, dict[str, Array]] = {}
+        for name, specs in self._specs().items():
+            agreed_var_names(name, {f"stream {number}": s for number, s in enumerate(specs)})
+            for number, table in enumerate(shared_numbering(name, specs)[1]):
+                if table is not None:
+                    recodings.setdefault(number, {})[name] = table
+        if recodings:
+            self._recodings = recodings
+
+    def _specs(self) -> dict[str, list[SourceSpec]]:
+        specs = [declared_spec(stream) for stream in self.data_streams]
+        return {name: [spec[name] for spec in specs] for name in specs[0]}
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         # The numbers of the streams that may still give an item.
@@ -187,7 +202,11 @@ class _Interleaved(JoinedStream):
         while self._open:
             number = self._chosen = self._choose()
             if (item := next(self.child_epoch_iterators[number], None)) is not None:
-                return tuple([item[column] for column in self._columns[number]])
+                values = [item[column] for column in self._columns[number]]
+                for name, table in self._recodings.get(number, {}).items():
+                    place = list(self.data_streams[0].sources).index(name)
+                    values[place] = recoded(values[place], table, name)
+                return tuple(values)
             self._open = self._open_after(number)
         raise StopIteration
 
@@ -204,8 +223,10 @@ class _Interleaved(JoinedStream):
         return [number for number in self._open if number != ended]
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
-        specs = [declared_spec(stream) for stream in self.data_streams]
-        return {name: common_spec([spec[name] for spec in specs]) for name in specs[0]}
+        return {
+            name: common_spec(specs).named(shared_numbering(name, specs)[0])
+            for name, specs in self._specs().items()
+        }
 
     def output_labels(self) -> Labels:
         first, *others = [stream.axis_labels or {} for stream in self.data_streams]
@@ -225,6 +246,8 @@ class _Interleaved(JoinedStream):
 
 class Concatenate(_Interleaved):
     """Give all the items of one stream, then all of the next.
+
+    Codes are translated by name, where the streams' `categories` differ.
 
     Parameters
     ----------

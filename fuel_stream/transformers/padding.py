@@ -246,7 +246,8 @@ class Padding(Transformer):
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         result = {}
         for name, own in spec.items():
-            result[name] = own
+            # What is filled in would pass for a code, so a padded source has no categories.
+            result[name] = replace(own) if name in self.mask_sources else own
             if name in self.mask_sources:
                 axes = _ragged_axes(own.shape)[-1] + 1
                 if own.shape and None not in own.shape:

@@ -134,7 +134,7 @@ class Window(Splitting):
 
 def _cut(spec: SourceSpec, length: int) -> SourceSpec:
     if spec.shape:
-        return replace(spec, shape=(length, *spec.shape[1:]))
+        return replace(spec, shape=(length, *spec.shape[1:])).named(spec.categories)
     # A part of a list of mixed objects may be all numbers.
     return replace(spec, dtype=None) if spec.dtype is object else spec
 
@@ -170,4 +170,5 @@ class NGrams(Window):
         if isinstance(spec.dtype, type):
             return UNKNOWN
         labels = spec.axis_labels[1:] if spec.axis_labels else None
-        return SourceSpec(spec.dtype, spec.shape[1:] if spec.shape else None, labels)
+        shape = spec.shape[1:] if spec.shape else None
+        return SourceSpec(spec.dtype, shape, labels, categories=spec.categories)

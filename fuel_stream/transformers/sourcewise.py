@@ -3,6 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fuel_stream.core.declarations import Transient, open_hook, safe_default
@@ -147,7 +148,7 @@ class ElementwiseTransformer(AgnosticSourcewiseTransformer):
     epoch_counts = Transformer.epoch_counts
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
-        return SourceSpec(None, spec.shape, spec.axis_labels, sparse=spec.sparse)
+        return replace(spec, dtype=None).named(var_names=spec.var_names)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels

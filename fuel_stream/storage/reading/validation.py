@@ -79,6 +79,9 @@ def _check(manifest: Manifest) -> None:
     _require(_are_counts(*manifest.files.values()), "its list of files is malformed")
     _require(all(map(_is_inside, manifest.files)), "it names a file outside the store")
     _require(isinstance(manifest.attrs, dict), "its attrs are malformed")
+    for names in manifest.names.values():
+        are_lists = all(type(value) is list for value in names.values())
+        _require(are_lists and "splits" in names, "its names are malformed")
     for key, array in manifest.arrays.items():
         _require(key != BODY or manifest.format == "records", "it has records in another format")
         _check_array(key, array, manifest.format == "zarr")
@@ -180,7 +183,7 @@ def _check_split(manifest: Manifest, name: str, split: SplitInfo) -> None:
         _require(part.start + examples <= manifest.sources[source].rows, absurd)
         is_whole = manifest.sources[source].kind == "object"
         _require(split.examples is not None or is_whole, f"split {name!r} has no examples")
-        manifest.spec(name, source)
+        manifest.stored_spec(name, source)
     if split.batched:
         _expect(manifest, split.key("batches"), "<i8", split.items, [1 + len(split.parts)])
     if manifest.format == "records":

@@ -1,0 +1,145 @@
+"""A store has one numbering of each source's categories, into which all its rows are translated."""
+
+import json
+import logging
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fuel_stream.core.categories import agreed_var_names, recoded, united
+from fuel_stream.core.declarations import Transient
+from fuel_stream.core.labels import Labels
+from fuel_stream.core.spec import UNKNOWN, Names, SourceSpec, declared_spec
+from fuel_stream.core.values import Array
+from fuel_stream.fingerprint.nodes import digest
+from fuel_stream.preprocess.job import Job
+from fuel_stream.storage.manifest import NAME_KINDS, Manifest
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.stage import stages
+from fuel_stream.transformers import FilterSources, Transformer
+from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
+
+logger = logging.getLogger("fuel_stream.preprocess.save")
+
+
+class TranslateCodes(AgnosticSourcewiseTransformer):
+    """Gives one source the store's codes for its categories."""
+
+    stateless = is_rowwise = True
+    names: Transient[Names]
+
+    def __init__(self, stream: AbstractDataStream, source: str, table: Array, names: Names) -> None:
+        super().__init__(stream, which_sources=source)
+        self.table, self.names = table, names
+
+    def transform_any_source(self, source_data: Any, source_name: str) -> Any:
+        return recoded(source_data, self.table, source_name)
+
+    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        return spec.named(categories=self.names)
+
+    def _passed_labels(self, labels: Labels) -> Labels:
+        return labels
+
+
+def with_store_codes(job: Job, base: Manifest | None = None) -> Job:
+    """Give the job whose streams have the codes of `base`, or else of the first split."""
+    if base is None and len(job.streams) == 1:
+        return job
+    streams = dict(job.streams)
+    for source, specs in _specs_by_source(job).items():
+        old = UNKNOWN if base is None else SourceSpec(**_names_in(base.names.get(source, {})))
+        agreed_var_names(source, {"the store": old, **{f"split {n!r}": specs[n] for n in specs}})
+        coded = {split: s.categories for split, s in specs.items() if s.categories is not None}
+        names, tables = united([old.categories or (), *coded.values()])
+        for split, table in zip(coded, tables[1:], strict=True):
+            if table is not None:
+                logger.info("Translating the codes of %r in split %r by name.", source, split)
+                streams[split] = TranslateCodes(streams[split], source, table, names)
+    return replace(job, streams=streams)
+
+
+def _specs_by_source(job: Job) -> dict[str, dict[str, SourceSpec]]:
+    found: dict[str, dict[str, SourceSpec]] = {}
+    for split, stream in job.streams.items():
+        for source, spec in declared_spec(stream).items():
+            if spec.categories is not None or spec.var_names is not None:
+                found.setdefault(source, {})[split] = spec
+    return found
+
+
+def _names_in(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {kind: entry[kind] for kind in NAME_KINDS if kind in entry}
+
+
+def _names_after(job: Job, base: Manifest | None) -> dict[str, dict[str, Any]]:
+    """Give the names that a store has once the job's streams are in it."""
+    result = {} if base is None else dict(base.names)
+    for source, specs in _specs_by_source(job).items():
+        entry = {"splits": [], **result.get(source, {})}
+        for split, spec in specs.items():
+            if split not in entry["splits"]:
+                if base is not None and split in base.splits and base.splits[split].items:
+                    logger.warning(
+                        "Split %r of %s has no names for the numbers in %r, so the new rows are "
+                        "added as they are. They must be numbered as the old ones were.",
+                        *(split, job.location, source),
+                    )
+                    continue
+                entry["splits"] = [*entry["splits"], split]
+            for kind in NAME_KINDS:
+                # The numberings agree by now, as far as each goes.
+                if (own := getattr(spec, kind)) is not None and len(own) > len(entry.get(kind, ())):
+                    entry[kind] = list(own)
+            result[source] = entry
+    return result
+
+
+def record_names(manifest: Manifest, job: Job, base: Manifest | None) -> None:
+    """Put the names in a new manifest, and warn of codes that differ and cannot be translated."""
+    first = manifest.pipelines[0]
+    if names := _names_after(job, base):
+        first["names"] = names
+    known = [] if base is None else [_names_in(entry) for entry in base.names.values()]
+    stored = [tuple(own) for entry in known for own in entry.values()]
+    for stream in job.streams.values():
+        stage, lost = _lost_names(stream)
+        if not lost:
+            continue
+        mark = digest([json.dumps(lost)])
+        is_unlike = stored and not any(old[: len(own)] == own for own in lost for old in stored)
+        if first.setdefault("lost_names", mark) != mark or is_unlike:
+            warnings.warn(
+                f"The data has other categories or var_names than the earlier rows of "
+                f"{job.location}, but they are not known after {stage}, so nothing is translated "
+                "and the same number may mean different things. Use SourcewiseMapping or "
+                "add_sources=, which keep the other sources' names, or declare them with spec=.",
+                stacklevel=5,
+            )
+
+
+def _lost_names(stream: AbstractDataStream) -> tuple[str, list[Names]]:
+    """Find the first stage that may pass codes on without their names, and list those."""
+    chain = stages(stream)
+    if not any(_all_names(stage) for stage in chain if not stage.stage_inputs()):
+        return "", []
+    for stage in chain:
+        if isinstance(stage, Transformer) and type(stage) not in (FilterSources, TranslateCodes):
+            kept = _all_names(stage)
+            if lost := [names for names in _all_names(stage.data_stream) if names not in kept]:
+                return stage.stage_name, lost
+    return "", []
+
+
+def _all_names(stream: AbstractDataStream) -> list[Names]:
+    specs = declared_spec(stream).values()
+    return [names for spec in specs for names in (spec.categories, spec.var_names) if names]
+
+
+def name_changes(job: Job, store: Manifest) -> list[str]:
+    """Say which of a store's names the job would write otherwise. A store with none is current."""
+    if not store.names or (job.fingerprint is not None and job.if_exists != "update"):
+        return []
+    now = _names_after(job, None)
+    return [f"the names in {n!r} changed" for n, old in store.names.items() if now.get(n) != old]
