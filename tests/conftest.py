@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fuel_stream.storage.reading import files, mapped
+from fuel_stream.storage.remote import pages
 from fuel_stream.storage.writing import array_writer, example_buffer, write_buffer
 from tests.storage.remote.servers import Seaweed
 
@@ -42,6 +43,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(example_buffer, "_BLOCK_BYTES", 1200)
     monkeypatch.setattr(write_buffer, "PAGE_BYTES", 700)
     monkeypatch.setattr(mapped, "_MOST_JOINED_BYTES", 600)
+    monkeypatch.setattr(pages, "PAGE_BYTES", 512)
     monkeypatch.setattr(files, "_READ_WHOLE_BYTES", 0)
 
 

@@ -19,7 +19,7 @@ from fuel_stream.readers.handmade import HandmadeSelection
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
 from fuel_stream.storage.location import LocalLocation
-from fuel_stream.storage.opening import absolute_location, store_location
+from fuel_stream.storage.opening import absolute_location, cache_settings, store_location
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
 from fuel_stream.storage.reading.store import check_exists
 from fuel_stream.streams import AbstractDataStream, DataStream
@@ -55,6 +55,11 @@ class PreprocessedDataset(IndexableDataset):
         Check each block against its checksum when it is first read.
     storage_options
         Settings for object storage, when `path` is a URL.
+    cache_dir
+        A local folder that keeps what is downloaded from a URL, for later epochs and runs.
+        Processes and stores may share it.
+    cache_bytes
+        The most that all stores together keep there. By default, half of the disk's free space.
 
     Raises
     ------
@@ -80,6 +85,8 @@ class PreprocessedDataset(IndexableDataset):
         allow_pickle: bool = False,
         verify: bool = True,
         storage_options: Mapping[str, Any] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_bytes: int | None = None,
     ) -> None:
         self.path = absolute_location(path)
         self.which_sets = None if which_sets is None else as_tuple(which_sets)
@@ -87,6 +94,7 @@ class PreprocessedDataset(IndexableDataset):
             "allow_pickle": allow_pickle,
             "verify": verify,
             "storage_options": storage_options,
+            "cache": cache_settings(self.path, cache_dir, cache_bytes),
         }
         self._select(self._open(), sources)
 
@@ -104,7 +112,7 @@ class PreprocessedDataset(IndexableDataset):
 
     def _open(self) -> Selection:
         options = self._options
-        place = store_location(self.path, options["storage_options"])
+        place = store_location(self.path, options["storage_options"], options.get("cache"))
         if isinstance(place, LocalLocation) and not place.is_store():
             check_exists(place.path)
             return HandmadeSelection(place.path, self.which_sets, options["allow_pickle"])

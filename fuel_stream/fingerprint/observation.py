@@ -23,6 +23,8 @@ _INNERMOST_FUNCTIONS = 4
 _STREAM_METHODS = {"open", "reset", "next_epoch", "get_epoch_iterator", "get_data"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SYSTEM = ("/proc/", "/sys/", "/dev/", _STANDARD_LIBRARY)
+# Its files come and go, and hold only what a store's own fingerprint covers.
+_DISK_CACHE = "fuel_stream.storage.remote.disk_cache"
 # These read code, which counts by what it does and not by its text.
 _CODE_READERS = (
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata"),
@@ -117,7 +119,7 @@ def _role(frame: FrameType) -> str:
         elif str(module).startswith(("fuel_stream.transformers.", "fuel_stream.datasets.")):
             role = "stage"
         elif str(module).startswith("fuel_stream."):
-            role = "check" if str(module).startswith(__package__) else "own"
+            role = "check" if str(module).startswith((__package__, _DISK_CACHE)) else "own"
         else:
             role = "library" if isinstance(file, str) and _is_installed(file) else "user"
         _roles[module] = role

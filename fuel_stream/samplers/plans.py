@@ -220,7 +220,10 @@ class RunPlan(Plan):
     def _requests(self, cuts: Cuts, rank: int, step: int) -> Iterator[Any]:
         while step < cuts.steps:
             steps, runs, order = self._window(cuts, rank, step)
-            window, base = Window(runs, self.sampler), cuts.start(steps.start)
+            base = cuts.start(steps.start)
+            end = base + len(runs)
+            ahead = cuts.first + end, cuts.first + min(end + len(runs), cuts.size)
+            window = Window(runs, self.sampler, self.runs.between(*ahead))
             if self.batch_size is None:
                 yield from example_requests(window, order[step - base : len(steps)])
             else:

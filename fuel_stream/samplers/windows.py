@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,11 @@ from fuel_stream.samplers.runs import Runs
 class Window:
     """The rows to read together, and the name of the sampler that wants them."""
 
-    def __init__(self, runs: Runs, sampler: str) -> None:
-        self.runs, self.sampler = runs, sampler
+    # The rows of the next window, which the dataset hears of before this one is read.
+    following: Runs | None = None
+
+    def __init__(self, runs: Runs, sampler: str, following: Runs | None = None) -> None:
+        self.runs, self.sampler, self.following = runs, sampler, following
         # Copies in other processes share the key, and no later window has it again.
         self.key = os.urandom(16)
 
@@ -124,6 +128,10 @@ def _read(window: Window, dataset: Any, state: Any) -> Item:
     check_reach(
         window.sampler, int(window.runs.stops.max()), dataset.known_length, type(dataset).__name__
     )
+    if window.following:
+        # Whatever is wrong with a row is for its own window to report.
+        with suppress(Exception):
+            dataset.prefetch_rows(window.following.rows())
     rows = window.runs.rows()
     data = tuple(dataset.get_data(state, rows if dataset.takes_arrays else rows.tolist()))
     for name, values in zip(dataset.sources, data, strict=True):

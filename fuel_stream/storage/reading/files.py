@@ -28,6 +28,18 @@ def _may_map() -> bool:
     return len(_maps) < _MOST_MAPS and (bool(_MAP_OPTIONS) or has_spare_descriptors())
 
 
+def map_file(file: IO[bytes]) -> mmap.mmap | None:
+    """Map a whole file for reading, unless that fails or the process has too many maps."""
+    if not _may_map():
+        return None
+    try:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, **_MAP_OPTIONS)
+    except OSError:
+        return None
+    _maps.add(data)
+    return data
+
+
 class Files(ABC):
     """The files of one store, by their names within it. A single file's name is ''."""
 
@@ -104,16 +116,9 @@ class LocalFiles(Files):
     def map(self, name: str) -> Array | None:
         if name not in self._mapped:
             with self._open(name) as file:
-                if os.fstat(file.fileno()).st_size <= _READ_WHOLE_BYTES:
-                    data: bytes | mmap.mmap = file.read()
-                elif not _may_map():
+                is_small = os.fstat(file.fileno()).st_size <= _READ_WHOLE_BYTES
+                if (data := file.read() if is_small else map_file(file)) is None:
                     return None
-                else:
-                    try:
-                        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, **_MAP_OPTIONS)
-                    except OSError:
-                        return None
-                    _maps.add(data)
             self._mapped.setdefault(name, np.frombuffer(data, np.uint8))
         return self._mapped[name]
 

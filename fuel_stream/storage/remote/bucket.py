@@ -21,6 +21,11 @@ class Bucket:
         """Give the same bucket, with so many seconds for each try of a request."""
         return Bucket(self.url, self._settings[1], timeouts)
 
+    def impatient(self) -> "Bucket":
+        """Give the same bucket, for requests that may as well fail."""
+        url, options, timeouts = self._settings
+        return Bucket(url, {**options, "retry_config": {"max_retries": 1}}, timeouts[:1])
+
     def _run(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not calls:
             return []

@@ -9,7 +9,9 @@ from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.column import RemoteStore
 from fuel_stream.storage.remote.container import Claim
+from fuel_stream.storage.remote.disk_cache import CacheSettings
 from fuel_stream.storage.remote.files import RemoteFiles
 from fuel_stream.storage.remote.names import CLAIM, JOURNAL, LEASE
 from fuel_stream.storage.remote.staging import RemoteStaging
@@ -17,10 +19,12 @@ from fuel_stream.storage.remote.urls import is_web, only_zarr_error
 
 
 class RemoteLocation(StoreLocation):
-    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, url: str, options: Mapping[str, Any] | None, cache: CacheSettings | None = None
+    ) -> None:
         if not isinstance(options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}.")
-        self.name, self._bucket = url, Bucket(url, options or {})
+        self.name, self._bucket, self._cache = url, Bucket(url, options or {}), cache
 
     def check_can_save(self, format: str) -> None:
         if is_web(self.name):
@@ -51,10 +55,10 @@ class RemoteLocation(StoreLocation):
     def open(self, verify: bool = True) -> Store:
         files = RemoteFiles(self._bucket)
         if files.manifest is not None:
-            return Store(files, is_folder=True, verify=verify)
+            return RemoteStore(files, verify, self._cache)
         if self.is_store():
             # Either it has just been published, or this raises the error for its damage.
-            return Store(files.reopened(), is_folder=True, verify=verify)
+            return RemoteStore(files.reopened(), verify, self._cache)
         if any(map(self.has, (JOURNAL, LEASE, CLAIM))):
             raise self.staging().incomplete_error()
         problem = "There is no zarr store made by preprocess_dataset at this URL"

@@ -15,17 +15,10 @@ from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.fingerprint import describe
 from fuel_stream.storage.remote import files
-from tests.storage.remote.servers import Website, retries
+from tests.storage.remote.servers import retries
 from tests.stores import assert_same, examples
 
 ROWS = np.arange(400 * 16, dtype=np.float32).reshape(400, 16)
-
-
-@pytest.fixture
-def website(tmp_path):
-    site = Website(tmp_path)
-    yield site
-    site.close()
 
 
 def publish(website, rows=ROWS, **options):
@@ -70,7 +63,7 @@ def test_a_reader_that_goes_straight_on_needs_few_requests(website):
 
 
 def test_ranges_of_any_size_hold_their_spans(website, small_blocks, monkeypatch):
-    for name, size in [("_GAP_BYTES", 10), ("_REQUEST_BYTES", 600), ("_AHEAD_BYTES", 700)]:
+    for name, size in [("_GAP_BYTES", 10), ("_REQUEST_BYTES", 600)]:
         monkeypatch.setattr(files, name, size)
     saved = PreprocessedDataset(publish(website, ROWS[:100]))
     for batch_size in (4, 12, 100):
