@@ -46,7 +46,6 @@ def run_page(page, monkeypatch, capsys):
                 check_printed(text, capsys.readouterr().out)
         elif language == "console":
             run_commands(text, capsys)
-    return script
 
 
 def check_printed(text, printed):
@@ -74,28 +73,6 @@ def test_every_block_runs_or_says_why_not(page, tmp_path, monkeypatch, capsys):
         if "torch" not in (error.name, getattr(error.__cause__, "name", None)):
             raise
         pytest.skip("The rest of this page needs PyTorch.")
-
-
-def test_the_picture_guide_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys):
-    torch = pytest.importorskip("torch")
-    monkeypatch.chdir(tmp_path)
-    page, save = ROOT / "docs/guides/pictures.md", torch.save
-    make_samples(page, monkeypatch)
-    whole = run_page(page, monkeypatch, capsys).model
-    Path("checkpoint.pt").unlink()
-
-    def save_and_stop(state, path):
-        save(state, path)
-        # An epoch has three steps: one stop is within an epoch, and one at its end.
-        if state["step"] in (2, 6):
-            raise InterruptedError
-
-    monkeypatch.setattr(torch, "save", save_and_stop)
-    for _ in range(2):
-        with pytest.raises(InterruptedError):
-            run_page(page, monkeypatch, capsys)
-    resumed = run_page(page, monkeypatch, capsys).model
-    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,29 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, arguments):
+        script = str(Path(__file__).parents[1] / "scripts" / f"example_{name}.py")
+        monkeypatch.setattr(sys, "argv", [script, *arguments.split()])
+        runpy.run_path(script, run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_training_on_photographs_resumes_to_the_same_weights(run):
+    torch = pytest.importorskip("torch")
+    run("photos", "--samples 20 --steps 8 --out whole")
+    # An epoch has three steps: one stop is within an epoch, and one at its end.
+    printed = [run("photos", f"whole/samples --steps {n} --out parts") for n in (2, 6, 8)]
+    assert "Resuming after step 6" in printed[-1]
+    whole, parts = (torch.load(f"{out}/checkpoint.pt")["model"] for out in ("whole", "parts"))
+    torch.testing.assert_close(parts, whole, rtol=0, atol=0)
+
+
 def test_a_language_model_goes_on_with_one_rank_as_if_it_had_never_had_two(tmp_path):
     torch = pytest.importorskip("torch")
     pytest.importorskip("tokenizers")

@@ -63,7 +63,7 @@ class _Tokenizers:
 class _Compiled:
     """The only kind that encodes in tokenizers 1.0 and later. It cannot be changed."""
 
-    _transient = ("tokenizer",)
+    tokenizer: Transient[Any]
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
