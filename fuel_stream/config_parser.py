@@ -164,6 +164,7 @@ def _count(value: Any) -> int:
 
 
 config = Configuration()
+"""The settings: `data_path`, `floatX`, `default_seed`, `cache_bytes` and `num_threads`."""
 config.add_config("data_path", _path_list, env_var="FUEL_DATA_PATH")
 config.add_config("floatX", str, default="float32", env_var="FUEL_FLOATX")
 config.add_config("default_seed", int, default=1)

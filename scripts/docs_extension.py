@@ -1,14 +1,33 @@
-"""Mends the API reference where one docstring entry, ``workers, executor``, covers several names.
+"""Mends the API reference."""
 
-Griffe would give each of them the type and default of the first.
-"""
-
+import re
+from pathlib import Path
 from typing import Any
 
 import griffe
 
+ARCHITECTURE = (Path(__file__).parents[1] / "docs/architecture.md").read_text("utf-8")
+ENGINE = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| `[^|]*", ARCHITECTURE, re.M))))
+ENGINE -= {"stateless", "transform_spec"}
+
+
+class PublicMembers(griffe.Extension):
+    """Leaves out the engine's protocol, and shows what `Dataset` has from its private base."""
+
+    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        for name in ENGINE & set(cls.members):
+            cls.del_member(name)
+
+    def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        dataset = pkg["datasets.base.Dataset"]
+        for name, member in pkg["streams.source.DataSource"].members.items():
+            if member.docstring and name not in dataset.members:
+                dataset.set_member(name, griffe.Alias(name, member))
+
 
 class OwnAnnotations(griffe.Extension):
+    """Where one entry, ``workers, executor``, covers several names, gives each its own type."""
+
     def on_object(self, *, obj: Any, **_: Any) -> None:
         if obj.docstring is None or not (obj.is_class or obj.is_function):
             return

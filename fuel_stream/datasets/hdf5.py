@@ -56,6 +56,7 @@ class H5PYDataset(IndexableDataset):
     sort_indices: Transient[bool]
 
     create_split_array = staticmethod(create_split_array)
+    """Make a file's ``split`` attribute from ``{split: {source: (start, stop)}}``."""
 
     def __init__(
         self,
