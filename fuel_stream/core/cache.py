@@ -54,6 +54,10 @@ class BlockCache:
     def max_bytes(self) -> int:
         return int(config.cache_bytes) if self._max_bytes is None else self._max_bytes
 
+    @property
+    def free_bytes(self) -> int:
+        return self.max_bytes - self._entries.nbytes
+
     def get(self, key: Hashable) -> Array | None:
         arrays, place = self._entries.arrays, (self._owner, key)
         with _lock:

@@ -9,6 +9,7 @@ from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.filling import fill_value, fills_by_source
 from fuel_stream.core.randomness import CarriedState, resolve_seed
+from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import SourceSpec, declared_spec, dtype_name
 from fuel_stream.core.values import (
     Array,
@@ -28,6 +29,8 @@ _METHODS = {"concat": end_to_end, "best_fit": best_fit}
 _ADDED = ("position_ids", "segment_ids")
 # Keeps the shuffle apart from that of a sampler with the same seed.
 _SHUFFLE_KEY = 1
+# A hint reads a whole example. Up to this length, that is no more than a page fault reads.
+_HINTED_TOKENS = 1 << 15
 
 
 class PackedDataset(Dataset):
@@ -58,6 +61,7 @@ class PackedDataset(Dataset):
 
     takes_arrays = gives_copies = True
     _packing: Transient[Packing]
+    _is_short: Transient[Array]
 
     def __init__(
         self,
@@ -92,6 +96,7 @@ class PackedDataset(Dataset):
         if self.seed is not None:
             np.random.default_rng([self.seed, _SHUFFLE_KEY]).shuffle(examples)
         self._packing = _METHODS[method](examples, sizes[examples], self.length)
+        self._is_short = sizes <= max(2 * self.length, _HINTED_TOKENS)
         self.num_examples = len(self._packing)
 
     @property
@@ -112,6 +117,11 @@ class PackedDataset(Dataset):
             batch = self._rows(np.array([row_number(int(request), self.num_examples)]))
             return tuple([values[0] for values in batch])
         return self._rows(row_numbers(request, self.num_examples))
+
+    def prefetch_rows(self, rows: Array | range) -> None:
+        spans, _ = self._packing.spans(row_array(rows))
+        examples = self._packing.examples.take(spans)
+        self.dataset.prefetch_rows(examples[self._is_short.take(examples)])
 
     def _rows(self, rows: Array) -> Item:
         pieces, sources = self._packing.pieces(rows), self.sources

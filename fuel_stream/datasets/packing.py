@@ -35,11 +35,16 @@ class Packing:
     def __len__(self) -> int:
         return ceil_div(int(self.stops[-1]), self.length) if len(self.stops) else 0
 
-    def pieces(self, rows: Array) -> Pieces:
+    def spans(self, rows: Array) -> tuple[Array, Array]:
+        """Give the spans that reach into some rows, and how many each row has."""
         lows = rows * self.length
         firsts = self.stops.searchsorted(lows, "right")
         counts = self.starts.searchsorted(lows + self.length) - firsts
-        spans, lows = ranges(firsts, counts), lows.repeat(counts)
+        return ranges(firsts, counts), counts
+
+    def pieces(self, rows: Array) -> Pieces:
+        spans, counts = self.spans(rows)
+        lows = (rows * self.length).repeat(counts)
         starts = self.starts.take(spans)
         begins = np.maximum(starts, lows)
         sizes = np.minimum(self.stops.take(spans), lows + self.length) - begins

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuel_stream.storage.manifest import run_key, sums_key
+from fuel_stream.storage.manifest import pages_key, run_key, sums_key
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.container import Container
@@ -21,7 +21,7 @@ def continue_store(store: Store, folder: Path, new_id: str, container: Container
     manifest.pipelines = _outlines(old.pipelines)
     writer = StoreWriter(folder, manifest, container)
     # Sealing makes these anew.
-    derived = {name(key) for key in old.arrays for name in (run_key, sums_key)}
+    derived = {name(key) for key in old.arrays for name in (pages_key, run_key, sums_key)}
     for key, info in old.arrays.items():
         if key in derived:
             continue

@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -17,6 +17,9 @@ COMPRESSIONS = ("lz4", "zstd", "gzip")
 # HDF5's "gzip" filter holds zlib streams.
 CODECS = (*COMPRESSIONS, "zlib")
 LEVELS = {"lz4": 5, "zstd": 3, "gzip": 4, "zlib": 4}
+_FILE_PAGE_BYTES = 4096
+# The entries in a page of the block table.
+PAGE_ENTRIES = 128
 
 # With fewer bytes than this, handing them to a thread costs more than it saves.
 _BYTES_FOR_A_THREAD = 128 << 10
@@ -35,6 +38,22 @@ def extend_crc32c(crc: int, data: Any) -> int:
 
 def crc32c(data: Any) -> int:
     return extend_crc32c(0, data)
+
+
+def piece_edges(block_bytes: int, pieces: int, start: int) -> list[int]:
+    """Cut the blocks of an array that lies at `start` in its file into pieces to be checked.
+
+    A piece that lay across two pages of the file would need both from the disk.
+    """
+    size = block_bytes // pieces
+    early = start % _FILE_PAGE_BYTES % size
+    return [0, *range(size - early, block_bytes - early, size), block_bytes]
+
+
+def table_page_crcs(table: Array, pages: Iterable[int]) -> list[int]:
+    """Sum up pages of a block table, less the offsets, which change as a store is assembled."""
+    size = PAGE_ENTRIES
+    return [bytes_crc32c(table[page * size : (page + 1) * size, 1:].tobytes()) for page in pages]
 
 
 def with_crc(data: bytes) -> bytes:

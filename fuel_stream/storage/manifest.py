@@ -37,10 +37,15 @@ MAX_COMPRESSION_RATIO = 2**16
 Kind = Literal["dense", "ragged", "text", "bytes", "sparse", "object", "nested"]
 
 
-# These two belong to the first split, where readers that do not know them pass them over.
+# These three belong to the first split, where readers that do not know them pass them over.
 def sums_key(key: str) -> str:
     """Name the array with the running checksums of the pieces of another's blocks."""
     return f"p0.{key.replace('.', '_')}_sums"
+
+
+def pages_key(key: str) -> str:
+    """Name the array with the checksums of the pages of another's block table."""
+    return f"p0.{key.replace('.', '_')}_pages"
 
 
 def run_key(key: str) -> str:

@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -106,6 +107,22 @@ def large_rows(folder: Path, scale: float) -> Iterator[Result]:
     readers = {f"{LIMIT}take(out=)": into_used_buffer}
     rates = race_dense(readers, paths, source, True)
     yield Result("True shuffle, 196 kB examples", rates).versus("limit", 0.9)
+
+    def on_threads(dataset, count):
+        order, start = rng.permutation(len(source)), time.perf_counter()
+        requests = peers.requests(order, len(order))
+        with ThreadPoolExecutor(count) as threads:
+            total = sum(threads.map(lambda rows: len(dataset[rows][0]), requests))
+        return total / (time.perf_counter() - start)
+
+    datasets = {name: PreprocessedDataset(path) for name, path in paths.items()}
+    one, two = (
+        best_of({name: partial(on_threads, dataset, count) for name, dataset in datasets.items()})
+        for count in (1, 2)
+    )
+    result = Result("True shuffle, 196 kB examples, on two threads", two)
+    result.goals.append(Goal("× one thread", min(two[name] / one[name] for name in two), 1.3))
+    yield result
 
 
 def in_order(folder: Path, scale: float) -> Iterator[Result]:

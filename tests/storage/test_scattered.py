@@ -13,12 +13,19 @@ import zarr
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.core import read_ahead
-from fuel_stream.datasets import ConcatenatedDataset, IndexableDataset, IterableDataset
+from fuel_stream.datasets import (
+    ConcatenatedDataset,
+    IndexableDataset,
+    IterableDataset,
+    MixedDataset,
+    PackedDataset,
+)
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.samplers import base
-from fuel_stream.storage.reading import memory
-from fuel_stream.storage.reading.store import open_store
-from fuel_stream.storage.writing import container
+from fuel_stream.storage import codecs
+from fuel_stream.storage.reading import files, memory
+from fuel_stream.storage.reading.store import Store, open_store
+from fuel_stream.storage.writing import array_writer, container
 
 SUFFIXES = [".h5", ".zarr", ".records"]
 ROWS = np.random.default_rng(0).integers(0, 16, (6000, 3072), np.uint8)
@@ -130,6 +137,21 @@ def test_each_row_of_a_rank_is_hinted_once_and_early_also_after_a_restore(restor
     assert np.concatenate([rows for (rows,) in batches]).tolist() == Listening.heard
 
 
+def test_packing_and_mixing_pass_hints_down_but_not_for_very_long_examples(monkeypatch):
+    monkeypatch.setattr(Listening, "heard", [])
+    tokens = Listening([np.full(40_000 if n == 3 else 50 + n, n) for n in range(20)])
+    for dataset in (
+        PackedDataset(tokens, 64, shuffle=True),
+        PackedDataset(MixedDataset([tokens], [1], 20), 64, method="best_fit"),
+    ):
+        Listening.heard.clear()
+        next(iter(dataset.stream(2, shuffle=True)))
+        assert set(Listening.heard) == set(range(20)) - {3}
+    Listening.heard.clear()
+    batches = list(MixedDataset([Listening(np.arange(90))], [1], 50).stream(10, shuffle=True))
+    assert np.concatenate(batches, axis=None).tolist() == Listening.heard
+
+
 @pytest.fixture
 def cold(monkeypatch):
     """Give small arrays the checksums of their pieces, and make readers use them."""
@@ -186,6 +208,71 @@ def test_rows_that_turn_ragged_are_read_from_their_small_frames(tmp_path):
     for batch in ([599, 3, 500, 550, 551, 3], range(490, 600)):
         (found,) = PreprocessedDataset(path)[list(batch)]
         assert all(np.array_equal(row, values[n]) for row, n in zip(found, batch, strict=True))
+
+
+@pytest.mark.parametrize(("cache_bytes", "decodings"), [(1 << 40, 1), (500_000, 2)])
+def test_small_frames_are_decoded_once_if_all_fit_the_cache(
+    cache_bytes, decodings, tmp_path, monkeypatch
+):
+    dataset = PreprocessedDataset(
+        save(ROWS[:200], tmp_path / "a.h5", compression="zstd"), sources="x"
+    )
+    counts, decode = [], codecs.decode_frames
+    monkeypatch.setenv("FUEL_CACHE_BYTES", str(cache_bytes))
+    monkeypatch.setattr(codecs, "decode_frames", lambda *a: counts.append(len(a[1])) or decode(*a))
+    for rows in (slice(50), np.arange(200)[::-1], slice(50, 200)):
+        (values,) = dataset[rows]
+        assert np.array_equal(values, ROWS[:200][rows])
+        values[:] = 0
+    assert sum(counts) == 200 * decodings
+
+
+@pytest.fixture(params=[".h5", ".zarr"])
+def paged(request, tmp_path, monkeypatch):
+    """A store, made in two steps, whose table has pages; and a way to change that table."""
+    monkeypatch.setattr(container, "_LEAST_PAGED_BLOCKS", 200)
+    monkeypatch.setattr(array_writer, "SHARD_BYTES", 100 * 3072)
+    path = save(ROWS[:300], tmp_path / f"store{request.param}", compression="zstd")
+    store = open_store(save(ROWS[300:400], path, if_exists="append"))
+    start = store.manifest.table_offset + 24 * store.manifest.arrays["s0.values"].first_block
+    return path, np.memmap(path / store.table_file, "<i8", "r+", start, (400, 3))
+
+
+def test_a_long_table_is_never_read_whole(paged, monkeypatch):
+    read, table = [], Store.table
+    monkeypatch.setattr(Store, "table", lambda self, key: read.append(key) or table(self, key))
+    dataset, rows = PreprocessedDataset(paged[0]), np.random.default_rng(0).permutation(400)
+    assert np.array_equal(dataset[rows][0], ROWS[rows])
+    assert "s0.values" not in read
+    dataset.verify()
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_damage_to_a_page_of_the_table_stops_only_its_own_rows(paged, verify):
+    path, table = paged
+    offset, length, crc = table[390].tolist()
+    for entry in (
+        table[391].copy(),
+        (0, 0, 0),
+        (offset, length + 1, crc),
+        *((offset + shift, length, crc) for shift in (1, 2**40, 2**62, -(2**40))),
+    ):
+        table[390] = entry
+        dataset = PreprocessedDataset(path, verify=verify)
+        assert np.array_equal(dataset[[5, 383]][0], ROWS[[5, 383]])
+        with pytest.raises(CorruptStoreError):
+            dataset[[5, 390]]
+        with pytest.raises(CorruptStoreError, match="block table"):
+            dataset.verify()
+
+
+def test_a_paged_store_is_read_and_checked_without_maps(paged, monkeypatch):
+    path, table = paged
+    monkeypatch.setattr(files, "_may_map", lambda: False)
+    assert np.array_equal(PreprocessedDataset(path)[[399, 2]][0], ROWS[[399, 2]])
+    table[2] = table[3]
+    with pytest.raises(CorruptStoreError, match="block table"):
+        PreprocessedDataset(path)[[2]]
 
 
 def test_a_damaged_frame_is_named_by_its_row(tmp_path):

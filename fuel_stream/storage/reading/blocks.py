@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+import numpy as np
+
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.reading.files import Files
+from fuel_stream.storage.reading.table_pages import TablePages
 
 
 class Blocks:
@@ -19,6 +22,8 @@ class Blocks:
         An offset, a length and a checksum for each block.
     name_rows
         Says which of the user's data lies in a range of the array's rows.
+    table_pages
+        For a table that has not been checked yet. `entries` checks it as it is used.
     """
 
     def __init__(
@@ -28,11 +33,16 @@ class Blocks:
         table: Array,
         verify: bool,
         name_rows: Callable[[int, int], str],
+        table_pages: TablePages | None = None,
     ) -> None:
         self.files, self.info, self.table = files, info, table
-        self.verify = verify
+        self.verify, self.table_pages = verify, table_pages
         self.shard_blocks = info.shard_blocks or max(len(table), 1)
         self._name_rows = name_rows
+
+    def entries(self, blocks: Array | Sequence[int]) -> Array:
+        blocks = np.asarray(blocks)
+        return self.table[blocks] if self.table_pages is None else self.table_pages.entries(blocks)
 
     def problem(self, first: int, stop: int, problem: str) -> str:
         """Say what is wrong with a run of blocks in one file."""
@@ -59,7 +69,9 @@ class Blocks:
         """Read blocks, which are in ascending order, as they are stored. `check` each."""
         result = []
         groups = {shard: list(g) for shard, g in groupby(blocks, lambda b: b // self.shard_blocks)}
-        requests = [(self.info.file_of(s), self.table[g, :2].tolist()) for s, g in groups.items()]
+        requests = [
+            (self.info.file_of(s), self.entries(g)[:, :2].tolist()) for s, g in groups.items()
+        ]
         replies = self.files.read_many(requests)
         for numbers in groups.values():
             try:

@@ -11,7 +11,7 @@ from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import ByteRanges, Column
 from fuel_stream.storage.reading.memory import MappedBlocks
 
-# A block up to this size is decoded again for each use, which costs less than caching it.
+# Blocks up to this size cost too much to cache one by one.
 _SMALL_BLOCK_BYTES = 16 << 10
 
 
@@ -57,10 +57,33 @@ class FramedColumn(CompressedColumn):
 
     def _decoded(self, blocks: Array) -> Array:
         """Give a row of bytes for each block."""
+        if (kept := self._kept()) is None:
+            return self._decode_all(blocks)
+        rows, is_there = kept
+        if len(missing := blocks[~is_there[blocks]]):
+            rows[missing] = decoded = self._decode_all(missing)
+            is_there[missing] = True
+            if len(missing) == len(blocks):
+                return decoded
+        out = batch_memory(len(blocks) * self.block_bytes).reshape(len(blocks), self.block_bytes)
+        return rows.take(blocks, 0, out, "clip")
+
+    def _kept(self) -> tuple[Array, Array] | None:
+        """Give room for every block, and flags for those in it, if the cache can spare that."""
+        count = len(self.blocks.table)
+        size = count * self.block_bytes
+        if (memory := self._cache.get("all")) is None:
+            # Arrays that pushed one another out would never be full.
+            if size + count > self._cache.free_bytes:
+                return None
+            self._cache.put("all", memory := np.zeros(size + count, np.uint8))
+        return memory[:size].reshape(count, -1), memory[size:].view(bool)
+
+    def _decode_all(self, blocks: Array) -> Array:
         mapped, size = self._mapped, self.block_bytes
         if not mapped.is_all_checked:
             mapped.check(blocks)
-        starts, sizes, view = mapped.starts[blocks], mapped.sizes[blocks], mapped.memory.data
+        (starts, sizes, _), view = mapped.entries(blocks).T, mapped.memory.data
         bounds = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         frames = [view[start:stop] for start, stop in bounds]
         out = batch_memory(len(blocks) * size).reshape(len(blocks), size)

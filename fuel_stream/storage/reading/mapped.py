@@ -39,7 +39,11 @@ class MappedColumn(Column):
 
     def __init__(self, blocks: Blocks, mapped: MappedBlocks) -> None:
         super().__init__(blocks)
-        self._mapped, self._memory, self._addresses = mapped, mapped.memory, mapped.starts.copy()
+        self._mapped, self._memory, self._addresses = (
+            mapped,
+            mapped.memory,
+            mapped.entries(np.arange(len(blocks.table)))[:, 0].copy(),
+        )
         self._is_contiguous = len(blocks.table) <= blocks.shard_blocks and bool(
             (np.diff(self._addresses) == self.block_bytes).all()
         )

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.core.read_ahead import ReadAhead, advise, disk_reads
 from fuel_stream.core.values import Array
-from fuel_stream.storage.codecs import extend_array_crc32c
+from fuel_stream.storage.codecs import extend_array_crc32c, piece_edges
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import Column, cut_ranges
 
@@ -22,7 +22,10 @@ def map_shards(blocks: Blocks) -> list[Array] | None:
         except FileNotFoundError:
             return None
         entries = table[first : first + blocks.shard_blocks]
-        if data is None or (entries[:, 0] + entries[:, 1]).max() > len(data):
+        if data is None:
+            return None
+        # The entries of a table with pages are held against the files as they are used.
+        if blocks.table_pages is None and (entries[:, 0] + entries[:, 1]).max() > len(data):
             return None
         maps.append(data)
     return maps or None
@@ -50,14 +53,23 @@ class MappedBlocks:
         lowest = int(bases.argmin())
         self._base = int(bases[lowest])
         bases -= self._base
-        span = int((bases + [len(data) for data in maps]).max())
+        self._bases, self._lengths = bases, np.array([len(data) for data in maps])
+        span = int((bases + self._lengths).max())
         self.memory = as_strided(maps[lowest], (span,), (1,), writeable=False)
-        self.starts, self.sizes = blocks.table[:, 0], blocks.table[:, 1]
-        if len(maps) > 1:
-            self.starts = bases.repeat(blocks.shard_blocks)[: len(self.starts)] + self.starts
-        self.checked = np.full(len(blocks.table), not blocks.verify)
+        count = len(blocks.table)
+        self.checked = np.zeros(count, bool) if blocks.verify else np.ones(count, bool)
         self.is_all_checked = not blocks.verify
         self.ahead = ReadAhead()
+
+    def entries(self, blocks: Array) -> Array:
+        """Give each block's start in `memory`, its length and its checksum."""
+        entries, shards = self._blocks.entries(blocks), blocks // self._blocks.shard_blocks
+        if self._blocks.table_pages is not None:
+            is_cut = entries[:, 0] + entries[:, 1] > self._lengths[shards]
+            if is_cut.any():
+                raise self._blocks.damage(int(blocks[is_cut.argmax()]), "the data is cut short")
+        entries[:, 0] += self._bases[shards]
+        return entries
 
     def check(self, blocks: Array) -> None:
         """Check whole blocks."""
@@ -65,8 +77,8 @@ class MappedBlocks:
         if not len(unchecked):
             return
         unchecked, memory = np.array(sorted(set(unchecked.tolist()))), self.memory
-        starts, entries = self.starts[unchecked].tolist(), self._blocks.table[unchecked].tolist()
-        for block, start, (_, size, crc) in zip(unchecked.tolist(), starts, entries, strict=True):
+        entries = self.entries(unchecked).tolist()
+        for block, (start, size, crc) in zip(unchecked.tolist(), entries, strict=True):
             if extend_array_crc32c(0, data := memory[start : start + size]) != crc:
                 self._blocks.check(block, data)
         self._note_checked(unchecked)
@@ -94,30 +106,36 @@ class MappedBlocks:
         return self._open_sums()
 
     @cached_property
-    def _piece_bytes(self) -> int:
-        return self._blocks.info.block_bytes // self._sums.row_shape[0]
+    def _edges(self) -> Array:
+        size, start = self._blocks.info.block_bytes, int(self._blocks.table[0, 0])
+        return np.array(piece_edges(size, self._sums.row_shape[0], start))
 
     @cached_property
     def _checked_pieces(self) -> Array:
         return np.zeros((len(self.checked), self._sums.row_shape[0]), bool)
 
+    def _pieces_over(self, lows: Array, highs: Array) -> tuple[Array, Array]:
+        """Give the first piece of each range within a block, and the one after its last."""
+        return self._edges.searchsorted(lows, "right") - 1, self._edges.searchsorted(highs)
+
     def _check_pieces(self, blocks: Array, lows: Array, highs: Array) -> None:
-        size, done = self._piece_bytes, self._checked_pieces
-        count, shifts = done.shape[1], blocks * self._blocks.info.block_bytes
-        pieces = cut_ranges(shifts + lows, shifts + highs, size)[0]
-        pieces = pieces[~done.reshape(-1)[pieces]]
+        done, edges = self._checked_pieces, self._edges
+        count, (firsts, stops) = done.shape[1], self._pieces_over(lows, highs)
+        pieces = cut_ranges(blocks * count + firsts, blocks * count + stops, 1)[0]
+        pieces = np.unique(pieces[~done.reshape(-1)[pieces]])
         # The last block may be short or padded, and rows may have been appended without sums.
         has_sum = pieces < min(len(self._sums), len(done) - 1) * count
         self.check(pieces[~has_sum] // count)
         pieces = pieces[has_sum]
         blocks, within = np.divmod(pieces, count)
-        starts, memory = self.starts[blocks] + within * size, self.memory
+        origins, memory = self.entries(blocks)[:, 0], self.memory
+        starts, stops = origins + edges[within], origins + edges[within + 1]
         if not self.ahead.hints:
-            advise(starts + self._base, np.full(len(starts), size))
+            advise(starts + self._base, stops - starts)
         places = np.concatenate((pieces - (within > 0), pieces)) * 4
         before, after = self._sums.gather(places, 4).view("<u4").reshape(2, -1)
-        pairs = zip((before * (within > 0)).tolist(), starts.tolist(), strict=True)
-        found = [extend_array_crc32c(crc, memory[start : start + size]) for crc, start in pairs]
+        ranges = zip((before * (within > 0)).tolist(), starts.tolist(), stops.tolist(), strict=True)
+        found = [extend_array_crc32c(crc, memory[start:stop]) for crc, start, stop in ranges]
         # The block's own checksum has the last word, and names any damage.
         self.check(blocks[after != np.array(found, np.uint32)])
         done[blocks, within] = True
@@ -125,11 +143,17 @@ class MappedBlocks:
 
     def locate(self, blocks: Array, lows: Array, sizes: Array) -> tuple[Array, Array]:
         """Give the addresses and sizes of what is read to deliver some parts of blocks."""
-        starts, info = self.starts[blocks] + self._base, self._blocks.info
-        if info.codec is not None:
-            return starts, self.sizes[blocks]
-        unit = info.block_bytes if self._open_sums is None else self._piece_bytes
-        units = np.where(self.checked[blocks], 1, unit)
-        highs = np.minimum(-((lows + sizes) // -units) * units, self.sizes[blocks])
-        lows = lows // units * units
-        return starts + lows, highs - lows
+        starts, lengths, _ = self.entries(blocks).T
+        if self._blocks.info.codec is not None:
+            return starts + self._base, lengths
+        highs = lows + sizes
+        # What is not checked yet is read in whole pieces, or else in whole blocks.
+        wider: tuple[Array | int, Array] = 0, lengths
+        if self._open_sums is not None:
+            firsts, stops = self._pieces_over(lows, highs)
+            wider = self._edges[firsts], np.minimum(self._edges[stops], lengths)
+        lows, highs = (
+            np.where(self.checked[blocks], own, wide)
+            for own, wide in zip((lows, highs), wider, strict=True)
+        )
+        return starts + self._base + lows, highs - lows

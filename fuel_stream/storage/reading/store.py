@@ -10,15 +10,23 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
-from fuel_stream.storage.codecs import crc32c, has_crc
+from fuel_stream.storage.codecs import PAGE_ENTRIES, crc32c, has_crc
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, TABLE_FILE
 from fuel_stream.storage.header import HEADER_BYTES, Header, resembles_header, unpack_header
-from fuel_stream.storage.manifest import MAX_MANIFEST_BYTES, RESERVED, VERSION, Manifest, sums_key
+from fuel_stream.storage.manifest import (
+    MAX_MANIFEST_BYTES,
+    RESERVED,
+    VERSION,
+    Manifest,
+    pages_key,
+    sums_key,
+)
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import Column
 from fuel_stream.storage.reading.files import Files, LocalFiles
 from fuel_stream.storage.reading.mapped import open_column
 from fuel_stream.storage.reading.places import name_rows
+from fuel_stream.storage.reading.table_pages import TablePages
 from fuel_stream.storage.reading.validation import MAX_BYTES, NewerVersion, parse_manifest
 from fuel_stream.storage.staging import SUFFIX, Staging
 
@@ -164,16 +172,37 @@ class Store:
             raise self.damage(self.table_file, "the block table claims an absurd size")
         return table
 
-    def blocks(self, key: str, table: Array | None = None) -> Blocks:
+    def blocks(
+        self, key: str, table: Array | None = None, pages: TablePages | None = None
+    ) -> Blocks:
         # With a copy of the store there is no reference cycle, so maps are released promptly.
         namer = partial(name_rows, self.unread_copy(self.files), key)
         table = self.table(key) if table is None else table
-        return Blocks(self.files, self.manifest.arrays[key], table, self.verify, namer)
+        return Blocks(self.files, self.manifest.arrays[key], table, self.verify, namer, pages)
+
+    def _paged_blocks(self, key: str) -> Blocks | None:
+        """Open an array without reading its whole table, if the store allows that."""
+        info, crcs = self.manifest.arrays[key], self.manifest.arrays.get(pages_key(key))
+        if crcs is None or info.codec is None or crcs.rows != -(-info.blocks // PAGE_ENTRIES):
+            return None
+        try:
+            data = self.files.map(self.table_file)
+        except FileNotFoundError:
+            return None
+        offset = self.manifest.table_offset + 24 * info.first_block
+        if data is None or len(data) < offset + 24 * info.blocks:
+            return None
+        table, store = (
+            np.ndarray((info.blocks, 3), "<i8", data, offset),
+            self.unread_copy(self.files),
+        )
+        found = Column(store.blocks(pages_key(key))).between(0, crcs.rows)
+        return self.blocks(key, table, TablePages(table, found, partial(store.table, key)))
 
     def column(self, key: str) -> Column:
         if key not in self._columns:
             sums = sums_key(key)
             has_sums = sums in self.manifest.arrays
             open_sums = partial(self.unread_copy(self.files).column, sums) if has_sums else None
-            self._columns[key] = open_column(self.blocks(key), open_sums)
+            self._columns[key] = open_column(self._paged_blocks(key) or self.blocks(key), open_sums)
         return self._columns[key]

@@ -19,6 +19,7 @@ from fuel_stream.storage.manifest import (
     SourceInfo,
     SplitInfo,
     nesting,
+    pages_key,
     run_key,
     sums_key,
 )
@@ -89,6 +90,8 @@ def _check(manifest: Manifest) -> None:
         if (sums := manifest.arrays.get(sums_key(key))) is not None:
             _expect(manifest, sums_key(key), "<u4", sums.rows, sums.row_shape[:1])
             _require(array.block_bytes % sums.row_shape[0] == 0, f"array {key} has absurd pieces")
+        if (pages := manifest.arrays.get(pages_key(key))) is not None:
+            _expect(manifest, pages_key(key), "<u4", pages.rows)
         if (run := manifest.arrays.get(run_key(key))) is not None:
             _expect(manifest, run_key(key), "|u1", 0, [run.row_shape[0]])
     for name, source in manifest.sources.items():

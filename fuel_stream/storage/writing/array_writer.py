@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -140,6 +140,11 @@ class ArrayWriter:
         most = doublings_within(PIECE_BYTES // 2 + 1, info.block_bytes)
         return math.gcd(most, info.block_rows)
 
+    @cached_property
+    def _piece_slices(self) -> list[slice]:
+        edges = codecs.piece_edges(self.info.block_bytes, self.pieces, self.layout.head_bytes)
+        return [slice(*pair) for pair in pairwise(edges)]
+
     @property
     def sums(self) -> Array:
         """The running checksums, with a row for each block."""
@@ -151,12 +156,12 @@ class ArrayWriter:
 
     def _checksum(self, number: int, block: Any, pieces: int) -> int:
         """Give a block's checksum, and note its pieces' on the way."""
-        if pieces == 1 or len(block) % pieces:
+        if pieces == 1 or len(block) % pieces or len(block) != self.info.block_bytes:
             return crc32c(block)
         if len(self._sums) < number * pieces:
             self._pad_sums(number)
-        rows = np.ndarray((pieces, len(block) // pieces), np.uint8, block)
-        sums = list(accumulate(rows, extend_array_crc32c, initial=0))
+        parts = map(np.frombuffer(block, np.uint8).__getitem__, self._piece_slices)
+        sums = list(accumulate(parts, extend_array_crc32c, initial=0))
         self._sums.fromlist(sums[1:])
         return sums[-1]
 

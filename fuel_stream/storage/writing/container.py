@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuel_stream.core.values import Array
-from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest, run_key, sums_key
+from fuel_stream.storage.codecs import PAGE_ENTRIES, table_page_crcs
+from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest, pages_key, run_key, sums_key
 from fuel_stream.storage.writing.array_writer import (
     ArrayWriter,
     BlockLayout,
@@ -21,6 +22,8 @@ ShardUploader: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, in
 
 # A smaller array is soon in memory as a whole.
 _LEAST_SUMMED_BYTES = 16 << 20
+# A shorter block table is checked as a whole in a few milliseconds.
+_LEAST_PAGED_BLOCKS = 1 << 17
 
 
 def _holds_examples(key: str) -> bool:
@@ -78,6 +81,9 @@ class ArrayWriters(Mapping[str, ArrayWriter]):
             is_large = staged.nbytes >= _LEAST_SUMMED_BYTES and staged.blocks > 1
             if is_large and pieces > 1 and _holds_examples(key):
                 self._add_sealed(sums_key(key), staged.sums)
+            if staged.info.codec is not None and staged.blocks >= _LEAST_PAGED_BLOCKS:
+                crcs = table_page_crcs(staged.table, range(-(-staged.blocks // PAGE_ENTRIES)))
+                self._add_sealed(pages_key(key), np.array(crcs, "<u4"))
 
     def _add_sealed(self, key: str, values: Array) -> None:
         staged = self.create(key, values.dtype, values.shape[1:])
