@@ -84,7 +84,7 @@ def parse_record(line: bytes) -> dict[str, Any]:
             record = _fast_parser()(line)
         except ValueError:
             # msgspec refuses NaN, Infinity and lone surrogates, which Python itself writes.
-            record = json.loads(line.decode())
+            record = json.loads(line.decode().rstrip("\r\n"))
     except RecursionError:
         raise _too_deep() from None
     except json.JSONDecodeError as error:

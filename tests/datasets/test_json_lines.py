@@ -86,7 +86,7 @@ def test_key_that_the_first_record_lacks_is_never_skipped(save):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (b'{"text": "cut', "not valid JSON"),
+        (b'{"text": "cut', "not valid JSON: Unterminated string"),
         (b'{"text": 1} {"text": 2}', "Extra data"),
         (b"[1, 2]", "JSON array"),
         (b"null", "single value"),
