@@ -4,8 +4,10 @@ Add stores for each new format version. Those of a released version are never ma
 """
 
 import datetime as dt
+import tempfile
 from decimal import Decimal
 from pathlib import Path
+from unittest import mock
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -14,7 +16,9 @@ import pandas as pd
 import scipy.sparse
 
 from fuel_stream import preprocess_dataset
-from fuel_stream.datasets import IndexableDataset, IterableDataset
+from fuel_stream.datasets import IndexableDataset, IterableDataset, JSONLinesDataset
+from fuel_stream.storage.writing import container
+from fuel_stream.transformers import Mapping, SkipErrors
 
 FOLDER = Path(__file__).parents[1] / "tests" / "storage" / "fixtures"
 COMPRESSIONS = {".h5": "gzip", ".zarr": "zstd", ".records": None}
@@ -28,6 +32,9 @@ NESTED = [
     [np.ones((1, 2), "<f4"), np.int8(3), np.array([None]), np.array(["a"], "T")],
     [pd.NA, pd.NaT, pd.Timedelta(1), pd.Timestamp(10**18, tz=PARIS)],
 ]
+# Each row differs from the others, and compresses to a few bytes.
+WIDE = np.arange(140, dtype="<u2").repeat(1100).reshape(140, 1100)
+LINES = {"a.jsonl": ["1", "2"], "b.jsonl": ["3", "four", "5"], "c.jsonl": ["6"]}
 
 
 def objects(values):
@@ -64,7 +71,29 @@ def make(folder):
                 # With a fingerprint, a store says nothing of the machine that made it.
                 fingerprint="fixture",
             )
+    # These get the arrays that only a large store would.
+    with mock.patch.multiple(container, _LEAST_PAGED_BLOCKS=100, _LEAST_SUMMED_BYTES=0):
+        for name, rows, options in (
+            ("frames.h5", 140, {"compression": "zstd"}),
+            ("frames.zarr", 140, {"compression": "zstd"}),
+            ("pieces.records", 9, {"block_bytes": 8192}),
+        ):
+            dataset = IndexableDataset({"x": WIDE[:rows]})
+            preprocess_dataset(dataset, folder / name, fingerprint="fixture", **options)
+
+
+def update_parts(path):
+    """Save or update a store that has parts and a failure, whose place names a temporary file."""
+    with tempfile.TemporaryDirectory() as inputs:
+        for name, texts in LINES.items():
+            Path(inputs, name).write_bytes("".join(f'{{"x": "{t}"}}\n' for t in texts).encode())
+        stream = Mapping(JSONLinesDataset(inputs).stream(), lambda item: (np.int32(item[0]),))
+        return preprocess_dataset(
+            SkipErrors(stream), path, if_exists="update", fingerprint="fixture"
+        )
 
 
 if __name__ == "__main__":
     make(FOLDER)
+    if not (FOLDER / "parts.h5").exists():
+        update_parts(FOLDER / "parts.h5")

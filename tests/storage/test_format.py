@@ -2,8 +2,10 @@
 
 import dataclasses
 import runpy
+import shutil
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,12 +13,14 @@ import scipy.sparse
 from fuel_stream import PreprocessedDataset, SourceSpec, preprocess_dataset
 from fuel_stream.storage import manifest
 from fuel_stream.storage.header import Header
+from fuel_stream.storage.reading.store import Store
 from tests.storage.other_reader import OtherReader
 from tests.storage.samples import LAYOUTS, SOURCES, files_of, manifest_of, save_sample
 from tests.stores import Items, array_formats, assert_same, every_format
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = Path(__file__).parent / "fixtures"
+SCRIPT = runpy.run_path(str(ROOT / "scripts/make_fixtures.py"))
 
 VERSION_1 = {
     "train": {
@@ -51,8 +55,45 @@ def test_a_store_of_version_1_opens_in_both_readers(suffix):
 def test_a_store_of_version_2_opens(suffix):
     store = PreprocessedDataset(FIXTURES / f"v2{suffix}")
     store.verify()
-    wanted = runpy.run_path(str(ROOT / "scripts/make_fixtures.py"))["NESTED"]
-    assert repr(store[:][0].tolist()) == repr(wanted)
+    assert repr(store[:][0].tolist()) == repr(SCRIPT["NESTED"])
+
+
+@array_formats
+def test_a_store_of_small_frames_is_read_by_the_pages_of_its_table(suffix, monkeypatch):
+    store, other = PreprocessedDataset(path := FIXTURES / f"frames{suffix}"), OtherReader(path)
+    store.verify()
+    read, table = [], Store.table
+    monkeypatch.setattr(Store, "table", lambda self, key: read.append(key) or table(self, key))
+    assert np.array_equal(store[[139, 0, 77]][0], SCRIPT["WIDE"][[139, 0, 77]])
+    assert (read, store.rows_per_block) == (["p0.s0_values_pages"], 32)
+    assert np.array_equal(other.examples("train", "x"), SCRIPT["WIDE"])
+    entries = np.frombuffer(other.table, "<u8", 3 * 140, other.manifest["table_offset"])
+    pages = np.split(entries.reshape(-1, 3)[:, 1:], [128])
+    crcs = [google_crc32c.value(page.tobytes()) for page in pages]
+    assert other.arrays["p0.s0_values_pages"].tolist() == crcs
+
+
+def test_a_records_file_is_checked_by_pieces_that_end_at_its_pages():
+    store, other = PreprocessedDataset(path := FIXTURES / "pieces.records"), OtherReader(path)
+    store.verify()
+    assert np.array_equal(other.examples("train", "x"), SCRIPT["WIDE"][:9])
+    crcs = [google_crc32c.value(other.arrays["body"][:end].tobytes()) for end in (3648, 8192)]
+    assert other.arrays["p0.body_sums"][0].tolist() == crcs
+    body = store._selection.store.column("body")._mapped
+    body.ahead.was_cold = True
+    assert np.array_equal(store[[0]][0], SCRIPT["WIDE"][:1])
+    assert not body.checked.any()
+
+
+def test_a_store_with_parts_and_a_failure_opens_and_is_updated(quick_path):
+    store = PreprocessedDataset(shutil.copy(FIXTURES / "parts.h5", quick_path))
+    store.verify()
+    assert store[:][0].tolist() == [1, 2, 3, 5, 6]
+    ((where, stage, error),) = store.failures
+    assert (where[-15:], stage[:7], error[:10]) == ("b.jsonl, line 2", "Mapping", "ValueError")
+    updated = SCRIPT["update_parts"](store.path)
+    assert updated.last_update.kept == 2
+    assert updated[:][0].tolist() == [1, 2, 3, 5, 6]
 
 
 def test_the_layout_does_not_change_without_a_new_version_and_its_fixtures(quick_path):
@@ -62,9 +103,9 @@ def test_the_layout_does_not_change_without_a_new_version_and_its_fixtures(quick
         arrays = {key: {**array, "table_crc": 0} for key, array in found["arrays"].items()}
         return list(found), found["sources"], found["splits"], arrays, list(found["files"])
 
-    runpy.run_path(str(ROOT / "scripts/make_fixtures.py"))["make"](quick_path)
+    SCRIPT["make"](quick_path)
     made = list(quick_path.iterdir())
-    assert len(made) == 5
+    assert len(made) == 8
     for path in made:
         assert layout(path) == layout(FIXTURES / path.name)
         assert not any(str(quick_path).encode() in file.read_bytes() for file in files_of(path))
