@@ -4,9 +4,9 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fuel_stream.core.compat import is_instance, require
-from fuel_stream.core.values import Array, is_object_array, object_array
 
 
 def is_tensor(value: Any) -> bool:
@@ -21,7 +21,7 @@ def is_image(value: Any) -> bool:
     return is_instance(value, "PIL.Image", "Image")
 
 
-def array_of(value: Any) -> Array | None:
+def array_of(value: Any) -> NDArray[Any] | None:
     """Give a tensor's or an image's array, which may share its memory; None for any other value.
 
     A palette image raises ValueError, since its array would hold indices without their colours.
@@ -35,14 +35,14 @@ def array_of(value: Any) -> Array | None:
             "a palette image's array would lose its colours. Call its convert('RGB') for those, "
             "or numpy.asarray(image) for the indices"
         )
-    array: Array = np.asarray(value)
+    array: NDArray[Any] = np.asarray(value)
     # Pillow fills a bool array with bytes of 255, which other libraries do not take for true.
     if array.dtype == bool:
         array = array.view(np.uint8).astype(bool)
     return array
 
 
-def _tensor_array(tensor: Any) -> Array:
+def _tensor_array(tensor: Any) -> NDArray[Any]:
     name = str(tensor.dtype).removeprefix("torch.")
     if name != "bfloat16" and not name.startswith("float8"):
         return np.asarray(tensor.numpy(force=True))
@@ -53,9 +53,10 @@ def _tensor_array(tensor: Any) -> Array:
 
 def with_arrays(value: Any) -> Any:
     """Replace tensors and images by arrays, also in lists. Without any, give `value` itself."""
-    if type(value) not in (list, tuple) and not (is_object_array(value) and value.ndim == 1):
+    is_array = isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 1
+    if type(value) not in (list, tuple) and not is_array:
         return value if (array := array_of(value)) is None else array
     parts = [with_arrays(part) for part in value]
     if all(new is old for new, old in zip(parts, value, strict=True)):
         return value
-    return object_array(parts) if is_object_array(value) else type(value)(parts)
+    return np.fromiter(parts, object, len(parts)) if is_array else type(value)(parts)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fuel_stream.core.tensors import with_arrays
+
 Array: TypeAlias = NDArray[Any]
 Item: TypeAlias = tuple[Any, ...]
 
@@ -162,10 +164,23 @@ def stack(examples: Sequence[Any]) -> Any:
         batch = np.asarray(examples, shared_dtype(examples))
     except ValueError:
         return object_array(examples)
+    except (TypeError, RuntimeError):
+        # NumPy refuses a tensor that has a gradient, is bfloat16 or is on a device.
+        if (arrays := with_arrays(examples)) is examples:
+            raise
+        return stack(arrays)
     if not is_plain(batch.dtype) or (batch.size == 0 and is_untyped(list(examples))):
         return object_array(examples)
     are_ints = batch.dtype.kind == "f" and all(type(example) is int for example in examples)
     return object_array(examples) if are_ints or rounds_integers(examples, batch) else batch
+
+
+def to_numpy(value: Any, dtype: Any = None) -> Any:
+    """Like ``numpy.asarray``, but keep a mask, and take any tensor."""
+    try:
+        return np.asanyarray(value, dtype) if is_masked(value) else np.asarray(value, dtype)
+    except (TypeError, RuntimeError):
+        return np.asarray(with_arrays(value), dtype)
 
 
 def _stack_masked(examples: Sequence[Any]) -> Any:

@@ -18,15 +18,11 @@ from fuel_stream.core.values import (
     is_untyped,
     object_array,
     stack,
+    to_numpy,
 )
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.floats import resolve_dtype
 from fuel_stream.transformers.sourcewise import ElementwiseTransformer, SourcewiseTransformer
-
-
-def _as_numpy(value: Any, dtype: DTypeLike | None = None) -> Any:
-    # asarray would drop a mask in silence.
-    return np.asanyarray(value, dtype) if is_masked(value) else np.asarray(value, dtype)
 
 
 def _example_array(stage: SourcewiseTransformer, example: Any, name: str) -> Any:
@@ -34,7 +30,7 @@ def _example_array(stage: SourcewiseTransformer, example: Any, name: str) -> Any
     if type(example) is np.ndarray:
         return example
     dtype = declared_spec(stage.data_stream)[name].dtype if is_untyped(example) else None
-    return _as_numpy(example, dtype if isinstance(dtype, np.dtype) else None)
+    return to_numpy(example, dtype if isinstance(dtype, np.dtype) else None)
 
 
 class Cast(ElementwiseTransformer):
@@ -59,7 +55,7 @@ class Cast(ElementwiseTransformer):
             return source_data.astype(self.dtype, copy=False)
         if is_sparse(source_data):
             return source_data.astype(self.dtype)
-        return _as_numpy(source_data, self.dtype)
+        return to_numpy(source_data, self.dtype)
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
         is_numeric = not isinstance(SourceSpec(self.dtype).dtype, type)
@@ -144,7 +140,7 @@ class Flatten(SourcewiseTransformer):
             return source_batch
         if isinstance(source_batch, list | tuple) and source_batch:
             source_batch = stack(source_batch)
-        batch = _as_numpy(source_batch)
+        batch = to_numpy(source_batch)
         if is_object_array(batch) and batch.ndim == 1:
             return object_array([self.transform_source_example(e, source_name) for e in batch])
         return batch.reshape(len(batch), math.prod(batch.shape[1:]))

@@ -15,6 +15,7 @@ from fuel_stream.core.declarations import Transient
 from fuel_stream.core.filling import fill_value, fills_by_source
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import Shape, SourceSpec, declared_spec
+from fuel_stream.core.tensors import with_arrays
 from fuel_stream.core.values import (
     Array,
     Item,
@@ -33,6 +34,8 @@ from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer, checked_names
 from fuel_stream.transformers.floats import resolve_dtype
+
+_PLAIN_ROWS = frozenset({np.ndarray, list, tuple})
 
 
 def _read_padded(stream: DataStream, sources: list[str], request: Any) -> Any:
@@ -140,6 +143,8 @@ class Padding(Transformer):
         if type(batch) is PaddedRows:
             return self._finished(*batch, name)
         examples = batch.tolist() if getattr(batch, "dtype", 0) == np.object_ else list(batch)
+        if not _PLAIN_ROWS.issuperset(map(type, examples)):
+            examples = with_arrays(examples)
         try:
             sizes, values = self._measured(examples, name)
         except (TypeError, ValueError) as error:
