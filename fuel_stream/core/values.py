@@ -131,6 +131,13 @@ def is_untyped(value: Any) -> bool:
     return type(value) in (list, tuple) and next(_leaves(value), is_untyped) is is_untyped
 
 
+def is_python(value: Any) -> bool:
+    """Tell whether numbers are Python's own, going by the first, since `as_array` mixes none."""
+    while (type(value) in (list, tuple) or is_object_array(value)) and len(value):
+        value = value[0]
+    return not isinstance(value, np.ndarray | np.generic)
+
+
 def rounds_integers(examples: Sequence[Any], joined: Array) -> bool:
     """Tell whether joining examples as float64 has rounded a large integer among them."""
     if joined.dtype != np.float64:

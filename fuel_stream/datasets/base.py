@@ -196,9 +196,9 @@ class Dataset(DataSource):
         if examples and batch_size is not None:
             raise ValueError("examples=True gives single examples, so leave out batch_size.")
         if self.is_indexable:
-            row_bytes = 0
+            size = 0
             if shuffle == "chunks":
-                row_bytes = self.example_bytes() or _row_bytes(declared_spec(self))
+                size = self.example_bytes() or row_bytes(declared_spec(self))
             scheme = scheme_for(
                 len(self),
                 batch_size,
@@ -209,7 +209,7 @@ class Dataset(DataSource):
                 world_size=world_size,
                 lists=not self.takes_arrays,
                 block_rows=self.rows_per_block,
-                row_bytes=row_bytes,
+                row_bytes=size,
                 lazily=self._shuffles_lazily,
             )
             return DataStream(self, scheme)
@@ -340,7 +340,7 @@ def _in_native_order(value: Any) -> Any:
     return value
 
 
-def _row_bytes(spec: Mapping[str, SourceSpec]) -> int:
+def row_bytes(spec: Mapping[str, SourceSpec]) -> int:
     """Add up the size of an example, over the sources that have a known one."""
     return sum(
         own.dtype.itemsize * math.prod(size or 0 for size in own.shape or ())

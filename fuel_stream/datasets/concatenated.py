@@ -21,7 +21,12 @@ from fuel_stream.core.spec import (
 )
 from fuel_stream.core.values import Array, Item, object_array, row_number, row_numbers
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.datasets.rows import ConcatenatedRows, DatasetRows, checked_datasets
+from fuel_stream.datasets.rows import (
+    ConcatenatedRows,
+    DatasetRows,
+    all_give_blocks,
+    checked_datasets,
+)
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import attributes
 
@@ -158,8 +163,14 @@ class ConcatenatedDataset(Dataset):
             return self._all_rows().example(row_number(int(request), self.num_examples))
         return self._all_rows().take(row_numbers(request, self.num_examples))
 
+    @property
+    def gives_blocks(self) -> bool:
+        # Its blocks are its ordinary batches.
+        return self.takes_arrays and all_give_blocks(self.datasets)
+
     def example_bytes(self) -> int | None:
-        return max(self.datasets, key=len).example_bytes()
+        sizes = (dataset.example_bytes() for dataset in self.datasets)
+        return max((size for size in sizes if size is not None), default=None)
 
     def prefetch_rows(self, rows: Array | range) -> None:
         self._all_rows().prefetch(rows)

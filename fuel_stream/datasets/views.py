@@ -13,8 +13,8 @@ from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.rows import RowNumbers, picked_rows, row_array
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Array, Item, checked_rows, row_number
-from fuel_stream.datasets.base import Dataset
-from fuel_stream.datasets.rows import DatasetRows, checked_datasets
+from fuel_stream.datasets.base import Dataset, row_bytes
+from fuel_stream.datasets.rows import DatasetRows, all_give_blocks, checked_datasets
 from fuel_stream.schemes import SequentialExampleScheme
 from fuel_stream.storage.reading.provenance import differ_in_version
 from fuel_stream.storage.reading.selection import Selection
@@ -50,6 +50,25 @@ class DatasetView(Dataset):
         if not self.stateless or not all(map(_needs_no_state, self.datasets)):
             return None
         return self._read(None, self._translate(checked_rows(rows, len(self))), sources)
+
+    @property
+    def gives_blocks(self) -> bool:
+        datasets = [reader.dataset for reader in self._readers_by_number().values()]
+        return self.takes_arrays and all_give_blocks(datasets)
+
+    def get_block(self, state: Any, request: Any = None) -> Item | None:
+        rows, values = self._translate(checked_rows(request, len(self))), dict[str, Any]()
+        for reader in self._readers_by_number().values():
+            block = reader.dataset.get_block(None, rows) or reader.dataset[rows]
+            values.update(zip(reader.dataset.sources, block, strict=True))
+        return tuple([values[name] for name in self.sources])
+
+    def example_bytes(self) -> int | None:
+        datasets = [reader.dataset for reader in self._readers_by_number().values()]
+        sizes = [dataset.example_bytes() for dataset in datasets]
+        if set(sizes) == {None}:
+            return None
+        return sum(n or row_bytes(declared_spec(d)) for n, d in zip(sizes, datasets, strict=True))
 
     def example_lengths(self, source: str) -> Array:
         owner = next(dataset for dataset in self.datasets if source in dataset.sources)

@@ -1,6 +1,7 @@
 """The loop that moves one stream's items into a store, committing as it goes."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import math
@@ -25,6 +26,8 @@ from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.segments import BlockReader
+from fuel_stream.streams.stage import Kind
+from fuel_stream.transformers import Batch, SkipErrors
 from fuel_stream.transformers.joining import warn_of_uneven_merges
 
 _SECONDS_BETWEEN_UPDATES = 0.1
@@ -79,6 +82,7 @@ def drive(
     at = state["at"] or {"first": split.info.items}
     state["expected"][split.name] = None if total is None else at["first"] + total
     warn_of_uneven_merges(stream)
+    _see_through_batches(stream, split)
     with fanned_out(stream, job) as source:
         iterator = iter(source)
         if "cursor" in at:
@@ -94,6 +98,15 @@ def drive(
     committer.parts = None
     state["done"].append(split.name)
     state["at"] = None
+
+
+def _see_through_batches(stream: Any, split: SplitWriter) -> None:
+    """Let Python's numbers mix from batch to batch, as they may from example to example."""
+    while stream.stage_kind is Kind.PASS_THROUGH or type(stream) is SkipErrors:
+        stream = stream.data_stream
+    if type(stream) is Batch:
+        for number, source in enumerate(split.sources):
+            source.stacks_python = functools.partial(stream.stacks_python, number)
 
 
 def _go_back_to(iterator: DataIterator, at: dict[str, Any], split: SplitWriter) -> None:
@@ -141,7 +154,7 @@ def _write_shards(
 
 def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     """Take the examples that come next as one batch, each time that this is cheap."""
-    if (reader := BlockReader.of(iterator)) is not None:
+    if (reader := BlockReader.of(iterator, for_store=True)) is not None:
         size = examples_in_block(reader.example_bytes)
         while size > 1 and (block := reader.read(size)):
             yield block

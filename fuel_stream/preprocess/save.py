@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
-from fuel_stream.exceptions import IncompleteStoreError, StoreBusyError
+from fuel_stream.exceptions import IncompleteStoreError, SpecError, StoreBusyError
 from fuel_stream.preprocess.build import build, last_commit
 from fuel_stream.preprocess.existing import (
     check_replaceable,
@@ -145,7 +145,10 @@ def _update(
         logger.warning("Rebuilding split %r of %s: %s.", name, target.name, problem)
     try:
         new, is_spliced = build(job, pipeline, target, staging, journal, update=update)
-    except MustRebuild as problem:
+    except (MustRebuild, SpecError) as problem:
+        # Kept rows may clash with new ones in a type that they would not have in a rebuild.
+        if isinstance(problem, SpecError) and not (update and update.spliced):
+            raise
         logger.warning("Rebuilding %s: %s.", target.name, problem)
         new = None
     finally:

@@ -16,6 +16,7 @@ from fuel_stream.core.values import (
     as_array,
     is_masked,
     is_object_array,
+    is_python,
     is_sparse,
     object_array,
     stack,
@@ -23,7 +24,6 @@ from fuel_stream.core.values import (
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
 from fuel_stream.preprocess.plan import SplitPlan
-from fuel_stream.storage.writing.pieces import is_python
 
 _MOST_PARTS = 4
 # The inputs that are read of each part. More are needed only if a filter drops the first.

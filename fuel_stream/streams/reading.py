@@ -90,7 +90,7 @@ class DataStream(AbstractDataStream):
     def has_blocks(self) -> bool:
         # Whether the dataset can give a store many of this stream's examples at once.
         is_plain = type(self) is DataStream and not self.produces_batches
-        return is_plain and type(self.dataset).get_block is not DataSource.get_block
+        return is_plain and self.dataset.gives_blocks
 
     def pop_examples(self) -> Item | None:
         is_reader = self.iteration_scheme is None and self.has_blocks

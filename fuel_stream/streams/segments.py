@@ -222,12 +222,13 @@ class BlockReader:
         self._iterator, (self._root, *self._stages) = iterator, chain
 
     @classmethod
-    def of(cls, iterator: Any) -> "BlockReader | None":
+    def of(cls, iterator: Any, *, for_store: bool = False) -> "BlockReader | None":
         """Give None unless that is sure to give the same values as reading one by one."""
         if not isinstance(iterator, DataIterator):
             return None
         chain: list[Any] = stages(iterator.data_stream)
-        is_bare = type(chain[-1]) is DataStream and chain[-1].has_blocks
+        # A dataset's own blocks are in forms that only a store takes.
+        is_bare = for_store and type(chain[-1]) is DataStream and chain[-1].has_blocks
         if iterator.data_stream.produces_batches:
             return None
         if not is_bare and not all(s.is_rowwise for s in chain[::-1]):

@@ -100,6 +100,10 @@ class DataSource(Declaring, ABC):
         # An example's usual size, where the spec does not tell it.
         return None
 
+    @property
+    def gives_blocks(self) -> bool:
+        return type(self).get_block is not DataSource.get_block
+
     @safe_default
     def get_block(self, state: Any, request: Any = None) -> Item | None:
         # Many examples at once, for a store. A reader's end before any that fails, and in its file.

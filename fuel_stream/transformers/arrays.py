@@ -19,6 +19,7 @@ from fuel_stream.core.values import (
     is_sparse,
     object_array,
     stack,
+    to_numpy,
     whole_number,
 )
 from fuel_stream.exceptions import AxisLabelsMismatchError
@@ -50,7 +51,7 @@ class _ArrayTransformer(SourcewiseTransformer):
         return self._transform_rows(self._numbers(source_batch, source_name), source_name)
 
     def _numbers(self, value: Any, name: str) -> Array:
-        array: Array | None = None if is_sparse(value) else np.asanyarray(value)
+        array: Array | None = None if is_sparse(value) else to_numpy(value)
         if array is None or array.dtype.kind in "OSUT":
             raise TypeError(
                 f"{self.stage_name} needs dense arrays of numbers, but source {name!r} holds "

@@ -1,12 +1,13 @@
 """Transformers between examples and batches."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.declarations import Transient
-from fuel_stream.core.values import Item, examples_of, stack
+from fuel_stream.core.values import Item, examples_of, is_python, stack
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
@@ -38,6 +39,8 @@ class Batch(KeepsExamples, Transformer):
     _blocks: Transient[BlockReader | None] = None
     _origins: Transient[Sequence[Origin]] = ()
     _keep: Transient[Callable[[Item], Item] | None] = None
+    # For each source, whether its batches have so far been made of Python's own values.
+    _are_python: Transient[Sequence[bool]] = ()
 
     def __init__(
         self,
@@ -57,6 +60,7 @@ class Batch(KeepsExamples, Transformer):
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         self._blocks = self._keep = None
+        self._are_python = ()
         return super().get_epoch_iterator(as_dict)
 
     def get_data(self, request: Any = None) -> Item:
@@ -82,7 +86,13 @@ class Batch(KeepsExamples, Transformer):
                 )
             if not examples or self.strictness == 1:
                 raise StopIteration
+        pairs = zip(self._are_python or itertools.repeat(True), examples[0], strict=False)
+        self._are_python = [so_far and is_python(value) for so_far, value in pairs]
         return tuple([stack(values) for values in zip(*examples, strict=True)])
+
+    def stacks_python(self, number: int) -> bool:
+        # A store lets Python's ints and floats mix, but not NumPy's dtypes.
+        return any(self._are_python[number : number + 1])
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self._origins

@@ -35,7 +35,13 @@ from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer, checked_names
 from fuel_stream.transformers.floats import resolve_dtype
 
-_PLAIN_ROWS = frozenset({np.ndarray, list, tuple})
+
+def _has_other_objects(examples: list[Any]) -> bool:
+    """Tell whether there may be tensors or images, by the start of the first example."""
+    first: Any = examples
+    while type(first) in (list, tuple) and first:
+        first = first[0]
+    return not isinstance(first, np.ndarray | np.generic | int | float | str | list | tuple)
 
 
 def _read_padded(stream: DataStream, sources: list[str], request: Any) -> Any:
@@ -143,7 +149,7 @@ class Padding(Transformer):
         if type(batch) is PaddedRows:
             return self._finished(*batch, name)
         examples = batch.tolist() if getattr(batch, "dtype", 0) == np.object_ else list(batch)
-        if not _PLAIN_ROWS.issuperset(map(type, examples)):
+        if _has_other_objects(examples):
             examples = with_arrays(examples)
         try:
             sizes, values = self._measured(examples, name)

@@ -2,6 +2,8 @@ import pickle
 from contextlib import closing
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 from hypothesis import given
@@ -15,6 +17,7 @@ from fuel_stream.datasets import (
     IndexableDataset,
     IterableDataset,
     MergedDataset,
+    ParquetDataset,
 )
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.testing import _equal, assert_resumable
@@ -228,3 +231,26 @@ def test_the_new_names_give_way_to_sources_and_attributes(name):
     setattr(dataset, name, "train")
     assert (getattr(dataset, name), read(dataset.stream(2))) == ("train", [5, 6])
     assert len(Dataset.split(dataset, {"all": 1})["all"]) == 2
+
+
+def test_views_of_parquet_are_saved_in_blocks(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"text": [f"row {row}" for row in range(500)]}), tmp_path / "a.parquet")
+    texts, alone = ParquetDataset(tmp_path / "a.parquet"), []
+    views = [
+        texts.select(slice(5, None)),
+        MergedDataset([column("number", np.arange(500)), texts]).select(np.arange(500)[::-1]),
+        ConcatenatedDataset([texts, texts]),
+    ]
+    expected, read = [list(view) for view in views], IndexableDataset.get_data
+
+    def counting(self, state=None, request=None):
+        alone.append(isinstance(request, int))
+        return read(self, state, request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(IndexableDataset, "get_data", counting)
+        patch.setattr("fuel_stream.storage.writing.example_buffer.MOST_EXAMPLES", 16)
+        saved = [preprocess_dataset(v, tmp_path / f"{n}.h5") for n, v in enumerate(views)]
+    assert sum(alone) < 400
+    assert list(map(list, saved)) == expected
+    assert views[0].example_bytes() == texts.example_bytes()

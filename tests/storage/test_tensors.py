@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from fuel_stream import SourceSpec, preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import SpecError
+from fuel_stream.transformers import Cast, Padding
 from tests.stores import array_formats, assert_same, batches, declared, examples, ragged, saved
 
 torch = pytest.importorskip("torch")
@@ -73,3 +74,21 @@ def test_a_tensor_is_held_to_the_declared_spec(path):
     assert len(preprocess_dataset(declared([torch.ones(2)], spec), path)) == 1
     with pytest.raises(SpecError, match="expected float32, got int64"):
         preprocess_dataset(declared([torch.arange(2)], spec), path, if_exists="overwrite")
+
+
+@pytest.mark.parametrize(
+    ("make", "dtype"),
+    [
+        (lambda size: torch.ones(size, requires_grad=True) * 1, "float32"),
+        (lambda size: torch.ones(size, dtype=torch.bfloat16), "bfloat16"),
+        (lambda size: Image.new("L", (1, size), 1), "uint8"),
+    ],
+)
+def test_stages_take_tensors_and_images_as_their_arrays(make, dtype):
+    ((batch,),) = IterableDataset([make(2), make(2)]).stream(2)
+    assert (batch.dtype.name, batch.ravel().tolist()) == (dtype, [1] * 4)
+    for kind in (IterableDataset, IndexableDataset):
+        ((padded, _),) = Padding(kind([make(2), make(1)]).stream(2))
+        assert (padded.dtype.name, padded.ravel().tolist()) == (dtype, [1, 1, 1, 0])
+    ((cast,),) = Cast(IterableDataset([make(2)]).stream(), "int8")
+    assert (cast.dtype, cast.ravel().tolist()) == (np.int8, [1, 1])

@@ -1,9 +1,13 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 
-from fuel_stream.datasets import IndexableDataset, IterableDataset
+from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import IndexableDataset, IterableDataset, ParquetDataset
+from fuel_stream.exceptions import SpecError
 from fuel_stream.schemes import ConstantScheme, SequentialExampleScheme, SequentialScheme
 from fuel_stream.transformers import Batch, Mapping, Unpack
 
@@ -151,3 +155,24 @@ def test_a_batch_of_columns_is_not_unpacked_into_their_names(container):
 def test_any_sparse_source_gives_csr_batches(layout):
     (batch,) = IndexableDataset(layout(np.eye(3)))[[2, 0]]
     assert (batch.format, batch.toarray().tolist()) == ("csr", [[0, 0, 1], [1, 0, 0]])
+
+
+def test_text_from_parquet_is_batched_as_any_text_is(tmp_path):
+    pq.write_table(pa.table({"text": ["a", "b"]}), tmp_path / "a.parquet")
+    ((batch,),) = Batch(ParquetDataset(tmp_path / "a.parquet").stream(), ConstantScheme(2))
+    assert batch.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "values", [[1, 2, 3.5, 4], [[0.5], [1], [2], [3]], [2**60 + 1, 2, 0.5, None], [1, 2, None, 4]]
+)
+def test_python_numbers_may_mix_from_batch_to_batch_in_a_store(tmp_path, values):
+    saved = preprocess_dataset(IterableDataset(values).stream(2), tmp_path / "a.h5")
+    assert [value for (value,) in saved] == values
+    assert [value for (batch,) in saved.stream() for value in batch.tolist()] == values
+
+
+def test_numpy_dtypes_may_not_mix_from_batch_to_batch_in_a_store(tmp_path):
+    stream = IterableDataset([np.int64(1), np.float64(2)]).stream(1)
+    with pytest.raises(SpecError, match="expected int64, got float64"):
+        preprocess_dataset(stream, tmp_path / "a.h5")

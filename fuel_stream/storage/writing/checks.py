@@ -10,7 +10,7 @@ from fuel_stream.core.tensors import with_arrays
 from fuel_stream.core.values import examples_of
 from fuel_stream.storage import nested
 from fuel_stream.storage.manifest import SourceInfo
-from fuel_stream.storage.writing.pieces import Piece, is_python
+from fuel_stream.storage.writing.pieces import Piece
 
 
 class Mismatch(Exception):
@@ -24,14 +24,14 @@ def _not_storable(reason: object) -> Mismatch:
     )
 
 
-def check_may_nest(info: SourceInfo, piece: Piece, value: Any, declared: SourceSpec) -> None:
+def check_may_nest(info: SourceInfo, piece: Piece, is_python: bool, declared: SourceSpec) -> None:
     """Refuse to nest sparse rows, and NumPy dtypes that differ, which are most often a mistake."""
     sparse = info.kind == "sparse"
     if not sparse:
         are_numbers = piece.mixed or (piece.kind == "array" and info.kind in ("dense", "ragged"))
         if not are_numbers or declared.dtype is object:
             return
-        if (info.python or not info.rows) and is_python(value):
+        if (info.python or not info.rows) and is_python:
             return
     width = f" with {info.shape[0]} columns" if sparse and info.shape else ""
     expected = "one dtype" if info.spec_dtype is None else dtype_name(info.spec_dtype)

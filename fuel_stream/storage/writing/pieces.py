@@ -147,13 +147,6 @@ def example_piece(value: Any, declared: SourceSpec) -> Piece:
     return Piece("array", record, 1, dtype, array.shape, stacked=array[np.newaxis])
 
 
-def is_python(value: Any) -> bool:
-    """Tell whether numbers are Python's own, going by the first, since `as_array` mixes none."""
-    while (type(value) in (list, tuple) or is_object_array(value)) and len(value):
-        value = value[0]
-    return not isinstance(value, np.ndarray | np.generic)
-
-
 def batch_size(value: Any) -> int | None:
     """Count the examples in a batch, or give None for a value that cannot be cut into any."""
     if isinstance(value, list | tuple):

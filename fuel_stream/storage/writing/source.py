@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate, chain
 from typing import Any
@@ -18,6 +18,7 @@ from fuel_stream.core.values import (
     examples_of,
     is_object_array,
     is_plain,
+    is_python,
     is_sparse,
     object_array,
 )
@@ -38,7 +39,6 @@ from fuel_stream.storage.writing.pieces import (
     Piece,
     batch_piece,
     example_piece,
-    is_python,
 )
 
 _INT64 = np.dtype("<i8")
@@ -67,6 +67,8 @@ class SourceWriter:
         self._arrays, self._body = arrays, arrays.body
         self._array = functools.cache(lambda role: arrays[info.key(role)])
         self._takes_anything = declared.dtype is object or declared == UNKNOWN
+        # Tells whether the batches are arrays only because Python's numbers have been stacked.
+        self.stacks_python: Callable[[], bool] = bool
         self._dtype = info.spec_dtype
         self._shape: Shape | None = None if part.shape is None else tuple(part.shape)
         # The kind, dtype and shape of the last piece. Another like it needs no checks.
@@ -203,13 +205,16 @@ class SourceWriter:
             return self._write_nested(value, is_batch)
         if self._body is None:
             self._write_values(piece)
-            info.python = (info.python or not info.rows) and is_python(value)
+            info.python = (info.python or not info.rows) and self._is_python(value)
         else:
             self._write_record(self._body, piece, value)
         if info.kind not in ("dense", "object") and piece.count:
             self._write_sizes(piece)
         info.rows += piece.count
         return piece.stacked is not None
+
+    def _is_python(self, value: Any) -> bool:
+        return is_python(value) or self.stacks_python()
 
     def _set_shape(self, shape: Shape | None) -> None:
         self._shape = shape
@@ -222,7 +227,7 @@ class SourceWriter:
             return
         if piece.kind == "object" or (info.kind is not None and not self._is_same_type(piece)):
             if self._body is None:
-                check_may_nest(info, piece, value, self.declared)
+                check_may_nest(info, piece, self._is_python(value), self.declared)
             self.hold_objects()
             return
         if not self.part.shaped:
@@ -323,7 +328,8 @@ class SourceWriter:
             values.append_bytes(b"".join(piece.examples))
 
     def _write_nested(self, value: Any, is_batch: bool) -> bool:
-        examples = encoded_examples(value, is_batch)
+        as_given = value.tolist() if type(value) is np.ndarray and self.stacks_python() else value
+        examples = encoded_examples(as_given, is_batch)
         ends = list(accumulate(map(len, examples), initial=self.info.size))
         self._array("nested").append_bytes(b"".join(examples))
         self._array("nested_offsets").append_ints(ends[1:])
