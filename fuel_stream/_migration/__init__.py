@@ -16,6 +16,7 @@ MOVED = {
     "declarations": "core.declarations",
     "epochs": "streams.epochs",
     "grids.batch_loader": "grids.xarray_reader",
+    "grids.cells": "grids.tiles",
     "labels": "core.labels",
     "parallel.bookmarks": "parallel.lookahead",
     "parallel.failures": "core.failures",
@@ -34,6 +35,8 @@ MOVED = {
 # Single names that went elsewhere, or are now called otherwise. If the module is still there, it
 # sets `__getattr__ = renamed_in(__name__)`.
 RENAMED: dict[str, str] = {
+    "datasets.anndata._Store": "datasets.anndata._AnnDataFile",
+    "datasets.iterable._Examples": "datasets.iterable._SourcesIterator",
     "epochs.Origin": "streams.stage.FirstEpoch",
     "epochs.Progress": "streams.stage.Progress",
     "parallel.runs._Delivery": "_migration.workers.Unused",
@@ -42,10 +45,15 @@ RENAMED: dict[str, str] = {
     "parallel.segments.Segment": "_migration.workers.Unused",
     "parallel.segments.Segments": "_migration.workers.Unused",
     "parallel.workers.Staff": "parallel.workers.WorkerConfig",
-    "parallel.workers.Ticket": "parallel.workers.Task",
+    "parallel.workers.Ticket": "parallel.workers.WorkerTask",
     "pytorch.ledger.Ledger": "pytorch.epoch_counter.SharedEpochCounter",
     "grids.batch_loader.Loader": "grids.xarray_reader.XarrayReader",
+    "grids.batch_store.SavedBatches": "grids.batch_store.BatchStore",
+    "grids.cells.Cells": "grids.tiles.TileCache",
+    "samplers.plans.Share": "samplers.plans.RankShare",
+    "samplers.windows.Window": "samplers.windows.RowWindow",
     "storage.foreign.base.RowView": "core.rows.RowView",
+    "storage.remote.bucket.Bucket": "storage.remote.bucket.BucketClient",
 }
 
 _PREFIX = "fuel_stream."

@@ -27,7 +27,7 @@ def aligned_memory(size: int) -> Array:
     return room[-room.ctypes.data % _CACHE_LINE :][:size]
 
 
-class _Lease:
+class _LentBuffer:
     """The base of every array over a lent buffer, so it dies with the last view or tensor."""
 
     def __init__(self, buffer: Array, size: int, free: list[Array]) -> None:
@@ -65,7 +65,7 @@ class BufferPool:
                     return aligned_memory(size)
                 self._room -= capacity
         return np.asarray(
-            _Lease(self._allocate(capacity) if buffer is None else buffer, size, free)
+            _LentBuffer(self._allocate(capacity) if buffer is None else buffer, size, free)
         )
 
 

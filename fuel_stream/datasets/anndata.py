@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._migration import renamed_in
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.open_files import make_room
 from fuel_stream.core.rows import RowNumbers
@@ -21,6 +22,8 @@ from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File
 from fuel_stream.readers.columns import SelectedColumns, StackedColumns
 from fuel_stream.readers.csr import CSRArray
 from fuel_stream.readers.zarr import ZarrArray
+
+__getattr__ = renamed_in(__name__)
 
 
 class AnnDataDataset(IndexableDataset):
@@ -53,7 +56,7 @@ class AnnDataDataset(IndexableDataset):
         For each categorical column, what its codes stand for.
     """
 
-    _store: Transient["_Store"]
+    _store: Transient["_AnnDataFile"]
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class AnnDataDataset(IndexableDataset):
             )
         if missing not in ("raise", "zeros"):
             raise ValueError(f"missing must be 'raise' or 'zeros', not {missing!r}.")
-        self._store = store = _Store(path)
+        self._store = store = _AnnDataFile(path)
         self.layer = layer
         self.categories: dict[str, Array] = {}
         arrays = {"X": _matrix(store, "X" if layer is None else store.member("layers", layer))}
@@ -112,7 +115,7 @@ class AnnDataDataset(IndexableDataset):
         return spec
 
 
-class _Store:
+class _AnnDataFile:
     """The same view of an HDF5 file and of a zarr store. It pickles as its path."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -196,7 +199,7 @@ class _Widened(ForeignArray):
         return self.array.example_spec() if self.dtype.hasobject else super().example_spec()
 
 
-def _matrix(store: _Store, key: str) -> ForeignArray:
+def _matrix(store: _AnnDataFile, key: str) -> ForeignArray:
     encoding = store.encoding(key) if key in store.root else "null"
     if encoding == "null":
         raise ValueError(f"{store.path} has no X. Choose one of its layers with layer=.")
@@ -215,7 +218,7 @@ def _matrix(store: _Store, key: str) -> ForeignArray:
     return CSRArray(data, indices, indptr, (rows, columns), f"{key} in {store.path}")
 
 
-def _data_frame(store: _Store, key: str) -> ForeignArray:
+def _data_frame(store: _AnnDataFile, key: str) -> ForeignArray:
     keys = [f"{key}/{name}" for name in store.root[key].attrs["column-order"]]
     columns = [_column(store, k) for k in keys if store.encoding(k) != "categorical"]
     kinds = {"text" if column.dtype.hasobject else str(column.dtype) for column in columns}
@@ -230,7 +233,7 @@ def _data_frame(store: _Store, key: str) -> ForeignArray:
     return StackedColumns(columns)
 
 
-def _column(store: _Store, key: str) -> ForeignArray:
+def _column(store: _AnnDataFile, key: str) -> ForeignArray:
     encoding = store.encoding(key)
     if encoding in ("array", "string-array"):
         return store.array(key)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._migration import renamed_in
 from fuel_stream.core.declarations import Transient, assignable, data_hook
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.randomness import CarriedState, generators_in
@@ -14,6 +15,7 @@ from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, is_table
 from fuel_stream.datasets.base import Dataset
 
+__getattr__ = renamed_in(__name__)
 logger = logging.getLogger(__name__)
 
 _END: Any = object()
@@ -23,7 +25,7 @@ def _is_unstarted(iterable: Any) -> bool:
     return inspect.isgenerator(iterable) and inspect.getgeneratorstate(iterable) == "GEN_CREATED"
 
 
-class _Examples(Iterator[Item]):
+class _SourcesIterator(Iterator[Item]):
     """Reads the sources in step. Fuel's subclasses expect `next` of the state to give an item."""
 
     def __init__(self, iterables: Iterable[Any], sources: Sequence[str]) -> None:
@@ -108,7 +110,7 @@ class IterableDataset(Dataset):
 
     @data_hook
     def open(self) -> Iterator[Item]:
-        return _Examples(self.iterables, self.sources)
+        return _SourcesIterator(self.iterables, self.sources)
 
     def next_epoch(self, state: Any) -> Any:
         if self._is_spent:

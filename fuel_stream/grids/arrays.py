@@ -104,7 +104,7 @@ class GridArray:
 
 
 def _is_loaded(variable: Any) -> bool:
-    """Tell, reading nothing, whether an xarray variable is in memory: only then are parts views."""
+    """Tell whether an xarray variable is in memory, by whether two empty slices share a base."""
     nothing = (slice(0, 0),) * variable.ndim
     first, second = (variable[nothing].values.base for _ in range(2))
     return not nothing or (first is not None and first is second)

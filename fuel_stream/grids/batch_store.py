@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._migration import renamed_in
 from fuel_stream.core.compat import require
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
@@ -26,6 +27,7 @@ from fuel_stream.grids.batch_dataset import (
 from fuel_stream.grids.tagged_json import decode, encode
 from fuel_stream.preprocess import preprocess_dataset
 
+__getattr__ = renamed_in(__name__)
 _KEY = "xarray_batches"
 _VERSION = 1
 _SIZES = "__sizes__"
@@ -100,7 +102,7 @@ def save_batches(
     preprocess_dataset(rows, save_path=path, format="zarr", **{**options, "attrs": attrs})
 
 
-class SavedBatches:
+class BatchStore:
     """Rebuilds xarray objects from the rows of a store."""
 
     def __init__(

@@ -13,7 +13,7 @@ from fuel_stream.core.compat import require
 from fuel_stream.core.values import ceil_div
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.grids.batch_dataset import BatchDataset, describe_xarray, is_dataset
-from fuel_stream.grids.batch_store import SavedBatches, save_batches
+from fuel_stream.grids.batch_store import BatchStore, save_batches
 from fuel_stream.grids.grid import Axis, Edge, Grid, check_choice, per_axis
 from fuel_stream.grids.xarray_reader import Spans, XarrayReader, select
 
@@ -36,7 +36,7 @@ class BatchGenerator:
         How far neighbouring windows overlap on each dimension.
     batch_dims
         A batch's length on other dimensions, such as time. With `concat_input_dims`, naming
-        one of `input_dims` sets how long a stretch of its windows goes into one batch.
+        one of `input_dims` sets how long a span of its windows goes into one batch.
     concat_input_dims
         Join a batch's windows along ``input_batch``, and rename each dimension ``d`` of
         `input_dims` to ``d_input``. Otherwise, each window is a batch.
@@ -86,7 +86,7 @@ class BatchGenerator:
                 "their batch_dims have no effect.",
                 stacklevel=2,
             )
-        # A cell of this grid is a batch; along each axis it spans the numbers of its windows.
+        # Each box of this grid is a batch: on each axis, the range of its windows' numbers.
         self._batches = Grid(self._grouping(dim, bool(shared)) for dim in self._axes)
         self._loader = XarrayReader(ds, self._locate(0)[0] if len(self) else {})
 
@@ -100,11 +100,11 @@ class BatchGenerator:
                     f'With edge="partial" the last window on {dim!r} is short, so it cannot be '
                     'concatenated with the others. Use edge="shift" or edge="pad".'
                 )
-            stretch = self.batch_dims.get(dim)
-            together = max(1, count) if stretch is None else ceil_div(stretch, axis.step)
+            span = self.batch_dims.get(dim)
+            together = max(1, count) if span is None else ceil_div(span, axis.step)
         if self.concat_input_dims and by_span and self.edge == "drop" and dim in self.batch_dims:
-            stretches = Axis.checked(dim, axis.length, self.batch_dims[dim], 0, "drop")
-            count = min(count, stretches.count * together)
+            spans = Axis.checked(dim, axis.length, self.batch_dims[dim], 0, "drop")
+            count = min(count, spans.count * together)
         return Axis(count, together, together, "partial")
 
     def __len__(self) -> int:
@@ -210,14 +210,14 @@ class BatchGenerator:
         path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
     ) -> "BatchGenerator":
         """Open what `to_zarr` saved: the same batches and arguments, with `ds` set to None."""
-        return _SavedGenerator(SavedBatches(path, storage_options))
+        return _SavedGenerator(BatchStore(path, storage_options))
 
     def _fingerprint(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _ARGUMENTS} | describe_xarray(self.ds)
 
 
 class _SavedGenerator(BatchGenerator):
-    def __init__(self, saved: SavedBatches) -> None:
+    def __init__(self, saved: BatchStore) -> None:
         self.ds, self.preload_batch, self._saved = None, True, saved
         vars(self).update({name: saved.arguments[name] for name in _ARGUMENTS})
 

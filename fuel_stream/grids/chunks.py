@@ -15,8 +15,8 @@ from fuel_stream.core.threads import ordered_map
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.exceptions import SpecError
 from fuel_stream.grids.arrays import GridArray, cast_exactly, refuse_masked
-from fuel_stream.grids.cells import read_ahead_depth
 from fuel_stream.grids.grid import Grid, Region, region_of
+from fuel_stream.grids.tiles import read_ahead_depth
 
 
 class Regions(Sequence[Region]):

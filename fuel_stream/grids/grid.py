@@ -147,7 +147,7 @@ class Grid:
         return boxes
 
     def box(self, number: int) -> list[tuple[int, int]]:
-        """Give one box, for much less than an array of one costs."""
+        """Give one box. This is much faster than indexing with an array of one number."""
         return [axis.bounds(at) for axis, at in zip(self.axes, self._windows(number), strict=True)]
 
     def _windows(self, numbers: Any) -> list[Any]:

@@ -134,7 +134,7 @@ class Layout:
         for k, (label, length) in enumerate(zip(self.size, self.lengths_of(name), strict=True)):
             full = self.lengths[label]
             scale: Scale | None = stated[name][k] if name in stated else Scale()
-            # Equal lengths outweigh pixel sizes, which label images often leave at 1.
+            # Pixel sizes count only if the lengths differ, as label images often leave them at 1.
             if name not in stated and length != full:
                 scale = scale_by_spacing(full, spacing(first, label), length, spacing(name, label))
             if scale is None or not scale.fits(full, length):
@@ -188,26 +188,26 @@ class Layout:
             if min_coverage:
                 raise ValueError("min_coverage is the share of a patch under a mask: give a mask.")
             return None
-        cells = GridArray(mask.array, "mask")
-        if cells.dtype.kind not in "biuf":
-            raise TypeError(f"mask must be boolean, True where to keep, not {cells.dtype}.")
+        array = GridArray(mask.array, "mask")
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"mask must be boolean, True where to keep, not {array.dtype}.")
         labels = checked_labels(
-            self._mask_labels or mask.labels or cells.labels or self.cut_labels(), cells, _MASK
+            self._mask_labels or mask.labels or array.labels or self.cut_labels(), array, _MASK
         )
         # A label image has axes of length 1 for time, channel and depth.
-        sizes = zip(labels, cells.shape, strict=True)
+        sizes = zip(labels, array.shape, strict=True)
         counts = {label: n for label, n in sizes if label in self.size or n != 1}
         if not counts:
             raise ValueError(f"The mask has the axes {labels}, but none of {tuple(self.size)}.")
         for label, count in per_axis(counts, "mask", self.size, 1).items():
             if count > self.lengths[label]:
                 raise ValueError(
-                    f"The mask has {count} cells on axis {label!r}, where the arrays have only "
+                    f"The mask has {count} pixels on axis {label!r}, where the arrays have only "
                     f"{self.lengths[label]}. It must be as fine as they are, or coarser."
                 )
-        self._check_directions({**self.arrays, "the mask": cells})
+        self._check_directions({**self.arrays, "the mask": array})
         axes = [list(self.size).index(label) if label in counts else None for label in labels]
-        return Mask(cells, axes, list(self.lengths.values()), min_coverage)
+        return Mask(array, axes, list(self.lengths.values()), min_coverage)
 
 
 def checked_labels(given: Sequence[str] | None, array: GridArray, name: str) -> tuple[str, ...]:

@@ -128,18 +128,18 @@ class PatchDataset(Dataset):
             places = layout.places(layout.labels[name])
             own = self._in_pixels_of(name, np.array(extents)).tolist()
             self._readers[name] = PatchReader(array, places, own, pad_mode, cache, name)
-        self._tiles = self._largest_cell()
+        self._tiles = self._largest_tile()
 
         grid, wanted = Grid(self._axes, self._tiles), layout.mask(mask, min_coverage)
         self._set_boxes(grid if wanted is None else wanted.select(grid))
 
-    def _largest_cell(self) -> tuple[int, ...] | None:
+    def _largest_tile(self) -> tuple[int, ...] | None:
         """Give what is decoded at once of the largest chunked array, in the grid's pixels."""
         chunked = {name: r for name, r in self._readers.items() if r.array.chunks}
         if not chunked:
             return None
         name = max(chunked, key=lambda name: chunked[name].array.nbytes)
-        sides = zip(chunked[name].cell, self._layout.scales_of(name), strict=True)
+        sides = zip(chunked[name].tile_shape, self._layout.scales_of(name), strict=True)
         return tuple(side * scale.down // scale.up for side, scale in sides)
 
     def _in_pixels_of(self, source: str, places: Array) -> Array:

@@ -9,23 +9,24 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fuel_stream._migration import formerly
 from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.grids.arrays import GridArray
-from fuel_stream.grids.cells import Cells, Coords
 from fuel_stream.grids.padding import PadMode, padded_indices, runs_of
+from fuel_stream.grids.tiles import Coords, TileCache
 
 Spans: TypeAlias = Sequence[Sequence[int]]
 
-# A gather makes a temporary copy, which for a patch this large costs more than a Python call.
+# Patches this large are copied one by one, since fancy indexing would copy them twice.
 _COPY_SINGLY_BYTES = 16 << 10
 
 
 class PatchReader:
     """Reads patches of one shape from one array.
 
-    The array is read and cached in *cells*: on the axes that are cut, the fewest whole chunks
+    The array is read and cached in *tiles*: on the axes that are cut, the fewest whole chunks
     that are as long as a patch, and on the others, everything.
 
     Parameters
@@ -39,11 +40,11 @@ class PatchReader:
     pad_mode
         What lies beyond the edge.
     cache
-        For cells; several readers may share one, under different `key`s.
+        For tiles; several readers may share one, under different `key`s.
     """
 
-    _cells: Transient[Cells]
-    cell: Transient[tuple[int, ...]]
+    _tiles: Transient[TileCache] = formerly("_cells")
+    tile_shape: Transient[tuple[int, ...]] = formerly("cell")
     is_cached: Transient[bool]
 
     def __init__(
@@ -60,11 +61,13 @@ class PatchReader:
         self.lengths = tuple(array.shape[axis] for axis in axes)
         self.shape = self.placed(extents, array.shape)
         self.patch_bytes: int = math.prod(self.shape) * array.dtype.itemsize
-        # Without chunks, cells only keep the padded copies at the edges small.
+        # Without chunks, tiles only keep the padded copies at the edges small.
         chunks = [array.chunks[axis] for axis in axes] if array.chunks else [8 * n for n in extents]
-        self.cell = tuple(ceil_div(n, size) * size for n, size in zip(extents, chunks, strict=True))
-        self._cells = Cells(array, axes, self.cell, cache, key)
-        self.is_cached = array.chunks is not None and self._cells.fit
+        self.tile_shape = tuple(
+            ceil_div(n, size) * size for n, size in zip(extents, chunks, strict=True)
+        )
+        self._tiles = TileCache(array, axes, self.tile_shape, cache, key)
+        self.is_cached = array.chunks is not None and self._tiles.fit
 
     def placed(self, values: Sequence[Any], others: Sequence[Any] | None = None) -> tuple[Any, ...]:
         """Put a value on each axis that is cut; the rest get `others`, or a whole slice."""
@@ -87,9 +90,9 @@ class PatchReader:
                 batch[member] = self._padded(spans)
             return batch
         groups = list(self._groups(starts))
-        queue = self._cells.expect(self._touched(groups)) if self.is_cached else deque()
+        queue = self._tiles.expect(self._touched(groups)) if self.is_cached else deque()
         for members, spans in groups:
-            self._cells.start(queue)
+            self._tiles.start(queue)
             windows = self._windows(self._padded(spans))
             offsets = starts[members] - [start for start, _ in spans]
             if self.patch_bytes < _COPY_SINGLY_BYTES:
@@ -100,22 +103,22 @@ class PatchReader:
         return batch
 
     def read_ahead(self, starts: Array) -> None:
-        """Start to decode, in the background, the first cells that these patches will need."""
+        """Start to decode, in the background, the first tiles that these patches will need."""
         if self.is_cached and len(starts):
-            self._cells.start(self._cells.expect(self._touched(self._groups(starts))))
+            self._tiles.start(self._tiles.expect(self._touched(self._groups(starts))))
 
     def _touched(self, groups: Iterable[tuple[Array, Spans]]) -> Iterator[Coords]:
         for _, spans in groups:
-            sides = zip(spans, self.cell, self.lengths, strict=True)
+            sides = zip(spans, self.tile_shape, self.lengths, strict=True)
             ranges = [range(max(a, 0) // n, ceil_div(min(b, end), n)) for (a, b), n, end in sides]
             yield from itertools.product(*ranges)
 
     def _groups(self, starts: Array) -> Iterator[tuple[Array, Spans]]:
-        """Group the patches that touch the same cells, and give the spans that hold each group."""
+        """Group the patches that touch the same tiles, and give the spans that hold each group."""
         stops = starts + self.extents
         is_outside = (starts < 0) | (stops > self.lengths)
-        # On each axis a patch lies in a cell or across its end, and maybe beyond the array's.
-        places = 2 * (starts // self.cell + (stops - 1) // self.cell) + is_outside
+        # Patches share a key if they start and end in the same tiles, and need padding alike.
+        places = 2 * (starts // self.tile_shape + (stops - 1) // self.tile_shape) + is_outside
         if self.array.memory is not None:
             places[~is_outside.any(axis=1)] = 0
         elif not self.is_cached and self.array.chunks is None:
@@ -156,24 +159,24 @@ class PatchReader:
         return self._inside(spans)
 
     def _inside(self, spans: Spans) -> Array:
-        """Give a region within the array; a view, if it lies in memory or in one cell."""
+        """Give a region within the array; a view, if it lies in memory or in one tile."""
         if not self.is_cached:
             region, memory = self.placed([slice(*span) for span in spans]), self.array.memory
             return self.array.read(region) if memory is None else memory[region]
-        cuts = [_cuts(a, b, size) for (a, b), size in zip(spans, self.cell, strict=True)]
+        cuts = [_cuts(a, b, size) for (a, b), size in zip(spans, self.tile_shape, strict=True)]
         pieces = [tuple(zip(*piece, strict=True)) for piece in itertools.product(*cuts)]
         if len(pieces) == 1:
-            view: Array = self._cells[pieces[0][0]][self.placed(pieces[0][1])]
+            view: Array = self._tiles[pieces[0][0]][self.placed(pieces[0][1])]
             return view
         shape = self.placed([stop - start for start, stop in spans], self.array.shape)
         block = np.empty(shape, self.array.dtype)
-        for coords, in_cell, in_block in pieces:
-            block[self.placed(in_block)] = self._cells[coords][self.placed(in_cell)]
+        for coords, in_tile, in_block in pieces:
+            block[self.placed(in_block)] = self._tiles[coords][self.placed(in_tile)]
         return block
 
 
 def _cuts(start: int, stop: int, size: int) -> list[tuple[int, slice, slice]]:
-    """Cut a span at cell borders: each cell's number, its part, and that part's place."""
+    """Cut a span at tile borders: each tile's number, and the slices in it and in the span."""
     cuts = []
     for index in range(start // size, ceil_div(stop, size)):
         origin = index * size

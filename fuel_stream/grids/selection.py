@@ -14,7 +14,7 @@ from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.grid import Axis, Grid, hull, region_of
 
 _BOXES_AT_ONCE = 1 << 16
-_CELLS_AT_ONCE = 1 << 22
+_PIXELS_AT_ONCE = 1 << 22
 _MOST_FAILED_DRAWS = 1 << 20
 _ROUNDING = 1e-12
 
@@ -24,7 +24,7 @@ class Mask:
 
     Parameters
     ----------
-    cells
+    array
         An array that is nonzero where to keep data. It is read a part at a time.
     axes
         For each of its axes, the axis of the boxes that it lies along; None for an extra axis
@@ -37,16 +37,16 @@ class Mask:
 
     def __init__(
         self,
-        cells: GridArray,
+        array: GridArray,
         axes: Sequence[int | None],
         lengths: Sequence[int],
         min_coverage: float,
     ) -> None:
-        self.cells, self.min_coverage = cells, min_coverage
+        self.array, self.min_coverage = array, min_coverage
         self.axes = [axis for axis in axes if axis is not None]
         self._places = [place for place, axis in enumerate(axes) if axis is not None]
         self.lengths = np.array(lengths)[self.axes, None]
-        self.shape = np.array(cells.shape)[self._places, None]
+        self.shape = np.array(array.shape)[self._places, None]
 
     def select(self, grid: Grid, sizes: Array | None = None) -> Array:
         """List the grid's boxes that pass `accepts`."""
@@ -65,22 +65,22 @@ class Mask:
         return accepted
 
     def _count_true(self, scaled: Array) -> Array:
-        """Count the true cells in each box. Bounds are cells times `lengths`, to stay whole."""
+        """Count the true pixels in each box. Bounds are multiplied by `lengths`, to be ints."""
         bounds = hull(scaled)
         first, last = bounds[:, 0] // self.lengths[:, 0], ceil_div(bounds[:, 1], self.lengths[:, 0])
         wanted = np.zeros(len(scaled))
-        if len(scaled) > 1 and math.prod((last - first).tolist()) > _CELLS_AT_ONCE:
+        if len(scaled) > 1 and math.prod((last - first).tolist()) > _PIXELS_AT_ONCE:
             starts = scaled[..., 0]
             spread = np.ptp(starts, axis=0) / self.lengths[:, 0]
-            # Halving stops helping once the boxes lie nearly on top of each other.
+            # Splitting the boxes in two reads less at once, unless they nearly coincide.
             if (spread > (last - first) / 4).any():
                 widest = np.argmax(np.where(spread > (last - first) / 4, spread, 0))
                 for half in np.array_split(np.argsort(starts[:, widest]), 2):
                     wanted[half] = self._count_true(scaled[half])
                 return wanted
-        box = np.tile([0, 1], (len(self.cells.shape), 1))
+        box = np.tile([0, 1], (len(self.array.shape), 1))
         box[self._places] = np.stack([first, last], axis=-1)
-        table = _summed_area_table(self.cells.read(region_of(box)).reshape(last - first))
+        table = _summed_area_table(self.array.read(region_of(box)).reshape(last - first))
         scaled = scaled - first[:, None] * self.lengths
         pieces = [_pieces(scaled[:, k], length) for k, length in enumerate(self.lengths[:, 0])]
         for combination in itertools.product(*pieces):
@@ -89,18 +89,18 @@ class Mask:
         return wanted
 
 
-def _summed_area_table(cells: Array) -> Array:
-    """Make a summed-area table of the nonzero cells, with a row of zeros before each axis."""
-    if cells.dtype.kind in "fc" and np.isnan(cells).any():
+def _summed_area_table(array: Array) -> Array:
+    """Make a summed-area table of the nonzero pixels, with a row of zeros before each axis."""
+    if array.dtype.kind in "fc" and np.isnan(array).any():
         raise ValueError("The mask holds NaN. Give a boolean array that is True where to keep.")
-    table = np.pad(cells != 0, [(1, 0)] * cells.ndim).astype(np.min_scalar_type(-cells.size - 1))
+    table = np.pad(array != 0, [(1, 0)] * array.ndim).astype(np.min_scalar_type(-array.size - 1))
     for axis in range(table.ndim):
         np.cumsum(table, axis, out=table)
     return table
 
 
 def _pieces(spans: Array, unit: int) -> list[tuple[tuple[Array, Array], Array]]:
-    """Cut intervals into a part of a cell, whole cells and a part of a cell, with their weights."""
+    """Cut intervals into whole pixels and a partial one at each end, with their weights."""
     starts, stops = spans.T
     low = ceil_div(starts, unit)
     high = np.maximum(stops // unit, low)
@@ -133,7 +133,7 @@ class RandomBoxes:
     tiles: Sequence[int] | None
 
     def draw(self, epoch: int) -> Array:
-        # No shuffle uses position 1, so the same seed can serve for both.
+        # Shuffles use position 0, so these draws differ from those of a shuffle with this seed.
         rng = keyed_rng(self.seed, SCHEME_STAGE, epoch=epoch, position=1)
         boxes = _draw(self.axes, self.count, self.mask, rng)
         return boxes[np.lexsort((boxes[..., 0] // self.tiles).T[::-1])] if self.tiles else boxes
@@ -183,7 +183,7 @@ def union_volume(boxes: Array) -> float:
         return 0.0
     cuts = [np.unique(boxes[:, k]) for k in range(boxes.shape[1])]
     counts = [len(places) for places in cuts]
-    if math.prod(counts) > min(_CELLS_AT_ONCE, _BOXES_AT_ONCE + 64 * len(boxes)):
+    if math.prod(counts) > min(_PIXELS_AT_ONCE, _BOXES_AT_ONCE + 64 * len(boxes)):
         k = int(np.argmax(counts))
         middle, below, above = cuts[k][counts[k] // 2], boxes.copy(), boxes.copy()
         below[:, k], above[:, k] = np.minimum(boxes[:, k], middle), np.maximum(boxes[:, k], middle)

@@ -76,7 +76,7 @@ def stitch(
 def _output_axes(
     layout: Layout, axes: Sequence[Axis], scales: Scales, source: str, out: GridArray | None
 ) -> list[Axis]:
-    """Scale the axes. A part of a pixel is kept, unless `out` or the source's array lacks it."""
+    """Scale the axes. Lengths round up, unless `out` or the source's array is rounded down."""
     pairs = list(zip(axes, scales, strict=True))
     lengths = [scale(axis.length) for axis, scale in pairs]
     if source in layout.scales and scales == layout.scales[source]:

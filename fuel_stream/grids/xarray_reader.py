@@ -48,7 +48,10 @@ class XarrayReader:
             axes, extents = array.get_axis_num(dims), [typical[d][1] - typical[d][0] for d in dims]
             reader = PatchReader(source, axes, extents, "reflect", cache, name)
             # A selection that spans several chunks is better read by xarray, in one call.
-            if reader.is_cached and reader.placed(reader.cell, source.chunks) == source.chunks:
+            if (
+                reader.is_cached
+                and reader.placed(reader.tile_shape, source.chunks) == source.chunks
+            ):
                 self._readers[name] = dims, reader
 
     def load(self, spans: Spans) -> Any:

@@ -9,7 +9,7 @@ from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.lookahead import Bookmark
 from fuel_stream.parallel.prefetching import Prefetcher
-from fuel_stream.parallel.workers import Task, WorkerConfig, Workers
+from fuel_stream.parallel.workers import WorkerConfig, Workers, WorkerTask
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
 from fuel_stream.streams.origins import Origin, in_words
@@ -99,7 +99,7 @@ class Background:
 
     def _call(self, name: str, *args: Any) -> Any:
         try:
-            return self._workers.result(Task((name, args)))
+            return self._workers.result(WorkerTask((name, args)))
         except WorkerError as error:
             position = self._cursor["position"] if self._cursor else 0
             locate(error, Place("MultiProcessing", position, uses_item=False))

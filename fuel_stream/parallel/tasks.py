@@ -14,7 +14,7 @@ from fuel_stream.core.reader import Reader
 from fuel_stream.core.values import bytes_in
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.lookahead import Lookahead, RequestLookahead
-from fuel_stream.parallel.workers import Task, Workers
+from fuel_stream.parallel.workers import Workers, WorkerTask
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.segments import Outcome, Segment, Span
 from fuel_stream.streams.stage import Stage
@@ -58,7 +58,7 @@ class TaskQueue(ABC):
 
     def __init__(self, workers: Workers, segment: int, epochs: list[int], size: int) -> None:
         self._workers, self._segment, self._epochs = workers, segment, epochs
-        self._tasks: list[Task] = []
+        self._tasks: list[WorkerTask] = []
         # The inputs in a task, which follows how long tasks take.
         self.size = size
 
@@ -96,7 +96,9 @@ class TaskQueue(ABC):
         return outcomes
 
     def _queue(self, index: int, start: int, inputs: Any) -> None:
-        self._tasks.insert(index, Task(TaskArgument(self._segment, self._epochs, start, inputs)))
+        self._tasks.insert(
+            index, WorkerTask(TaskArgument(self._segment, self._epochs, start, inputs))
+        )
         self._workers.submit(self._tasks[index])
 
     def deliver(self, place: Any) -> None:  # noqa: B027

@@ -81,7 +81,7 @@ class WorkerConfig:
 
 
 @dataclass
-class Task:
+class WorkerTask:
     """It keeps its argument, so it outlives the workers that it was first given to."""
 
     argument: Any
@@ -89,7 +89,7 @@ class Task:
     future: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Task, (self.argument,)
+        return WorkerTask, (self.argument,)
 
 
 class Workers:
@@ -133,7 +133,7 @@ class Workers:
         """The most tasks to keep in flight."""
         return self._started().capacity
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: WorkerTask) -> None:
         """Start a task, unless it is under way. An error waits for `result`."""
         backend = self._started()
         if task.backend is backend:
@@ -144,7 +144,7 @@ class Workers:
             task.future = Failure(error)
         task.backend = backend
 
-    def result(self, task: Task) -> Any:
+    def result(self, task: WorkerTask) -> Any:
         """Wait for a task. If this raises, asking again runs the task again."""
         self.submit(task)
         backend, future = task.backend, task.future
@@ -173,7 +173,7 @@ class Workers:
             result = result.result
         return Observed.unwrap(result)
 
-    def discard(self, task: Task) -> None:
+    def discard(self, task: WorkerTask) -> None:
         self._forget_if_forked()
         backend, future = task.backend, task.future
         task.backend = task.future = None
@@ -189,10 +189,10 @@ class Workers:
 
     def map(self, arguments: Iterable[Any]) -> Generator[Any, None, None]:
         """Yield the job's result for each argument, in order, with bounded work in flight."""
-        tasks: deque[Task] = deque()
+        tasks: deque[WorkerTask] = deque()
         try:
             for argument in arguments:
-                tasks.append(Task(argument))
+                tasks.append(WorkerTask(argument))
                 self.submit(tasks[-1])
                 while len(tasks) > self.capacity:
                     yield self.result(tasks.popleft())

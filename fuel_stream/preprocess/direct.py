@@ -16,9 +16,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fuel_stream.core.values import Item, batch_length
-from fuel_stream.parallel.workers import Task, WorkerConfig, Workers
+from fuel_stream.parallel.workers import WorkerConfig, Workers, WorkerTask
 from fuel_stream.preprocess.job import Job
-from fuel_stream.preprocess.shard_tasks import UNSEEN, Sample, ShardJob, Target, Written, is_stacked
+from fuel_stream.preprocess.shard_tasks import (
+    UNSEEN,
+    ShardJob,
+    Target,
+    TimedItem,
+    Written,
+    is_stacked,
+)
 from fuel_stream.preprocess.shardable import ShardableChain
 from fuel_stream.storage import disk
 from fuel_stream.storage.manifest import Manifest
@@ -104,9 +111,11 @@ class DirectSave:
         self._take_over(iterator)
         shard = self._chain.take(2)
         sample = (
-            "few items are left" if shard is None else self._workers.result(Task((shard, None)))
+            "few items are left"
+            if shard is None
+            else self._workers.result(WorkerTask((shard, None)))
         )
-        if problem := (self._lay_out(sample) if isinstance(sample, Sample) else sample):
+        if problem := (self._lay_out(sample) if isinstance(sample, TimedItem) else sample):
             _say_why_not(self._split, problem)
             return None
         return -self._split.sources[0].info.rows % self._shard_rows // self._item_rows
@@ -124,7 +133,7 @@ class DirectSave:
     def _shard_rows(self) -> int:
         return _rows_in_shard(next(iter(self._arrays.values())))
 
-    def _lay_out(self, sample: Sample) -> str | None:
+    def _lay_out(self, sample: TimedItem) -> str | None:
         split = self._split
         spec = {source.name: source.declared for source in split.sources}
         if not split.foresee(sample.item) or not self._is_dense:
@@ -144,7 +153,7 @@ class DirectSave:
             return "its items do not line up with the shards that the store already has"
         return None
 
-    def _choose_shard_rows(self, sample: Sample) -> int:
+    def _choose_shard_rows(self, sample: TimedItem) -> int:
         """Choose a whole number of items, a power of two so that blocks can divide it."""
         total = sum(
             stream.num_examples or (stream.num_batches or 0) * self._item_rows

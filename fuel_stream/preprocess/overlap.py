@@ -37,7 +37,7 @@ _ITEMS_AHEAD = 2
 _LEAST_BYTES_BEHIND = 1 << 18
 
 
-class _ReadAhead(Prefetcher):
+class _AdaptivePrefetcher(Prefetcher):
     """Times a stage's first inputs. Then it reads the rest on a thread, or steps out of the way."""
 
     def __init__(self, stage: Any) -> None:
@@ -91,7 +91,7 @@ def reading_ahead(stream: Stage) -> Iterator[None]:
     if (stage := _first_users_stage(stream)) is None:
         yield
         return
-    reader = vars(stage)["child_epoch_iterator"] = _ReadAhead(stage)
+    reader = vars(stage)["child_epoch_iterator"] = _AdaptivePrefetcher(stage)
     try:
         yield
     finally:

@@ -50,7 +50,7 @@ class Target:
 
 
 @dataclass
-class Sample:
+class TimedItem:
     item: Item
     seconds: float
 
@@ -64,12 +64,12 @@ class Written:
 
 
 class ShardJob(WorkerJob):
-    """Gives a `Sample` when there is no target, else `Written`, or a string that says why not."""
+    """Gives a `TimedItem` if there is no target, else `Written`, or a string that says why not."""
 
     def __init__(self, segment: Segment, digest: Callable[[Item], str]) -> None:
         self._segment, self._digest, self.stages = segment, digest, segment.stages
 
-    def __call__(self, task: tuple[ShardRequests, Target | None]) -> Sample | Written | str:
+    def __call__(self, task: tuple[ShardRequests, Target | None]) -> TimedItem | Written | str:
         shard, target = task
         if target is not None and target.uploader is None and not target.folder.is_dir():
             return UNSEEN
@@ -90,12 +90,12 @@ class ShardJob(WorkerJob):
                 raise ValueError(outcome.value)
             yield outcome
 
-    def _sample(self, shard: ShardRequests) -> Sample:
+    def _sample(self, shard: ShardRequests) -> TimedItem:
         # The first item also pays for imports and for opening files, so the second is timed.
         items = self._items(shard)
         first, began = next(items), time.perf_counter()
         list(items)
-        return Sample(first, time.perf_counter() - began)
+        return TimedItem(first, time.perf_counter() - began)
 
     def _deliver(self, shard: ShardRequests, target: Target) -> Written | str:
         if target.uploader is None:

@@ -36,7 +36,7 @@ class Extent(IntEnum):
     PEEK = 2
 
 
-class Pass(NamedTuple):
+class LoaderPass(NamedTuple):
     """One iteration over the loader. `workers` is 0 if its own process did the reading."""
 
     epoch: int
@@ -148,8 +148,8 @@ class SharedEpochCounter:
             passes["finished"][passes["epoch"] == epoch] += 1
             self.extend(epoch, Extent.LONG)
 
-    def last_pass(self) -> Pass | None:
+    def last_pass(self) -> LoaderPass | None:
         with self._record() as record:
             _, workers, begun, finished, epoch = record["passes"][-1].item()
             extent = Extent(int(record["extent"]))
-        return Pass(epoch, workers, finished >= max(workers, 1), extent) if begun else None
+        return LoaderPass(epoch, workers, finished >= max(workers, 1), extent) if begun else None

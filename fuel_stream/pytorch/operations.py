@@ -23,7 +23,7 @@ DTYPES = tuple(map(np.dtype, ("u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
 _WORKING_DTYPES = (np.dtype("f4"), np.dtype("f8"))
 
 
-class _Batch:
+class _PendingUpload:
     """One source's batch. It is uploaded only when an operation asks for the tensor."""
 
     def __init__(self, value: Any, array: Array, name: str, uploader: Uploader) -> None:
@@ -37,7 +37,7 @@ def _torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(torch, dtype.name)
 
 
-def _cast(stage: Any, batch: _Batch) -> Uploaded | None:
+def _cast(stage: Any, batch: _PendingUpload) -> Uploaded | None:
     old, new = batch.array.dtype, stage.dtype
     # Devices differ in what they make of a number that an integer cannot hold.
     if new not in DTYPES or not (new.kind == "f" or np.can_cast(old, new)):
@@ -45,7 +45,7 @@ def _cast(stage: Any, batch: _Batch) -> Uploaded | None:
     return Uploaded(batch.tensor().to(_torch_dtype(new)), new)
 
 
-def _scale_and_shift(stage: Any, batch: _Batch) -> Uploaded | None:
+def _scale_and_shift(stage: Any, batch: _PendingUpload) -> Uploaded | None:
     if max(np.ndim(stage.scale), np.ndim(stage.shift)) >= batch.array.ndim:
         return None
     dtype = stage.transform_any_source(batch.array[:0], batch.name).dtype
@@ -55,7 +55,7 @@ def _scale_and_shift(stage: Any, batch: _Batch) -> Uploaded | None:
     return Uploaded(batch.tensor().to(scale.dtype) * scale + shift, dtype)
 
 
-def _normalize(stage: Any, batch: _Batch) -> Uploaded | None:
+def _normalize(stage: Any, batch: _PendingUpload) -> Uploaded | None:
     dtype = stage.transform_source_batch(batch.array[:0], batch.name).dtype
     mean, std = stage._statistics(batch.array, batch.name)
     if dtype not in DTYPES:
@@ -65,7 +65,7 @@ def _normalize(stage: Any, batch: _Batch) -> Uploaded | None:
     return Uploaded((batch.tensor() - mean).div_(std).to(_torch_dtype(dtype)), dtype)
 
 
-def _center_crop(stage: Any, batch: _Batch) -> Uploaded:
+def _center_crop(stage: Any, batch: _PendingUpload) -> Uploaded:
     stage._checked_images(batch.array, batch.name)
     down, across = stage._room(batch.array.shape, stage.window_shape, batch.name)
     height, width = stage.window_shape
@@ -73,7 +73,7 @@ def _center_crop(stage: Any, batch: _Batch) -> Uploaded:
     return Uploaded(window.contiguous(), batch.array.dtype)
 
 
-def _random_crop(stage: Any, batch: _Batch) -> Uploaded:
+def _random_crop(stage: Any, batch: _PendingUpload) -> Uploaded:
     stage._checked_images(batch.array, batch.name)
     count, size, (height, width) = len(batch.array), batch.array.shape[-2:], stage.window_shape
     offsets = stage.draw_offsets(stage._generator(), count, size, batch.name)
@@ -83,7 +83,7 @@ def _random_crop(stage: Any, batch: _Batch) -> Uploaded:
     return Uploaded(windows[tuple(places)].contiguous(), batch.array.dtype)
 
 
-def _random_flip(stage: Any, batch: _Batch) -> Uploaded:
+def _random_flip(stage: Any, batch: _PendingUpload) -> Uploaded:
     stage._checked_images(batch.array, batch.name)
     flips = stage.draw_flips(stage._generator(), len(batch.array))
     images = batch.tensor()
@@ -92,7 +92,7 @@ def _random_flip(stage: Any, batch: _Batch) -> Uploaded:
     return Uploaded(torch.where(chosen, flipped, images), batch.array.dtype)
 
 
-_OPERATIONS: dict[type, Callable[[Any, _Batch], Uploaded | None]] = {
+_OPERATIONS: dict[type, Callable[[Any, _PendingUpload], Uploaded | None]] = {
     Cast: _cast,
     ScaleAndShift: _scale_and_shift,
     Normalize: _normalize,
@@ -141,7 +141,7 @@ class OnDevice(Delegate):
     def _transform(self, value: Any, array: Any, name: str) -> Any:
         stage = self._stage
         if type(array) is np.ndarray and array.ndim and array.size and array.dtype in DTYPES:
-            batch = _Batch(value, array, name, self._uploader)
+            batch = _PendingUpload(value, array, name, self._uploader)
             if (result := _OPERATIONS[type(stage)](stage, batch)) is not None:
                 return result
         if type(value) is Uploaded:

@@ -84,7 +84,7 @@ def is_lightning_evaluating() -> bool:
     return trainer is not None and not trainer.training
 
 
-class Place(NamedTuple):
+class ResumePoint(NamedTuple):
     """Where a fit goes on."""
 
     epoch: int
@@ -115,7 +115,7 @@ def steps_of_lightning(dataset: Any) -> int | None:
     return _steps_done(trainer) if len(loaders) == 1 and loaders[0] is dataset else None
 
 
-def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> Place | None:
+def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoint | None:
     """Say, once, where a fit that Lightning resumes from a checkpoint goes on in `dataset`."""
     if _calling_object(*_LIGHTNING) is None:
         return None
@@ -146,4 +146,4 @@ def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> Place | N
     # order, so no place in the stream is theirs; Lightning warns that it cannot resume those.
     if hasattr(loader, "load_state_dict") or (size and workers > 1):
         steps = 0
-    return Place(epoch, steps * (size or 1), bool(workers))
+    return ResumePoint(epoch, steps * (size or 1), bool(workers))

@@ -28,7 +28,7 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 
-class _Column(MemoryRows):
+class _InMemorySource(MemoryRows):
     """An array from the dict. As a store does, it gives copies, and text as objects."""
 
     @property
@@ -110,7 +110,7 @@ class HandmadeSelection(Selection):
         if columns is None:
             self.views = {"data": _Records(path, starts, spec, allow_pickle)}
         else:
-            self.views = {name: _Column(values) for name, values in columns.items()}
+            self.views = {name: _InMemorySource(values) for name, values in columns.items()}
         lengths = {name: len(view) for name, view in self.views.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The arrays in {path} must have one length, but have {lengths}.")

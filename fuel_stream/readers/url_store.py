@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 
 
 class URLStore(Store):  # type: ignore[misc]
@@ -16,7 +16,7 @@ class URLStore(Store):  # type: ignore[misc]
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(read_only=True)
-        self._bucket = Bucket(url, options)
+        self._bucket = BucketClient(url, options)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, URLStore) and other._bucket.url == self._bucket.url

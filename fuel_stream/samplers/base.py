@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._migration import formerly
 from fuel_stream.core.declarations import Transient, open_hook, safe_default
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
-from fuel_stream.samplers.plans import Cuts, Plan, Share
+from fuel_stream.samplers.plans import BatchBounds, Plan, RankShare
 from fuel_stream.samplers.windows import check_reach
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
 
-# Enough to keep a disk busy, and to make the hints cost nothing where no disk is read.
+# The rows in a hint: enough to keep a disk busy, and to make hints rare.
 _HINTED_ROWS = 2048
 
 
@@ -42,7 +43,7 @@ class Sampler(IterationScheme):
 
     can_seek = True
     _next_epoch: Transient[int] = 0
-    # The rows that a dataset must have, as far as is known before sampling.
+    # The number of rows that a dataset must have, as far as is known before sampling.
     _reach = 0
 
     def __init__(self, seed: int | None = None) -> None:
@@ -75,7 +76,7 @@ class Sampler(IterationScheme):
     @safe_default
     def _plan(self, rng: "np.random.Generator") -> Plan:
         def loads() -> Iterator[LoadRequest]:
-            # Within a generator, a stray StopIteration cannot pass for the epoch's end.
+            # A generator turns a stray StopIteration into an error, so it cannot end the epoch.
             given = self.sample(rng)
             if not isinstance(given, Iterable):
                 raise TypeError(
@@ -86,11 +87,11 @@ class Sampler(IterationScheme):
         return BatchPlan(batches_of(loads(), self.sampler_name))
 
     @safe_default
-    def _share(self) -> Share:
-        return Share()
+    def _share(self) -> RankShare:
+        return RankShare()
 
     @safe_default
-    def _counts_of(self, share: Share) -> Counts:
+    def _counts_of(self, share: RankShare) -> Counts:
         return None, None
 
     @safe_default
@@ -127,26 +128,28 @@ class EvenSampler(Sampler):
         """Put one epoch's rows in order."""
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
-        return loads_of(self._arrange(rng).requests(Share(drop_last=self.drop_last), 0))
+        return loads_of(self._arrange(rng).requests(RankShare(drop_last=self.drop_last), 0))
 
     def _plan(self, rng: "np.random.Generator") -> Plan:
         return self._arrange(rng)
 
-    def _share(self) -> Share:
-        return Share(drop_last=self.drop_last)
+    def _share(self) -> RankShare:
+        return RankShare(drop_last=self.drop_last)
 
     def _batch_options(self) -> dict[str, int]:
         return {} if self.batch_size is None else {"batch_size": self.batch_size}
 
-    def _counts_of(self, share: Share) -> Counts:
-        cuts = Cuts(self._total, self.batch_size, share)
-        return cuts.used, None if self.batch_size is None else cuts.steps
+    def _counts_of(self, share: RankShare) -> Counts:
+        batching = BatchBounds(self._total, self.batch_size, share)
+        return batching.used, None if self.batch_size is None else batching.steps
 
 
 class EpochRequests(SeekableRequests):
-    """One rank's requests in one epoch. A few numbers say where it stands, for any rank."""
+    """One rank's requests in one epoch. Its position can be restored on any rank."""
 
-    # Is told of rows some steps before they are requested.
+    # The checksum of the plan, once the epoch has begun.
+    checksum: int | None = formerly("mark")
+    # Called with rows some steps before they are requested.
     prefetch: Callable[[Array], None] | None = None
     _scattered: tuple[Any, int] | None = None
     # The step at which to give the next hint, and the rows that have been hinted.
@@ -158,7 +161,6 @@ class EpochRequests(SeekableRequests):
         # up in another way. Release 0.1 gave no options, as they could not change.
         self.earlier: list[list[Any]] = []
         self.step = 0
-        self.mark: int | None = None
         self._source: Iterator[Any] | None = None
 
     def __next__(self) -> Any:
@@ -167,7 +169,7 @@ class EpochRequests(SeekableRequests):
         except StopIteration:
             raise
         except BaseException:
-            # A generator that has failed would pass for one that is finished.
+            # A generator that has raised looks finished, so the next call makes a new one.
             self._source = None
             raise
         if self._scattered and self.step >= self._hint_step:
@@ -182,7 +184,7 @@ class EpochRequests(SeekableRequests):
         start = max(self._hinted, self.step * step_rows)
         self._hinted = (self._hint_step + steps) * step_rows
         if self.prefetch is not None and start < len(rows):
-            # Whatever is wrong with a row is for its own request to report.
+            # A bad row raises its error later, when it is requested.
             with suppress(Exception):
                 self.prefetch(np.asarray(rows[start : self._hinted]))
 
@@ -190,17 +192,17 @@ class EpochRequests(SeekableRequests):
         sampler = self.sampler
         sampler.epoch = self.epoch
         plan = sampler._plan(keyed_rng(resolve_seed(sampler.seed), SCHEME_STAGE, self.epoch))
-        if self.mark not in (None, plan.mark):
+        if self.checksum not in (None, plan.checksum):
             raise ValueError(
                 f"{sampler.sampler_name} does not repeat epoch {self.epoch} as it was first "
                 "sampled, so that epoch cannot be continued. Build the sampler as it was, and let "
                 "sample() depend on nothing but its rng, self.epoch and attributes that do "
                 "not change."
             )
-        self.mark = plan.mark
+        self.checksum = plan.checksum
         for world_size, steps, options in self._completed(self.earlier):
             share = replace(self.share, rank=0, world_size=world_size)
-            plan = _with_options(plan, options).unseen(share, steps)
+            plan = _with_options(plan, options).remaining(share, steps)
         plan = _with_options(plan, sampler._batch_options())
         self._source = plan.requests(self.share, self.step)
         self._scattered, self._hint_step, self._hinted = plan.scattered_rows(self.share), 0, 0
@@ -210,13 +212,13 @@ class EpochRequests(SeekableRequests):
         return [[*run, self.sampler._batch_options()][:3] for run in runs]
 
     def tell(self) -> dict[str, Any]:
-        if self.mark is None:
+        if self.checksum is None:
             self._start()
         runs = [*self.earlier, [self.share.world_size, self.step]]
-        return {"mark": self.mark, "steps": self._completed(runs)}
+        return {"mark": self.checksum, "steps": self._completed(runs)}
 
     def seek(self, where: dict[str, Any]) -> None:
-        self.mark = where["mark"]
+        self.checksum = where["mark"]
         self.earlier, self.step = [run for run in self._completed(where["steps"]) if run[1]], 0
         present = [self.share.world_size, self.sampler._batch_options()]
         if self.earlier and self.earlier[-1][::2] == present:

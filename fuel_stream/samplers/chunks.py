@@ -64,8 +64,7 @@ class ChunkSampler(EvenSampler):
         return run_rows, window_steps, batch_size
 
     def _arrange(self, rng: "np.random.Generator") -> Plan:
-        # The runs keep their places in the data, and so stay in line with stored blocks. What
-        # moves is their order, and with it the short run.
+        # Only the order of the runs changes, so that they stay aligned with stored blocks.
         starts = np.arange(self.examples.start, self.examples.stop, self.chunk_size)
         seed = None
         if self.shuffle:

@@ -14,12 +14,12 @@ from fuel_stream.core.declarations import NotInCheckpoints
 from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
-from fuel_stream.samplers.plans import Plan, Share
+from fuel_stream.samplers.plans import Plan, RankShare
 from fuel_stream.schemes import Counts
 
 logger = logging.getLogger(__name__)
 
-# What a trainer says of its job. On one device it starts no process group and sets no variables.
+# A trainer's rank and world size. On one device it starts no process group and sets no variables.
 trainers_job: ContextVar[Mapping[str, int] | None] = ContextVar("trainers_job", default=None)
 
 
@@ -71,9 +71,9 @@ class DistributedSampler(Sampler):
             self.rank = whole_number(rank, "rank", 0)
         if world_size is not None:
             self.world_size = whole_number(world_size, "world_size")
-        # Counting refuses an impossible share now, where the sizes are known.
+        # Counting raises now if the examples cannot be shared between the ranks.
         is_empty = self._find_job() and self.epoch_counts()[0] == 0
-        if is_empty and (total := sampler._counts_of(Share())[0]):
+        if is_empty and (total := sampler._counts_of(RankShare())[0]):
             logger.warning(
                 "drop_last=True leaves nothing of %d examples on %d rank(s): every epoch is empty.",
                 total,
@@ -100,12 +100,12 @@ class DistributedSampler(Sampler):
     def _fingerprint(self) -> dict[str, Any]:
         from fuel_stream.fingerprint.hooks import attributes
 
-        # One rank's store must not pass for another's.
+        # The rank must be in the fingerprint, or one rank would reuse another's store.
         self._find_job()
         return attributes(self)
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
-        # Not through self: a subclass that wraps this method shares nothing out by itself.
+        # A subclass that overrides this method has the default `_plan` and `_share`, so use ours.
         plan, share = DistributedSampler._plan(self, rng), DistributedSampler._share(self)
         return loads_of(plan.requests(share, 0))
 
@@ -121,17 +121,17 @@ class DistributedSampler(Sampler):
         self.sampler.epoch = self.epoch
         return self.sampler._plan(rng)
 
-    def _share(self) -> Share:
+    def _share(self) -> RankShare:
         if self.rank >= self.world_size:
             raise ValueError(
                 f"rank must be below world_size, but they are {self.rank} and {self.world_size}."
             )
-        return Share(self.rank, self.world_size, self.drop_last)
+        return RankShare(self.rank, self.world_size, self.drop_last)
 
     def _batch_options(self) -> dict[str, int]:
         return self.sampler._batch_options()
 
-    def _counts_of(self, share: Share) -> Counts:
+    def _counts_of(self, share: RankShare) -> Counts:
         return self.sampler._counts_of(share)
 
 

@@ -44,7 +44,7 @@ def permuted(positions: Array, size: int | Array, key: int | Array) -> Array:
     rows = positions.astype(np.uint64)
     sizes, keys = (np.broadcast_to(np.asarray(v, np.uint64), rows.shape) for v in (size, key))
     rows = _scrambled(rows, sizes, keys)
-    # Following a row that is too large until it fits keeps the order one-to-one.
+    # Scrambling a row again until it is in range (cycle walking) keeps the order one-to-one.
     outside = np.flatnonzero(rows >= sizes)
     while len(outside):
         rows[outside] = _scrambled(rows[outside], sizes[outside], keys[outside])

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
-from fuel_stream.samplers.plans import Plan, Share, checksum, too_few_rows
+from fuel_stream.samplers.plans import Plan, RankShare, checksum_of, too_few_rows
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.schemes import Counts
 
@@ -45,8 +45,8 @@ class LengthSampler(Sampler):
         self._edges = _batch_edges(np.sort(self._lengths)[::-1], self.max_tokens)
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
-        # Not through self, whose plan a subclass that wraps this method makes from it.
-        return loads_of(LengthSampler._plan(self, rng).requests(Share(), 0))
+        # A subclass that overrides this method has a `_plan` that calls it, so use our own.
+        return loads_of(LengthSampler._plan(self, rng).requests(RankShare(), 0))
 
     @property
     def reads_windows(self) -> bool:
@@ -57,9 +57,9 @@ class LengthSampler(Sampler):
         rows = shuffled[np.argsort(-self._lengths[shuffled], kind="stable")]
         order = rng.permutation(len(self._edges) - 1)
         batches = Runs(self._edges[order], np.diff(self._edges)[order])
-        return _GroupPlan(rows[batches.rows()], batches.offsets)
+        return _LengthPlan(rows[batches.rows()], batches.offsets)
 
-    def _counts_of(self, share: Share) -> Counts:
+    def _counts_of(self, share: RankShare) -> Counts:
         steps = _steps(len(self._lengths), len(self._edges) - 1, share)
         # A rank's examples depend on which batches fall to it, unless it gets all or none.
         return len(self._lengths) if share.world_size == 1 else None if steps else 0, steps
@@ -91,7 +91,7 @@ def _batch_edges(descending: Array, max_tokens: int) -> Array:
     return np.array(edges)
 
 
-def _steps(rows: int, batches: int, share: Share) -> int:
+def _steps(rows: int, batches: int, share: RankShare) -> int:
     if share.drop_last:
         return batches // share.world_size
     steps = ceil_div(batches, share.world_size)
@@ -101,17 +101,17 @@ def _steps(rows: int, batches: int, share: Share) -> int:
 
 
 @dataclass(frozen=True)
-class _GroupPlan(Plan):
-    """Rows that are cut into batches at `edges`. Ranks take turns at whole batches."""
+class _LengthPlan(Plan):
+    """Rows that are cut into batches at `edges`. Ranks take whole batches in turn."""
 
     rows: Array
     edges: Array
 
     @property
-    def mark(self) -> int:
-        return checksum(self.rows, self.edges)
+    def checksum(self) -> int:
+        return checksum_of(self.rows, self.edges)
 
-    def _shared_edges(self, share: Share) -> Array:
+    def _shared_edges(self, share: RankShare) -> Array:
         """Halve the largest batches, or drop the last, until all ranks can have equally many."""
         count = len(self.edges) - 1
         wanted = _steps(len(self.rows), count, share) * share.world_size
@@ -128,11 +128,11 @@ class _GroupPlan(Plan):
             cuts.append(start + half)
         return np.sort(np.append(self.edges, cuts))
 
-    def requests(self, share: Share, step: int) -> Iterator[list[int]]:
+    def requests(self, share: RankShare, step: int) -> Iterator[list[int]]:
         edges, size = self._shared_edges(share), share.world_size
         own = range(step * size + share.rank, len(edges) - 1, size)
         return (self.rows[edges[number] : edges[number + 1]].tolist() for number in own)
 
-    def unseen(self, share: Share, steps: int) -> Plan:
+    def remaining(self, share: RankShare, steps: int) -> Plan:
         edges = np.union1d(self._shared_edges(share), self.edges)[steps * share.world_size :]
-        return _GroupPlan(self.rows[edges[0] :], edges - edges[0])
+        return _LengthPlan(self.rows[edges[0] :], edges - edges[0])

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fuel_stream.core.values import Array
-from fuel_stream.samplers.plans import Plan, Share, checksum, too_few_rows
+from fuel_stream.samplers.plans import Plan, RankShare, checksum_of, too_few_rows
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.samplers.windows import BatchRequest, Window
+from fuel_stream.samplers.windows import BatchRequest, RowWindow
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ def _checked(load: Any, sampler: str) -> list[BatchRequest]:
     if not isinstance(load, LoadRequest):
         raise TypeError(f"it is {load!r:.80}, not a LoadRequest")
     starts, lengths = np.array([*map(_checked_run, load.slices)], np.int64).reshape(-1, 2).T
-    window = Window(Runs(starts[lengths > 0], lengths[lengths > 0]), sampler)
+    window = RowWindow(Runs(starts[lengths > 0], lengths[lengths > 0]), sampler)
     return [BatchRequest(window, _checked_positions(b, len(window.runs))) for b in load.batches]
 
 
@@ -96,7 +96,7 @@ def loads_of(requests: Iterable[Any]) -> Iterator[LoadRequest]:
 
 
 class BatchPlan(Plan):
-    """Batches that may mean something, and so are split if need be, but never joined.
+    """A custom sampler's batches. They may be split between ranks, but are never joined.
 
     It reads `batches` once: as they are needed on one rank, and all at once on several.
     """
@@ -106,18 +106,18 @@ class BatchPlan(Plan):
         self._first = list(itertools.islice(self._rest, 1))
 
     @property
-    def mark(self) -> int:
-        return checksum(*map(np.asarray, self._first))
+    def checksum(self) -> int:
+        return checksum_of(*map(np.asarray, self._first))
 
-    def requests(self, share: Share, step: int) -> Iterator[Any]:
+    def requests(self, share: RankShare, step: int) -> Iterator[Any]:
         batches = itertools.chain(self._first, self._rest)
         if share.world_size == 1:
             return itertools.islice(batches, step, None)
-        return _trimmed(_deal(list(batches), share)[share.rank][step:])
+        return _trimmed(_assign_to_ranks(list(batches), share)[share.rank][step:])
 
-    def unseen(self, share: Share, steps: int) -> Plan:
-        hands = _deal([*self._first, *self._rest], share)
-        left = sorted(pair for hand in hands for pair in hand[steps:])
+    def remaining(self, share: RankShare, steps: int) -> Plan:
+        by_rank = _assign_to_ranks([*self._first, *self._rest], share)
+        left = sorted(pair for own in by_rank for pair in own[steps:])
         return BatchPlan(_trimmed(left))
 
 
@@ -129,20 +129,20 @@ def _by_window(batches: Iterable[_Numbered]) -> Iterator[list[_Numbered]]:
     return (list(group) for _, group in itertools.groupby(batches, lambda pair: pair[1].window))
 
 
-def _deal(batches: list[BatchRequest], share: Share) -> list[list[_Numbered]]:
-    """Give each window to the rank that needs one first, until all have equally many batches."""
+def _assign_to_ranks(batches: list[BatchRequest], share: RankShare) -> list[list[_Numbered]]:
+    """Give each window to the rank with the fewest batches, until all have equally many."""
     if not share.drop_last:
         batches = _split_to_multiple(batches, share.world_size)
     steps = len(batches) // share.world_size
-    hands: list[list[_Numbered]] = [[] for _ in range(share.world_size)]
-    neediest = [(0, rank) for rank in range(share.world_size)]
+    by_rank: list[list[_Numbered]] = [[] for _ in range(share.world_size)]
+    fewest = [(0, rank) for rank in range(share.world_size)]
     for group in _by_window(enumerate(batches[: steps * share.world_size])):
         while group:
-            held, rank = neediest[0]
-            hands[rank] += group[: steps - held]
+            held, rank = fewest[0]
+            by_rank[rank] += group[: steps - held]
             group = group[steps - held :]
-            heapq.heapreplace(neediest, (len(hands[rank]), rank))
-    return hands
+            heapq.heapreplace(fewest, (len(by_rank[rank]), rank))
+    return by_rank
 
 
 def _split_to_multiple(batches: list[BatchRequest], world_size: int) -> list[BatchRequest]:
@@ -172,5 +172,5 @@ def _trimmed(batches: Iterable[_Numbered]) -> Iterator[BatchRequest]:
     for group in _by_window(batches):
         whole, parts = group[0][1].window, [batch.positions for _, batch in group]
         used = np.unique(np.concatenate(parts))
-        window = Window(Runs.of(whole.runs.rows_at(used)), whole.sampler)
+        window = RowWindow(Runs.of(whole.runs.rows_at(used)), whole.sampler)
         yield from (BatchRequest(window, used.searchsorted(part)) for part in parts)

@@ -9,25 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._migration import renamed_in
 from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.samplers.lazy import LazyRows, rows_at
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.samplers.windows import BatchRequest, Window, example_requests
+from fuel_stream.samplers.windows import BatchRequest, RowWindow, example_requests
 
-_MARKED = 4096  # The rows or runs that a plan's mark looks at.
-_LISTED = 4096  # The rows that are looked up, or become Python ints, at a time.
+__getattr__ = renamed_in(__name__)
+_CHECKED_ROWS = 4096  # The rows or runs that a plan's checksum covers.
+_ROWS_AT_ONCE = 4096  # The rows that are looked up, or become Python ints, at a time.
 
 
 @dataclass(frozen=True)
-class Share:
+class RankShare:
     """One rank's part of an epoch."""
 
     rank: int = 0
     world_size: int = 1
     drop_last: bool = False
 
-    def of_every_rank(self) -> list["Share"]:
+    def of_every_rank(self) -> list["RankShare"]:
         return [replace(self, rank=rank) for rank in range(self.world_size)]
 
 
@@ -36,24 +38,24 @@ class Plan(ABC):
 
     @property
     @abstractmethod
-    def mark(self) -> int:
-        """A checksum of how the epoch begins, to notice that a restored one is another."""
+    def checksum(self) -> int:
+        """A checksum of how the epoch begins, to detect that a restored epoch differs."""
 
     @abstractmethod
-    def requests(self, share: Share, step: int) -> Iterator[Any]:
+    def requests(self, share: RankShare, step: int) -> Iterator[Any]:
         """Give one rank's requests from `step` on, or raise at once if there is no fair share."""
 
     @abstractmethod
-    def unseen(self, share: Share, steps: int) -> "Plan":
+    def remaining(self, share: RankShare, steps: int) -> "Plan":
         """Plan what is left when every rank of `share`'s world has taken so many steps."""
 
-    def scattered_rows(self, share: Share) -> tuple[Array | LazyRows, int] | None:
-        """Give one rank's rows in order and the rows in a step, if reads will jump about."""
+    def scattered_rows(self, share: RankShare) -> tuple[Array | LazyRows, int] | None:
+        """Give one rank's rows and the number in a step; None if they need no prefetching."""
         return None
 
 
-def checksum(*arrays: Array | range | LazyRows) -> int:
-    heads = [np.asarray(array[:_MARKED], "<i8").tobytes() for array in arrays]
+def checksum_of(*arrays: Array | range | LazyRows) -> int:
+    heads = [np.asarray(array[:_CHECKED_ROWS], "<i8").tobytes() for array in arrays]
     return zlib.crc32(b"".join(heads))
 
 
@@ -71,10 +73,10 @@ def too_few_rows(rows: int, steps: int, world_size: int) -> ValueError:
     )
 
 
-class Cuts:
+class BatchBounds:
     """One rank's even share of `total` rows, and where it is cut into batches."""
 
-    def __init__(self, total: int, batch_size: int | None, share: Share) -> None:
+    def __init__(self, total: int, batch_size: int | None, share: RankShare) -> None:
         self.batch_size = batch_size or 1
         least, spare = divmod(total, share.world_size)
         self.first = share.rank * least + min(share.rank, spare)
@@ -107,45 +109,45 @@ class RowPlan(Plan):
     rows: Array | range | LazyRows
     batch_size: int | None
     lists: bool
-    # Ranks take turns at random rows, so that together they follow the epoch's order.
-    # Rows in order are better read in one piece each.
-    in_turns: bool = True
+    # Whether rank r takes every world_size-th row from r on, so that the ranks together follow
+    # a shuffled order. If not, each takes one contiguous part, which reads faster.
+    interleaved: bool = True
 
     @property
-    def mark(self) -> int:
-        return checksum(self.rows)
+    def checksum(self) -> int:
+        return checksum_of(self.rows)
 
-    def _own(self, share: Share) -> tuple[slice, Cuts]:
-        cuts = Cuts(len(self.rows), self.batch_size, share)
-        if self.in_turns:
-            return slice(share.rank, None, share.world_size), cuts
-        return slice(cuts.first, cuts.first + cuts.size), cuts
+    def _own(self, share: RankShare) -> tuple[slice, BatchBounds]:
+        batching = BatchBounds(len(self.rows), self.batch_size, share)
+        if self.interleaved:
+            return slice(share.rank, None, share.world_size), batching
+        return slice(batching.first, batching.first + batching.size), batching
 
-    def requests(self, share: Share, step: int) -> Iterator[Any]:
-        own, cuts = self._own(share)
+    def requests(self, share: RankShare, step: int) -> Iterator[Any]:
+        own, batching = self._own(share)
         rows = self.rows[own]
         if self.batch_size is None:
-            return _ints(rows[step : cuts.steps])
-        batches = _batches(rows, cuts.bounds(step, cuts.steps))
+            return _ints(rows[step : batching.steps])
+        batches = _batches(rows, batching.bounds(step, batching.steps))
         return map(_as_list, batches) if self.lists else batches
 
-    def scattered_rows(self, share: Share) -> tuple[Array | LazyRows, int] | None:
+    def scattered_rows(self, share: RankShare) -> tuple[Array | LazyRows, int] | None:
         rows = self.rows[self._own(share)[0]]
         return None if isinstance(rows, range) else (rows, self.batch_size or 1)
 
-    def unseen(self, share: Share, steps: int) -> Plan:
+    def remaining(self, share: RankShare, steps: int) -> Plan:
         rows, size = self.rows, share.world_size
-        ranks = [Cuts(len(rows), self.batch_size, own) for own in share.of_every_rank()]
-        seen = np.array([cuts.start(steps) for cuts in ranks])
-        if self.in_turns:
-            # Near the end of an epoch, some ranks have had more turns than others.
+        ranks = [BatchBounds(len(rows), self.batch_size, own) for own in share.of_every_rank()]
+        seen = np.array([batching.start(steps) for batching in ranks])
+        if self.interleaved:
+            # Near the end of an epoch, some ranks have taken more rows than others.
             tail = min(seen.max() * size, len(rows))
             uneven = np.arange(seen.min() * size, tail)
             uneven = uneven[uneven // size >= seen[uneven % size]]
             starts, stops = np.append(uneven, tail), np.append(uneven + 1, len(rows))
         else:
-            starts = np.array([cuts.first for cuts in ranks]) + seen
-            stops = np.array([cuts.first + cuts.size for cuts in ranks])
+            starts = np.array([batching.first for batching in ranks]) + seen
+            stops = np.array([batching.first + batching.size for batching in ranks])
         left = Runs(starts, stops - starts)
         lazy = LazyRows(range(len(left)), lambda positions: rows_at(rows, left.rows_at(positions)))
         return replace(self, rows=lazy)
@@ -161,7 +163,7 @@ def _batches(
     first, held = 0, np.empty(0, np.int64)
     for start, stop in bounds:
         if stop > first + len(held):
-            first, held = start, np.asarray(rows[start : stop + _LISTED])
+            first, held = start, np.asarray(rows[start : stop + _ROWS_AT_ONCE])
         yield held[start - first : stop - first]
 
 
@@ -172,8 +174,8 @@ def _as_list(rows: Array | range) -> list[int]:
 def _ints(rows: Array | range | LazyRows) -> Iterator[int]:
     if isinstance(rows, range):
         return iter(rows)
-    starts = range(0, len(rows), _LISTED)
-    parts = (np.asarray(rows[start : start + _LISTED]).tolist() for start in starts)
+    starts = range(0, len(rows), _ROWS_AT_ONCE)
+    parts = (np.asarray(rows[start : start + _ROWS_AT_ONCE]).tolist() for start in starts)
     return itertools.chain.from_iterable(parts)
 
 
@@ -194,49 +196,51 @@ class RunPlan(Plan):
     generation: int = 0
 
     @property
-    def mark(self) -> int:
-        return checksum(self.runs.starts, self.runs.offsets)
+    def checksum(self) -> int:
+        return checksum_of(self.runs.starts, self.runs.offsets)
 
     @property
     def _window_steps(self) -> int:
         # Whole batches, so that no window needs the rows left over from another.
         return max(1, self.chunk_size * self.preload_nchunks // (self.batch_size or 1))
 
-    def _window(self, cuts: Cuts, rank: int, step: int) -> tuple[range, Runs, Array]:
+    def _window(self, batching: BatchBounds, rank: int, step: int) -> tuple[range, Runs, Array]:
         """Give the window that holds `step`: its steps, its runs and its order of positions."""
         first = step - step % self._window_steps
-        steps = range(first, min(first + self._window_steps, cuts.steps))
-        # The rows that drop_last leaves out are mixed in too, so that chance picks them.
-        stop = cuts.start(steps.stop) if steps.stop < cuts.steps else cuts.size
-        runs = self.runs.between(cuts.first + cuts.start(first), cuts.first + stop)
+        steps = range(first, min(first + self._window_steps, batching.steps))
+        # The last window holds all that is left, so that drop_last leaves out random rows.
+        stop = batching.start(steps.stop) if steps.stop < batching.steps else batching.size
+        runs = self.runs.between(batching.first + batching.start(first), batching.first + stop)
         if self.seed is None:
             return steps, runs, np.arange(len(runs))
         rng = keyed_rng(self.seed, rank, self.generation, first)
         return steps, runs.ascending(), rng.permutation(len(runs))
 
-    def requests(self, share: Share, step: int) -> Iterator[Any]:
-        return self._requests(Cuts(len(self.runs), self.batch_size, share), share.rank, step)
+    def requests(self, share: RankShare, step: int) -> Iterator[Any]:
+        return self._requests(BatchBounds(len(self.runs), self.batch_size, share), share.rank, step)
 
-    def _requests(self, cuts: Cuts, rank: int, step: int) -> Iterator[Any]:
-        while step < cuts.steps:
-            steps, runs, order = self._window(cuts, rank, step)
-            base = cuts.start(steps.start)
+    def _requests(self, batching: BatchBounds, rank: int, step: int) -> Iterator[Any]:
+        while step < batching.steps:
+            steps, runs, order = self._window(batching, rank, step)
+            base = batching.start(steps.start)
             end = base + len(runs)
-            ahead = cuts.first + end, cuts.first + min(end + len(runs), cuts.size)
-            window = Window(runs, self.sampler, self.runs.between(*ahead))
+            ahead = batching.first + end, batching.first + min(end + len(runs), batching.size)
+            window = RowWindow(runs, self.sampler, self.runs.between(*ahead))
             if self.batch_size is None:
                 yield from example_requests(window, order[step - base : len(steps)])
             else:
-                for start, stop in cuts.bounds(step, steps.stop):
+                for start, stop in batching.bounds(step, steps.stop):
                     yield BatchRequest(window, order[start - base : stop - base])
             step = steps.stop
 
-    def unseen(self, share: Share, steps: int) -> Plan:
+    def remaining(self, share: RankShare, steps: int) -> Plan:
         parts = []
         for own in share.of_every_rank():
-            cuts = Cuts(len(self.runs), self.batch_size, own)
-            begun, runs, order = self._window(cuts, own.rank, steps - 1)
-            base = cuts.start(begun.start)
-            parts.append(Runs.of(runs.rows_at(np.sort(order[cuts.start(steps) - base :]))))
-            parts.append(self.runs.between(cuts.first + base + len(runs), cuts.first + cuts.size))
+            batching = BatchBounds(len(self.runs), self.batch_size, own)
+            begun, runs, order = self._window(batching, own.rank, steps - 1)
+            base = batching.start(begun.start)
+            parts.append(Runs.of(runs.rows_at(np.sort(order[batching.start(steps) - base :]))))
+            parts.append(
+                self.runs.between(batching.first + base + len(runs), batching.first + batching.size)
+            )
         return replace(self, runs=Runs.joined(parts), generation=self.generation + 1)

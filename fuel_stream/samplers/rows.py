@@ -43,7 +43,7 @@ class RowSampler(EvenSampler):
 
     def _arrange(self, rng: "np.random.Generator") -> Plan:
         rows = rng.permutation(self._total) if self.shuffle else range(self._total)
-        return RowPlan(rows, self.batch_size, self.lists, in_turns=self.shuffle)
+        return RowPlan(rows, self.batch_size, self.lists, interleaved=self.shuffle)
 
 
 class LazyRowSampler(RowSampler):
@@ -96,7 +96,7 @@ def scheme_for(
         sampler = kind(examples, batch_size, bool(shuffle), drop_last, seed, lists)
     else:
         raise ValueError(f'shuffle must be False, True or "chunks", not {shuffle!r}.')
-    # Also for one rank, whose checkpoints then restore on several.
+    # One rank is wrapped too, so that its checkpoints can be restored on several.
     return DistributedSampler(sampler, rank=rank, world_size=world_size)
 
 

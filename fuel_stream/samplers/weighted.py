@@ -134,7 +134,7 @@ class _ClassRuns:
         self.places[self.members] = np.arange(len(codes))
 
     def continued(self, firsts: Array) -> Array:
-        # A class is a ring. A run that stopped at its edge would pass over the rows near it.
+        # Runs wrap around within their class, or its first rows would be drawn less often.
         places = self.places[firsts, None]
         classes = self.stops.searchsorted(places, "right")
         counts = self.counts[classes]

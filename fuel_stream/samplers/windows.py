@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream._migration import renamed_in
 from fuel_stream.core.batches import take, take_one
 from fuel_stream.core.values import Array, Item, batch_length
 from fuel_stream.samplers.runs import Runs
 
+__getattr__ = renamed_in(__name__)
 
-class Window:
+
+class RowWindow:
     """The rows to read together, and the name of the sampler that wants them."""
 
-    # The rows of the next window, which the dataset hears of before this one is read.
+    # The rows of the next window, which the dataset is asked to prefetch.
     following: Runs | None = None
 
     def __init__(self, runs: Runs, sampler: str, following: Runs | None = None) -> None:
@@ -29,11 +32,11 @@ class Window:
 class WindowRequest:
     """A request for a part of a window. To any other reader it is an ordinary request."""
 
-    window: Window
+    window: RowWindow
 
     @property
     def group(self) -> bytes:
-        """What the requests of one window, and no others, have in common."""
+        """The key of the request's window."""
         return self.window.key
 
     def cut(self, data: Item) -> Item:
@@ -44,7 +47,7 @@ class WindowRequest:
 class BatchRequest(WindowRequest, Sequence[int]):
     """The rows at some positions of a window."""
 
-    def __init__(self, window: Window, positions: Array) -> None:
+    def __init__(self, window: RowWindow, positions: Array) -> None:
         self.window, self.positions = window, positions
 
     def cut(self, data: Item) -> Item:
@@ -75,7 +78,7 @@ class ExampleRequest(WindowRequest, int):
         return tuple([take_one(values, self.position) for values in data])
 
 
-def example_requests(window: Window, positions: Array) -> Iterator[ExampleRequest]:
+def example_requests(window: RowWindow, positions: Array) -> Iterator[ExampleRequest]:
     rows = window.runs.rows_at(positions).tolist()
     for row, position in zip(rows, positions.tolist(), strict=True):
         request = ExampleRequest(row)
@@ -92,7 +95,7 @@ def check_reach(sampler: str, stop: int, length: int | None, dataset: str) -> No
         )
 
 
-class _Contents:
+class _WindowData:
     def __init__(self, key: bytes) -> None:
         self.key = key
         self.lock = threading.Lock()
@@ -107,24 +110,24 @@ class WindowReader:
 
     def clear(self) -> None:
         self._thread = threading.local()
-        self._held: weakref.WeakValueDictionary[bytes, _Contents] = weakref.WeakValueDictionary()
+        self._held: weakref.WeakValueDictionary[bytes, _WindowData] = weakref.WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WindowReader, ()
 
-    def read(self, window: Window, dataset: Any, state: Any) -> Item:
-        contents: _Contents | None = getattr(self._thread, "contents", None)
-        if contents is None or contents.key != window.key:
+    def read(self, window: RowWindow, dataset: Any, state: Any) -> Item:
+        loaded: _WindowData | None = getattr(self._thread, "loaded", None)
+        if loaded is None or loaded.key != window.key:
             # This lets go of the last window before the next is read.
-            contents = self._held.setdefault(window.key, _Contents(window.key))
-            self._thread.contents = contents
-        with contents.lock:
-            if contents.data is None:
-                contents.data = _read(window, dataset, state)
-            return contents.data
+            loaded = self._held.setdefault(window.key, _WindowData(window.key))
+            self._thread.loaded = loaded
+        with loaded.lock:
+            if loaded.data is None:
+                loaded.data = _read(window, dataset, state)
+            return loaded.data
 
 
-def _read(window: Window, dataset: Any, state: Any) -> Item:
+def _read(window: RowWindow, dataset: Any, state: Any) -> Item:
     check_reach(
         window.sampler, int(window.runs.stops.max()), dataset.known_length, type(dataset).__name__
     )

@@ -53,7 +53,7 @@ def test_large_rows_are_gathered_however_they_are_spaced(gap):
 def test_idle_buffers_make_room_for_another_size():
     pool = buffers.BufferPool(most_bytes=2048)
     pool.lend(1000)
-    assert isinstance(pool.lend(2000).base, buffers._Lease)
+    assert isinstance(pool.lend(2000).base, buffers._LentBuffer)
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.h5", "x.zarr", "x.records"])

@@ -44,14 +44,14 @@ def test_selection_and_coverage_equal_a_plain_count(mask, min_coverage, edge, ce
             expected.append((x[0], y[0]))
             reached[slice(*y), slice(*x)] = 1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, "_CELLS_AT_ONCE", cells_at_once)
+        patch.setattr(selection, "_PIXELS_AT_ONCE", cells_at_once)
         patches = PatchDataset(*options, mask=mask, min_coverage=min_coverage)
         assert starts(patches) == expected
         assert patches.coverage == pytest.approx(reached.mean())
 
 
 def test_a_large_mask_is_read_a_part_at_a_time(monkeypatch):
-    monkeypatch.setattr(selection, "_CELLS_AT_ONCE", 300)
+    monkeypatch.setattr(selection, "_PIXELS_AT_ONCE", 300)
     read, sizes = zarr.Array.__getitem__, []
 
     def watched(self, key):

@@ -44,7 +44,7 @@ class _Misplaced(Exception):
     """libhdf5 did not put the first array where its bytes already are."""
 
 
-class _Target(io.RawIOBase):
+class _StagedFile(io.RawIOBase):
     """Makes a staged file look empty to libhdf5, and holds back the errors of its writes."""
 
     def __init__(self, file: IO[bytes], protected: range) -> None:
@@ -208,7 +208,7 @@ class Hdf5Container(Container):
         protected = range(_HEAD_BYTES, _HEAD_BYTES + kept.nbytes) if kept else range(0)
         with disk.open_to_write(path) as raw:
             raw.truncate(protected.stop)
-            target = _Target(raw, protected)
+            target = _StagedFile(raw, protected)
             try:
                 # Tracking order allows attributes of any size, such as `split` with many sources.
                 with h5py.File(

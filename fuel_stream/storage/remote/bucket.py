@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fuel_stream._migration import renamed_in
 from fuel_stream.storage.remote import client, request_subprocess
 from fuel_stream.storage.remote.client import Client, Conflict, Fetched, ServiceError, Version
 
+__getattr__ = renamed_in(__name__)
 
-class Bucket:
+
+class BucketClient:
     """Safe across threads and fork. A request that fails for good raises `ServiceError`."""
 
     def __init__(
@@ -17,14 +20,14 @@ class Bucket:
         self.url, self._settings = url, (url, dict(options), timeouts or client.TIMEOUTS)
         self._client = Client(*self._settings)
 
-    def with_timeouts(self, timeouts: Sequence[float]) -> "Bucket":
+    def with_timeouts(self, timeouts: Sequence[float]) -> "BucketClient":
         """Give the same bucket, with so many seconds for each try of a request."""
-        return Bucket(self.url, self._settings[1], timeouts)
+        return BucketClient(self.url, self._settings[1], timeouts)
 
-    def impatient(self) -> "Bucket":
+    def impatient(self) -> "BucketClient":
         """Give the same bucket, for requests that may as well fail."""
         url, options, timeouts = self._settings
-        return Bucket(url, {**options, "retry_config": {"max_retries": 1}}, timeouts[:1])
+        return BucketClient(url, {**options, "retry_config": {"max_retries": 1}}, timeouts[:1])
 
     def _run(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not calls:

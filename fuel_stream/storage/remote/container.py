@@ -14,7 +14,7 @@ from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, loose_files
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
 from fuel_stream.storage.remote.array_writer import RemoteArrayWriter, Shard
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.lease import Lease
 from fuel_stream.storage.remote.names import CLAIM, STAGING
 from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
@@ -37,14 +37,14 @@ class Claim:
     cleared_for: str | None = None
 
     @classmethod
-    def read(cls, bucket: Bucket) -> "Claim | None":
+    def read(cls, bucket: BucketClient) -> "Claim | None":
         found = bucket.get(CLAIM)
         try:
             return None if found is None else cls(**json.loads(found.data))
         except (TypeError, ValueError):
             return cls()
 
-    def write(self, bucket: Bucket) -> None:
+    def write(self, bucket: BucketClient) -> None:
         bucket.put({CLAIM: json.dumps(asdict(self)).encode()})
 
 

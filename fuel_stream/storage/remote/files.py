@@ -12,7 +12,7 @@ from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE
 from fuel_stream.storage.reading.files import Files
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import Version
 
 # Reading across a gap this small costs less than another request.
@@ -23,7 +23,7 @@ _CRC_BYTES = 4
 _Spans = Sequence[tuple[int, int]]
 
 
-class _Run(NamedTuple):
+class _FetchedBytes(NamedTuple):
     """Bytes of a file from `start`. There are fewer than were asked for if the file ends."""
 
     name: str
@@ -47,7 +47,7 @@ def _merged(spans: _Spans) -> list[list[int]]:
 class RemoteFiles(Files):
     """The files of the store that is at a URL when this is made."""
 
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: BucketClient) -> None:
         self.location, self._bucket = bucket.url, bucket
         fetched = bucket.get(MANIFEST_FILE)
         self.manifest = None if fetched is None else fetched.data
@@ -77,7 +77,7 @@ class RemoteFiles(Files):
             yield reply
 
     @cached_property
-    def _impatient_bucket(self) -> Bucket:
+    def _impatient_bucket(self) -> BucketClient:
         return self._bucket.impatient()
 
     def fetch(
@@ -92,18 +92,20 @@ class RemoteFiles(Files):
         pairs = list(zip(wanted, bucket.get_many(wanted), strict=True))
         if not all(r and r.version and r.version == self._versions.get(w[0]) for w, r in pairs):
             self._check_not_replaced(bucket)
-        runs: dict[str, list[_Run]] = defaultdict(list)
+        runs: dict[str, list[_FetchedBytes]] = defaultdict(list)
         missing = {name for (name, _), reply in pairs if reply is None}
         for (name, (start, stop)), reply in pairs:
             if reply is not None:
-                runs[name].append(_Run(name, start, stop, np.frombuffer(reply.data, np.uint8)))
+                runs[name].append(
+                    _FetchedBytes(name, start, stop, np.frombuffer(reply.data, np.uint8))
+                )
                 self._versions[name] = reply.version
         return [
             None if name in missing else [_cut(runs[name], *span) for span in spans]
             for name, spans in requests
         ]
 
-    def _check_not_replaced(self, bucket: Bucket) -> None:
+    def _check_not_replaced(self, bucket: BucketClient) -> None:
         """Raise if the manifest has changed. A save removes it before it changes any data."""
         if self.manifest is None or len(self.manifest) < _CRC_BYTES:
             return
@@ -118,7 +120,7 @@ class RemoteFiles(Files):
         return RemoteFiles(self._bucket)
 
 
-def _cut(runs: list[_Run], offset: int, length: int) -> Array:
+def _cut(runs: list[_FetchedBytes], offset: int, length: int) -> Array:
     if not length:
         return np.empty(0, np.uint8)
     run = runs[bisect_right(runs, offset, key=lambda run: run.start) - 1]

@@ -11,7 +11,7 @@ import time
 import uuid
 
 from fuel_stream.exceptions import StoreBusyError
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import Fetched, ServiceError, Version
 from fuel_stream.storage.remote.names import LEASE
 
@@ -30,12 +30,12 @@ def _holder(lease: Fetched | None) -> bytes | None:
     return None if lease is None else lease.data.partition(b" ")[0]
 
 
-def holder_of(bucket: Bucket) -> bytes | None:
+def holder_of(bucket: BucketClient) -> bytes | None:
     return _holder(bucket.get(LEASE))
 
 
 class Lease:
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: BucketClient) -> None:
         self._bucket, self.name = bucket, uuid.uuid4().hex.encode()
         self._version: Version | None = None
         self._stopped = threading.Event()
@@ -53,7 +53,7 @@ class Lease:
             raise
         self._renewer.start()
 
-    def _write(self, bucket: Bucket) -> bool:
+    def _write(self, bucket: BucketClient) -> bool:
         # An object's version may be a hash of its content, so each renewal must differ.
         data = self.name + b" " + uuid.uuid4().hex.encode()
         version = bucket.put_if(LEASE, data, self._version)

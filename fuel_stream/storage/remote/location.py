@@ -8,7 +8,7 @@ from fuel_stream.storage.containers.zarr import MANIFEST_FILE, TABLE_FILE
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED
 from fuel_stream.storage.reading.store import Store
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.column import RemoteStore
 from fuel_stream.storage.remote.container import Claim
 from fuel_stream.storage.remote.disk_cache import CacheSettings
@@ -24,7 +24,7 @@ class RemoteLocation(StoreLocation):
     ) -> None:
         if not isinstance(options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}.")
-        self.name, self._bucket, self._cache = url, Bucket(url, options or {}), cache
+        self.name, self._bucket, self._cache = url, BucketClient(url, options or {}), cache
 
     def check_can_save(self, format: str) -> None:
         if is_web(self.name):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fuel_stream.core.values import Array
 from fuel_stream.storage.remote.array_writer import shard_name
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.lease import holder_of
 
@@ -12,7 +12,7 @@ from fuel_stream.storage.remote.lease import holder_of
 class BucketShardUploader:
     """Acts for the save whose lease has the name `holder`. It can be pickled."""
 
-    def __init__(self, bucket: Bucket, holder: bytes) -> None:
+    def __init__(self, bucket: BucketClient, holder: bytes) -> None:
         self._bucket, self._holder = bucket, holder
 
     def __call__(self, shards: dict[str, tuple[Path, Array]], numbers: dict[str, int]) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 
 from fuel_stream.exceptions import StoreBusyError
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.container import Claim, RemoteContainer
 from fuel_stream.storage.remote.lease import Lease
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 class RemoteStaging(BaseStaging):
     """The staging of one URL. As a context manager, it holds the writer's lease."""
 
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: BucketClient) -> None:
         self.path, self.folder = bucket.url, f"{bucket.url}/{STAGING}"
         self._bucket, self._lease, self._uploads = bucket, Lease(bucket), UploadQueue(bucket)
         self._container = RemoteContainer(self._uploads, self._lease)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fuel_stream.core.threads import Task, submit
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 
 _UPLOADS_AT_ONCE = 4
 
@@ -14,7 +14,7 @@ _UPLOADS_AT_ONCE = 4
 class UploadQueue:
     """Uploads in the background, but holds a writer back that gets too far ahead."""
 
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: BucketClient) -> None:
         self.bucket = bucket
         self._running: deque[Task[None]] = deque()
         self._obsolete: list[str] = []

@@ -9,7 +9,7 @@ import pytest
 
 from fuel_stream.core.threads import submit
 from fuel_stream.storage.remote import lease
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import ServiceError
 from tests.storage.remote.servers import KEY, SECRET, Website, retries
 
@@ -46,19 +46,19 @@ def stall(service, *numbers):
 )
 def test_a_request_that_stalls_is_made_again(service, ask):
     stall(service, 1)
-    assert ask(Bucket(URL, service.options, (0.3, 60)))
+    assert ask(BucketClient(URL, service.options, (0.3, 60)))
     assert len(service.requests) == 2
 
 
 def test_a_service_that_never_answers_is_given_up(service):
     stall(service, *range(99))
     with pytest.raises(ServiceError, match="make the same call again"):
-        Bucket(URL, service.options, (0.1, 0.2)).get("x")
+        BucketClient(URL, service.options, (0.1, 0.2)).get("x")
 
 
 def test_a_slow_line_times_out_once_and_not_for_every_shard(service, tmp_path):
     service.intercept = lambda _: time.sleep(0.5)
-    bucket = Bucket(URL, service.options, (0.3, 60))
+    bucket = BucketClient(URL, service.options, (0.3, 60))
     for name in "yz":
         bucket.put({name: tmp_path / "box/a.zarr/x"})
     assert [path[-1] for _, path in service.requests] == ["y", "y", "z"]
@@ -69,7 +69,7 @@ def test_a_lease_is_renewed_past_a_stall_while_the_pool_is_busy(service, monkeyp
     monkeypatch.setattr(lease, "_RENEWAL_TIMEOUTS", (0.2,))
     monkeypatch.setenv("FUEL_NUM_THREADS", "1")
     stall(service, 2)
-    held, deadline = lease.Lease(Bucket(URL, service.options)), time.monotonic() + 15
+    held, deadline = lease.Lease(BucketClient(URL, service.options)), time.monotonic() + 15
     held.acquire()
     submit(service.over.wait)
     while len(service.requests) < 5 and time.monotonic() < deadline:
@@ -84,14 +84,14 @@ def test_settings_in_the_environment_are_kept_and_the_users_own_win(service, mon
     for name, value in {"ENDPOINT": service.url, "ALLOW_HTTP": "true", "USER_AGENT": "a"}.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     for own in ({}, {"timeout": "9s"}, {"user_agent": "b"}):
-        assert Bucket(URL, {**KEYS, "client_options": own}).size("x") == 4
+        assert BucketClient(URL, {**KEYS, "client_options": own}).size("x") == 4
     assert agents == ["a", "a", "b"]
 
 
 def test_a_proxy_in_the_environment_is_used(service, monkeypatch):
     with contextlib.closing(Website(service.folder)) as proxy:
         monkeypatch.setenv("AWS_PROXY_URL", proxy.url)
-        assert Bucket(URL, {**service.options, "retry_config": retries(0)}).size("x") == 4
+        assert BucketClient(URL, {**service.options, "retry_config": retries(0)}).size("x") == 4
     assert (proxy.requests, service.requests) == ([("HEAD", f"{service.url}/box/a.zarr/x")], [])
 
 
@@ -101,4 +101,4 @@ def test_a_credential_provider_signs_the_requests(service):
 
     service.intercept = lambda request: "provided" not in request.headers["Authorization"] and 403
     options = {"endpoint": service.url, "region": "us-east-1", "credential_provider": credentials}
-    assert Bucket(URL, options).size("x") == 4
+    assert BucketClient(URL, options).size("x") == 4

@@ -31,7 +31,7 @@ from fuel_stream.exceptions import (
     StoreError,
 )
 from fuel_stream.storage.remote import container, lease
-from fuel_stream.storage.remote.bucket import Bucket
+from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.names import LEASE, STAGING
 from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
 from fuel_stream.transformers import Mapping
@@ -271,7 +271,7 @@ def test_a_writer_that_has_lost_its_lease_harms_nothing(place, short_leases, mon
 def test_of_writers_that_race_for_an_expired_lease_one_wins(place, short_leases):
     short_leases(0.2)
     place.client.put(LEASE, b"a writer that has died")
-    leases = [lease.Lease(Bucket(place.url, place.options)) for _ in range(2)]
+    leases = [lease.Lease(BucketClient(place.url, place.options)) for _ in range(2)]
     together, winners = threading.Barrier(2), []
 
     def race(own):
@@ -325,13 +325,13 @@ def client(tmp_path_factory):
 @pytest.fixture
 def uploads(monkeypatch):
     """The whole shards of source 'x' that this process uploads."""
-    names, put = [], Bucket.put
+    names, put = [], BucketClient.put
 
     def noting_put(bucket, objects):
         names.extend(name for name in objects if re.search(r"s0\.values\.\d+-\w+$", name))
         put(bucket, objects)
 
-    monkeypatch.setattr(Bucket, "put", noting_put)
+    monkeypatch.setattr(BucketClient, "put", noting_put)
     return names
 
 
@@ -349,7 +349,7 @@ def test_a_clusters_workers_upload_the_shards_and_the_save_resumes(place, client
 def test_workers_that_cannot_reach_the_bucket_leave_it_to_the_coordinator(
     place, client, monkeypatch, caplog
 ):
-    elsewhere = Bucket(f"{place.url}/elsewhere", place.options)
+    elsewhere = BucketClient(f"{place.url}/elsewhere", place.options)
     monkeypatch.setattr(
         container, "BucketShardUploader", lambda _, name: BucketShardUploader(elsewhere, name)
     )

@@ -1,4 +1,4 @@
-"""Decoded blocks of an array: cached, and read on threads shortly before they are needed."""
+"""Decoded tiles of an array: cached, and read on threads shortly before they are needed."""
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
@@ -19,14 +19,14 @@ _MOST_AHEAD = 8
 
 
 def read_ahead_depth(array: GridArray, room: int) -> int:
-    """Give the blocks to read ahead, where the cache has `room` for so many."""
+    """Give the number of blocks to read ahead, for a cache with `room` for that many blocks."""
     return 0 if array.memory is not None else min(_MOST_AHEAD, room // 4, int(config.num_threads))
 
 
-class Cells:
-    """An array cut into cells of `sides` along some `axes`. Safe across threads and fork.
+class TileCache:
+    """An array cut into tiles of `sides` along some `axes`. Safe across threads and fork.
 
-    A cell that is read early waits outside the cache, so as not to push out one that is needed
+    A tile that is read early waits outside the cache, so as not to push out one that is needed
     sooner. Those that wait take at most a quarter as much memory as the cache.
     """
 
@@ -52,12 +52,12 @@ class Cells:
         return {**vars(self), "_started": {}}
 
     def __getitem__(self, coords: Coords) -> Array:
-        cell = self._cache.get((self._key, coords))
-        if cell is None:
+        tile = self._cache.get((self._key, coords))
+        if tile is None:
             task = self._started.pop(coords, None)
-            cell = self._read(coords) if task is None else task.result()
-            self._cache.put((self._key, coords), cell)
-        return cell
+            tile = self._read(coords) if task is None else task.result()
+            self._cache.put((self._key, coords), tile)
+        return tile
 
     def _read(self, coords: Coords) -> Array:
         region = [slice(None)] * len(self._array.shape)
@@ -65,23 +65,23 @@ class Cells:
             region[axis] = slice(index * side, (index + 1) * side)
         return self._array.read(tuple(region))
 
-    def expect(self, cells: Iterable[Coords]) -> deque[Coords]:
-        """Give a queue for `start`: those of `cells` that are neither cached nor under way."""
+    def expect(self, tiles: Iterable[Coords]) -> deque[Coords]:
+        """Give a queue for `start`: those of `tiles` that are neither cached nor under way."""
         if not self._depth:
             return deque()
-        wanted, early = dict.fromkeys(cells), self._started
+        wanted, early = dict.fromkeys(tiles), self._started
         queue = deque(coords for coords in wanted if self._is_missing(coords))
         if queue and len(early) >= self._depth:
             for coords, task in early.copy().items():
                 if coords not in wanted and task.done():
                     early.pop(coords, None)
-                    # The error comes again if the cell is ever needed.
+                    # The error comes again if the tile is ever needed.
                     with suppress(Exception):
                         self._cache.put((self._key, coords), task.result())
         return queue
 
     def start(self, queue: deque[Coords]) -> None:
-        """Start to read as many cells from the front of the queue as there is room for."""
+        """Start to read as many tiles from the front of the queue as there is room for."""
         while queue and len(self._started) < self._depth:
             if self._is_missing(coords := queue.popleft()):
                 self._started[coords] = submit(self._read, coords)
