@@ -1,6 +1,7 @@
 """Several datasets as one."""
 
 import inspect
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,8 @@ from fuel_stream.fingerprint import attributes
 
 # Attributes that say what a dataset's columns or label numbers stand for.
 _MEANINGS = ("var_names", "classes")
+
+logger = logging.getLogger(__name__)
 
 
 class ConcatenatedDataset(Dataset):
@@ -238,6 +241,12 @@ def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
                 f"Dataset {number} has the sources {dataset.sources}, but dataset 0 has "
                 f"{datasets[0].sources}. Choose the same ones with sources=."
             )
+    if changing := [number for number, dataset in enumerate(datasets) if dataset.has_own_epochs]:
+        logger.warning(
+            "Dataset %d changes between epochs, but ConcatenatedDataset always reads its first "
+            "epoch. MixedDataset moves its datasets on with each epoch.",
+            changing[0],
+        )
     return datasets
 
 

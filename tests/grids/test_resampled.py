@@ -9,6 +9,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import ConcatenatedDataset, MixedDataset
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.grids import PatchDataset
 from fuel_stream.schemes import ShuffledScheme
@@ -52,6 +53,18 @@ def test_ranks_share_out_each_epochs_patches(shuffle, batch_size):
     assert ranks[0].num_examples == 5
     for epoch in range(3):
         assert sorted(starts(ranks[0]) + starts(ranks[1])) == expected(epoch)
+
+
+def test_mixed_images_get_new_positions_and_concatenated_ones_a_warning(caplog):
+    images = [drawn(), drawn(seed=4)]
+    stream = MixedDataset(images, [1, 1], 20).stream(4, shuffle=True)
+    for epoch in range(3):
+        own = [start for image in images for start in starts(image.for_epoch(epoch))]
+        assert sorted(starts(stream)) == sorted(own)
+    ConcatenatedDataset(image.for_epoch(1) for image in images)
+    assert not caplog.text
+    ConcatenatedDataset(images)
+    assert "Dataset 0 changes between epochs" in caplog.text
 
 
 def test_a_scheme_of_ones_own_also_gets_new_positions():
