@@ -384,3 +384,14 @@ def test_a_save_that_gives_up_on_the_server_resumes_when_it_is_back(place, s3_se
     computed = []
     assert_holds(place.save(counting(range(40), computed.append)), range(40))
     assert computed == list(range(21, 40))
+
+
+def test_a_chosen_size_of_block_lasts_through_an_append(place, monkeypatch):
+    monkeypatch.setattr("fuel_stream.storage.writing.container._LEAST_PAGED_BLOCKS", 2)
+    dataset = IndexableDataset(np.arange(300))
+    place.save(dataset, compression="zstd", block_bytes=1024)
+    saved = place.save(dataset, if_exists="append")
+    saved.verify()
+    assert saved[:][0].tolist() == [*range(300)] * 2
+    block_rows = saved._selection.store.manifest.arrays["s0.values"].block_rows
+    assert (block_rows, saved.rows_per_block) == (128, 32)
