@@ -47,7 +47,7 @@ def memory_map(path: Path, source):
     return epoch
 
 
-def append_h5py(path: Path, batches, zstd: bool = False) -> None:
+def append_h5py(path: Path, batches, zstd: bool = False, chunk_rows: int = BATCH) -> None:
     import h5py
 
     options = {}
@@ -64,7 +64,7 @@ def append_h5py(path: Path, batches, zstd: bool = False) -> None:
                     (0, *v.shape[1:]),
                     v.dtype,
                     maxshape=(None, *v.shape[1:]),
-                    chunks=v.shape,
+                    chunks=(chunk_rows if v.ndim > 1 else BATCH, *v.shape[1:]),
                     **options,
                 )
                 for name, v in zip(("features", "labels"), batch, strict=True)

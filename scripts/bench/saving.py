@@ -54,9 +54,10 @@ def save_batches(folder: Path, scale: float) -> Iterator[Result]:
 
 
 def save_zstd(folder: Path, scale: float) -> Iterator[Result]:
-    """All use level 3. The peers get a chunk for each batch, which is their quickest."""
+    """All use level 3. A chunk for each batch is the quickest to save, but cannot be shuffled."""
     writers = {
         "h5py": partial(peers.append_h5py, zstd=True),
+        "h5py, a row to a chunk": partial(peers.append_h5py, zstd=True, chunk_rows=1),
         "zarr with zarrs": partial(peers.append_zarr, zstd=True),
     }
     source = data.images(int(50_000 * scale))
