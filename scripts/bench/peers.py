@@ -6,6 +6,7 @@ epoch, None for the stored one, to its batches.
 
 import os
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -240,23 +241,18 @@ def litdata_reader(path: Path, source):
     from litdata import StreamingDataset
 
     write_litdata(path, zip(source, range(len(source)), strict=True))
+    return lambda order: litdata_batches(
+        StreamingDataset(str(path), shuffle=order is not None), source
+    )
 
-    def joined(examples):
-        data, labels = zip(*examples, strict=True)
+
+def litdata_batches(dataset, source):
+    # It is its own iterator, and starts again whenever `iter` is called on it.
+    examples = (example for example in dataset)
+    while batch := list(islice(examples, BATCH)):
+        data, labels = zip(*batch, strict=True)
         features = np.frombuffer(b"".join(data), source.dtype)
-        return features.reshape(-1, *source.shape[1:]), np.array(labels)
-
-    def epoch(order):
-        examples = []
-        for example in StreamingDataset(str(path), shuffle=order is not None):
-            examples.append(example)
-            if len(examples) == BATCH:
-                yield joined(examples)
-                examples = []
-        if examples:
-            yield joined(examples)
-
-    return epoch
+        yield features.reshape(-1, *source.shape[1:]), np.array(labels)
 
 
 def write_lance(path: Path, source, copies: int = 1, zstd: bool = False) -> None:
