@@ -36,13 +36,13 @@ class PagesAhead:
         self._hints.append(find_pages)
 
     def note_read(self, pages: Array) -> None:
-        """Hear of a read that is about to be made, and start what should follow it."""
+        """Hear of the pages, in ascending order, that are about to be read. Start what follows."""
         hinted = self._take_hints()
         with lock:
             for each in hinted:
                 self._open(each)
             self._follow_hints(pages)
-            self._follow_streak(int(pages.min()), int(pages.max()))
+            self._follow_streak(int(pages[0]), int(pages[-1]))
 
     @property
     def _most_pages(self) -> int:
@@ -75,7 +75,7 @@ class PagesAhead:
     def _follow_hints(self, pages: Array) -> None:
         if not any(unread for _, unread in self._unread):
             return
-        read, waiting = set(np.unique(pages).tolist()), self._waiting
+        read, waiting = set(pages.tolist()), self._waiting
         for _, unread in self._unread:
             unread -= read
         for page in read:

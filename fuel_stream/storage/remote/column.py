@@ -50,8 +50,9 @@ class RemoteColumn(Column):
         self._ahead, self._plain = PagesAhead(pages), Column(_PagedBlocks(blocks, pages))
         file = pages.file = cache.open(key, pages.sizes) if cache else None
         self._local = _local_column(blocks, pages, file) if file else None
-        # All pages before this one are on disk.
-        self._first_absent = 0
+        # The blocks that were on disk at the start, or have been read from there since.
+        self._known = file.has[pages.of_block] != 0 if file else np.zeros(len(blocks.table), bool)
+        self._is_all_known = bool(self._known.all())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteColumn, self._arguments
@@ -60,7 +61,7 @@ class RemoteColumn(Column):
         if isinstance(rows, range):
             find = partial(self._in_range, rows.start * self.row_bytes, rows.stop * self.row_bytes)
             return self._read(lambda column: column.take(rows, out), find)
-        return self._read(lambda column: column.take(rows, out), lambda: self._of_rows(rows))
+        return self._read(lambda column: column.take(rows, out), lambda: rows // self.block_rows)
 
     def read(self, start: int, stop: int) -> Array:
         return self._read(lambda c: c.read(start, stop), lambda: self._in_range(start, stop))
@@ -77,22 +78,18 @@ class RemoteColumn(Column):
     def prefetch_ranges(self, rows: RowNumbers, ranges_of: ByteRanges) -> None:
         if self._local is not None:
             self._local.prefetch_ranges(rows, ranges_of)
-        if self._first_absent < len(self._pages):
-            self._ahead.hint(lambda: self._in(*ranges_of(row_array(rows))))
-
-    def _of_rows(self, rows: Array) -> Array:
-        return self._pages.of_block.take(rows // self.block_rows, mode="clip")
+        if not self._is_all_known:
+            self._ahead.hint(lambda: self._pages.of_block[self._in(*ranges_of(row_array(rows)))])
 
     def _in_range(self, start: int, stop: int) -> Array:
         size = self.block_bytes
-        return self._pages.of_block[start // size : -(-stop // size) if stop > start else 0]
+        return np.arange(max(start, 0) // size, -(-min(stop, self.nbytes) // size))
 
     def _in(self, starts: Array, stops: Array) -> Array:
-        return self._pages.of_block.take(self._pieces(starts, stops)[0])
+        return self._pieces(starts, stops)[0]
 
-    def _read(self, read: Callable[[Column], Array], find_pages: Callable[[], Array]) -> Array:
-        is_on_disk = self._first_absent == len(self._pages) or self._bring(find_pages())
-        if is_on_disk and self._local is not None:
+    def _read(self, read: Callable[[Column], Array], find_blocks: Callable[[], Array]) -> Array:
+        if (self._is_all_known or self._bring(find_blocks())) and self._local is not None:
             try:
                 return read(self._local)
             except CorruptStoreError:
@@ -100,21 +97,24 @@ class RemoteColumn(Column):
                 pass
         return read(self._plain)
 
-    def _bring(self, wanted: Array) -> bool:
-        """Put the pages of a read on disk if there is room, and tell whether all are there."""
+    def _bring(self, blocks: Array) -> bool:
+        """Put blocks on disk if there is room, and tell whether all of them are there."""
+        # Blocks that are out of range are for the read itself to refuse.
+        if np.count_nonzero(self._known.take(blocks, mode="clip")) == len(blocks):
+            return True
         pages, file = self._pages, self._pages.file
-        if len(wanted):
-            self._ahead.note_read(wanted)
+        self._ahead.note_read(wanted := np.unique(pages.of_block.take(blocks, mode="clip")))
         if file is None:
             return False
+        absent = wanted[file.has[wanted] == 0].tolist()
+        step = max(_BYTES_AT_ONCE // pages.page_bytes, 1)
+        for start in range(0, len(absent), step):
+            if not file.cache.is_full:
+                pages.get(absent[start : start + step])
         if not file.has[wanted].all():
-            numbers, step = np.unique(wanted).tolist(), max(_BYTES_AT_ONCE // pages.page_bytes, 1)
-            for start in range(0, len(numbers), step):
-                if not file.cache.is_full:
-                    pages.get(numbers[start : start + step])
-            return bool(file.has[wanted].all())
-        if len(rest := file.has[(first := self._first_absent) :]) and rest[0]:
-            self._first_absent = len(pages) if rest.all() else first + int(rest.argmin())
+            return False
+        self._known.put(blocks, True, mode="clip")
+        self._is_all_known = bool(self._known.all())
         return True
 
 
