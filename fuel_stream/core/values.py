@@ -212,6 +212,12 @@ class PackedStrings:
         self.data, self.offsets, self.is_text = data, offsets, is_text
         self.shape = (len(offsets) - 1,)
 
+    @classmethod
+    def of(cls, strings: Any, is_text: bool) -> "PackedStrings":
+        parts = [text.encode("utf-8", "surrogatepass") for text in strings] if is_text else strings
+        offsets = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64)
+        return cls(np.frombuffer(b"".join(parts), np.uint8), offsets, is_text)
+
     def __len__(self) -> int:
         return self.shape[0]
 

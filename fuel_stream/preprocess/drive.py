@@ -210,11 +210,13 @@ def _write_through(
                     committer.commit()
             raise
         # A mark and a stop each need an exact count, and a stream of blocks needs no gathering.
-        if cursor is None and stop == math.inf and not block:
-            (behind if took > SLOW_SECONDS or behind.task else buffer).add(item)
-        else:
+        if cursor is not None or stop != math.inf:
             behind.wait()
             buffer.write(item)
+        elif block:
+            behind.add_after_block(item)
+        else:
+            (behind if took > SLOW_SECONDS or behind.task else buffer).add(item)
         note(iterator, item)
         now = monotonic()
         took = now - started
@@ -226,9 +228,7 @@ def _write_through(
                 committer.commit()
             now = monotonic()
         if block := next(blocks, None):
-            behind.wait()
-            buffer.flush()
-            split.add_examples(block)
+            behind.add_block(block)
             note(iterator, block, batch_size(block[0]))
         if now - shown_at > _SECONDS_BETWEEN_UPDATES:
             yield (count := split.info.items - shown)

@@ -124,13 +124,14 @@ def _start_download(tensor: Any) -> tuple[Any, Any]:
 
 
 class WriteBehind:
-    """Writes one item on a thread while the caller makes the next, if it is large or on a GPU."""
+    """Writes a block, or an item that is large or on a GPU, while the caller makes the next."""
 
     def __init__(self, buffer: ExampleBuffer, stream: Stage, format: str) -> None:
         self._buffer, self._stream = buffer, stream
         # Records may pickle a tensor, and its device with it.
         self._keeps_devices = format == "records"
         self.task: Task[None] | None = None
+        self._held: list[Any] = []
 
     @cached_property
     def _must_copy(self) -> bool:
@@ -145,6 +146,26 @@ class WriteBehind:
         copies = [self._copy(value) for value in item]
         self.wait()
         self.task = submit(self._write, copies)
+
+    def add_after_block(self, item: Any) -> None:
+        """Keep the item between two blocks for the second, so as not to wait for the first."""
+        self._held.append(item)
+        if self._must_copy:
+            self.wait()
+
+    def add_block(self, block: Any) -> None:
+        """Write examples that have come as one batch, by the next `wait` at the latest."""
+        held, self._held = self._held, []
+        self.wait()
+        if self._must_copy:
+            self._write_block(held, block)
+        else:
+            self.task = submit(self._write_block, held, block)
+
+    def _write_block(self, held: list[Any], block: Any) -> None:
+        for item in held:
+            self._buffer.write(item)
+        self._buffer.write_block(block)
 
     def _is_worth_a_thread(self, item: Any) -> bool:
         sizes: Any = list(map(_plain_bytes, item)) if type(item) is tuple else [None]
@@ -170,6 +191,8 @@ class WriteBehind:
         if self.task is not None:
             self.task.result()
             self.task = None
+        while self._held:
+            self._buffer.write(self._held.pop(0))
 
     def close(self) -> None:
         if self.task is not None:

@@ -52,6 +52,11 @@ class ExampleBuffer:
             # A source of objects tells a Python int from a NumPy one, which a block would not.
             self._size = 0
 
+    def write_block(self, block: Any) -> None:
+        """Write a batch of examples now, after those that are held."""
+        self.flush()
+        self._split.add_examples(block)
+
     def flush(self) -> None:
         if count := self._count:
             self._count = self._string_bytes = 0

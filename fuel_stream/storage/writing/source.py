@@ -44,6 +44,7 @@ from fuel_stream.storage.writing.pieces import (
 _INT64 = np.dtype("<i8")
 _BYTE = np.dtype(np.uint8)
 _ROLES = ("values", "indices", "values_at", "indices_at", "offsets", "shapes", "shape_offsets")
+_STRING_TYPES: dict[Any, type] = {"text": str, "bytes": bytes}
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -83,7 +84,11 @@ class SourceWriter:
 
     def add_examples(self, batch: Any) -> None:
         """Write a batch as `add_example` would write each of its examples; not into records."""
-        if type(batch) is PackedStrings and self.info.kind == ("bytes", "text")[batch.is_text]:
+        kind = self.info.kind
+        is_list = type(batch) is list or is_object_array(batch)
+        if is_list and kind in _STRING_TYPES and set(map(type, batch)) == {_STRING_TYPES[kind]}:
+            batch = PackedStrings.of(batch, kind == "text")
+        if type(batch) is PackedStrings and kind == ("bytes", "text")[batch.is_text]:
             self._array("values").append(batch.data)
             self._array("offsets").append((batch.offsets[1:] + self.info.size).astype(_INT64))
             self.info.size += len(batch.data)
@@ -105,8 +110,6 @@ class SourceWriter:
         if type(batch) is not list and not is_object_array(batch):
             return None
         types = set(map(type, batch))
-        if (kind, types) in (("text", {str}), ("bytes", {bytes})):
-            return batch
         if kind == "ragged" and types == {np.ndarray} and self._shape == (None,):
             forms = {(example.dtype, example.ndim) for example in batch}
             return object_array(batch) if forms == {(self._dtype, 1)} else None
