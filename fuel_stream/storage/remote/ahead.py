@@ -4,8 +4,6 @@ from collections import deque
 from collections.abc import Callable
 from itertools import islice
 
-import numpy as np
-
 from fuel_stream.config_parser import config
 from fuel_stream.core.values import Array
 from fuel_stream.storage.remote.pages import Pages, lock
