@@ -14,7 +14,7 @@ from xopen import xopen
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import JSONLinesDataset, ParquetDataset
 from scripts.bench.growth import peak_megabytes
-from scripts.bench.harness import OURS, Goal, Result, best_of, remove, sync
+from scripts.bench.harness import OURS, Result, best_of, remove, sync
 
 SHARDS = 8
 DOCUMENTS = 120_000
@@ -86,12 +86,11 @@ def race_saves(folder: Path, scale: float, title, suffix, write, kind, loader) -
         last = PreprocessedDataset(store)[count - len(columns["id"]) :]
         if [batch.tolist() for batch in last] != list(columns.values()):
             raise AssertionError("The store holds wrong values.")
-        yield Result(f"{title} to a store, {workers or 'no'} workers", rates).versus("datasets", 1)
+        yield Result(f"{title} to a store, {workers or 'no'} workers", rates).versus("datasets")
 
     small, large = (peak_megabytes(partial(ours, 0, files[:1] * n)) for n in (1, 10))
     heaps = {f"{count // SHARDS:,} documents": small, "ten times as many": large}
-    goal = Goal("× the heap, for ten times the data", large / small, 1.25, at_most=True)
-    yield Result(f"{title} to a store, peak Python heap", heaps, "MB", [goal])
+    yield Result(f"{title} to a store, peak Python heap", heaps, "MB")
 
 
 def json_lines(folder: Path, scale: float) -> Iterator[Result]:

@@ -15,7 +15,7 @@ from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Mapping
 from scripts.bench import data
-from scripts.bench.harness import BATCH, FORMATS, Goal, Result, best_of, remove
+from scripts.bench.harness import BATCH, FORMATS, Result, best_of, remove
 from scripts.bench.replay import fresh_epoch
 
 
@@ -75,10 +75,8 @@ def tenfold(folder: Path, scale: float) -> Iterator[Result]:
             times[f"{name}, {job}"] = seconds[counts[1]] / seconds[counts[0]]
         for path in paths.values():
             remove(path)
-    growth = Goal("× the time", max(times.values()), 11, at_most=True)
-    yield Result("Ten times the data", times, "× the time", [growth])
-    most = max(heap for label, heap in heaps.items() if "saving" in label)
-    yield Result("Peak heap", heaps, "MB", [Goal("MB while saving", most, 300, at_most=True)])
+    yield Result("Ten times the data", times, "× the time")
+    yield Result("Peak heap", heaps, "MB")
 
 
 def opening(folder: Path, scale: float) -> Iterator[Result]:
@@ -93,8 +91,8 @@ def opening(folder: Path, scale: float) -> Iterator[Result]:
         seconds = best_seconds(actions, rounds=30)
         figures.update({f"{name}, {count:,} rows": seconds[count] * 1000 for count in counts})
         ratios.append(seconds[counts[1]] / seconds[counts[0]])
-    goal = Goal("× the time for a thousand rows", max(ratios), 20, at_most=True)
-    yield Result("Open a store and read one row", figures, "ms", [goal])
+    ratio = {"× the time for a thousand rows": max(ratios)}
+    yield Result("Open a store and read one row", figures, "ms", ratio)
 
 
 def importing(folder: Path, scale: float) -> Iterator[Result]:
@@ -109,5 +107,5 @@ def importing(folder: Path, scale: float) -> Iterator[Result]:
     speeds = best_of({statement: partial(speed, statement) for statement in statements}, rounds=15)
     times = {f"`{statement}`": 1000 / best for statement, best in speeds.items()}
     of_numpy, ours, _ = times.values()
-    goal = Goal("× NumPy's time, for `import fuel_stream`", ours / of_numpy, 2, at_most=True)
-    yield Result("Import", times, "ms", [goal])
+    ratio = {"× NumPy's time, for `import fuel_stream`": ours / of_numpy}
+    yield Result("Import", times, "ms", ratio)

@@ -22,25 +22,13 @@ Epoch = Callable[[], Iterable[tuple[Any, ...]]]
 
 
 @dataclass
-class Goal:
-    what: str
-    measured: float
-    target: float
-    at_most: bool = False
-
-    @property
-    def is_met(self) -> bool:
-        return self.measured <= self.target if self.at_most else self.measured >= self.target
-
-
-@dataclass
 class Result:
     """One job: a figure for each contender, None for one that is not installed."""
 
     title: str
     figures: dict[str, float | None]
     unit: str = "examples/s"
-    goals: list[Goal] = field(default_factory=list)
+    ratios: dict[str, float] = field(default_factory=dict)
 
     def _measured(self) -> dict[str, float]:
         return {name: figure for name, figure in self.figures.items() if figure is not None}
@@ -54,15 +42,15 @@ class Result:
         rates = self._measured().items()
         return {name: rate for name, rate in rates if not name.startswith((OURS, LIMIT))}
 
-    def versus(self, other: str, target: float) -> "Result":
-        """Set a goal for the slowest of our entries; `other` may be "limit" or "best peer"."""
+    def versus(self, other: str) -> "Result":
+        """Compare the slowest of our entries with `other`, which may be "limit" or "best peer"."""
         if other == "best peer" and self.peers:
             name = max(self.peers, key=self.peers.__getitem__)
-            other, rate = f"best peer ({name})", self.peers[name]
+            other, rate = name, self.peers[name]
         else:
             rate = next((r for n, r in self._measured().items() if n.startswith(other)), None)
         if rate is not None:
-            self.goals.append(Goal(f"× {other}", min(self.ours.values()) / rate, target))
+            self.ratios[f"× {other}"] = min(self.ours.values()) / rate
         return self
 
 

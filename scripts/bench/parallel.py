@@ -53,7 +53,7 @@ def workers(folder: Path, scale: float) -> Iterator[Result]:
         f"{OURS}, 2 workers": partial(rate, 2),
     }
     title = "Save a pure-Python mapping of 10 ms"
-    yield Result(title, best_of(turns, rounds=5)).versus("no workers", 1.7)
+    yield Result(title, best_of(turns, rounds=5)).versus("no workers")
 
 
 def cluster(folder: Path, scale: float) -> Iterator[Result]:

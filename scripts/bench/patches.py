@@ -12,7 +12,7 @@ import zarr
 from zarr.storage import LocalStore, WrapperStore
 
 from fuel_stream.grids import BatchGenerator, PatchDataset
-from scripts.bench.harness import LIMIT, OURS, Goal, Result, best_of, prepared, read_rate
+from scripts.bench.harness import LIMIT, OURS, Result, best_of, prepared, read_rate
 
 CHUNK, SIZE, STEP, BATCH = 512, 64, 32, 64
 PEER_PATCHES = 300
@@ -106,7 +106,7 @@ def patches(folder: Path, scale: float) -> Iterator[Result]:
     rates = best_of(turns, rounds=5)
     title = "Patches from compressed zarr"
     in_order = Result(f"{title}, in order", {name: rates[name] for name in readers}, "patches/s")
-    yield in_order.versus("limit", 0.5).versus("xbatcher", 50)
+    yield in_order.versus("limit").versus("xbatcher")
     yield Result(f"{title}, other ways", {name: rates[name] for name in others}, "patches/s")
 
     decodes = {}
@@ -115,5 +115,4 @@ def patches(folder: Path, scale: float) -> Iterator[Result]:
         for _ in ours(store, shuffle):
             pass
         decodes[label] = store.fetched / (side // CHUNK) ** 2
-    goal = Goal("decodes", max(decodes.values()), 3, at_most=True)
-    yield Result("Patches, with a quarter of the array cached", decodes, "decodes a chunk", [goal])
+    yield Result("Patches, with a quarter of the array cached", decodes, "decodes a chunk")

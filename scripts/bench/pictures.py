@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import ImageFolder, IndexableDataset
 from fuel_stream.transformers import Parallel, image
-from scripts.bench.harness import BATCH, LIMIT, OURS, Goal, Result, best_of, prepared, read_rate
+from scripts.bench.harness import BATCH, LIMIT, OURS, Result, best_of, prepared, read_rate
 
 SIDE = 224
 _PICTURES = {"which_sources": "features"}
@@ -104,7 +104,7 @@ def _check_same_pixels(root: Path) -> None:
 
 
 def decoding(folder: Path, scale: float) -> Iterator[Result]:
-    for width, height, batch_size, aim in ((500, 375, 32, 1.25), (2000, 1500, 8, 2.2)):
+    for width, height, batch_size in ((500, 375, 32), (2000, 1500, 8)):
         root = _folder(folder, max(int(1024 * scale), 2), width, height)
         _check_same_pixels(root)
         makers = {
@@ -113,14 +113,14 @@ def decoding(folder: Path, scale: float) -> Iterator[Result]:
         }
         title = f"{width} × {height} JPEGs on one core"
         rates = _rates(makers, 5, 0.5)
-        yield Result(f"{title}: resize and centre crop", rates).versus(_TORCHVISION, 1)
+        yield Result(f"{title}: resize and centre crop", rates).versus(_TORCHVISION)
         makers = {
             _TORCHVISION: partial(_loader, root, batch_size, training=True),
             OURS: partial(_for_training, root, batch_size),
             f"{OURS}, {_OPENCV}": partial(_for_training, root, batch_size, "opencv"),
         }
         rates = _rates(makers, 5, 0.5)
-        yield Result(f"{title}: random resized crop and flip", rates).versus(_TORCHVISION, aim)
+        yield Result(f"{title}: random resized crop and flip", rates).versus(_TORCHVISION)
 
 
 def _loop(batch, tops, lefts, flips, side):
@@ -146,9 +146,9 @@ def _by_hand(store, cut, side):
 
 
 def crops(folder: Path, scale: float) -> Iterator[Result]:
-    for stored, side, count, name, cut, aim in (
-        (256, SIDE, 2048, "a NumPy loop that copies once", _loop, 0.9),
-        (40, 32, 50_000, "vectorised NumPy", _vectorised, 0.6),
+    for stored, side, count, name, cut in (
+        (256, SIDE, 2048, "a NumPy loop that copies once", _loop),
+        (40, 32, 50_000, "vectorised NumPy", _vectorised),
     ):
         count = max(int(count * scale), 2)
         pixels = np.random.default_rng(0).integers(0, 256, (count, 3, stored, stored), np.uint8)
@@ -162,7 +162,7 @@ def crops(folder: Path, scale: float) -> Iterator[Result]:
         stream = stream.pipe(image.RandomFlip, **_PICTURES)
         epochs = {f"{LIMIT}{name}": partial(_by_hand, store, cut, side), OURS: stream.__iter__}
         rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()})
-        yield Result(f"Crop to {side} × {side} and flip, from a store", rates).versus("limit", aim)
+        yield Result(f"Crop to {side} × {side} and flip, from a store", rates).versus("limit")
 
 
 def _steady_rate(make, warm_up: int, seconds: float) -> float:
@@ -202,8 +202,7 @@ def picture_workers(folder: Path, scale: float) -> Iterator[Result]:
     )
     result = Result(f"500 × 375 JPEGs on {cores} cores: random resized crop and flip", rates)
     if cores == 2:
-        result.versus("no workers", 1.7)
+        result.versus("no workers")
     if theirs := rates[f"{_TORCHVISION}'s DataLoader"]:
-        ratio = rates[f"{OURS}, processes"] / theirs
-        result.goals.append(Goal(f"× {_TORCHVISION}, with processes", ratio, 1))
+        result.ratios[f"× {_TORCHVISION}, with processes"] = rates[f"{OURS}, processes"] / theirs
     yield result

@@ -18,7 +18,7 @@ import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from scripts.bench import data, peers
-from scripts.bench.harness import BATCH, LIMIT, OURS, Goal, Result, best_of, race, read_rate
+from scripts.bench.harness import BATCH, LIMIT, OURS, Result, best_of, race, read_rate
 
 HOST = "127.0.0.1"
 DELAY_SECONDS = 0.02
@@ -112,12 +112,12 @@ def _compare(folder: Path, source, readers: dict, shuffle: bool, count) -> Itera
     read_rate(epochs[OURS], float("inf"))
     before = count.value
     read_rate(epochs[OURS], float("inf"))
-    requests = Goal("requests for data", count.value - before, 0, at_most=True)
+    requests = {"requests for data": count.value - before}
     local = PreprocessedDataset(folder / "local.zarr").stream(BATCH, shuffle=shuffle and "chunks")
     epochs[f"{LIMIT}a local store"] = local.__iter__
     rates = race(epochs, lambda batch, rows: np.array_equal(batch, source[rows]), len(source))
-    result = Result(f"From S3 at 20 ms, {order}, second epoch", rates, goals=[requests])
-    yield result.versus("limit", 0.8)
+    result = Result(f"From S3 at 20 ms, {order}, second epoch", rates, ratios=requests)
+    yield result.versus("limit")
 
 
 def remote(folder: Path, scale: float) -> Iterator[Result]:

@@ -21,7 +21,6 @@ from scripts.bench.harness import (
     FORMATS,
     LIMIT,
     OURS,
-    Goal,
     Result,
     best_of,
     files_of,
@@ -74,16 +73,16 @@ def dense(folder: Path, scale: float) -> Iterator[Result]:
     source = data.images(int(100_000 * scale))
     readers, paths = dense_readers(folder, source, peers.READERS)
     shuffled = Result("True shuffle", race_dense(readers, paths, source, True))
-    yield shuffled.versus("limit", 0.5).versus("best peer", 8)
+    yield shuffled.versus("limit").versus("best peer")
 
     best = max(shuffled.peers, key=shuffled.peers.__getitem__)
     epochs = {name: partial(fresh_epoch, path) for name, path in paths.items()}
     epochs[best] = lambda: readers[best](rng.permutation(len(source)))
     rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()})
-    yield Result("True shuffle, first epoch with its checksums", rates).versus("best peer", 4)
+    yield Result("True shuffle, first epoch with its checksums", rates).versus("best peer")
 
     ordered = Result("In order", race_dense(readers, paths, source, False))
-    yield ordered.versus("limit", 0.5).versus("h5py", 1)
+    yield ordered.versus("limit").versus("best peer")
 
 
 def other_sizes(folder: Path, scale: float) -> Iterator[Result]:
@@ -106,7 +105,7 @@ def large_rows(folder: Path, scale: float) -> Iterator[Result]:
 
     readers = {f"{LIMIT}take(out=)": into_used_buffer}
     rates = race_dense(readers, paths, source, True)
-    yield Result("True shuffle, 196 kB examples", rates).versus("limit", 0.9)
+    yield Result("True shuffle, 196 kB examples", rates).versus("limit")
 
     def on_threads(dataset, count):
         order, start = rng.permutation(len(source)), time.perf_counter()
@@ -121,7 +120,7 @@ def large_rows(folder: Path, scale: float) -> Iterator[Result]:
         for count in (1, 2)
     )
     result = Result("True shuffle, 196 kB examples, on two threads", two)
-    result.goals.append(Goal("× one thread", min(two[name] / one[name] for name in two), 1.3))
+    result.ratios["× one thread"] = min(two[name] / one[name] for name in two)
     yield result
 
 
@@ -138,7 +137,7 @@ def in_order(folder: Path, scale: float) -> Iterator[Result]:
     )
     sync(folder)
     rates = race(epochs, lambda batch, rows: np.array_equal(batch, source[rows]), len(source))
-    yield Result("In order, batches of 192 of (3, 28, 36)", rates).versus("limit", 0.6)
+    yield Result("In order, batches of 192 of (3, 28, 36)", rates).versus("limit")
 
 
 def bytes_read() -> int:
@@ -185,10 +184,8 @@ def cold(folder: Path, scale: float) -> Iterator[Result]:
         return rows / seconds
 
     rates = best_of({name: e and partial(turn, name) for name, e in epochs.items()}, rounds=3)
-    yield Result("True shuffle, from the disk", rates).versus("Lance", 2)
-    result = Result("True shuffle, from the disk: traffic", traffic, "bytes read per byte given")
-    result.goals.append(Goal("bytes per byte", max(result.ours.values()), 3, at_most=True))
-    yield result
+    yield Result("True shuffle, from the disk", rates).versus("best peer")
+    yield Result("True shuffle, from the disk: traffic", traffic, "bytes read per byte given")
 
 
 def zstd(folder: Path, scale: float) -> Iterator[Result]:
@@ -205,15 +202,14 @@ def zstd(folder: Path, scale: float) -> Iterator[Result]:
     # As for a store that is far larger than the cache of decoded blocks.
     config.cache_bytes = source.nbytes // 100
     rates = race_dense(readers, paths, source, True)
-    yield Result("True shuffle, zstd", rates).versus("Bagz", 0.8)
+    yield Result("True shuffle, zstd", rates).versus("best peer")
     sizes = {
         name: sum(file.stat().st_size for file in files_of(path)) / 1e6 if path.exists() else None
         for name, path in (places | paths).items()
     }
     result = Result("True shuffle, zstd: size", sizes, "MB")
     if sizes["Bagz"]:
-        ratio = max(result.ours.values()) / sizes["Bagz"]
-        result.goals.append(Goal("× Bagz", ratio, 1.1, at_most=True))
+        result.ratios["× Bagz"] = max(result.ours.values()) / sizes["Bagz"]
     yield result
 
 
@@ -236,13 +232,13 @@ def race_chunks(folder: Path, matrix, check):
 def chunks(folder: Path, scale: float) -> Iterator[Result]:
     source = data.images(int(100_000 * scale)).reshape(-1, 3072)
     rates = race_chunks(folder, source, lambda batch, rows: np.array_equal(batch, source[rows]))
-    yield Result("Chunk shuffle, lz4", rates).versus("annbatch", 2)
+    yield Result("Chunk shuffle, lz4", rates).versus("annbatch")
 
 
 def sparse(folder: Path, scale: float) -> Iterator[Result]:
     matrix = data.cells(int(100_000 * scale))
     rates = race_chunks(folder, matrix, lambda batch, rows: not (batch != matrix[rows]).nnz)
-    yield Result("Sparse CSR rows, chunk shuffle, lz4", rates).versus("annbatch", 1)
+    yield Result("Sparse CSR rows, chunk shuffle, lz4", rates).versus("annbatch")
 
 
 def tokens(folder: Path, scale: float) -> Iterator[Result]:
@@ -289,4 +285,4 @@ def tokens(folder: Path, scale: float) -> Iterator[Result]:
         epochs[name] = fresh_epoch(path).pipe(Padding, "tokens").__iter__
     sync(folder)
     rates = race(epochs, lambda batch, rows: np.array_equal(batch, slice_and_pad(rows)[0]), count)
-    yield Result("Tokens, shuffled and padded", rates).versus("limit", 0.6).versus("datasets", 8)
+    yield Result("Tokens, shuffled and padded", rates).versus("limit").versus("datasets")

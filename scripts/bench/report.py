@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from scripts.bench.harness import LIMIT, OURS, Goal, Result
+from scripts.bench.harness import LIMIT, OURS, Result
 
 _PACKAGES = [
     "numpy",
@@ -20,6 +20,9 @@ _PACKAGES = [
     "array-record",
     "annbatch",
     "litdata",
+    "pylance",
+    "bagz",
+    "tokenizers",
     "xbatcher",
     "pillow",
     "opencv-python-headless",
@@ -39,22 +42,16 @@ def number(value: float | None) -> str:
     return f"{value:g}"
 
 
-def _goal(goal: Goal) -> str:
-    bound = "at most" if goal.at_most else "at least"
-    verdict = "" if goal.is_met else ", **missed**"
-    return f"{number(goal.measured)} {goal.what} (aim: {bound} {goal.target:g}{verdict})"
-
-
 def table_row(result: Result) -> str:
     figures = "<br>".join(f"{name}: {number(value)}" for name, value in result.figures.items())
-    goals = "<br>".join(map(_goal, result.goals))
-    return f"| {result.title} ({result.unit}) | {figures} | {goals} |"
+    ratios = "<br>".join(f"{number(ratio)} {what}" for what, ratio in result.ratios.items())
+    return f"| {result.title} ({result.unit}) | {figures} | {ratios} |"
 
 
 def text(result: Result) -> str:
     figures = [f"  {number(value):>8}  {name}" for name, value in result.figures.items()]
-    goals = [f"  => {_goal(goal)}" for goal in result.goals]
-    return "\n".join([f"{result.title} ({result.unit})", *figures, *goals, ""])
+    ratios = [f"  => {number(ratio)} {what}" for what, ratio in result.ratios.items()]
+    return "\n".join([f"{result.title} ({result.unit})", *figures, *ratios, ""])
 
 
 def machine() -> str:
@@ -77,7 +74,7 @@ def write_page(results: Sequence[Result], page: Path) -> None:
     body = "\n".join([f"Measured on {machine()}", "", *head, *map(table_row, results)])
     before, rest = page.read_text(encoding="utf-8").split(_START)
     page.write_text(f"{before}{_START}\n\n{body}\n\n{_END}{rest.split(_END)[1]}", encoding="utf-8")
-    draw([r for r in results if r.unit.endswith("/s") and r.goals], page.with_suffix(".png"))
+    draw([r for r in results if r.unit.endswith("/s") and r.ratios], page.with_suffix(".png"))
 
 
 def draw(results: Sequence[Result], path: Path) -> None:

@@ -50,7 +50,7 @@ def save_batches(folder: Path, scale: float) -> Iterator[Result]:
     }
     source = data.images(int(100_000 * scale))
     rates = race_writers(folder, source, data.labelled(source).stream(BATCH), writers)
-    yield Result("Save a batch stream", rates).versus("limit", 0.4).versus("best peer", 1)
+    yield Result("Save a batch stream", rates).versus("limit").versus("best peer")
 
 
 def save_zstd(folder: Path, scale: float) -> Iterator[Result]:
@@ -62,7 +62,7 @@ def save_zstd(folder: Path, scale: float) -> Iterator[Result]:
     }
     source = data.images(int(50_000 * scale))
     rates = race_writers(folder, source, data.labelled(source).stream(BATCH), writers, "zstd")
-    yield Result("Save a batch stream, zstd", rates).versus("best peer", 1)
+    yield Result("Save a batch stream, zstd", rates).versus("best peer")
 
 
 def save_examples(folder: Path, scale: float) -> Iterator[Result]:
@@ -76,7 +76,7 @@ def save_examples(folder: Path, scale: float) -> Iterator[Result]:
         **peer_writers,
     }
     rates = race_writers(folder, source, dataset.stream(), writers)
-    yield Result("Save an example stream", rates).versus("best peer", 3)
+    yield Result("Save an example stream", rates).versus("best peer")
 
     # Examples of arrays are saved in blocks. A user's function has to be given them one by one.
     mapped = dataset.stream().pipe(Mapping, lambda example: example)

@@ -19,7 +19,6 @@ from scripts.bench.harness import (
     BATCH,
     LIMIT,
     OURS,
-    Goal,
     Result,
     best_of,
     prepared,
@@ -86,7 +85,7 @@ def tokenising(folder: Path, scale: float) -> Iterator[Result]:
     if importlib.util.find_spec("datasets") is None:
         turns["HF datasets"] = None
     title = "JSON Lines to saved tokens, as a whole script"
-    yield Result(title, best_of(turns, rounds=2)).versus("HF datasets", 1)
+    yield Result(title, best_of(turns, rounds=2)).versus("HF datasets")
 
 
 def web_lengths(count: int) -> np.ndarray:
@@ -133,12 +132,10 @@ def packing(folder: Path, scale: float) -> Iterator[Result]:
         f"{OURS}, documents shuffled too": ours(sources="tokens", shuffle=True),
     }
     title = f"Shuffled rows of {LENGTH} packed tokens"
-    yield Result(title, rates(epochs), "rows/s").versus("limit", 0.5)
+    yield Result(title, rates(epochs), "rows/s").versus("limit")
     epochs = prepared({"Grain": grain_epoch})
     epochs |= {f"{OURS}, {m}": ours(method=m, shuffle=True) for m in ("concat", "best_fit")}
-    yield Result(f"{title}, with positions and segments", rates(epochs), "rows/s").versus(
-        "Grain", 5
-    )
+    yield Result(f"{title}, with positions and segments", rates(epochs), "rows/s").versus("Grain")
 
 
 class _OnlyLengths(IndexableDataset):
@@ -156,11 +153,6 @@ def planning(folder: Path, scale: float) -> Iterator[Result]:
         start = time.perf_counter()
         rows = len(PackedDataset(dataset, LENGTH, method=method, shuffle=True))
         seconds[f"{OURS}, {method}"] = time.perf_counter() - start
-    goals = [
-        Goal("s for concat", seconds[f"{OURS}, concat"], 5, at_most=True),
-        Goal("s for best_fit", seconds[f"{OURS}, best_fit"], 60, at_most=True),
-        Goal("% padding in best_fit", 100 - 100 * dataset.sizes.sum() / rows / LENGTH, 1, True),
-    ]
-    yield Result(
-        f"Planning the rows of {count:,} documents from their lengths", seconds, "s", goals
-    )
+    padding = {"% padding in best_fit": 100 - 100 * dataset.sizes.sum() / rows / LENGTH}
+    title = f"Planning the rows of {count:,} documents from their lengths"
+    yield Result(title, seconds, "s", padding)

@@ -42,11 +42,11 @@ def transforms(folder: Path, scale: float) -> Iterator[Result]:
     epochs[OURS] = transformed(dataset.stream()).pipe(Batch, ConstantScheme(BATCH)).__iter__
     title = "Scale, cast and flatten"
     yield Result(f"{title} each example, then batch", race(epochs, check, len(source))).versus(
-        "Grain", 3
+        "Grain"
     )
 
     def numpy_epoch():
         return ((by_hand(source[rows]), labels[rows]) for rows in peers.requests(None, len(source)))
 
     epochs = {f"{LIMIT}NumPy": numpy_epoch, OURS: transformed(dataset.stream(BATCH)).__iter__}
-    yield Result(f"{title} batches", race(epochs, check, len(source))).versus("limit", 0.9)
+    yield Result(f"{title} batches", race(epochs, check, len(source))).versus("limit")

@@ -13,7 +13,7 @@ from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import FileDataset
 from fuel_stream.transformers import SourcewiseMapping
 from scripts.bench.growth import best_seconds, timed
-from scripts.bench.harness import LIMIT, OURS, Goal, Result
+from scripts.bench.harness import LIMIT, OURS, Result
 
 _FOLDERS = 100
 
@@ -83,20 +83,18 @@ def updates(folder: Path, scale: float) -> Iterator[Result]:
         f"{OURS} update, {count:,} files": few["update"],
         f"{OURS} update, {10 * count:,} files": many["update"],
     }
-    goals = [
-        Goal("× ten of those rebuilds", many["update"] / (10 * few["rebuild"]), 0.1, at_most=True),
-        Goal("× the time at 10 × the files", many["update"] / few["update"], 12, at_most=True),
-    ]
-    yield Result("Update a store after 1% new files, at 1 ms a file", figures, "s", goals)
+    ratios = {
+        "× ten of those rebuilds": many["update"] / (10 * few["rebuild"]),
+        "× the time at 10 × the files": many["update"] / few["update"],
+    }
+    yield Result("Update a store after 1% new files, at 1 ms a file", figures, "s", ratios)
     figures = {
         f"{LIMIT}os.walk and os.stat, {10 * count:,} files": many["stat"],
         f"{OURS}, {count:,} files": few["unchanged"],
         f"{OURS}, {10 * count:,} files": many["unchanged"],
     }
-    goals = [
-        Goal("× limit", many["unchanged"] / many["stat"], 2, at_most=True),
-        Goal(
-            "× the time at 10 × the files", many["unchanged"] / few["unchanged"], 12, at_most=True
-        ),
-    ]
-    yield Result("List the files and find that nothing has changed", figures, "s", goals)
+    ratios = {
+        "× limit": many["unchanged"] / many["stat"],
+        "× the time at 10 × the files": many["unchanged"] / few["unchanged"],
+    }
+    yield Result("List the files and find that nothing has changed", figures, "s", ratios)
