@@ -95,6 +95,12 @@ class ConcatenatedDataset(Dataset):
             self._spec[name] = replace(_agreed_spec(name, own)).named(categories, var_names)
             self._is_ragged[name] = len({spec.shape for spec in own.values()} - {None}) > 1
         self._keep_attributes(specs, assigned)
+        if not self.has_own_epochs and (changing := _changing(self.datasets)):
+            logger.warning(
+                "Dataset %d changes between epochs, but ConcatenatedDataset always reads its first "
+                "epoch. MixedDataset moves its datasets on with each epoch.",
+                changing[0],
+            )
 
     def _unite(self, name: str, specs: dict[int, SourceSpec], assigned: list[Any]) -> Names | None:
         """Give a source's categories. Note what codes become, and what that does to `specs`."""
@@ -162,9 +168,12 @@ class ConcatenatedDataset(Dataset):
             raise ValueError(
                 f"{type(self).__name__} needs a request and takes no state. Use dataset.stream()."
             )
+        return self._read(self._all_rows(), request)
+
+    def _read(self, rows: ConcatenatedRows, request: Any) -> Item:
         if isinstance(request, int | np.integer):
-            return self._all_rows().example(row_number(int(request), self.num_examples))
-        return self._all_rows().take(row_numbers(request, self.num_examples))
+            return rows.example(row_number(int(request), self.num_examples))
+        return rows.take(row_numbers(request, self.num_examples))
 
     @property
     def gives_blocks(self) -> bool:
@@ -203,25 +212,67 @@ class ConcatenatedDataset(Dataset):
     def _all_rows(self) -> ConcatenatedRows:
         # `sources` may be assigned at any time.
         if self._joined_rows is None or self._joined_rows[0] != self.sources:
-            pairs = enumerate(zip(self.datasets, self._recodings, strict=True))
-            parts = [_Part(dataset, self.sources, n, codes) for n, (dataset, codes) in pairs]
-            is_ragged = {name: self._is_ragged[name] for name in self.sources}
-            self._joined_rows = self.sources, ConcatenatedRows(parts, is_ragged)
+            self._joined_rows = self.sources, self._rows_with({})
         return self._joined_rows[1]
+
+    def _rows_with(self, states: Mapping[int, Any]) -> ConcatenatedRows:
+        pairs = enumerate(zip(self.datasets, self._recodings, strict=True))
+        parts = [_Part(d, self.sources, n, codes, states.get(n)) for n, (d, codes) in pairs]
+        return ConcatenatedRows(parts, {name: self._is_ragged[name] for name in self.sources})
+
+
+class _AdvancingConcatenation(ConcatenatedDataset):
+    """Its state holds, by number, that of each dataset that changes between epochs."""
+
+    output_spec = ConcatenatedDataset.output_spec
+
+    def open(self) -> dict[int, Any]:
+        return {number: self.datasets[number].open() for number in _changing(self.datasets)}
+
+    def close(self, state: dict[int, Any] | None) -> None:
+        for number, own in (state or {}).items():
+            self.datasets[number].close(own)
+
+    def reset(self, state: dict[int, Any]) -> dict[int, Any]:
+        return {number: self.datasets[number].reset(own) for number, own in state.items()}
+
+    def next_epoch(self, state: dict[int, Any]) -> dict[int, Any]:
+        return {number: self.datasets[number].next_epoch(own) for number, own in state.items()}
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        return self._read(self._rows_with(state or {}), request)
+
+
+def concatenated_with_epochs(datasets: Sequence[Dataset]) -> ConcatenatedDataset:
+    """Concatenate datasets so that each moves on with every epoch, as it would by itself."""
+    return (_AdvancingConcatenation if _changing(datasets) else ConcatenatedDataset)(datasets)
+
+
+def _changing(datasets: Sequence[Dataset]) -> list[int]:
+    """Give the numbers of the datasets whose examples may differ between epochs."""
+    return [n for n, d in enumerate(datasets) if d.has_own_epochs and not d.stateless]
 
 
 class _Part(DatasetRows):
-    """One of the datasets, with its codes translated."""
+    """One of the datasets, with its codes translated. With no state, each read opens it."""
 
     def __init__(
-        self, dataset: Dataset, sources: Sequence[str], number: int, recodings: Mapping[str, Array]
+        self,
+        dataset: Dataset,
+        sources: Sequence[str],
+        number: int,
+        recodings: Mapping[str, Array],
+        state: Any,
     ) -> None:
         super().__init__(dataset, sources)
-        self._number, self._recodings = number, recodings
+        self._number, self._recodings, self._state = number, recodings, state
 
     def _read(self, request: Any) -> Item:
         try:
-            values = super()._read(request)
+            if self._state is None:
+                values = super()._read(request)
+            else:
+                values = self._chosen(self.dataset.get_data(self._state, request))
             return tuple(map(self._recoded, self.sources, values)) if self._recodings else values
         except Exception as error:
             error.add_note(f"While reading dataset {self._number} of a ConcatenatedDataset.")
@@ -241,12 +292,6 @@ def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
                 f"Dataset {number} has the sources {dataset.sources}, but dataset 0 has "
                 f"{datasets[0].sources}. Choose the same ones with sources=."
             )
-    if changing := [number for number, dataset in enumerate(datasets) if dataset.has_own_epochs]:
-        logger.warning(
-            "Dataset %d changes between epochs, but ConcatenatedDataset always reads its first "
-            "epoch. MixedDataset moves its datasets on with each epoch.",
-            changing[0],
-        )
     return datasets
 
 

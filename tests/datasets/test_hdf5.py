@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from fuel_stream import SourceSpec
 from fuel_stream.converters.base import fill_hdf5_file
-from fuel_stream.datasets import H5PYDataset, IndexableDataset
+from fuel_stream.datasets import ConcatenatedDataset, H5PYDataset, IndexableDataset
 from fuel_stream.fingerprint import describe, differences
 from fuel_stream.schemes import SequentialScheme
 from fuel_stream.streams import DataStream
@@ -286,3 +286,9 @@ def test_spawned_child_reads_a_file_that_the_parent_still_has_open_for_writing(t
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             (values,) = pool.apply(H5PYDataset(file, ("a",)).get_data, (None, [4, 1]))
     assert values.tolist() == [4, 1]
+
+
+def test_concatenated_files_are_not_said_to_change_between_epochs(caplog):
+    dataset = ConcatenatedDataset(H5PYDataset(DENSE, (name,)) for name in ("train", "test"))
+    assert_array_equal(dataset[-1][0], FEATURES[-1])
+    assert not caplog.text

@@ -67,6 +67,18 @@ def test_mixed_images_get_new_positions_and_concatenated_ones_a_warning(caplog):
     assert "Dataset 0 changes between epochs" in caplog.text
 
 
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+def test_a_mix_of_fixed_and_new_positions_keeps_its_spec_and_resumes(shuffle):
+    def mix():
+        return MixedDataset([drawn(resample=False, seed=4), drawn()], [1, 1], 20)
+
+    assert mix().spec == drawn().spec
+    stream, fixed = mix().stream(shuffle=shuffle), starts(drawn(resample=False, seed=4))
+    for epoch in range(2):
+        assert sorted(starts(stream)) == sorted(fixed + expected(epoch))
+    assert_resumable(lambda: mix().stream(8, shuffle=shuffle))
+
+
 def test_a_scheme_of_ones_own_also_gets_new_positions():
     stream = DataStream(drawn(), ShuffledScheme(10, 4))
     assert [sorted(starts(stream)) for _ in range(3)] == [expected(n) for n in range(3)]
