@@ -180,6 +180,11 @@ class ConcatenatedDataset(Dataset):
         # Its blocks are its ordinary batches.
         return self.takes_arrays and all_give_blocks(self.datasets)
 
+    def gives_dense_arrays(self) -> bool:
+        # A list has a dense spec too, but its batches are lists.
+        filled = (dataset for dataset in self.datasets if len(dataset))
+        return all(d.gives_dense_arrays() for d in filled) and super().gives_dense_arrays()
+
     def example_bytes(self) -> int | None:
         sizes = (dataset.example_bytes() for dataset in self.datasets)
         return max((size for size in sizes if size is not None), default=None)

@@ -8,7 +8,9 @@ from fuel_stream import SourceSpec
 from fuel_stream.core.values import object_array
 from fuel_stream.datasets import ConcatenatedDataset, IndexableDataset, IterableDataset
 from fuel_stream.exceptions import SpecError
+from fuel_stream.schemes import ConstantScheme
 from fuel_stream.testing import _equal, assert_resumable
+from fuel_stream.transformers import Batch
 from tests.samplers.helpers import ListsOnly, Recording
 
 COLUMNS = {
@@ -127,3 +129,11 @@ def test_what_numbers_stand_for_is_kept_and_so_checked_when_nested():
     assert pets.classes == ["cat", "dog"]
     with pytest.raises(SpecError, match="different classes"):
         ConcatenatedDataset([pets, labelled(["dog", "cat"])])
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_batch_stacks_the_examples_of_lists_as_it_does_those_of_arrays(form):
+    dataset = joined(form([[1, 2]]), form([[3, 4], [5, 6]]))
+    (batch,) = next(iter(Batch(dataset.stream(), ConstantScheme(3))))
+    assert batch.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert dataset.gives_dense_arrays() == (form is np.array)
