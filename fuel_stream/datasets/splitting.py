@@ -13,8 +13,9 @@ from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import Names, declared_spec
 from fuel_stream.core.values import Array, is_plain
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.rows import DatasetRows
-from fuel_stream.datasets.views import SelectedDataset, indexable_length
+from fuel_stream.datasets.views import DatasetView, SelectedDataset, indexable_length
 
 _ROWS_AT_ONCE = 1024
 _TOLERANCE = 1e-6
@@ -36,7 +37,9 @@ def split(
         if (names := declared_spec(dataset)[groups].categories) is not None:
             # A new category may renumber the others.
             keys = [_name_of(key, names) for key in keys]
-        draws = np.array([_draw(key, seed) for key in keys])
+        # The groups in one split all drew alike, so dividing them again takes new draws.
+        depth = _splits_by_group(dataset)
+        draws = np.array([_draw(key, (seed, depth) if depth else seed) for key in keys])
         owners = np.cumsum(fractions)[:-1].searchsorted(draws, "right")[codes]
     else:
         rng = np.random.default_rng(seed)
@@ -47,13 +50,23 @@ def split(
         owners = np.empty(length, np.int64)
         owners[order] = _interleaved(apportioned(fractions, length))
     # Rows stay in the dataset's order, so that neighbours are still read together.
-    views: dict[str, Dataset] = {
-        name: SelectedDataset(dataset, owners == number) for number, name in enumerate(shares)
-    }
+    views: dict[str, Dataset] = {}
+    for number, name in enumerate(shares):
+        view = views[name] = SelectedDataset(dataset, owners == number)
+        view.is_split_by_group = groups is not None
     if empty := [name for name, view in views.items() if shares[name] and not len(view)]:
         few = f"{length} examples" if groups is None else f"{len(keys)} groups"
-        warnings.warn(f"The splits {empty} are empty: there are only {few}.", stacklevel=3)
+        hint = " If an earlier split chose these groups, pass another seed." * (groups is not None)
+        warnings.warn(f"The splits {empty} are empty: there are only {few}.{hint}", stacklevel=3)
     return views
+
+
+def _splits_by_group(dataset: Dataset) -> int:
+    """Count the splits by group that a dataset's rows have come through."""
+    if not isinstance(dataset, DatasetView | ConcatenatedDataset):
+        return 0
+    own = isinstance(dataset, SelectedDataset) and dataset.is_split_by_group
+    return own + max(map(_splits_by_group, dataset.datasets))
 
 
 def _fractions(shares: Mapping[str, float]) -> Array:
@@ -86,7 +99,7 @@ def _interleaved(sizes: Array) -> Array:
     return np.repeat(np.arange(len(sizes)), sizes)[places.argsort(kind="stable")]
 
 
-def _draw(key: Hashable, seed: int) -> float:
+def _draw(key: Hashable, seed: Hashable) -> float:
     """Give a number in [0, 1) that depends on nothing but the group and the seed."""
     digest = hashlib.blake2b(ascii((seed, key)).encode(), digest_size=6).digest()
     return int.from_bytes(digest, "big") / 2**48

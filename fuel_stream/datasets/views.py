@@ -177,6 +177,7 @@ class SelectedDataset(DatasetView):
     """
 
     rows: Transient[Array | range]
+    is_split_by_group: Transient[bool] = False
 
     def __init__(self, dataset: Dataset, rows: Any) -> None:
         self.rows = _checked_selection(rows, indexable_length(dataset))

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import IndexableDataset, MergedDataset
 
 SHARES = {"train": 0.7, "valid": 0.2, "test": 0.1}
 
@@ -88,3 +88,12 @@ def test_a_split_that_comes_out_empty_is_warned_of():
 def test_bad_arguments_are_refused(shares, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         split([object(), object()], shares, **options)
+
+
+@pytest.mark.parametrize("view", [lambda d: d, lambda d: MergedDataset([d.select(slice(None))])])
+def test_a_split_by_group_can_be_split_again_by_the_same_groups(view):
+    rest = IndexableDataset({"patient": np.arange(4000)})
+    for _ in range(3):
+        parts = view(rest).split({"rest": 0.8, "held": 0.2}, groups="patient")
+        assert len(parts["held"]) / len(rest) == pytest.approx(0.2, abs=0.03)
+        rest = parts["rest"]
