@@ -4,8 +4,9 @@ import contextlib
 import os
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class AnnDataDataset(IndexableDataset):
     layer
         The layer to give as ``'X'``, in place of the main matrix.
     obsm
-        The entries of ``obsm`` to give, such as ``'X_pca'``. A data frame comes as a matrix.
+        The entries of ``obsm`` to give, such as ``'X_pca'``. A data frame comes as a matrix,
+        whose columns are named by the ``var_names`` of its spec.
     var
         The names of the genes to keep in ``'X'``, in this order. Files with different genes can
         be concatenated once they have the same `var`.
@@ -57,6 +59,7 @@ class AnnDataDataset(IndexableDataset):
     """
 
     _store: Transient["_AnnDataFile"]
+    _frame_columns: Transient[Mapping[str, list[str]]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -94,8 +97,12 @@ class AnnDataDataset(IndexableDataset):
                 arrays[name] = _Widened(store.array(f"{key}/codes"), np.int64)
             else:
                 arrays[name] = _column(store, key)
+        self._frame_columns = frame_columns = {}
         for name in entries:
-            arrays[name] = _matrix(store, store.member("obsm", name))
+            key = store.member("obsm", name)
+            arrays[name] = _matrix(store, key)
+            if store.encoding(key) == "dataframe":
+                frame_columns[name] = list(store.root[key].attrs["column-order"])
         store.forget_root()
         super().__init__(arrays, **kwargs)
 
@@ -108,7 +115,10 @@ class AnnDataDataset(IndexableDataset):
         return names
 
     def output_spec(self) -> dict[str, SourceSpec]:
-        spec = {n: own.named(self.categories.get(n)) for n, own in super().output_spec().items()}
+        spec = {
+            name: own.named(self.categories.get(name), self._frame_columns.get(name))
+            for name, own in super().output_spec().items()
+        }
         # The rows can be read even if the names cannot.
         with contextlib.suppress(KeyError, ValueError):
             spec["X"] = spec["X"].named(var_names=self.var_names)

@@ -148,6 +148,16 @@ def test_files_with_other_genes_are_joined_as_anndata_joins_them(tmp_path):
     assert list(dataset.var_names) == list(expected.var_names)
 
 
+def test_data_frames_with_other_columns_are_not_concatenated(path, tmp_path):
+    ours = AnnDataDataset(path, obsm="protein")
+    assert ours.select([0]).spec["protein"].var_names == ("CD8", "CD4", "CD3")
+    assert list(ours.select([0]).var_names) == list(ours.var_names)
+    with h5py.File(write(tmp_path / "other.h5ad"), "r+") as file:
+        file["obsm/protein"].attrs["column-order"] = ["CD3", "CD4", "CD8"]
+    with pytest.raises(SpecError, match="'protein' has different var_names"):
+        ConcatenatedDataset([ours, AnnDataDataset(tmp_path / "other.h5ad", obsm="protein")])
+
+
 def test_a_name_of_two_columns_is_refused_only_where_it_is_ambiguous(tmp_path):
     path = write(tmp_path / "cells.h5ad", genes="abcdefgha")
     with pytest.raises(ValueError, match=r"cells\.h5ad has several columns for 'a'"):
