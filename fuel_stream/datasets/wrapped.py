@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.compat import is_instance
 from fuel_stream.core.values import Item, as_tuple, object_array, row_number, row_numbers, stack
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
@@ -35,6 +36,10 @@ class WrappedDataset(Dataset):
 
     def __init__(self, dataset: Any, sources: Sequence[str] | None = None, **kwargs: Any) -> None:
         kind = type(dataset)
+        if is_instance(dataset, "pandas", "DataFrame", "Series"):
+            raise TypeError(
+                f"A pandas {kind.__name__} takes [i] for a label, not a row. Use IndexableDataset."
+            )
         is_indexable = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
         if not is_indexable or isinstance(dataset, Mapping):
             raise TypeError(

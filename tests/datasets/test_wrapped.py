@@ -1,6 +1,7 @@
 import collections
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_equal
 
@@ -55,6 +56,12 @@ def test_what_does_not_fit_is_refused():
     for other in (iter([]), {"train": [1]}):
         with pytest.raises(TypeError, match="IterableDataset"):
             WrappedDataset(other)
+
+
+@pytest.mark.parametrize("kind", [pd.Series, pd.DataFrame])
+def test_pandas_is_refused_since_it_indexes_by_label(kind):
+    with pytest.raises(TypeError, match="Use IndexableDataset"):
+        WrappedDataset(kind([5, 6], index=[1, 0]))
 
 
 def test_broken_example_is_skipped_even_if_first():
