@@ -29,9 +29,6 @@ class FileDataset(IndexableDataset):
         names = object_array([path[start:].replace(os.sep, "/") for path in paths])
         super().__init__({"path": names, "data": FileContents(paths)}, **kwargs)
 
-    def origin_file(self, key: Any) -> str:
+    def describe_origin(self, key: Any) -> str:
         contents: FileContents = self._indexables["data"]
         return contents.paths[key]  # type: ignore[no-any-return]
-
-    def describe_origin(self, key: Any) -> str:
-        return self.origin_file(key)

@@ -105,14 +105,11 @@ class ImageFolder(IndexableDataset):
         contents: FileContents = self._indexables["features"]
         return contents.paths
 
-    def origin_file(self, key: Any) -> str:
-        contents: FileContents = self._indexables["features"]
-        return contents.paths[key]  # type: ignore[no-any-return]
-
     def describe_origin(self, key: Any) -> str:
         # A subclass may have put other features in place of the files.
-        has_files = isinstance(self._indexables["features"], FileContents)
-        return self.origin_file(key) if has_files else super().describe_origin(key)
+        features = self._indexables["features"]
+        has_files = isinstance(features, FileContents)
+        return str(features.paths[key]) if has_files else super().describe_origin(key)
 
     def find_broken(self) -> list[str]:
         """Decode every picture, and return the paths of those that cannot be read."""

@@ -86,11 +86,8 @@ class ReaderDataset(Dataset):
             )
         return tuple(map(fields.get, self.sources))
 
-    def origin_file(self, key: Any) -> str:
-        return self.files[key[0]]  # type: ignore[no-any-return]
-
     def describe_origin(self, key: Any) -> str:
-        return f"{self.origin_file(key)}, {self.open().unit} {key[1]}"
+        return f"{self.files[key[0]]}, {self.open().unit} {key[1]}"
 
     def _fingerprint(self) -> dict[str, Any]:
         return {**attributes(self), "files": [InputFile(path) for path in self.files]}

@@ -64,9 +64,6 @@ class ParquetDataset(IndexableDataset):
         rows = checked_rows(request, self.num_examples)
         return tuple([column.take_packed(rows) for column in columns])
 
-    def origin_file(self, key: Any) -> str:
-        return self._places.place_of(self._rows[key])[0]
-
     def describe_origin(self, key: Any) -> str:
         return "{}, row {}".format(*self._places.place_of(self._rows[key]))
 

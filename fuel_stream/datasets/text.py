@@ -149,11 +149,8 @@ class TextFile(Dataset):
             return UNKNOWN
         return SourceSpec(one.dtype, (None, *one.shape))
 
-    def origin_file(self, key: Any) -> str:
-        return self.files[key[0]]  # type: ignore[no-any-return]
-
     def describe_origin(self, key: Any) -> str:
-        return f"{self.origin_file(key)}, line {key[1]}"
+        return f"{self.files[key[0]]}, line {key[1]}"
 
     def output_spec(self) -> Mapping[str, SourceSpec]:
         return {"features": self._ids_spec}

@@ -72,7 +72,6 @@ def test_later_error_names_the_file_in_any_order(root):
     stream = dataset.stream(shuffle=True).pipe(Mapping, refuse_bin).pipe(SkipErrors)
     assert len(list(stream)) == 3
     assert [failure.where for failure in stream.failures] == [str(root / "c.bin")]
-    assert dataset.origin_file(0) == str(root / NAMES[1])
 
 
 def test_pickles_and_resumes(root):

@@ -151,7 +151,6 @@ def test_later_error_names_the_file_and_its_row(save):
     stream = dataset.stream(shuffle=True).pipe(Mapping, refuse_four).pipe(SkipErrors)
     assert sorted(stream) == [(1,), (2,), (3,), (5,)]
     assert [failure.where for failure in stream.failures] == [f"{paths[1]}, row 1"]
-    assert [dataset.origin_file(row) for row in (1, 2)] == list(map(str, paths))
 
 
 def test_damaged_or_changed_file_is_named_and_never_skipped(save):
