@@ -89,7 +89,10 @@ def _ome_zarr_level(group: Any, level: int, name: str) -> Level:
             f"{name}: the OME-Zarr metadata for level {level} is malformed, or names an array "
             f"that is not there ({error!r:.200}). Mend it, or pass the level's array itself."
         ) from error
-    raise ValueError(f"{name} has the levels 0 to {len(paths) - 1}, so level cannot be {level}.")
+    raise ValueError(
+        f"{name} has the levels 0 to {len(paths) - 1}, so level cannot be {level}. A dict for "
+        "level leaves the images that it omits at 0."
+    )
 
 
 def _axes_of(pyramid: Any, level: int, ndim: int) -> tuple[Any, tuple[float, ...]]:

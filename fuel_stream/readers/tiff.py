@@ -60,7 +60,7 @@ class TiffArray(ChunkedArray):
             if self._level >= len(series.levels):
                 raise ValueError(
                     f"{self._path} has the levels 0 to {len(series.levels) - 1}, so level cannot "
-                    f"be {self._level}."
+                    f"be {self._level}. A dict for level leaves the images that it omits at 0."
                 )
             store = series.aszarr(level=self._level)
         except BaseException:
