@@ -136,3 +136,12 @@ def test_a_source_as_the_release_pickled_it_is_read(tmp_path):
     view = object.__new__(selection._StoredView)
     view.__setstate__({"reader": reader, **state})
     assert pickle.loads(pickle.dumps(view))[[2, 0]].tolist() == [5, 3]
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.h5", "a.records"])
+def test_a_source_that_has_been_read_is_pickled(name, tmp_path):
+    rows = np.arange(20_000.0).reshape(100, 200)
+    source = preprocess_dataset(IterableDataset(rows), tmp_path / name).data
+    assert_same(source[[5, 1]], rows[[5, 1]])
+    assert_same(pickle.loads(data := pickle.dumps(source))[[7, 1]], rows[[7, 1]])
+    assert name != "a.zarr" or len(data) < rows.nbytes / 10

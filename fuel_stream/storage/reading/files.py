@@ -7,7 +7,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -79,6 +79,11 @@ class LocalFiles(Files):
         self.location, self._root, self._anchor = str(root), root, anchor
         self._mapped: dict[str, Array] = {}
         self._identity = self._identify()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The pickle of a folder would otherwise hold every shard that has been read.
+        mapped = {name: data for name, data in self._mapped.items() if name == self._anchor}
+        return {**vars(self), "_mapped": mapped}
 
     def _identify(self) -> tuple[int, int, int] | None:
         try:

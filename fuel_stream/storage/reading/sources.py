@@ -72,6 +72,9 @@ class SourceReader(Rows):
         at = self._column(f"{role}_at").take(rows) if self._has_body else starts * size
         return at, at + (stops - starts) * size
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Column)}
+
     def _fingerprint(self) -> dict[str, Any]:
         return {"store": self.store.manifest.id, "source": self.name}
 

@@ -5,6 +5,7 @@ import errno
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -92,6 +93,10 @@ class Store:
             raise self.damage(name, "it is missing") from None
         except ValueError as problem:
             raise self.damage(name, str(problem)) from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Columns hold views of memory maps, and are opened again on demand.
+        return {**vars(self), "_columns": {}}
 
     def damage(self, name: str, problem: str) -> CorruptStoreError:
         return CorruptStoreError(f"{self.files.path_of(name)} is damaged: {problem}. {REMEDY}")

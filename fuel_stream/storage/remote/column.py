@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,6 @@ class RemoteColumn(Column):
     def __init__(self, blocks: Blocks, key: str, cache: DiskCache | None) -> None:
         super().__init__(blocks)
         assert isinstance(blocks.files, RemoteFiles)
-        self._arguments = blocks, key, cache
         self._pages = pages = Pages(blocks, blocks.files)
         self._ahead, self._plain = PagesAhead(pages), Column(_PagedBlocks(blocks, pages))
         file = pages.file = cache.open(key, pages.sizes) if cache else None
@@ -53,9 +51,6 @@ class RemoteColumn(Column):
         # The blocks that were on disk at the start, or have been read from there since.
         self._known = file.has[pages.of_block] != 0 if file else np.zeros(len(blocks.table), bool)
         self._is_all_known = bool(self._known.all())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteColumn, self._arguments
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         if isinstance(rows, range):
