@@ -1,5 +1,6 @@
 """Where this run would find what an earlier run read, if the project has been moved or copied."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -33,8 +34,9 @@ def landmarks(store: str, mentions: Mentions) -> dict[str, str]:
         "store": os.path.dirname(store),
         "script": os.path.dirname(os.path.abspath(script)) if script else "",
         "files": common_folder(filter(os.path.isabs, mentions.held_files)),
-        "working": os.getcwd(),
     }
+    with contextlib.suppress(FileNotFoundError):  # The working folder may have been removed.
+        found["working"] = os.getcwd()
     return {name: folder for name, folder in found.items() if os.path.isabs(folder)}
 
 

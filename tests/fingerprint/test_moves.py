@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fuel_stream import preprocess_dataset
-from fuel_stream.datasets import TextFile
+from fuel_stream.datasets import IndexableDataset, TextFile
 from fuel_stream.exceptions import StaleStoreError
 
 PRELUDE = "import os, h5py\nimport numpy as np\nfrom pathlib import Path\n"
@@ -126,3 +126,10 @@ def test_data_that_moves_by_itself_counts_by_content(tmp_path, save):
     (tmp_path / "b/0.txt").rename(tmp_path / "b/2.txt")
     with pytest.raises(StaleStoreError, match=r"1\.txt changed"):
         run("b")
+
+
+def test_a_save_needs_no_working_folder(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert len(preprocess_dataset(IndexableDataset([1, 2]), tmp_path / "a.h5")) == 2
