@@ -101,6 +101,8 @@ def record_names(manifest: Manifest, job: Job, base: Manifest | None) -> None:
     first = manifest.pipelines[0]
     if names := _names_after(job, base):
         first["names"] = names
+    if base is None:  # A save that is resumed may have gained a class since.
+        first.pop("lost_names", None)
     known = [] if base is None else [_names_in(entry) for entry in base.names.values()]
     stored = [tuple(own) for entry in known for own in entry.values()]
     for stream in job.streams.values():
