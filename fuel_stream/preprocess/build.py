@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import logging
 import uuid
 from dataclasses import replace
@@ -204,6 +205,8 @@ def _write_splits(
                 if update is not None and name in update.spliced:
                     source = SplicedStream(job, update.plans[name], declared_spec(stream))
                     stack.callback(source.close)
+                    for number, writer in enumerate(split.sources):
+                        writer.stacks_python = functools.partial(source.stacks_python, number)
                     # It gives the workers the parts that it computes.
                     own_job = replace(job, workers=0, executor=None)
                 chain = chain if isinstance(chain, InOrderChain) else None

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.values import Array, Item
-from fuel_stream.datasets.preprocessed import _SavedBatches
+from fuel_stream.core.values import Array, Item, is_object_array
+from fuel_stream.datasets.preprocessed import SavedBatch, _SavedBatches
 from fuel_stream.fingerprint import attributes, reached_generators
 from fuel_stream.preprocess.parts import Parts, parts_of
 from fuel_stream.samplers import DistributedSampler
@@ -80,6 +80,12 @@ class InOrderChain:
             return f"{root.stage_name} is not read whole and in order"
         return cls(members, parts, scheme)
 
+    @property
+    def ends_with_batch(self) -> bool:
+        """Whether the items are as a `Batch` has stacked them."""
+        working = (s for s in self.later if s.stage_kind is not Kind.PASS_THROUGH)
+        return [type(stage) for stage in working if type(stage) is not SkipErrors][-1:] == [Batch]
+
     def arguments(self) -> dict[str, Any]:
         """Give all that decides the first stage's items, other than its parts."""
         own = {
@@ -98,6 +104,8 @@ class InOrderChain:
             return f"{root.stage_name} drops its last batch"
         if not root.dataset.stateless and reached_generators(root.dataset):
             return f"{root.stage_name} is random"
+        if self._saved_ends is not None and not _are_made_of_rows(root.dataset, self._saved_ends):
+            return f"{root.stage_name} gives saved batches that its rows do not make up again"
         for stage in self.later:
             if stage.stage_kind is not Kind.PASS_THROUGH and (problem := _why_not_alone(stage)):
                 return f"{stage.stage_name} {problem}"
@@ -161,6 +169,17 @@ def _is_in_order(scheme: Any, root: DataStream) -> bool:
         return type(scheme.indices) is range and scheme.indices == range(total)
     is_whole = type(root.iteration_scheme) is _SavedBatches or getattr(scheme, "_total", 0) == total
     return type(scheme) is RowSampler and not scheme.shuffle and is_whole
+
+
+def _are_made_of_rows(dataset: Any, ends: Array) -> bool:
+    """Tell whether a store's rows come in the form of its saved batches, as padded ones do not."""
+    # A few batches of ragged rows may have been stacked by chance.
+    batches = [dataset.get_data(None, SavedBatch(n)) for n in {0, len(ends) // 2, len(ends) - 1}]
+    return all(
+        any(is_object_array(batch) or type(batch) in (list, tuple) for batch in saved)
+        for rows, *saved in zip(dataset[[0]], *batches, strict=True)
+        if is_object_array(rows)
+    )
 
 
 def _keeps_order(stage: Any) -> bool:

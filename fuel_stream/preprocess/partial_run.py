@@ -46,6 +46,11 @@ class PartialRun:
     def failures(self) -> list[Skipped]:
         return self._stream.skipped_examples()
 
+    def stacks_python(self, source: int) -> bool:
+        """Tell a source whose batches the last stage has stacked from Python's own values."""
+        batches = [s for s in stages(self._stream) if isinstance(s, NumberingBatch)]
+        return self._chain.ends_with_batch and batches[0].stacks_python(source)
+
     def close(self) -> None:
         self.slots.close()
 

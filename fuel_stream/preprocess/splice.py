@@ -12,7 +12,7 @@ from fuel_stream.core.values import Item
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import PartialRun, Slot
 from fuel_stream.preprocess.plan import SplitPlan
-from fuel_stream.preprocess.spot_check import Form, spot_check
+from fuel_stream.preprocess.spot_check import Form, spot_check, stack_python
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.origins import Origin, RowOrigins
 from fuel_stream.streams.stage import Kind, Stage
@@ -58,6 +58,10 @@ class SplicedStream(AbstractDataStream):
             return examples[0]
         columns = zip(self._forms, zip(*examples, strict=True), strict=True)
         return tuple([form.join(values) for form, values in columns])
+
+    def stacks_python(self, number: int) -> bool:
+        """Answer for a source as the chain's last `Batch` would."""
+        return any(form.join is stack_python for form in self._forms[number : number + 1])
 
     def _next_size(self) -> int:
         if not self._chain.is_batched:

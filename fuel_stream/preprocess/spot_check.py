@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.tables import printable
 from fuel_stream.core.tensors import is_tensor, with_arrays
 from fuel_stream.core.values import (
     Array,
@@ -21,6 +22,7 @@ from fuel_stream.core.values import (
     object_array,
     stack,
 )
+from fuel_stream.fingerprint import Accesses
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
 from fuel_stream.preprocess.plan import SplitPlan
@@ -31,6 +33,7 @@ _INPUTS = (1, 8, 64, 512, None)
 # How far floats of so many bytes may differ, as a share of an example's largest value.
 _ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4}
 _FINEST_ROUNDING = 1e-6
+_LIKE_PYTHONS = (np.bool_, np.int64, np.float64)
 
 
 class Form(NamedTuple):
@@ -52,14 +55,23 @@ def spot_check(job: Job, plan: SplitPlan) -> list[Form]:
     company = plan.computed[: int(count == 1 and plan.chain.has_batches)]
     # Starting workers would take longer than these few rows do.
     job = replace(job, workers=0)
+    if count == 1:
+        # A function that counts or builds a vocabulary would agree on the first row that it saw.
+        with contextlib.closing(PartialRun(job, plan.chain, plan.computed[:1], 1)) as run:
+            next(run.slots, None)
+    numbers, accesses = np.union1d(checked, company), Accesses()
     for most in _INPUTS:
-        run = PartialRun(job, plan.chain, np.union1d(checked, company), most)
-        with contextlib.closing(run):
+        run = PartialRun(job, plan.chain, numbers, most)
+        with accesses.recording(), contextlib.closing(run):
             slots = list(run.slots)
         if found := [(part, row) for part, row in slots if part in checked and row is not None]:
             break
     if not found or any(plan.chain.parts.find(each.where) in checked for each in run.failures):
         raise MustRebuild("a kept row does not come out when it is computed again")
+    for access in accesses.take():
+        # The dataset's files count only for their own rows, so an edit of this one would be missed.
+        if plan.chain.parts.find(printable(access.path)) not in (None, *numbers):
+            raise MustRebuild(f"a function reads {access.path} for another file's rows")
     for part in checked.tolist():
         _compare(plan, part, [row for own, row in found if own == part])
     assert run.first_item is not None
@@ -67,6 +79,9 @@ def spot_check(job: Job, plan: SplitPlan) -> list[Form]:
     joins = [_join_for(value, plan.holds_objects(n)) for n, value in enumerate(batch)]
     if any(map(_may_have_been_stacked, batch)):
         joins = _joins_by_one_example(job, plan, np.array([found[0][0]]), most, joins)
+    joins = [
+        stack_python if j is stack and run.stacks_python(n) else j for n, j in enumerate(joins)
+    ]
     return [Form(_is_python(value), join) for value, join in zip(found[0][1], joins, strict=True)]
 
 
@@ -77,7 +92,9 @@ def _compare(plan: SplitPlan, part: int, rows: list[Item]) -> None:
         if number >= size or not _is_same(row, stored[number]):
             raise MustRebuild(
                 f"row {start + number} comes out differently when it is computed again, so a "
-                "function depends on its batch, on earlier rows or on something unseen"
+                "function depends on its batch, on earlier rows or on something unseen. One that "
+                "remembers earlier rows has now seen this check's too: give it stateful=True and "
+                "run again"
             )
 
 
@@ -135,6 +152,13 @@ def _join_for(batch: Any, holds_objects: bool) -> Callable[[Sequence[Any]], Any]
     if holds_objects and not isinstance(batch, np.ndarray) and not is_sparse(batch):
         raise MustRebuild(f"a batch that is a {type(batch).__name__} cannot be made of its rows")
     return stack
+
+
+def stack_python(examples: Sequence[Any]) -> Any:
+    """Stack what were Python's numbers, and give them back as such if they do not fit together."""
+    if not is_object_array(batch := stack(examples)):
+        return batch
+    return object_array([e.item() if type(e) in _LIKE_PYTHONS else e for e in batch])
 
 
 def _stack_tensors(examples: Sequence[Any]) -> Any:

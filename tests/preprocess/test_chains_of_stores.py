@@ -6,7 +6,7 @@ import pytest
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.cli import main
 from fuel_stream.datasets import FileDataset, ImageFolder, JSONLinesDataset, MergedDataset
-from fuel_stream.transformers import Filter, Mapping, SkipErrors
+from fuel_stream.transformers import Filter, Mapping, Padding, SkipErrors
 from tests.preprocess.folders import (
     CHAINS,
     SPOT_CHECK,
@@ -150,3 +150,17 @@ def test_splits_by_group_keep_their_rows_as_the_data_grows(quick_path):
     assert np.sum([each.last_update for each in saved.values()], 0).tolist() == [20, 7, 0]
     rebuilt = preprocess_dataset(splits(), quick_path / "b.h5")
     assert list(map(everything, saved.values())) == list(map(everything, rebuilt.values()))
+
+
+def test_a_store_of_padded_batches_reaches_the_next_function_as_it_was_saved(quick_path, caplog):
+    def sums():
+        stream = FileDataset(quick_path / "data", sources=("data",)).stream(4)
+        stream = stream.pipe(Mapping, lambda batch: ([np.frombuffer(b, "u1") for b in batch[0]],))
+        padded = update(stream.pipe(Padding), quick_path / "padded.h5")
+        return padded.stream().pipe(Mapping, lambda batch: (batch[1].sum(axis=1),), sources="sum")
+
+    write(quick_path / "data", {f"{n}.txt": "x" * n for n in range(10, 22)})
+    update(sums(), quick_path / "sums.h5")
+    write(quick_path / "data", {"22.txt": "x" * 22})
+    assert update(sums(), quick_path / "sums.h5")[:][0].tolist() == list(range(10, 23))
+    assert "gives saved batches that its rows do not make up again" in caplog.text

@@ -253,6 +253,19 @@ def test_a_function_of_its_batch_is_caught_when_the_only_kept_row_was_alone(fold
     assert update(REBUILT["depends on its batch"](folder), path).last_update.kept == 0
 
 
+def test_a_vocabulary_is_caught_when_only_the_first_file_is_kept(folder, path, caplog):
+    def ids():
+        known = {}
+        words = JSONLinesDataset(folder, ["text"]).stream()
+        return words.pipe(SourcewiseMapping, lambda word: known.setdefault(word, len(known)))
+
+    write(folder, {"a.jsonl": lines("one", "two")})
+    update(ids(), path)
+    write(folder, {"b.jsonl": lines("three")})
+    assert sorted(update(ids(), path)[:][0]) == [0, 1, 2]
+    assert "stateful=True" in caplog.text
+
+
 def test_rounding_that_depends_on_the_batch_is_let_pass(folder, path):
     def stream():
         return sizes(folder).pipe(SourcewiseMapping, lambda x: (x + x.sum() * 1e-7).astype("f4"))
@@ -403,3 +416,34 @@ def test_after_random_edits_an_update_equals_a_rebuild(dataset, chain, suffix, f
                 assert counts.kept >= len(sound)
             assert_equals_rebuild(stream, path)
             before = dict(files)
+
+
+@pytest.mark.parametrize("way", ["filtered", "selected"])
+def test_a_function_that_opens_another_of_the_datasets_files_is_rebuilt(way, folder, caplog):
+    def captions(suffix):
+        files = FileDataset(folder, sources=("path",))
+        stream = files.stream().pipe(Filter, lambda item: item[0].endswith(".jpg"))
+        stream = stream if way == "filtered" else files.select(range(0, 40, 2)).stream()
+        return stream.pipe(
+            SourcewiseMapping, lambda n: (folder / n).with_suffix(suffix).read_text()
+        )
+
+    write(folder, {f"{n:02}.{kind}": f"{kind} {n}" for n in range(20) for kind in ("jpg", "txt")})
+    for suffix in (".txt", ".jpg"):
+        update(captions(suffix), folder.with_suffix(suffix + "s"))
+    write(folder, {"03.txt": "edited"})
+    assert update(captions(".jpg"), folder.with_suffix(".jpgs")).last_update.kept >= 20
+    assert update(captions(".txt"), folder.with_suffix(".txts"))[3] == ("edited",)
+    assert "for another file's rows" in caplog.text
+
+
+def test_batches_of_python_numbers_that_turn_nested_stay_pythons(folder):
+    def stream():
+        return JSONLinesDataset(folder).stream(2)
+
+    write(folder, {f"{n}.jsonl": f'{{"size": {n}}}\n' * 3 for n in range(4)})
+    update(stream(), path := folder.with_suffix(".zarr"))
+    for name, size in [("5.jsonl", "null"), ("0a.jsonl", 7)]:
+        write(folder, {name: f'{{"size": {size}}}\n'})
+        assert update(stream(), path).last_update.computed == 1
+        assert_equals_rebuild(stream(), path)
