@@ -76,7 +76,7 @@ def _center_crop(stage: Any, batch: _PendingUpload) -> Uploaded:
 def _random_crop(stage: Any, batch: _PendingUpload) -> Uploaded:
     stage._checked_images(batch.array, batch.name)
     count, size, (height, width) = len(batch.array), batch.array.shape[-2:], stage.window_shape
-    offsets = stage.draw_offsets(stage._generator(), count, size, batch.name)
+    offsets = stage._draw_offsets(count, size, batch.name)
     places = batch.upload(np.vstack((np.arange(count), offsets.T)))
     # A view of every window, with the axes (example, top, left, ..., height, width).
     windows = batch.tensor().unfold(-2, height, 1).unfold(-2, width, 1).movedim((-4, -3), (1, 2))
@@ -85,7 +85,7 @@ def _random_crop(stage: Any, batch: _PendingUpload) -> Uploaded:
 
 def _random_flip(stage: Any, batch: _PendingUpload) -> Uploaded:
     stage._checked_images(batch.array, batch.name)
-    flips = stage.draw_flips(stage._generator(), len(batch.array))
+    flips = stage._draw_flips(len(batch.array))
     images = batch.tensor()
     chosen = batch.upload(flips.reshape(-1, *[1] * (images.ndim - 1)))
     flipped = images.flip(-1 if stage.axis == "width" else -2)

@@ -127,24 +127,10 @@ class RandomFixedSizeCrop(RandomImageTransformer):
                     "of its own."
                 )
 
-    def draw_offsets(self, rng: Any, count: int, size: Size, source: str | None = None) -> Array:
-        """Draw the windows for a batch that is one array, without cutting them.
-
-        Parameters
-        ----------
-        rng
-            The batch's own generator if the stage has a seed, and otherwise the stage's `rng`.
-        count, size
-            The number of pictures, and their ``(height, width)``.
-        source
-            The source to name if the window does not fit.
-
-        Returns
-        -------
-        numpy.ndarray
-            A ``(top, left)`` for each picture.
-        """
-        room = self._room(size, self.window_shape, source or self.which_sources[0])
+    def _draw_offsets(self, count: int, size: Size, source: str) -> Array:
+        """Draw a ``(top, left)`` for each picture of a batch that is one array."""
+        rng = self._generator()
+        room = self._room(size, self.window_shape, source)
         if self.seed is not None:
             return np.asarray(rng.integers(0, room, (count, 2), endpoint=True))
         # Fuel draws all the lefts first, though for a list it goes picture by picture.
@@ -154,7 +140,7 @@ class RandomFixedSizeCrop(RandomImageTransformer):
     def _changed_array(self, batch: Any, name: str) -> Array:
         if not len(batch):
             return window_at(batch, 0, 0, self.window_shape)
-        offsets = self.draw_offsets(self._generator(), len(batch), batch.shape[-2:], name)
+        offsets = self._draw_offsets(len(batch), batch.shape[-2:], name)
         return cropped(batch, offsets, self.window_shape)
 
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
@@ -246,20 +232,20 @@ class RandomFlip(RandomImageTransformer):
             raise ValueError(f"axis must be 'width' or 'height', not {axis!r}.")
         self.probability, self.axis = probability, axis
 
-    def draw_flips(self, rng: "np.random.Generator", count: int) -> Array:
-        """Draw from a batch's own generator whether to mirror each of its `count` pictures."""
-        return rng.random(count) < self.probability
+    def _draw_flips(self, count: int) -> Array:
+        """Draw whether to mirror each picture of the present item."""
+        return np.asarray(self._generator().random(count) < self.probability)
 
     @property
     def _axis_number(self) -> int:
         return -1 if self.axis == "width" else -2
 
     def _changed_array(self, batch: Any, name: str) -> Array:
-        flips = self.draw_flips(self._generator(), len(batch))
+        flips = self._draw_flips(len(batch))
         return flipped(batch, flips, self._axis_number) if len(batch) else np.asarray(batch)
 
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
-        pairs = zip(images, self.draw_flips(self._generator(), len(images)), strict=True)
+        pairs = zip(images, self._draw_flips(len(images)), strict=True)
         return [mirrored(image, self._axis_number) if flip else image for image, flip in pairs]
 
     def _choose_hook(self) -> str:
@@ -276,7 +262,7 @@ class RandomFlip(RandomImageTransformer):
         def flip(images: Any, name: str) -> Any:
             if not (is_dense(images) and len(images)):
                 return self.transform_source_batch(images, name)
-            flips = self.draw_flips(self._generator(), len(images))
+            flips = self._draw_flips(len(images))
             return flip_in_place(images, flips, self._axis_number)
 
         return self._apply_sourcewise(batch, flip)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fuel_stream.streams.ranks import stage_rng
 from fuel_stream.transformers.image import RandomFixedSizeCrop, RandomFlip
 from fuel_stream.transformers.image.windows import cropped, flipped
 from tests.transformers.image.test_geometry import IMAGES, pictures
@@ -33,17 +32,6 @@ def test_whole_batches_equal_pictures_cut_and_mirrored_one_by_one(layout, dtype)
                 expected = image[..., top : top + side - 3, left : left + width]
                 expected = np.flip(expected, axis) if flip else expected
                 assert_array_equal(np.ma.filled(actual), np.ma.filled(expected), strict=True)
-
-
-def test_draws_without_pictures_are_those_that_the_stages_apply():
-    crop = RandomFixedSizeCrop(pictures(batch_size=3), (4, 5), seed=2)
-    flip = RandomFlip(crop, seed=3)
-    for position, (batch,) in enumerate(flip):
-        offsets = crop.draw_offsets(stage_rng(crop, position), 3, (8, 11))
-        flips = flip.draw_flips(stage_rng(flip, position), 3)
-        for row, (top, left) in enumerate(offsets):
-            window = IMAGES[3 * position + row, :, top : top + 4, left : left + 5]
-            assert_array_equal(batch[row], window[..., ::-1] if flips[row] else window)
 
 
 def test_flip_edits_no_batch_that_anyone_else_holds():
