@@ -13,7 +13,7 @@ from fuel_stream.core.declarations import Transient, open_hook, safe_default
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
-from fuel_stream.samplers.plans import BatchBounds, Plan, RankShare
+from fuel_stream.samplers.plans import BatchBounds, Plan, RankShare, UnevenSharesError
 from fuel_stream.samplers.windows import check_reach
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
 
@@ -204,7 +204,17 @@ class EpochRequests(SeekableRequests):
             share = replace(self.share, rank=0, world_size=world_size)
             plan = _with_options(plan, options).remaining(share, steps)
         plan = _with_options(plan, sampler._batch_options())
-        self._source = plan.requests(self.share, self.step)
+        try:
+            self._source = plan.requests(self.share, self.step)
+        except UnevenSharesError:
+            if not self.earlier:
+                raise
+            # The usual advice, drop_last=True, would make the state that of another pipeline.
+            raise UnevenSharesError(
+                f"What the state leaves of epoch {self.epoch} cannot be shared so that "
+                f"{self.share.world_size} ranks take equally many steps. Restore it with the "
+                "number of ranks and the batch size that it had, or take it between epochs."
+            ) from None
         self._scattered, self._hint_step, self._hinted = plan.scattered_rows(self.share), 0, 0
         return self._source
 

@@ -66,6 +66,7 @@ class DistributedSampler(Sampler):
         super().__init__(sampler.seed)
         self.sampler, self.requests_examples = sampler, sampler.requests_examples
         self.drop_last = bool(drop_last or getattr(sampler, "drop_last", False))
+        # Fingerprints hold it.
         self._reach = sampler._reach
         if rank is not None:
             self.rank = whole_number(rank, "rank", 0)
@@ -112,6 +113,9 @@ class DistributedSampler(Sampler):
     @property
     def sampler_name(self) -> str:
         return self.sampler.sampler_name
+
+    def check_reach(self, length: int | None, dataset: str) -> None:
+        self.sampler.check_reach(length, dataset)
 
     @property
     def reads_windows(self) -> bool:

@@ -41,7 +41,6 @@ class LengthSampler(Sampler):
         super().__init__(seed)
         self.max_tokens = whole_number(max_tokens, "max_tokens")
         self._lengths = _checked_lengths(lengths, self.max_tokens)
-        self._reach = len(self._lengths)
         self._edges = _batch_edges(np.sort(self._lengths)[::-1], self.max_tokens)
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
@@ -51,6 +50,14 @@ class LengthSampler(Sampler):
     @property
     def reads_windows(self) -> bool:
         return type(self).sample is not LengthSampler.sample
+
+    def check_reach(self, length: int | None, dataset: str) -> None:
+        if length not in (None, len(self._lengths)):
+            raise ValueError(
+                f"{self.sampler_name} has {len(self._lengths)} lengths, but the {dataset} has "
+                f"{length} examples. Give it those of this dataset; to leave examples out, use "
+                "dataset.select(rows) first."
+            )
 
     def _plan(self, rng: "np.random.Generator") -> Plan:
         shuffled = rng.permutation(len(self._lengths))

@@ -59,14 +59,18 @@ def checksum_of(*arrays: Array | range | LazyRows) -> int:
     return zlib.crc32(b"".join(heads))
 
 
+class UnevenSharesError(ValueError):
+    """The ranks cannot all take the same number of steps."""
+
+
 def too_few_rows(rows: int, steps: int, world_size: int) -> ValueError:
     if rows < world_size:
-        return ValueError(
+        return UnevenSharesError(
             f"{rows} examples cannot be shared between {world_size} ranks, and drop_last=True "
             f"would leave none. Use at most {rows} ranks, or let every rank read them all with "
             "rank=0, world_size=1."
         )
-    return ValueError(
+    return UnevenSharesError(
         f"{rows} examples cannot be shared so that {world_size} ranks take equally many steps: "
         f"{steps} steps each would need at least {steps * world_size}. Pass drop_last=True to "
         "leave out the remainder, or use larger batches."

@@ -64,3 +64,11 @@ def test_bad_input_is_refused(lengths, max_tokens, message):
 def test_too_few_examples_for_the_ranks_are_refused():
     with pytest.raises(ValueError, match="drop_last"):
         on_ranks(2, [200] * 3)
+
+
+@pytest.mark.parametrize("rows", [299, 301])
+def test_the_lengths_of_another_dataset_are_refused(rows):
+    sampler = LengthSampler(LENGTHS, 200)
+    for scheme in (sampler, DistributedSampler(sampler, rank=0, world_size=2)):
+        with pytest.raises(ValueError, match=f"has 300 lengths, but .* has {rows} examples"):
+            iter(over_rows(rows, scheme))

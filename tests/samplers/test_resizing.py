@@ -112,3 +112,10 @@ def test_a_state_that_cannot_be_cut_anew_is_refused(build, message):
     next(iterator)
     with pytest.raises(ValueError, match=message):
         restored(build(5), iterator.state_dict())
+
+
+def test_a_rest_that_the_new_ranks_cannot_share_is_refused_with_advice_that_works():
+    iterator = iter(shuffled(None, 0, 2))
+    next(iterator)
+    with pytest.raises(ValueError, match="Restore it with the number of ranks"):
+        iter(shuffled(None, 0, 4)).load_state_dict(iterator.state_dict())
