@@ -38,7 +38,8 @@ def _parts(value: Any) -> list[Any] | None:
         return None
     # What changes as a thing runs is data or a place, and a reader of a file holds handles.
     transient = transient_names(kind)
-    parts = [part for name, part in getattr(value, "__dict__", {}).items() if name not in transient]
+    attributes = dict(getattr(value, "__dict__", {}))
+    parts = [part for name, part in attributes.items() if name not in transient]
     if isinstance(value, Rows) and not isinstance(value, MemoryRows):
         return [part for part in parts if isinstance(part, Rows | DataSource)]
     return [part for part in parts if not isinstance(part, Stage)]

@@ -115,7 +115,7 @@ def _share(value: Any) -> tuple[int, int]:
         return max(map(_share, value))
     if isinstance(value, DistributedSampler):
         return value.world_size, value.rank
-    inner = vars(value).values() if isinstance(value, IterationScheme) else ()
+    inner = list(vars(value).values()) if isinstance(value, IterationScheme) else ()
     return max(map(_share, inner), default=(1, 0))
 
 

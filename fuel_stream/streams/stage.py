@@ -56,7 +56,7 @@ class Progress:
     scheme_state: Any = None
     # Earlier epochs, as runs of [items delivered, whether it ended, number of such epochs].
     history: tuple[Any, ...] = ()
-    # The items that have failed in all epochs so far. A replay meets as many errors.
+    # The items that have failed in all epochs so far. A replay meets no more errors than that.
     failed: int = 0
     # A weak reference to the `Lookahead` that has read further than its consumer, if one has.
     lookahead: Any = None
@@ -145,7 +145,8 @@ class Stage(Declaring, ABC):
     def stage_inputs(self) -> Sequence["Stage"]:
         """List the streams that this one reads: those that it holds, alone or in a list."""
         found: list[Stage] = []
-        for value in vars(self).values():
+        # A copy, since a thread that reads ahead may set an attribute meanwhile.
+        for value in vars(self).copy().values():
             group = value if isinstance(value, list | tuple) else (value,)
             if group and isinstance(group[0], Stage):
                 found.extend(stream for stream in group if isinstance(stream, Stage))
