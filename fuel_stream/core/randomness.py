@@ -29,6 +29,8 @@ class CarriedState:
     is_spent: bool = False
     # Whether it seeds the global generators for each item, which other threads would disturb.
     seeds_globals: bool = False
+    # Whether its epochs never end, so that each depends on how far the one before was read.
+    is_endless: bool = False
 
     @property
     def draws_globally(self) -> bool:
@@ -55,7 +57,9 @@ def has_state(value: object) -> bool:
 
 def generators_in(owner: object) -> list[Any]:
     """Find the random generators among an object's attributes."""
-    return list(filter(has_state, map(_behind, getattr(owner, "__dict__", {}).values())))
+    # A list, since a thread that reads ahead may set an attribute meanwhile.
+    values = list(getattr(owner, "__dict__", {}).values())
+    return list(filter(has_state, map(_behind, values)))
 
 
 def _behind(value: object) -> object:

@@ -27,7 +27,9 @@ def go_back_before(stream: Stage, epoch: int) -> None:
 
 def catch_up(stream: AbstractDataStream, epoch: int) -> None:
     """Read the epochs before this one, if it depends on them."""
-    if any(s.carried_state().generators or not repeats_itself(s) for s in stages(stream)):
+    carried = [stage.carried_state() for stage in stages(stream)]
+    carries_on = any(each.generators or each.is_endless for each in carried)
+    if carries_on or not all(map(repeats_itself, stages(stream))):
         for _ in range(next_epoch_of(stream), epoch):
             deque(stream, maxlen=0)
 

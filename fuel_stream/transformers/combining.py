@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from fuel_stream.core.categories import agreed_var_names, recoded, shared_number
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.randomness import resolve_seed
+from fuel_stream.core.randomness import CarriedState, resolve_seed
 from fuel_stream.core.spec import SourceSpec, common_spec, declared_spec
 from fuel_stream.core.values import Array, Item, whole_number
 from fuel_stream.schemes import Counts, declared, total
@@ -92,7 +93,7 @@ class Repeat(KeepsExamples, Transformer):
         self.epochs = None if epochs is None else whole_number(epochs, "epochs")
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        # An epoch does not depend on how much of the one before was read.
+        # Unless it is endless, an epoch does not depend on how much of the one before was read.
         if self.epoch_progress is not None:
             for _ in range(self._epochs_left() or 0):
                 start_epoch(self.data_stream)
@@ -131,6 +132,9 @@ class Repeat(KeepsExamples, Transformer):
         counts = self.data_stream.num_examples, self.data_stream.num_batches
         examples, batches = (self.epochs and count and self.epochs * count for count in counts)
         return examples, batches
+
+    def carried_state(self) -> CarriedState:
+        return replace(super().carried_state(), is_endless=self.epochs is None)
 
     def get_stage_state(self) -> Any:
         return {"upstream": super().get_stage_state(), "left": self._epochs_left()}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.copying import copied
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import Failure, blame
 from fuel_stream.core.labels import Labels
@@ -76,17 +77,17 @@ class Tokenize(Transformer):
         return tuple(values)
 
     def transform_example(self, example: Item) -> Item:
-        ready = self._ready
-        if ready is not None:
-            if not ready or ready[0][0] is not example:
-                ready.clear()
-                examples = [example, *self._peek()]
-                ready.extend((each, None) for each in examples)
-                # An error is raised again when it is that example's turn.
-                with contextlib.suppress(Exception):
-                    ready = self._ready = deque(zip(examples, self._encoded(examples), strict=True))
-            self._position = self.child_epoch_iterator.position
-        return (ready and ready.popleft()[1]) or self._encoded([example])[0]
+        if (ready := self._ready) is None:
+            return self._encoded([example])[0]
+        if not ready or ready[0][0] is not example:
+            examples = self._with_next(example)
+            ready = self._ready = deque((each, None) for each in examples)
+            # An error is raised again when it is that example's turn.
+            with contextlib.suppress(Exception):
+                ready = self._ready = deque(zip(examples, self._encoded(examples), strict=True))
+        self._position = self.child_epoch_iterator.position
+        example, result = ready.popleft()
+        return result or self._encoded([example])[0]
 
     def _choose_hook(self) -> str:
         # This runs before an epoch's first item. A worker is given one example at a time.
@@ -95,8 +96,8 @@ class Tokenize(Transformer):
         self._ready, self._ahead, self._position = deque() if may_peek else None, 0, -1
         return super()._choose_hook()
 
-    def _peek(self) -> list[Item]:
-        """Give the examples that come next, twice as many as last time."""
+    def _with_next(self, first: Item) -> list[Item]:
+        """Give an example and those that come next, twice as many as last time."""
         child: Any = self.child_epoch_iterator
         # Loader workers pass over one another's examples, which must not be encoded here.
         is_in_a_row = self._ahead or child.position == self._position + 1
@@ -104,6 +105,8 @@ class Tokenize(Transformer):
         may_peek = is_in_a_row and (isinstance(child, DataIterator) or type(child) is Lookahead)
         self._ahead = min(2 * self._ahead + 1, _MOST_EXAMPLES) if may_peek else 0
         if self._ahead and isinstance(child, DataIterator):
+            # Reading on may refill it. The lookahead copies the later ones.
+            first = copied(first)
             child = self.child_epoch_iterator = Lookahead(child)  # type: ignore[assignment]
         examples: list[Item] = []
         characters = 0
@@ -112,7 +115,7 @@ class Tokenize(Transformer):
                 break
             examples.append(example)
             characters += sum(len(value) for value in example if isinstance(value, str | bytes))
-        return examples
+        return [first, *examples]
 
     def _encoded(self, examples: list[Item]) -> list[Item]:
         columns: list[Sequence[Any]] = list(zip(*examples, strict=True))
@@ -172,5 +175,5 @@ def _problem_with(text: Any) -> str | None:
 def _may_be_read_ahead(stage: Stage) -> bool:
     """Tell a stage that leaves no trace of having been read further than was used."""
     carried = stage.carried_state()
-    draws = carried.generators or carried.draws_globally
-    return not draws and (repeats_itself(stage) or not stage.stage_inputs())
+    moves_on = carried.generators or carried.draws_globally or carried.is_endless
+    return not moves_on and (repeats_itself(stage) or not stage.stage_inputs())

@@ -5,6 +5,7 @@ import multiprocessing
 
 import pytest
 
+from fuel_stream.transformers import Repeat, Take
 from tests.pytorch.test_stream import (
     STREAMS,
     TorchStream,
@@ -24,7 +25,11 @@ def share(rank=0, batch_size=8):
     return rows(96).stream(batch_size, shuffle=True, rank=rank, world_size=2)
 
 
-@pytest.mark.parametrize("build", [*STREAMS.values(), with_own_generator])
+def in_steps():
+    return rows(12).stream(4, shuffle=True).pipe(Repeat).pipe(Take, 7)
+
+
+@pytest.mark.parametrize("build", [*STREAMS.values(), with_own_generator, in_steps])
 def test_set_epoch_goes_forward_and_back_and_later_passes_follow(build):
     dataset, expected = TorchStream(build()), epochs(build(), 4)
     for epoch in (2, 0, 1, 2):

@@ -11,7 +11,7 @@ from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset, JSONLinesDataset
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.testing import assert_resumable
-from fuel_stream.transformers import Mapping, Parallel, Prefetch, SkipErrors, Take, encoders
+from fuel_stream.transformers import Mapping, Parallel, Prefetch, Repeat, SkipErrors, Take, encoders
 from fuel_stream.transformers.sequences import Tokenize
 from tests.transformers.catalogue.sequences import letters
 
@@ -117,6 +117,25 @@ def test_a_stateful_stage_is_not_read_ahead():
     noted = Mapping(IndexableDataset(TEXTS).stream(), lambda x: read.append(x) or x, stateful=True)
     assert ids_of(Take(Tokenize(noted, letters(), which_sources="data"), 5)) == CODES[:5]
     assert len(read) == 5
+
+
+def test_reading_ahead_does_not_overwrite_a_buffer_that_a_mapping_refills():
+    buffer = np.zeros(1, int)
+
+    def refill(item):
+        buffer[:] = item[1]
+        return item[0], buffer
+
+    stream = IndexableDataset({"text": TEXTS, "row": np.arange(len(TEXTS))}).stream()
+    stream = stream.pipe(Mapping, refill).pipe(Tokenize, letters(), which_sources="text")
+    assert [int(row[0]) for _, row in stream] == list(range(len(TEXTS)))
+
+
+def test_an_endless_repeat_goes_on_in_the_next_epoch_as_if_nothing_was_read_ahead():
+    texts, stream = (IndexableDataset(TEXTS[:6]).stream(shuffle=True).pipe(Repeat) for _ in "ab")
+    texts, stream = Take(texts, 10), Take(Tokenize(stream, letters()), 10)
+    for _ in range(2):
+        assert ids_of(stream) == [list(map(ord, text)) for (text,) in texts]
 
 
 def test_other_sources_pass_as_they_are():
