@@ -1,12 +1,20 @@
 """Errors in items: where they arose, and how they wait their turn and cross between processes."""
 
 import contextlib
+import errno
 import pickle
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
+from fuel_stream.exceptions import SpecError, StoreError, WorkerError
+
 _PLACE, _IS_FATAL = "_fuel_stream_place", "_fuel_stream_is_fatal"
+_GENERAL = (StoreError, SpecError, WorkerError, ConnectionError, TimeoutError, MemoryError)
+_GENERAL_CODES = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE),
+    *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH),
+}
 
 
 class Place(NamedTuple):
@@ -54,6 +62,19 @@ def may_skip(error: BaseException) -> bool:
     return not vars(error).get(_IS_FATAL)
 
 
+def is_general_fault(error: BaseException) -> bool:
+    """Tell an error whose cause, in the machine, network or pipeline, would hit any example."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        code = cause.errno if isinstance(cause, OSError) else None
+        if isinstance(cause, _GENERAL) or code in _GENERAL_CODES or not may_skip(cause):
+            return True
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return False
+
+
 def blame(error: BaseException, index: int) -> None:
     """Say which example of a batch an error is about, so that only its origin is named."""
     vars(error)["_fuel_stream_example"] = index
@@ -85,7 +106,8 @@ class Failure:
 
     def __reduce__(self) -> tuple[Callable[..., "Failure"], tuple[Any, ...]]:
         text = "".join(traceback.format_exception(self.error))
-        return _arrived, (_portable(self.error), text, _own_marks(self.error))
+        marks, is_general = _own_marks(self.error), is_general_fault(self.error)
+        return _arrived, (_portable(self.error), text, marks, is_general)
 
 
 def _own_marks(error: BaseException) -> dict[str, Any]:
@@ -121,7 +143,7 @@ def _portable(error: BaseException) -> Any:
     return (kind, args, attributes), notes
 
 
-def _arrived(portable: Any, text: str, marks: Any = ()) -> Failure:
+def _arrived(portable: Any, text: str, marks: Any = (), is_general: bool = False) -> Failure:
     error, notes = portable
     if isinstance(error, tuple):
         kind, args, attributes = error
@@ -132,4 +154,7 @@ def _arrived(portable: Any, text: str, marks: Any = ()) -> Failure:
         error.__notes__ = list(notes)
     vars(error).update(marks)
     error.__cause__ = WorkerTraceback(f"\n{text}")
+    if is_general:
+        # The true causes stay in the worker, so the one that stands for them must say so.
+        never_skip(error.__cause__)
     return Failure(error)

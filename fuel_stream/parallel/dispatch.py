@@ -29,6 +29,9 @@ class Dispatcher(Delegate):
     delivered, and so give the very cursors of a serial run.
     """
 
+    # Whether the last item was computed in this process, in spite of the tasks.
+    _was_here = False
+
     def __init__(self, members: Sequence[Any], number: int, workers: Workers) -> None:
         self.members, self._number, self._workers = members, number, workers
         self._splits = members[-1].stage_kind is Kind.SPLIT
@@ -61,9 +64,11 @@ class Dispatcher(Delegate):
 
     def next_item(self) -> Any:
         iterator = self._iterator
-        if self._splits and self._tasks is None and self.members[-1].get_stage_state()["taken"]:
-            # A restore has left the rest of one input's items with the stage here.
+        may_hold = self._splits and (self._tasks is None or self._was_here)
+        if may_hold and self.members[-1].get_stage_state()["taken"]:
+            # A restore or a retry has left the rest of one input's items with the stage here.
             return iterator.compute_item()
+        self._was_here = False
         tasks = self._tasks or self._open_tasks()
         while self._ready or self._collect(tasks):
             reached, outcome, place = self._ready.popleft()
@@ -85,6 +90,7 @@ class Dispatcher(Delegate):
     def _compute_here(self, tasks: TaskQueue) -> Any:
         if isinstance(tasks, SpanTasks):
             self.discard_read_ahead()
+        self._was_here = True
         try:
             return self._iterator.compute_item()
         finally:

@@ -135,11 +135,11 @@ class DataIterator(Iterator[Any]):
             return False
         # An item that fails uses up its position, so that it shifts no other's random draws.
         progress.position += 1
+        progress.failed += 1
         self._interrupted = item + 1, item
         if any(handler.absorbs(self, error) for handler in handlers.get()):
             self._interrupted = None
             return True
-        progress.failed += 1
         return False
 
     @property

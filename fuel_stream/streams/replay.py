@@ -12,24 +12,33 @@ from fuel_stream.streams.placement import warn_of_outside_generators
 from fuel_stream.streams.stage import Kind, Stage
 
 
-def discard(items: Iterator[Any], count: int, ended: bool = False, errors: int = 0) -> int:
-    """Pass over items, of which up to `errors` may fail. Return how many more may."""
-    found = 0
-    while True:
+def discard(items: Iterator[Any], count: int) -> None:
+    """Pass over so many items, which must be there."""
+    _check_count(sum(1 for _ in itertools.islice(items, count)), count)
+
+
+def _run_to(iterator: Any, position: int, ended: bool, errors: int) -> int:
+    """Read an epoch up to a position, past up to `errors` errors. Return how many more may come."""
+    # An example that `SkipErrors` drops takes a position too, so the items cannot be counted.
+    while iterator.position < position + ended:
         try:
-            for _ in itertools.islice(items, count + ended - found):
-                found += 1
+            next(iterator)
+        except StopIteration:
             break
         except Exception as error:
             if not (errors and (place := place_of(error)) and place.uses_item):
                 raise
-            found, errors = found + 1, errors - 1
+            errors -= 1
+    _check_count(iterator.position, position)
+    return errors
+
+
+def _check_count(found: int, count: int) -> None:
     if found != count:
         raise ValueError(
             f"The state was taken after {count} items, but the stream now has "
             f"{'more' if found > count else f'only {found}'}: its data has changed."
         )
-    return errors
 
 
 def _earlier_epochs(cursor: Cursor) -> list[tuple[int, bool]]:
@@ -82,9 +91,9 @@ def replayed(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage]
         epochs.check_unspent(stream)
         iterator = start(stream)
     for count, ended in earlier:
-        errors = discard(iterator, count, ended, errors)
+        errors = _run_to(iterator, count, ended, errors)
         iterator = start(stream)
-    discard(iterator, cursor["position"], cursor["ended"], errors)
+    _run_to(iterator, cursor["position"], cursor["ended"], errors)
     if _differ(roots, epochs.root_epochs(stream)):
         logger.warning(
             "What %s reads had also been read from elsewhere when the state was taken. A replay "

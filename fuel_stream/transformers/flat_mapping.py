@@ -6,10 +6,12 @@ from typing import Any
 
 from fuel_stream.core.copying import copied
 from fuel_stream.core.declarations import Transient
+from fuel_stream.core.failures import locate
 from fuel_stream.core.spec import SourceSpec, checked_spec
 from fuel_stream.core.values import Item
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.iterator import failure_place
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import checked_stream
 from fuel_stream.transformers.buffering import Splitting
@@ -56,7 +58,17 @@ class FlatMapping(Splitting, MapsItems):
         return Kind.SPLIT if self.stateless else Kind.OPAQUE
 
     def _read_pieces(self) -> int:
-        data = next(self.child_epoch_iterator)
+        child = self.child_epoch_iterator
+        data = next(child)
+        try:
+            self._items = self._items_of(data)
+        except Exception as error:
+            # The position that helps is the input's, not that among the items made.
+            locate(error, failure_place(error, self, child.position - 1, child.origins))
+            raise
+        return len(self._items)
+
+    def _items_of(self, data: Item) -> list[Item]:
         try:
             results = self.mapping(self._argument(data))
         except StopIteration as error:
@@ -67,8 +79,7 @@ class FlatMapping(Splitting, MapsItems):
                 f"{type(results).__name__}."
             )
         # A generator may refill what it yields, and the items share what passes through.
-        self._items = [copied(self._named_item(result, data)) for result in results]
-        return len(self._items)
+        return [copied(self._named_item(result, data)) for result in results]
 
     def _piece(self, index: int) -> Item:
         return self._items[index]

@@ -15,6 +15,7 @@ from fuel_stream.core.values import Item
 from fuel_stream.samplers.rows import shuffle_orders
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.delegation import ErrorHandler
 from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind, stages
@@ -96,6 +97,11 @@ class Merge(JoinedStream):
             logger.warning(
                 "The streams given to Merge share a stage, and each reads it by itself, so their "
                 "items may not line up. Build each from its own dataset.stream()."
+            )
+        if any(isinstance(stage, ErrorHandler) for stage in stages(self)):
+            logger.warning(
+                "SkipErrors drops an example from only one stream of a Merge, so the items after "
+                "it will not line up. Put SkipErrors after Merge, if the rows belong together."
             )
         self._check_orders()
 

@@ -1,7 +1,7 @@
 """Going on past the few examples that cannot be read or transformed."""
 
-import errno
 import inspect
+import itertools
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -9,13 +9,13 @@ from types import MappingProxyType
 from typing import Any
 
 from fuel_stream.core.declarations import Transient
-from fuel_stream.core.failures import Skipped, blame, may_skip, never_skip, place_of
+from fuel_stream.core.failures import Skipped, blame, is_general_fault, never_skip, place_of
 from fuel_stream.core.tables import printable
 from fuel_stream.core.values import Item, whole_number
-from fuel_stream.exceptions import SpecError, StoreError, WorkerError
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.delegation import ErrorHandler, call_with, handlers
+from fuel_stream.streams.epochs import progress_of
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin, in_words
 from fuel_stream.streams.ranks import world_size_of
@@ -29,12 +29,6 @@ from fuel_stream.transformers.parallel import MultiProcessing
 
 logger = logging.getLogger(__name__)
 
-# Faults of the machine, the network or the pipeline, which would hit any example.
-_NEVER = (StoreError, SpecError, WorkerError, ConnectionError, TimeoutError, MemoryError)
-_NEVER_CODES = {
-    *(errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE),
-    *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH),
-}
 _MOST_CHARACTERS = 500
 
 
@@ -59,10 +53,11 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     _catchers: Transient[set[int]]
     _retried: Transient[set[int]]
     limit: Transient[int]
-    # By the position, the stage's number and the row, which a restored run finds again.
+    # By a stage's epoch, position and number, and the row, which a restored run finds again.
     _skipped: Transient[Mapping[tuple[int, ...], Skipped]] = MappingProxyType({})
     # The number of each stage before this one, by id.
     _numbers: Transient[dict[int, int] | None] = None
+    _is_restoring: Transient[bool] = False
 
     def __init__(
         self,
@@ -120,15 +115,12 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
             for upstream in stage.stage_inputs()
         }
         self._retried = {id(s) for s in chain[:-1] if s.produces_batches and _is_one_to_one(s)}
-        self._numbers = {id(stage): number for number, stage in enumerate(chain[:-1])}
+        # A stage that only reads ahead shares its input's number, since states leave it out.
+        counts = itertools.accumulate(stage.stage_kind is not Kind.PASS_THROUGH for stage in chain)
+        self._numbers = dict(zip(map(id, chain[:-1]), counts, strict=False))
 
     def _covers(self, error: BaseException) -> bool:
-        causes: list[BaseException] = []
-        cause: BaseException | None = error
-        while cause is not None and cause not in causes:
-            causes.append(cause)
-            cause = cause.__cause__ or cause.__context__
-        return isinstance(error, self.errors) and not any(map(_is_no_examples_fault, causes))
+        return isinstance(error, self.errors) and not is_general_fault(error)
 
     def absorbs(self, iterator: Any, error: Exception) -> bool:
         stage = iterator.data_stream
@@ -145,7 +137,8 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         place = place_of(error)
         assert place is not None
         where = place.origin or f"item {place.position}"
-        return self._record((iterator.position - 1, number), where, place.stage, error)
+        key = iterator.epoch_progress.epoch, iterator.position - 1, number
+        return self._record(key, where, place.stage, error)
 
     def retries(self, stage: Stage) -> bool:
         return id(stage) in self._retried
@@ -156,20 +149,18 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         if not self._covers(error):
             raise error
         assert self._numbers is not None
-        assert stage.epoch_progress is not None
-        position, kept = stage.epoch_progress.position, []
+        progress, kept = progress_of(stage), []
+        key = progress.epoch, progress.position, self._numbers[id(stage)]
         for row in range(size):
             try:
                 attempt(row)
                 kept.append(row)
             except Exception as own:
                 known = in_words(origins[row : row + 1]) if len(origins) == size else None
-                where, key = known or f"item {position}, row {row}", self._numbers[id(stage)]
+                where = known or f"item {progress.position}, row {row}"
                 own.__context__ = None
                 is_covered = self._covers(own)
-                if not (
-                    is_covered and self._record((position, key, row), where, stage.stage_name, own)
-                ):
+                if not (is_covered and self._record((*key, row), where, stage.stage_name, own)):
                     blame(own, row)
                     raise
         if len(kept) == size:
@@ -183,7 +174,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         """List a failure, unless it is past the limit."""
         if key in self._skipped:
             return True
-        if len(self._skipped) >= self.limit:
+        if len(self._skipped) >= self.limit and not self._is_restoring:
             error.add_note(
                 f"SkipErrors has dropped its limit of {self.limit} examples in this epoch. See "
                 "the stream's failures for the cause, or pass a higher limit."
@@ -210,19 +201,22 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         return {"upstream": super().get_stage_state(), "skipped": skipped}
 
     def set_stage_state(self, state: Any) -> None:
-        self._skipped = skipped = {tuple(key): Skipped(*each) for key, each in state["skipped"]}
-        self._covering(self.child_epoch_iterator.seek, state["upstream"])
-        # A replay may have passed through earlier epochs, whose failures are not this one's.
-        self._skipped = skipped
+        known = {tuple(key): Skipped(*each) for key, each in state["skipped"]}
+        # A replay may pass through earlier epochs, whose failures are not this one's.
+        self._skipped, self._is_restoring = known, True
+        try:
+            self._covering(self.child_epoch_iterator.seek, state["upstream"])
+        finally:
+            del self._is_restoring
+        # A stage that reads ahead may already have met failures that come after the state.
+        numbers, chain = self._numbers or {}, stages(self)[:-1]
+        epochs = {numbers[id(s)]: s.epoch_progress.epoch for s in chain if s.epoch_progress}
+        met = {key: each for key, each in self._skipped.items() if key[0] >= epochs[key[2]]}
+        self._skipped = {**met, **known}
 
 
 class _NothingLeft(Exception):
     """Every example of a batch has been dropped."""
-
-
-def _is_no_examples_fault(error: BaseException) -> bool:
-    code = error.errno if isinstance(error, OSError) else None
-    return isinstance(error, _NEVER) or code in _NEVER_CODES or not may_skip(error)
 
 
 def _is_one_to_one(stage: Any) -> bool:

@@ -1,6 +1,7 @@
 import errno
 import json
 import pickle
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from fuel_stream.transformers import (
     Parallel,
     Prefetch,
     RandomMapping,
+    Repeat,
     Shuffle,
     SkipErrors,
     Unpack,
@@ -70,6 +72,7 @@ CHAINS = {
     "after Unpack": lambda: rows(5, shuffle="chunks").pipe(Unpack).pipe(Mapping, picky),
     "in a Filter": lambda: rows().pipe(Filter, picky).pipe(Mapping, tuple),
     "before FlatMapping": lambda: rows().pipe(Mapping, picky).pipe(FlatMapping, twice),
+    "batches before FlatMapping": lambda: rows(3).pipe(Mapping, picky).pipe(FlatMapping, twice),
     "behind Prefetch": lambda: rows().pipe(Prefetch).pipe(Mapping, picky).pipe(Prefetch),
 }
 every_chain = pytest.mark.parametrize("build", CHAINS.values(), ids=CHAINS)
@@ -123,6 +126,64 @@ def test_a_restored_or_unpickled_run_ends_with_the_same_items_and_list(build):
         for rest in (restored, pickle.loads(pickle.dumps(iterator))):
             assert values(rest) == values(items[done:])
             assert rest.data_stream.failures == whole.failures
+
+
+def stateful(stream, function=picky, kind=Mapping):
+    return kind(stream, function, stateful=True)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: stateful(rows(shuffle=True)),
+        lambda: stateful(rows(1, shuffle=True)),
+        lambda: stateful(rows(shuffle=True), lambda item: twice(picky(item)), FlatMapping),
+        lambda: stateful(rows(shuffle=True).pipe(Mapping, picky), twice, FlatMapping),
+        lambda: stateful(threads(CHAINS["before Shuffle"]().pipe(Mapping, tuple)), tuple),
+    ],
+    ids=["examples", "batches", "in FlatMapping", "before FlatMapping", "read ahead"],
+)
+@pytest.mark.parametrize(("epoch", "is_prefetched"), [(0, False), (2, False), (1, True)])
+def test_a_stage_that_is_replayed_loses_no_item_and_no_failure(build, epoch, is_prefetched):
+    for done in (0, 1, 5, len(GOOD)):
+        first = SkipErrors(build(), limit=len(BAD))
+        second = SkipErrors(Prefetch(build()) if is_prefetched else build(), limit=len(BAD))
+        for _ in range(epoch):
+            list(first)
+        iterator, restored = iter(first), iter(second)
+        for _ in range(done):
+            next(iterator)
+        restored.load_state_dict(json.loads(json.dumps(iterator.state_dict())))
+        assert values(restored) == values(iterator)
+        assert second.failures == first.failures
+        assert values(second) == values(first)
+
+
+def test_a_restore_with_workers_before_a_buffer_lists_no_failure_twice():
+    first, second = (
+        SkipErrors(Shuffle(wrap(rows().pipe(Mapping, picky)), 5))
+        for wrap in (lambda stream: stream, threads)
+    )
+    iterator, restored = iter(first), iter(second)
+    next(iterator)
+    restored.load_state_dict(iterator.state_dict())
+    assert values(restored) == values(iterator)
+    assert second.failures == first.failures
+
+
+def test_behind_repeat_every_failure_counts_towards_the_limit():
+    stream = rows(shuffle=True).pipe(Mapping, picky).pipe(Repeat, 10).pipe(SkipErrors)
+    assert (len(values(stream)), len(stream.failures)) == (10 * len(GOOD), 10 * len(BAD))
+    all_bad = IndexableDataset(np.array(BAD)).stream().pipe(Mapping, picky)
+    with pytest.raises(ValueError, match="its limit of 100"):
+        next(iter(all_bad.pipe(Repeat, 50).pipe(SkipErrors)))
+
+
+@pytest.mark.parametrize("wrap", [lambda stream: stream, threads], ids=["serial", "workers"])
+def test_without_an_origin_flat_mapping_names_the_position_of_its_input(wrap):
+    stream = IterableDataset(range(14)).stream().pipe(FlatMapping, lambda item: twice(picky(item)))
+    list(stream := SkipErrors(wrap(stream)))
+    assert [failure.where for failure in stream.failures] == [f"item {row}" for row in BAD]
 
 
 def test_a_dropped_example_shifts_no_others_draws():
@@ -197,6 +258,15 @@ def test_what_is_no_examples_fault_is_never_skipped(make, batch_size):
         list(rows(batch_size).pipe(Mapping, fail).pipe(SkipErrors, Exception))
 
 
+def test_a_timeout_behind_an_error_in_a_worker_process_is_not_skipped():
+    def fail(item):
+        raise OSError("download failed") from TimeoutError()
+
+    stream = rows().pipe(Mapping, fail).pipe(Parallel, 1).pipe(SkipErrors)
+    with closing(stream), pytest.raises(OSError, match="download failed"):
+        list(stream)
+
+
 def test_other_kinds_of_error_are_raised():
     with pytest.raises(ValueError, match="bad row"):
         list(rows().pipe(Mapping, picky).pipe(SkipErrors, KeyError))
@@ -220,6 +290,11 @@ def test_merged_streams_stay_in_line():
     assert list(merged) == [(row, row) for row in GOOD]
     with pytest.raises(ValueError, match="keep the others in line"):
         Merge([rows(4), rows(4)], "ab").pipe(SkipErrors)
+
+
+def test_skipping_in_one_stream_of_a_merge_is_warned_of(caplog):
+    Merge([rows().pipe(Mapping, picky).pipe(SkipErrors), rows()], "ab")
+    assert "Put SkipErrors after Merge" in caplog.text
 
 
 def test_a_line_that_cannot_be_decoded_is_named_but_a_broken_archive_raises(tmp_path, caplog):
