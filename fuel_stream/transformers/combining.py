@@ -82,8 +82,9 @@ class Repeat(KeepsExamples, Transformer):
 
     stage_kind = Kind.BUFFER
     _counts_steps = True
-    # The number of the upstream's epoch with which this stage's present one ends.
-    _last: Transient[int | None] = None
+    # The upstream's epoch with which this stage's first ends. Later ones are counted from it, so
+    # that an epoch that was only read ahead leaves no trace.
+    _first_end: Transient[int | None] = None
 
     def __init__(
         self, data_stream: AbstractDataStream, epochs: int | None = None, **kwargs: Any
@@ -102,12 +103,14 @@ class Repeat(KeepsExamples, Transformer):
         return iterator
 
     def _epochs_left(self) -> int | None:
-        if self._last is None:
-            return None
-        return max(self._last - progress_of(self.data_stream).epoch, 0)
+        return None if self._first_end is None else max(self._first_end - self._lead(), 0)
 
     def _end_after(self, epochs: int | None) -> None:
-        self._last = None if epochs is None else progress_of(self.data_stream).epoch + epochs
+        self._first_end = None if epochs is None else self._lead() + epochs
+
+    def _lead(self) -> int:
+        """Give the upstream's epoch, less those that this stage's earlier epochs have taken."""
+        return progress_of(self.data_stream).epoch - progress_of(self).epoch * (self.epochs or 0)
 
     def get_data(self, request: Any = None) -> Any:
         if request is not None:

@@ -138,3 +138,11 @@ def test_repeating_nothing_does_not_hang():
         values(Repeat(ids(0, 0)))
     with pytest.raises(ValueError, match="epochs must be at least 1"):
         Repeat(ids(0, 5), 0)
+
+
+def test_reading_ahead_into_the_next_epoch_of_a_repeat_leaves_no_trace():
+    plain, stream = (Repeat(Repeat(shuffled_ids(), 2), 2) for _ in range(2))
+    count = (plain.num_batches or plain.num_examples) // 2 - 1
+    with closing(Take(Parallel(Cast(stream, "i8"), backend="thread"), count)) as stream:
+        plain = Take(plain, count)
+        assert [values(stream) for _ in range(3)] == [values(plain) for _ in range(3)]
