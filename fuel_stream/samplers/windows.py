@@ -11,6 +11,7 @@ import numpy as np
 
 from fuel_stream._migration import renamed_in
 from fuel_stream.core.batches import take, take_one
+from fuel_stream.core.failures import is_general_fault
 from fuel_stream.core.values import Array, Item, batch_length
 from fuel_stream.samplers.runs import Runs
 
@@ -100,6 +101,7 @@ class _WindowData:
         self.key = key
         self.lock = threading.Lock()
         self.data: Item | None = None
+        self.has_bad_row = False
 
 
 class WindowReader:
@@ -115,19 +117,28 @@ class WindowReader:
     def __reduce__(self) -> tuple[Any, ...]:
         return WindowReader, ()
 
-    def read(self, window: RowWindow, dataset: Any, state: Any) -> Item:
+    def read(self, request: WindowRequest, dataset: Any, state: Any) -> Item:
+        """Give a request's item, from its window unless the dataset cannot read all of that."""
+        window = request.window
         loaded: _WindowData | None = getattr(self._thread, "loaded", None)
         if loaded is None or loaded.key != window.key:
             # This lets go of the last window before the next is read.
             loaded = self._held.setdefault(window.key, _WindowData(window.key))
             self._thread.loaded = loaded
         with loaded.lock:
-            if loaded.data is None:
+            if loaded.data is None and not loaded.has_bad_row:
                 loaded.data = _read(window, dataset, state)
-            return loaded.data
+                loaded.has_bad_row = loaded.data is None
+        if loaded.data is not None:
+            return request.cut(loaded.data)
+        # Only the item that holds the bad row may fail, or SkipErrors would drop the whole window.
+        data = _get_rows(dataset, state, rows := np.array(request, np.int64, ndmin=1))
+        _check_lengths(data, len(rows), window, dataset)
+        return tuple([take_one(values, 0) for values in data]) if isinstance(request, int) else data
 
 
-def _read(window: RowWindow, dataset: Any, state: Any) -> Item:
+def _read(window: RowWindow, dataset: Any, state: Any) -> Item | None:
+    """Read a window, or give None if that fails in a way that may be one row's fault."""
     check_reach(
         window.sampler, int(window.runs.stops.max()), dataset.known_length, type(dataset).__name__
     )
@@ -136,12 +147,25 @@ def _read(window: RowWindow, dataset: Any, state: Any) -> Item:
         with suppress(Exception):
             dataset.prefetch_rows(window.following.rows())
     rows = window.runs.rows()
-    data = tuple(dataset.get_data(state, rows if dataset.takes_arrays else rows.tolist()))
+    try:
+        data = _get_rows(dataset, state, rows)
+    except Exception as error:
+        if is_general_fault(error):
+            raise
+        return None
+    _check_lengths(data, len(rows), window, dataset)
+    return data
+
+
+def _get_rows(dataset: Any, state: Any, rows: Array) -> Item:
+    return tuple(dataset.get_data(state, rows if dataset.takes_arrays else rows.tolist()))
+
+
+def _check_lengths(data: Item, count: int, window: RowWindow, dataset: Any) -> None:
     for name, values in zip(dataset.sources, data, strict=True):
-        if batch_length(values) != len(rows):
+        if batch_length(values) != count:
             raise ValueError(
-                f"{window.sampler} asked for {len(rows)} rows, but {type(dataset).__name__} gave "
+                f"{window.sampler} asked for {count} rows, but {type(dataset).__name__} gave "
                 f"{batch_length(values)} of source {name!r}. Its get_data must return one "
                 "example for each index in a list."
             )
-    return data

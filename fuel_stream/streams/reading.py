@@ -78,7 +78,7 @@ class DataStream(AbstractDataStream):
     def get_data(self, request: Any = None) -> Any:
         dataset = self.dataset
         if isinstance(request, WindowRequest):
-            data = request.cut(self._window_reader.read(request.window, dataset, self.data_state))
+            data = self._window_reader.read(request, dataset, self.data_state)
         else:
             data = dataset.get_data(self.data_state, request)
         if dataset.gives_copies and type(request) is not slice:

@@ -214,6 +214,19 @@ def test_rows_that_a_dataset_cannot_read_are_dropped_from_their_batch():
     assert [failure.where for failure in stream.failures] == ["row 3", "row 4", "row 11"]
 
 
+@pytest.mark.parametrize("batch_size", [None, 4])
+@pytest.mark.parametrize("wrap", [lambda stream: stream, threads], ids=["serial", "workers"])
+def test_a_row_that_cannot_be_read_does_not_take_its_window_with_it(batch_size, wrap):
+    class Picky(IndexableDataset):
+        def get_data(self, state=None, request=None):
+            return picky(super().get_data(state, request))
+
+    stream = SkipErrors(wrap(Picky(np.arange(14)).stream(batch_size, shuffle="chunks")))
+    order = values(rows(batch_size, shuffle="chunks"))
+    assert values(stream) == [row for row in order if row in GOOD]
+    assert {failure.where for failure in stream.failures} == {f"row {row}" for row in BAD}
+
+
 def test_a_batch_whose_examples_all_pass_alone_raises():
     def needs_singles(batch):
         if len(batch[0]) > 1:
