@@ -52,7 +52,7 @@ def sources(draw, count):
 @settings(max_examples=30)
 @given(data=st.data(), count=st.integers(1, 40), batch_size=st.none() | st.integers(1, 12))
 def test_any_stream_comes_back(tmp_path, suffix, data, count, batch_size):
-    values = {name: data.draw(sources(count), name) for name in ("a", "b")}
+    values = {name: data.draw(sources(count), label=name) for name in ("a", "b")}
     codecs = [None] if suffix == ".records" else [None, "lz4", "zstd", "gzip"]
 
     def stream():
