@@ -131,21 +131,22 @@ class OnDevice(Delegate):
         item = next(stage.child_epoch_iterator)
         values = dict(zip(stage.data_stream.sources, item, strict=False))
         arrays = tuple(value.stand_in if type(value) is Uploaded else value for value in item)
-        with self._uploader.working():
-            result = stage._apply_sourcewise(
-                arrays, lambda array, name: self._transform(values[name], array, name)
-            )
+        result = stage._apply_sourcewise(
+            arrays, lambda array, name: self._transform(values[name], array, name)
+        )
         parts = zip(item, arrays, result, strict=True)
         return tuple(value if new is array else new for value, array, new in parts)
 
     def _transform(self, value: Any, array: Any, name: str) -> Any:
         stage = self._stage
-        if type(array) is np.ndarray and array.ndim and array.size and array.dtype in DTYPES:
-            batch = _PendingUpload(value, array, name, self._uploader)
-            if (result := _OPERATIONS[type(stage)](stage, batch)) is not None:
-                return result
-        if type(value) is Uploaded:
-            value = value.tensor.cpu().numpy()
+        with self._uploader.working():
+            if type(array) is np.ndarray and array.ndim and array.size and array.dtype in DTYPES:
+                batch = _PendingUpload(value, array, name, self._uploader)
+                if (result := _OPERATIONS[type(stage)](stage, batch)) is not None:
+                    return result
+            if type(value) is Uploaded:
+                value = value.tensor.cpu().numpy()
+        # On our own CUDA stream, this would read a model's output before it has been computed.
         if type(stage) in (Cast, ScaleAndShift):
             return stage._transform_arrays(value, name)
         return stage.transform_source_batch(value, name)

@@ -85,7 +85,11 @@ class Uploader:
             return copied(value)
         if value.device.type != "cpu" or value.layout is not torch.strided:
             # The stage that made it may still be working on it, on the default stream.
-            return value.to(self.device, copy=True)
+            moved = value.to(self.device, copy=True)
+            if self._is_cuda and value.is_cuda:
+                # This copy does not block, and `item_from` waits only for our own stream.
+                self._stream.wait_stream(torch.cuda.current_stream(self.device))
+            return moved
         with self.working():
             if self._is_cuda and value.nbytes >= _LEAST_PINNED_BYTES:
                 value = value.pin_memory()

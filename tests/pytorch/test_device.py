@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import pickle
@@ -267,6 +268,42 @@ def test_a_batch_is_not_reused_while_the_gpu_is_still_to_read_it():
             work @ work
         sums.append(x.sum((1, 2, 3)))
     assert torch.cat(sums).tolist() == source.x.sum((1, 2, 3)).tolist()
+
+
+def test_a_function_s_tensor_is_read_on_the_stream_that_computes_it(monkeypatch):
+    entered, depths, cast = [], [], Cast.transform_any_source
+
+    @contextlib.contextmanager
+    def working(self):
+        entered.append(self)
+        yield
+        entered.pop()
+
+    def noting(self, batch, source):
+        depths.append(len(entered))
+        return cast(self, batch, source)
+
+    monkeypatch.setattr("fuel_stream.pytorch.uploading.Uploader.working", working)
+    monkeypatch.setattr(Cast, "transform_any_source", noting)
+    tensors = batches().pipe(Mapping, lambda item: (torch.from_numpy(item[0]), item[1]))
+    list(TorchStream(tensors.pipe(Cast, "f4", **X), device="cpu"))
+    assert set(depths) == {0}
+
+
+@needs_cuda
+@pytest.mark.parametrize("is_cast", [False, True])
+def test_a_tensor_that_the_gpu_is_still_computing_arrives_complete(is_cast):
+    work = torch.randn(4096, 4096, device="cuda")
+
+    def slowly(item):
+        for _ in range(4):
+            work @ work
+        return (torch.full((4,), int(item[0][0]), device="cuda"),)
+
+    stream = IndexableDataset(np.arange(40)).stream(4).pipe(Mapping, slowly)
+    ours = TorchStream(stream.pipe(Cast, "f4") if is_cast else stream, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert [x.tolist() for (x,) in ours] == [[first] * 4 for first in range(0, 40, 4)]
 
 
 @needs_cuda
