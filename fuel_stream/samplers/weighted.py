@@ -170,12 +170,16 @@ def checked_weights(given: Any, name: str) -> Array:
 def _classes_of(given: ArrayLike, ignore: Any) -> tuple[list[Any], Array]:
     """Give the sorted classes and each row's code. Ignored rows get the code after the last."""
     labels = _unmasked(given, "labels", "Give such rows a class.")
+    ignored = _as_set(ignore)
+    if labels.dtype.kind in "SU" and not all(isinstance(each, str | bytes) for each in ignored):
+        # In a list of strings, NumPy has turned a NaN or a -1 into text, which would not match.
+        labels = np.asarray(given, object)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1 or not labels.size:
         raise ValueError(f"labels must hold one class for each row, not the shape {labels.shape}.")
     try:
-        is_kept = ~_is_among(labels, ignore)
+        is_kept = ~_is_among(labels, ignored)
         if not is_kept.any():
             raise ValueError("ignore covers every label, so nothing can be drawn.")
         kept = labels[is_kept]
@@ -195,9 +199,12 @@ def _classes_of(given: ArrayLike, ignore: Any) -> tuple[list[Any], Array]:
     return classes.tolist(), codes
 
 
-def _is_among(labels: Array, chosen: Any) -> Array:
-    is_several = isinstance(chosen, Iterable) and not isinstance(chosen, str | bytes)
-    values = set(chosen) if is_several else {chosen}
+def _as_set(labels: Any) -> set[Any]:
+    is_several = isinstance(labels, Iterable) and not isinstance(labels, str | bytes)
+    return set(labels) if is_several else {labels}
+
+
+def _is_among(labels: Array, values: set[Any]) -> Array:
     if not values:
         return np.zeros(len(labels), bool)
     has_nan = any(map(_is_nan, values))

@@ -141,6 +141,8 @@ def test_negative_labels_that_are_classes_are_drawn_without_a_warning():
         ([0, np.nan, 0, 1], [float("nan")]),
         (["a", None, "a", "b"], [None]),
         (np.array(["a", np.nan, "a", "b"], object), np.nan),
+        (["a", np.nan, "a", "b"], [np.nan]),
+        (["a", -1, "a", "b"], -1),
         (["a", "unknown", "a", "b"], "unknown"),
     ],
 )
