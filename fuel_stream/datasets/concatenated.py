@@ -46,7 +46,7 @@ class ConcatenatedDataset(Dataset):
     Parameters
     ----------
     datasets
-        They must have the same sources, in any order, and agree on dtypes.
+        They must have the same sources, in any order, and agree on the chosen ones' dtypes.
     **kwargs
         As for `Dataset`.
 
@@ -89,11 +89,13 @@ class ConcatenatedDataset(Dataset):
         assigned = list(map(_assigned_categories, self.datasets))
         for name in self.provides_sources:
             own = {number: spec[name] for number, spec in enumerate(specs)}
-            categories = self._unite(name, own, [(table or {}).get(name) for table in assigned])
-            own = {number: own[number] for number in filled}
-            var_names = agreed_var_names(name, {f"dataset {n}": spec for n, spec in own.items()})
-            self._spec[name] = replace(_agreed_spec(name, own)).named(categories, var_names)
-            self._is_ragged[name] = len({spec.shape for spec in own.values()} - {None}) > 1
+            try:
+                self._join(name, own, [(table or {}).get(name) for table in assigned], filled)
+            except SpecError:
+                if name in self.sources:
+                    raise
+        # A source that cannot be joined must not be chosen later either.
+        self.provides_sources = tuple(self._spec)
         self._keep_attributes(specs, assigned)
         if not self.has_own_epochs and (changing := _changing(self.datasets)):
             logger.warning(
@@ -101,6 +103,16 @@ class ConcatenatedDataset(Dataset):
                 "epoch. MixedDataset moves its datasets on with each epoch.",
                 changing[0],
             )
+
+    def _join(
+        self, name: str, specs: dict[int, SourceSpec], assigned: list[Any], filled: list[int]
+    ) -> None:
+        """Note the spec that a source has in all the datasets together."""
+        categories = self._unite(name, specs, assigned)
+        own = {number: specs[number] for number in filled}
+        var_names = agreed_var_names(name, {f"dataset {n}": spec for n, spec in own.items()})
+        self._spec[name] = replace(_agreed_spec(name, own)).named(categories, var_names)
+        self._is_ragged[name] = len({spec.shape for spec in own.values()} - {None}) > 1
 
     def _unite(self, name: str, specs: dict[int, SourceSpec], assigned: list[Any]) -> Names | None:
         """Give a source's categories. Note what codes become, and what that does to `specs`."""
@@ -295,7 +307,7 @@ def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
         if set(dataset.sources) != set(datasets[0].sources):
             raise ValueError(
                 f"Dataset {number} has the sources {dataset.sources}, but dataset 0 has "
-                f"{datasets[0].sources}. Choose the same ones with sources=."
+                f"{datasets[0].sources}. Open each with the same sources=."
             )
     return datasets
 
@@ -322,7 +334,8 @@ def _agreed_spec(name: str, specs: Mapping[int, SourceSpec]) -> SourceSpec:
         if not fits or len(labels) > 1 or (spec.sparse and spec.shape != first.shape):
             raise SpecError(
                 f"Source {name!r} is {_described(first)} in dataset {first_number}, but "
-                f"{_described(spec)} in dataset {number}. Convert one of them first."
+                f"{_described(spec)} in dataset {number}. Convert one of them first, or leave it "
+                "out with sources=."
             )
     return common_spec(list(specs.values()))
 

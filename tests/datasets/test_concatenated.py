@@ -137,3 +137,12 @@ def test_batch_stacks_the_examples_of_lists_as_it_does_those_of_arrays(form):
     (batch,) = next(iter(Batch(dataset.stream(), ConstantScheme(3))))
     assert batch.tolist() == [[1, 2], [3, 4], [5, 6]]
     assert dataset.gives_dense_arrays() == (form is np.array)
+
+
+def test_sources_that_are_not_chosen_need_not_agree():
+    parts = [{"t": np.arange(2), "id": np.zeros(2, dtype)} for dtype in ("i4", "f8")]
+    dataset = joined(*parts, sources=["t"])
+    assert dataset.provides_sources == ("t",)
+    assert dataset[[3, 0]][0].tolist() == [1, 0]
+    with pytest.raises(SpecError, match="leave it out with sources="):
+        joined(*parts)
