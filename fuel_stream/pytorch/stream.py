@@ -130,6 +130,14 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
                 "The stream cannot seek, and draws from a generator that loader workers have "
                 "used, so it can be saved only between passes. Or use num_workers=0."
             )
+        last = None if torch.utils.data.get_worker_info() else self._epochs.last_pass()
+        is_endless = any(stage.carried_state().is_endless for stage in stages(self.stream))
+        if is_endless and last and last.workers and iterator.epoch_progress.epoch:
+            logger.warning(
+                "Only the loader's workers know how far an endless Repeat was read in earlier "
+                "passes. If they are persistent, this state goes on in another order than they "
+                "do. Give Repeat its epochs=, or use num_workers=0."
+            )
         return {**iterator.state_dict(), "first": self._first}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -114,3 +114,12 @@ def test_ranks_that_inherit_one_dataset_count_their_own_epochs():
         rank.join()
         assert rank.exitcode == 0
         assert results.get() == epochs(noisy(), 2)
+
+
+def test_a_state_warns_that_it_cannot_follow_workers_along_an_endless_repeat(caplog):
+    ours = TorchStream(in_steps())
+    passes = torch.utils.data.DataLoader(ours, None, num_workers=1, persistent_workers=True)
+    for is_later_pass in False, True:
+        list(passes)
+        ours.state_dict(delivered=2)
+        assert ("endless Repeat" in caplog.text) == is_later_pass
