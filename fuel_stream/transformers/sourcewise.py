@@ -178,6 +178,7 @@ class ExpectsAxisLabels:
         elif tuple(actual) != tuple(expected):
             raise AxisLabelsMismatchError(
                 f"{name} needs source {source_name!r} with the axes {tuple(expected)}, but they "
-                f"are {actual}. Put Transpose before it, or correct the labels."
+                f"are {actual}. Put Transpose before it, correct the labels, or leave it out with "
+                "which_sources."
             )
         verified.add(source_name)

@@ -99,12 +99,13 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
 
     def _checked_image(self, image: Any, name: str) -> Array:
         if not isinstance(image, np.ndarray) or image.ndim not in self._ranks:
-            kind = f"shape {image.shape}" if hasattr(image, "shape") else type(image).__name__
+            is_array = isinstance(image, np.ndarray | np.generic)
+            kind = f"shape {image.shape}" if is_array else type(image).__name__
             forms = " or ".join(f"({', '.join(IMAGE_AXES[-rank:])})" for rank in self._ranks)
             raise self._rank_error(
                 f"{self.stage_name} needs {forms} arrays, but an example of source {name!r} has "
-                f"{kind}. Choose the sources with which_sources, and decode files with "
-                "ImagesFromBytes."
+                f"{kind}. Choose the sources with which_sources, decode files with "
+                "ImagesFromBytes, and turn tensors into NumPy arrays."
             )
         self._check_labels(name)
         return image
