@@ -42,11 +42,14 @@ class Result:
         rates = self._measured().items()
         return {name: rate for name, rate in rates if not name.startswith((OURS, LIMIT))}
 
+    @property
+    def best_peer(self) -> str:
+        return max(self.peers, key=self.peers.__getitem__)
+
     def versus(self, other: str) -> "Result":
         """Compare the slowest of our entries with `other`, which may be "limit" or "best peer"."""
         if other == "best peer" and self.peers:
-            name = max(self.peers, key=self.peers.__getitem__)
-            other, rate = name, self.peers[name]
+            other, rate = self.best_peer, self.peers[self.best_peer]
         else:
             rate = next((r for n, r in self._measured().items() if n.startswith(other)), None)
         if rate is not None:

@@ -106,7 +106,8 @@ def _compare(folder: Path, source, readers: dict, shuffle: bool, count) -> Itera
     readers = {name: read and partial(read, shuffle) for name, read in readers.items()}
     firsts = {f"{OURS}, no cache_dir": lambda _: readers[OURS](None), **readers}
     turns = {name: read and partial(first_epoch, folder, read) for name, read in firsts.items()}
-    yield Result(f"From S3 at 20 ms, {order}, first epoch", best_of(turns, rounds=2))
+    first = Result(f"From S3 at 20 ms, {order}, first epoch", best_of(turns, rounds=2))
+    yield first.versus("LitData")
 
     epochs = {name: read and read(tempfile.mkdtemp(dir=folder)) for name, read in readers.items()}
     read_rate(epochs[OURS], float("inf"))
@@ -117,7 +118,7 @@ def _compare(folder: Path, source, readers: dict, shuffle: bool, count) -> Itera
     epochs[f"{LIMIT}a local store"] = local.__iter__
     rates = race(epochs, lambda batch, rows: np.array_equal(batch, source[rows]), len(source))
     result = Result(f"From S3 at 20 ms, {order}, second epoch", rates, ratios=requests)
-    yield result.versus("limit")
+    yield result.versus("limit").versus("LitData")
 
 
 def remote(folder: Path, scale: float) -> Iterator[Result]:

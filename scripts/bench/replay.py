@@ -75,7 +75,7 @@ def dense(folder: Path, scale: float) -> Iterator[Result]:
     shuffled = Result("True shuffle", race_dense(readers, paths, source, True))
     yield shuffled.versus("limit").versus("best peer")
 
-    best = max(shuffled.peers, key=shuffled.peers.__getitem__)
+    best = shuffled.best_peer
     epochs = {name: partial(fresh_epoch, path) for name, path in paths.items()}
     epochs[best] = lambda: readers[best](rng.permutation(len(source)))
     rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()})

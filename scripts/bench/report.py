@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from scripts.bench.harness import LIMIT, OURS, Result
+from scripts.bench.harness import Result
 
 _PACKAGES = [
     "numpy",
@@ -29,7 +29,6 @@ _PACKAGES = [
     "torchvision",
 ]
 _START, _END = "<!-- results: written by make bench -->", "<!-- end of results -->"
-_COLOURS = {OURS: "#1f77b4", LIMIT: "#bbbbbb"}
 
 
 def number(value: float | None) -> str:
@@ -74,28 +73,27 @@ def write_page(results: Sequence[Result], page: Path) -> None:
     body = "\n".join([f"Measured on {machine()}", "", *head, *map(table_row, results)])
     before, rest = page.read_text(encoding="utf-8").split(_START)
     page.write_text(f"{before}{_START}\n\n{body}\n\n{_END}{rest.split(_END)[1]}", encoding="utf-8")
-    draw([r for r in results if r.unit.endswith("/s") and r.ratios], page.with_suffix(".png"))
+    draw(results, page.with_suffix(".png"))
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
+    """Chart our slowest entry against the best peer, in every job that has both."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(12, 2.1 * -(-len(results) // 2)), layout="constrained")
-    panels = figure.subplots(-(-len(results) // 2), 2, squeeze=False).ravel()
-    for panel in panels[len(results) :]:
-        panel.remove()
-    for panel, result in zip(panels, results, strict=False):
-        rates = sorted((rate, name) for name, rate in result.figures.items() if rate is not None)
-        colours = [
-            next(
-                (colour for start, colour in _COLOURS.items() if name.startswith(start)), "#e6a23c"
-            )
-            for _, name in rates
-        ]
-        bars = panel.barh([name for _, name in rates], [rate for rate, _ in rates], color=colours)
-        panel.bar_label(bars, [number(rate) for rate, _ in rates], padding=3, fontsize=8)
-        panel.set_title(f"{result.title} ({result.unit})", loc="left", fontsize=9)
-        panel.tick_params(labelsize=8)
-        panel.set(xticks=[], xlim=(0, rates[-1][0] * 1.12))
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=90)
+    races = [r for r in results if r.unit.endswith("/s") and r.ours and r.peers]
+    bars = sorted(
+        (min(r.ours.values()) / r.peers[r.best_peer], r.title, r.best_peer) for r in races
+    )
+    ratios, titles, _ = zip(*bars, strict=True)
+    figure = Figure(figsize=(11, 1 + 0.27 * len(bars)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#1f77b4" if ratio >= 1 else "#e6a23c" for ratio in ratios]
+    axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color=colours)
+    for row, (ratio, _, peer) in enumerate(bars):
+        axes.text(max(ratio, 1) * 1.05, row, f"{number(ratio)} × {peer}", va="center", fontsize=8)
+    axes.set(xscale="log", xlim=(min(ratios[0], 1) / 1.2, ratios[-1] * 4), ymargin=0.01)
+    axes.set_xlabel("The rate of fuel_stream's slowest entry, over the best peer's")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)

@@ -81,4 +81,4 @@ def save_examples(folder: Path, scale: float) -> Iterator[Result]:
     # Examples of arrays are saved in blocks. A user's function has to be given them one by one.
     mapped = dataset.stream().pipe(Mapping, lambda example: example)
     rates = race_writers(folder, source, mapped, peer_writers)
-    yield Result("Save examples that each pass through a Mapping", rates)
+    yield Result("Save examples that each pass through a Mapping", rates).versus("best peer")
