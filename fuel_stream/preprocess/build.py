@@ -8,7 +8,9 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
+from fuel_stream.core.failures import place_of
 from fuel_stream.core.spec import declared_spec
+from fuel_stream.exceptions import SpecError
 from fuel_stream.preprocess.drive import Committer, drive
 from fuel_stream.preprocess.existing import (
     check_replaceable,
@@ -212,6 +214,13 @@ def _write_splits(
                 chain = chain if isinstance(chain, InOrderChain) else None
                 parts = PartRecorder(source, chain, split, committer.state["parts"])
                 drive(own_job, source, split, committer, parts)
+        except SpecError as error:
+            if settled and place_of(error) is None:
+                error.add_note(
+                    "An append keeps the store's dtypes and shapes. To widen them, as for a null "
+                    "among numbers, save the old and the new data as one stream."
+                )
+            raise
         finally:
             # The caller's stream is left as a reuse would leave it.
             epochs.rewind(stream)

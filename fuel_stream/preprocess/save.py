@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
+from fuel_stream.core.failures import place_of
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
 from fuel_stream.exceptions import IncompleteStoreError, SpecError, StoreBusyError
 from fuel_stream.preprocess.build import build, last_commit
@@ -147,7 +148,9 @@ def _update(
         new, is_spliced = build(job, pipeline, target, staging, journal, update=update)
     except (MustRebuild, SpecError) as problem:
         # Kept rows may clash with new ones in a type that they would not have in a rebuild.
-        if isinstance(problem, SpecError) and not (update and update.spliced):
+        # What a stage has raised, it would raise again.
+        may_be_a_clash = update and update.spliced and place_of(problem) is None
+        if isinstance(problem, SpecError) and not may_be_a_clash:
             raise
         logger.warning("Rebuilding %s: %s.", target.name, problem)
         new = None

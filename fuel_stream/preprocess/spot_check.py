@@ -79,9 +79,9 @@ def spot_check(job: Job, plan: SplitPlan) -> list[Form]:
     joins = [_join_for(value, plan.holds_objects(n)) for n, value in enumerate(batch)]
     if any(map(_may_have_been_stacked, batch)):
         joins = _joins_by_one_example(job, plan, np.array([found[0][0]]), most, joins)
-    joins = [
-        stack_python if j is stack and run.stacks_python(n) else j for n, j in enumerate(joins)
-    ]
+    for n, join in enumerate(joins):
+        if run.stacks_python(n) and (join is stack or _stores_pythons(plan, n)):
+            joins[n] = stack_python
     return [Form(_is_python(value), join) for value, join in zip(found[0][1], joins, strict=True)]
 
 
@@ -140,6 +140,15 @@ def _are_close(new: Array, old: Array) -> bool:
 
 def _is_python(value: Any) -> bool:
     return type(value) in (bool, int, float, complex, list, tuple) and is_python(value)
+
+
+def _stores_pythons(plan: SplitPlan, source: int) -> bool:
+    """Tell Python's numbers by the stored rows, since those computed again may all be None."""
+    if not plan.holds_objects(source):
+        return False
+    rows = range(min(plan.rows_at_once, int((plan.starts + plan.sizes).max())))
+    values = [row[source] for row in plan.stored_rows(rows) if row[source] is not None]
+    return bool(values) and all(map(_is_python, values))
 
 
 def _join_for(batch: Any, holds_objects: bool) -> Callable[[Sequence[Any]], Any]:

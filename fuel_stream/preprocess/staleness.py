@@ -162,13 +162,15 @@ class Pipeline:
         to_resume: bool = False,
         any_parts: Collection[str] = (),
         ignored: Collection[str] = (),
+        any_attrs: bool = False,
     ) -> list[str]:
         """Say why what a manifest's last pipeline saved may not be what this one would.
 
         The splits in `any_parts` may have other parts now, and the `ignored` may differ at will.
         """
         old, fingerprint = manifest.pipelines[-1], self._job.fingerprint
-        found = differences(old["settings"], self._settings)
+        attrs = {"attrs": self._settings["attrs"]} if any_attrs else {}
+        found = differences(old["settings"] | attrs, self._settings)
         if old["fingerprint"] != fingerprint:
             return [*found, f"fingerprint changed from {old['fingerprint']!r} to {fingerprint!r}"]
         splits = {name: chain for name, chain in old["splits"].items() if name not in ignored}

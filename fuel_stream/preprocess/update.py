@@ -59,7 +59,9 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
     elif pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
         changes = ["it calls hash(), which gives other values in every run"]
     elif len(found) < len(pipeline.in_order):
-        changes = pipeline.changes(store, any_parts=pipeline.in_order, ignored=found)
+        changes = pipeline.changes(
+            store, any_parts=pipeline.in_order, ignored=found, any_attrs=True
+        )
     else:
         changes = []
     return dict.fromkeys(pipeline.in_order, "; ".join(changes)) if changes else found

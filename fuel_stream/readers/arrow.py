@@ -1,5 +1,6 @@
 """Arrow columns as `Rows`: numbers as NumPy, and all else as Python's own values."""
 
+import contextlib
 import functools
 import itertools
 from abc import abstractmethod
@@ -162,7 +163,9 @@ class ArrowRows(Rows):
         if values.null_count == len(values):
             return np.full(len(values), None)
         if spec.dtype is str or spec.dtype is bytes:
-            return values.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+            # For text that is not UTF-8 this raises an unknown error, and to_pylist a ValueError.
+            with contextlib.suppress(pyarrow().ArrowException):
+                return values.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
         if not spec.shape or spec.shape[0] is not None:
             return object_array(values.to_pylist())
         levels = _levels(values)

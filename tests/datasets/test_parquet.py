@@ -242,3 +242,13 @@ def test_table_is_indexed_by_row():
         IndexableDataset({"x": pa.table(columns)})
     with pytest.raises(ValueError, match="several columns named 'a'"):
         IndexableDataset(pa.table([[1], [2]], names=["a", "a"]))
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_text_that_is_not_utf8_can_be_skipped(tmp_path, batch_size):
+    texts = pa.array([b"a", b"b", b"\xff", b"c"]).view(pa.string())
+    pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet")
+    stream = ParquetDataset(path).stream(batch_size).pipe(SkipErrors)
+    saved = preprocess_dataset(stream, tmp_path / "saved.h5")
+    assert list(saved[0:3][0]) == ["a", "b", "c"]
+    assert [failure.where for failure in saved.failures] == [f"{path}, row 2"]

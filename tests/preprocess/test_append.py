@@ -202,3 +202,9 @@ def test_an_append_killed_after_it_was_published_is_not_doubled(path, step, monk
             killed(lambda: append(examples([2]), path))
     assert append(examples([2]), path)[:][0].tolist() == [1, 2]
     assert not staging_of(path).exists()
+
+
+def test_a_value_that_the_store_cannot_take_is_blamed_on_the_append(tmp_path):
+    preprocess_dataset(Items([(1,)], ("x",)), path := tmp_path / "saved.h5")
+    with pytest.raises(SpecError, match="An append keeps the store's dtypes"):
+        append(Items([(None,)], ("x",)), path)

@@ -20,7 +20,7 @@ from fuel_stream.datasets import (
     TarDataset,
     TextFile,
 )
-from fuel_stream.exceptions import StaleStoreError
+from fuel_stream.exceptions import SpecError, StaleStoreError
 from fuel_stream.transformers import (
     Filter,
     Mapping,
@@ -447,3 +447,36 @@ def test_batches_of_python_numbers_that_turn_nested_stay_pythons(folder):
         write(folder, {name: f'{{"size": {size}}}\n'})
         assert update(stream(), path).last_update.computed == 1
         assert_equals_rebuild(stream(), path)
+
+
+def test_batches_of_numbers_are_stacked_when_the_checked_rows_are_null(folder):
+    def stream():
+        return JSONLinesDataset(folder).stream(2)
+
+    write(folder, {"a.jsonl": '{"size": 1}\n' * 3, "c.jsonl": '{"size": null}\n'})
+    update(stream(), path := folder.with_suffix(".zarr"))
+    write(folder, {"b.jsonl": '{"size": 1.5}\n'})
+    saved = update(stream(), path)
+    assert saved.last_update == (2, 1, 0)
+    assert [sizes.dtype for (sizes,) in saved.stream()][1:] == [np.float64, object]
+    assert_equals_rebuild(stream(), path)
+
+
+def test_other_attrs_keep_the_rows(folder):
+    write(folder, {"a.jsonl": '{"size": 1}\n', "b.jsonl": '{"size": 2}\n'})
+    stream, path = JSONLinesDataset(folder).stream(), folder.with_suffix(".zarr")
+    update(stream, path, attrs={"day": 1, "old": True})
+    saved = update(stream, path, attrs={"day": 2})
+    assert (saved.last_update, saved.attrs) == ((2, 0, 0), {"day": 2})
+    assert list(saved.stream()) == [(1,), (2,)]
+
+
+def test_an_unexpected_key_in_a_new_file_does_not_start_a_rebuild(folder, caplog):
+    write(folder, {"a.jsonl": '{"size": 1}\n'})
+    update(JSONLinesDataset(folder).stream(), path := folder.with_suffix(".zarr"))
+    write(folder, {"b.jsonl": '{"size": 2}\n{"szie": 3}\n'})
+    with pytest.raises(SpecError, match="line 2 has 'szie'"):
+        update(JSONLinesDataset(folder).stream(), path, commit_interval=0)
+    write(folder, {"b.jsonl": '{"size": 2}\n{"size": 3}\n'})
+    assert update(JSONLinesDataset(folder).stream(), path).last_update == (1, 1, 0)
+    assert "Rebuilding" not in caplog.text
