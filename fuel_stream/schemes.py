@@ -49,7 +49,7 @@ class IterationScheme(Declaring, ABC):
         """Start an epoch and return its requests."""
 
     @safe_default
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         # The examples and the batches in an epoch, where known.
         return None, None
 
@@ -223,7 +223,7 @@ class ConstantScheme(BatchSizeScheme):
             return chain(repeat(self.batch_size, full), [rest] if rest else [])
         return repeat(self.batch_size, self.times)
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         if self.num_examples is not None:
             return batch_counts(self.num_examples, self.batch_size)
         return (None, None) if self.times is None else (self.times * self.batch_size, self.times)
@@ -237,7 +237,7 @@ class SequentialScheme(BatchScheme):
     def get_request_iterator(self) -> Iterator[list[int]]:
         return _Requests(self.indices, self.batch_size)
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return batch_counts(len(self.indices), self.batch_size)
 
 
@@ -270,7 +270,7 @@ class ShuffledScheme(BatchScheme):
     def get_request_iterator(self) -> Iterator[list[int]]:
         return _Requests(_shuffled(self.indices, self.rng), self.batch_size, self.sorted_indices)
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return batch_counts(len(self.indices), self.batch_size)
 
 
@@ -282,7 +282,7 @@ class SequentialExampleScheme(IndexScheme):
     def get_request_iterator(self) -> Iterator[int]:
         return _Requests(self.indices, None)
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return len(self.indices), None
 
 
@@ -308,7 +308,7 @@ class ShuffledExampleScheme(IndexScheme):
     def get_request_iterator(self) -> Iterator[int]:
         return _Requests(_shuffled(self.indices, self.rng), None)
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return len(self.indices), None
 
 
@@ -343,8 +343,8 @@ class ConcatenatedScheme(IterationScheme):
     def requests_sizes(self) -> bool:
         return any(scheme.requests_sizes for scheme in self.schemes)
 
-    def epoch_counts(self) -> Counts:
-        examples, batches = zip(*(scheme.epoch_counts() for scheme in self.schemes), strict=True)
+    def stated_counts(self) -> Counts:
+        examples, batches = zip(*(scheme.stated_counts() for scheme in self.schemes), strict=True)
         return total(examples), total(batches)
 
     def get_epoch_state(self) -> Any:

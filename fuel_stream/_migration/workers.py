@@ -33,7 +33,7 @@ class Run(Lookahead):
         if name != "_buffer":
             raise AttributeError(name)
         entries, segment = self._ready, Segment(self.members)
-        epochs = [stage.epoch_progress.epoch for stage in self.members if self._tasks]
+        epochs = [stage.stage_progress.epoch for stage in self.members if self._tasks]
         for task in self._tasks:
             computed = () if task.outcomes else segment.outcomes(epochs, task.start, task.inputs)
             found = {reached: outcome for reached, outcome, _ in computed}

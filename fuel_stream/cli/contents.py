@@ -73,7 +73,7 @@ def _file_size(file: Path) -> int:
 
 def rows_at_once(dataset: Dataset) -> int:
     """Choose how many examples to read together on a pass over a whole dataset."""
-    return min(dataset.rows_per_block or _ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE)
+    return min(dataset.stored_block_rows or _ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE)
 
 
 def open_contents(

@@ -49,7 +49,7 @@ def convert(options: Namespace) -> int:
     saved = open_contents(destination, False, options.destination_options)
     splits = ", ".join(
         f"{name} ({counted(saved.batches_in(name) or 0, 'batch', 'batches')})"
-        if dataset.known_length is None
+        if dataset.length_if_known is None
         else f"{name} ({counted(len(dataset), 'example')})"
         for name, dataset in saved.splits.items()
     )
@@ -85,5 +85,5 @@ class _WithFailures(KeepsExamples, AgnosticTransformer):
     def transform_any(self, data: Item) -> Item:
         return data
 
-    def skipped_examples(self) -> list[Skipped]:
+    def stage_skips(self) -> list[Skipped]:
         return self._failures

@@ -53,7 +53,7 @@ def _finished(contents: Contents) -> Facts:
         "bytes": contents.size(),
         "splits": {
             name: {
-                "examples": dataset.known_length,
+                "examples": dataset.length_if_known,
                 "batches": contents.batches_in(name),
                 "sources": declared_spec(dataset),
                 **_failure_facts(contents.failures_in(name)),

@@ -31,7 +31,7 @@ def show(options: Namespace) -> int:
     count = options.count or (_AS_PICTURES if options.png else _AS_TEXT)
     rows = range(options.start, options.start + count)
     items: Iterable[Item]
-    if dataset.known_length is None:
+    if dataset.length_if_known is None:
         # Its batches' sources differ in length, so there are no single examples.
         units, total = ("batch", "batches"), contents.batches_in(split) or 0
         items = itertools.islice(dataset.stream(), rows.start, rows.stop)
@@ -42,7 +42,7 @@ def show(options: Namespace) -> int:
         raise ValueError(f"--start is {rows.start}, but {split!r} has {counted(total, *units)}.")
     shown = dict(zip(rows, items, strict=False))
     if options.png:
-        if dataset.known_length is None:
+        if dataset.length_if_known is None:
             raise ValueError(f"Split {split!r} has no single examples to draw, only batches.")
         say(draw_sheet(shown, declared_spec(dataset), options.source, options.axes, options.png))
         return 0

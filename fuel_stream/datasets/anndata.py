@@ -114,10 +114,10 @@ class AnnDataDataset(IndexableDataset):
         self._store.forget_root()
         return names
 
-    def output_spec(self) -> dict[str, SourceSpec]:
+    def stated_spec(self) -> dict[str, SourceSpec]:
         spec = {
             name: own.named(self.categories.get(name), self._frame_columns.get(name))
-            for name, own in super().output_spec().items()
+            for name, own in super().stated_spec().items()
         }
         # The rows can be read even if the names cannot.
         with contextlib.suppress(KeyError, ValueError):

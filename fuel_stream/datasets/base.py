@@ -107,7 +107,7 @@ class Dataset(DataSource):
         return self.derived_spec()
 
     def derived_spec(self) -> Spec:
-        known = {**self.output_spec(), **self._given_spec}
+        known = {**self.stated_spec(), **self._given_spec}
         spec = {name: known.get(name, UNKNOWN) for name in self.sources}
         # A subclass may have set axis_labels as a class attribute, in place of the property.
         is_property = type(self).axis_labels is Dataset.axis_labels
@@ -118,7 +118,7 @@ class Dataset(DataSource):
         """The spec's labels as Fuel gives them, with ``'batch'`` first; None if there are none."""
         if self._axis_labels is not None:
             return self._axis_labels
-        labels = labels_of({**self.output_spec(), **self._given_spec}, True)
+        labels = labels_of({**self.stated_spec(), **self._given_spec}, True)
         return LabelView(self, labels) if labels else None
 
     @axis_labels.setter
@@ -195,10 +195,10 @@ class Dataset(DataSource):
         """
         if examples and batch_size is not None:
             raise ValueError("examples=True gives single examples, so leave out batch_size.")
-        if self.is_indexable:
+        if self.takes_rows:
             size = 0
             if shuffle == "chunks":
-                size = self.example_bytes() or row_bytes(declared_spec(self))
+                size = self.usual_row_bytes() or row_bytes(declared_spec(self))
             scheme = scheme_for(
                 len(self),
                 batch_size,
@@ -208,7 +208,7 @@ class Dataset(DataSource):
                 rank=rank,
                 world_size=world_size,
                 lists=not self.takes_arrays,
-                block_rows=self.rows_per_block,
+                block_rows=self.stored_block_rows,
                 row_bytes=size,
                 lazily=self._shuffles_lazily,
             )
@@ -273,7 +273,7 @@ class Dataset(DataSource):
         return checked_lengths(self, source)
 
     @safe_default
-    def example_lengths(self, source: str) -> Array:
+    def lengths_in_source(self, source: str) -> Array:
         return read_lengths(self, source)
 
     @safe_default
@@ -282,7 +282,7 @@ class Dataset(DataSource):
         return read_spans(self, sources, rows, starts, stops)
 
     @property
-    def known_length(self) -> int | None:
+    def length_if_known(self) -> int | None:
         has_own_len = type(self).__len__ is not Dataset.__len__
         count = getattr(self, "num_examples", None)
         if count is None and has_own_len:
@@ -290,8 +290,8 @@ class Dataset(DataSource):
         return int(count) if isinstance(count, int | np.integer) else None
 
     @property
-    def is_indexable(self) -> bool:
-        if self.known_length is None:
+    def takes_rows(self) -> bool:
+        if self.length_if_known is None:
             return False
         if hasattr(self, "example_iteration_scheme"):
             return self.example_iteration_scheme is not None
@@ -305,9 +305,9 @@ class Dataset(DataSource):
         return display.dataset_table(self)
 
     def __len__(self) -> int:
-        if self.known_length is None:
+        if self.length_if_known is None:
             raise TypeError(f"The length of this {type(self).__name__} is unknown.")
-        return self.known_length
+        return self.length_if_known
 
     def __bool__(self) -> bool:
         return True
@@ -316,7 +316,7 @@ class Dataset(DataSource):
         return iter(self.stream())
 
     def __getitem__(self, request: Any) -> Item:
-        if not self.is_indexable:
+        if not self.takes_rows:
             raise TypeError(
                 f"{type(self).__name__} can only be read in order: use its stream(), or save it "
                 "with preprocess_dataset and index the result."

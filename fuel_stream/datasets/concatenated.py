@@ -162,8 +162,8 @@ class ConcatenatedDataset(Dataset):
         return all(dataset.stateless for dataset in self.datasets)
 
     @property
-    def rows_per_block(self) -> int | None:  # type: ignore[override]
-        return max(self.datasets, key=len).rows_per_block
+    def stored_block_rows(self) -> int | None:  # type: ignore[override]
+        return max(self.datasets, key=len).stored_block_rows
 
     @property
     def gives_copies(self) -> bool:  # type: ignore[override]
@@ -172,7 +172,7 @@ class ConcatenatedDataset(Dataset):
     def carried_state(self) -> CarriedState:
         return CarriedState([rng for d in self.datasets for rng in d.carried_state().generators])
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
     def get_data(self, state: Any = None, request: Any = None) -> Item:
@@ -197,8 +197,8 @@ class ConcatenatedDataset(Dataset):
         filled = (dataset for dataset in self.datasets if len(dataset))
         return all(d.gives_dense_arrays() for d in filled) and super().gives_dense_arrays()
 
-    def example_bytes(self) -> int | None:
-        sizes = (dataset.example_bytes() for dataset in self.datasets)
+    def usual_row_bytes(self) -> int | None:
+        sizes = (dataset.usual_row_bytes() for dataset in self.datasets)
         return max((size for size in sizes if size is not None), default=None)
 
     def prefetch_rows(self, rows: Array | range) -> None:
@@ -210,8 +210,8 @@ class ConcatenatedDataset(Dataset):
         own = self.datasets[number].describe_origin(row - int(self._edges[number]))
         return f"{own} (dataset {number})"
 
-    def example_lengths(self, source: str) -> Array:
-        return np.concatenate([dataset.example_lengths(source) for dataset in self.datasets])
+    def lengths_in_source(self, source: str) -> Array:
+        return np.concatenate([dataset.lengths_in_source(source) for dataset in self.datasets])
 
     def get_spans(self, sources: Sequence[str], rows: Array, starts: Array, stops: Array) -> Item:
         if any(name in codes for codes in self._recodings for name in sources):
@@ -241,7 +241,7 @@ class ConcatenatedDataset(Dataset):
 class _AdvancingConcatenation(ConcatenatedDataset):
     """Its state holds, by number, that of each dataset that changes between epochs."""
 
-    output_spec = ConcatenatedDataset.output_spec
+    stated_spec = ConcatenatedDataset.stated_spec
 
     def open(self) -> dict[int, Any]:
         return {number: self.datasets[number].open() for number in _changing(self.datasets)}

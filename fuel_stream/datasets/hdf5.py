@@ -49,7 +49,7 @@ class H5PYDataset(IndexableDataset):
 
     stateless = True
     takes_arrays = gives_copies = True
-    output_spec = IndexableDataset.output_spec
+    stated_spec = IndexableDataset.stated_spec
     _hdf5_file: Transient[Any]
     _subsets: Transient[dict[str, Subset]]
     driver: Transient[str | None]

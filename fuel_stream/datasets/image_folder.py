@@ -86,8 +86,8 @@ class ImageFolder(IndexableDataset):
         super().__init__(sources, **kwargs)
         self._targets = self._indexables.get("targets")
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
-        spec = dict(super().output_spec())
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
+        spec = dict(super().stated_spec())
         if "targets" in spec and self._indexables["targets"] is self._targets:
             spec["targets"] = spec["targets"].named(self.classes)
         return spec

@@ -97,7 +97,7 @@ class IndexableDataset(Dataset):
         self._hold({**vars(self).get("_indexables", {}), **given})
 
     @property
-    def rows_per_block(self) -> int | None:  # type: ignore[override]
+    def stored_block_rows(self) -> int | None:  # type: ignore[override]
         arrays = [self._indexables[name] for name in self.sources]
         chunked = [a for a in arrays if isinstance(a, Rows) and a.block_rows]
         # The source with the largest rows is the one whose reading costs most.
@@ -140,7 +140,7 @@ class IndexableDataset(Dataset):
         for name in self.sources:
             readers[name].prefetch(rows)
 
-    def example_lengths(self, source: str) -> Array:
+    def lengths_in_source(self, source: str) -> Array:
         return _as_rows(self._indexables[source]).lengths(range(len(self)))
 
     def get_spans(self, sources: Sequence[str], rows: Array, starts: Array, stops: Array) -> Item:
@@ -153,7 +153,7 @@ class IndexableDataset(Dataset):
         has_lists = any(isinstance(v, list | tuple | range) or is_object_array(v) for v in held)
         return not has_lists and super().gives_dense_arrays()
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):
             self._scanned[name] = _as_rows(self._indexables[name]).example_spec()
         return self._scanned

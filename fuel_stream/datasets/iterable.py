@@ -148,7 +148,7 @@ class IterableDataset(Dataset):
     def carried_state(self) -> CarriedState:
         return CarriedState(generators_in(self), is_spent=self._is_spent)
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):
             self._scanned[name] = spec_of_examples(self._iterables[name])
         return self._scanned

@@ -51,7 +51,7 @@ class JSONLinesDataset(ReaderDataset):
     def open(self) -> JSONLinesReader:
         return JSONLinesReader(self.files, self.max_line_length)
 
-    def get_block(self, state: Any, request: Any = None) -> Item | None:
+    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
         records = parse_records(state.peek(_BLOCK_LINES, _BLOCK_BYTES))
         if not self._has_chosen_sources:
             records = list(itertools.takewhile(set(self.provides_sources).issuperset, records))

@@ -45,7 +45,7 @@ class MixedDataset(DatasetView):
     """
 
     _shuffles_lazily = True
-    rows_per_block = None
+    stored_block_rows = None
 
     def __init__(
         self,

@@ -74,7 +74,7 @@ class PackedDataset(Dataset):
         pad_value: Any = 0,
         sources: str | Iterable[str] | None = None,
     ) -> None:
-        if not isinstance(dataset, Dataset) or not dataset.is_indexable:
+        if not isinstance(dataset, Dataset) or not dataset.takes_rows:
             raise TypeError(
                 f"PackedDataset needs an indexable dataset, not this {type(dataset).__name__}. "
                 "Save its tokens with preprocess_dataset, and pack the result."
@@ -106,7 +106,7 @@ class PackedDataset(Dataset):
     def carried_state(self) -> CarriedState:
         return self.dataset.carried_state()
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         dtypes = {name: fill.dtype for name, fill in self._fills.items()}
         return {n: SourceSpec(dtypes.get(n, np.int32), (self.length,)) for n in self.sources}
 

@@ -53,11 +53,11 @@ class ParquetDataset(IndexableDataset):
         self._places = columns[names[0]]
         self._rows = range(len(self._places))[self.start : self.stop]
 
-    def example_bytes(self) -> int:
+    def usual_row_bytes(self) -> int:
         columns = (self._indexables[name] for name in self.sources)
         return sum(getattr(getattr(c, "array", c), "row_bytes", 0) for c in columns)
 
-    def get_block(self, state: Any, request: Any = None) -> Item | None:
+    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
         columns = [self._indexables[name] for name in self.sources]
         if not all(isinstance(column, ParquetColumn) for column in columns):
             return None

@@ -69,7 +69,7 @@ class PreprocessedDataset(IndexableDataset):
 
     stateless = True
     takes_arrays = gives_copies = True
-    example_lengths, get_spans = IndexableDataset.example_lengths, IndexableDataset.get_spans
+    lengths_in_source, get_spans = IndexableDataset.lengths_in_source, IndexableDataset.get_spans
     _selection: Transient[Selection]
     _indexables: Transient[dict[str, Any]]
     _options: Transient[dict[str, Any]]
@@ -219,14 +219,14 @@ class PreprocessedDataset(IndexableDataset):
         )
 
     @property
-    def is_indexable(self) -> bool:
+    def takes_rows(self) -> bool:
         return True
 
     @property
-    def rows_per_block(self) -> int | None:  # type: ignore[override]
+    def stored_block_rows(self) -> int | None:  # type: ignore[override]
         return self._selection.block_rows
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {name: self._selection.views[name].example_spec() for name in self.sources}
 
     def _fingerprint(self) -> dict[str, Any]:
@@ -304,8 +304,8 @@ class _SavedBatches(IterationScheme):
     def get_request_iterator(self) -> Iterator[SavedBatch]:
         return _SavedBatchRequests(self.order.get_request_iterator())
 
-    def epoch_counts(self) -> Counts:
-        return self._examples, self.order.epoch_counts()[0]
+    def stated_counts(self) -> Counts:
+        return self._examples, self.order.stated_counts()[0]
 
     def get_epoch_state(self) -> Any:
         return self.order.get_epoch_state()

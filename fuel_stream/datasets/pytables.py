@@ -38,7 +38,7 @@ class PytablesDataset(IndexableDataset):
 
     stateless = True
     takes_arrays = gives_copies = True
-    output_spec = IndexableDataset.output_spec
+    stated_spec = IndexableDataset.stated_spec
     path: Transient[str | os.PathLike[str]]
     _file: Transient[TablesFile]
 

@@ -47,7 +47,7 @@ class DatasetRows(Rows):
 
     @cached_property
     def block_rows(self) -> int | None:
-        return self.dataset.rows_per_block
+        return self.dataset.stored_block_rows
 
 
 def _narrowed(dataset: Dataset, sources: Sequence[str]) -> Dataset:
@@ -79,7 +79,7 @@ def checked_datasets(
     if not datasets:
         raise ValueError(f"{owner} needs at least one dataset.")
     for number, dataset in enumerate(datasets):
-        if not isinstance(dataset, Dataset) or not dataset.is_indexable:
+        if not isinstance(dataset, Dataset) or not dataset.takes_rows:
             raise TypeError(
                 f"Dataset {number} is a {type(dataset).__name__}, not an indexable dataset. "
                 f"To read streams {order}, use the transformer {transformer}."

@@ -13,7 +13,7 @@ def checked_lengths(dataset: Any, source: str) -> Array:
     if source not in dataset.sources:
         raise ValueError(f"The dataset has no source {source!r}, only {dataset.sources}.")
     try:
-        lengths: Array = dataset.example_lengths(source)
+        lengths: Array = dataset.lengths_in_source(source)
     except TypeError as error:
         raise ValueError(
             f"Source {source!r} has an example with no length ({error}). Choose a source of "
@@ -24,7 +24,7 @@ def checked_lengths(dataset: Any, source: str) -> Array:
 
 def read_lengths(dataset: Any, source: str) -> Array:
     column = dataset.sources.index(source)
-    stream = dataset.stream(ROWS_AT_ONCE if dataset.is_indexable else None)
+    stream = dataset.stream(ROWS_AT_ONCE if dataset.takes_rows else None)
     try:
         values = (item[column] for item in stream)
         if stream.produces_examples:

@@ -56,6 +56,6 @@ class TarDataset(ReaderDataset):
             raise ValueError(record.problems[0])
         return record.fields
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         # Any other source may be None in a later sample.
         return {"key": SourceSpec(str, ())}

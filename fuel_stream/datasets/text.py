@@ -152,7 +152,7 @@ class TextFile(Dataset):
     def describe_origin(self, key: Any) -> str:
         return f"{self.files[key[0]]}, line {key[1]}"
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {"features": self._ids_spec}
 
     def _fingerprint(self) -> dict[str, Any]:

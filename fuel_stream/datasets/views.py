@@ -56,23 +56,23 @@ class DatasetView(Dataset):
         datasets = [reader.dataset for reader in self._readers_by_number().values()]
         return self.takes_arrays and all_give_blocks(datasets)
 
-    def get_block(self, state: Any, request: Any = None) -> Item | None:
+    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
         rows, values = self._translate(checked_rows(request, len(self))), dict[str, Any]()
         for reader in self._readers_by_number().values():
-            block = reader.dataset.get_block(None, rows) or reader.dataset[rows]
+            block = reader.dataset.block_to_save(None, rows) or reader.dataset[rows]
             values.update(zip(reader.dataset.sources, block, strict=True))
         return tuple([values[name] for name in self.sources])
 
-    def example_bytes(self) -> int | None:
+    def usual_row_bytes(self) -> int | None:
         datasets = [reader.dataset for reader in self._readers_by_number().values()]
-        sizes = [dataset.example_bytes() for dataset in datasets]
+        sizes = [dataset.usual_row_bytes() for dataset in datasets]
         if set(sizes) == {None}:
             return None
         return sum(n or row_bytes(declared_spec(d)) for n, d in zip(sizes, datasets, strict=True))
 
-    def example_lengths(self, source: str) -> Array:
+    def lengths_in_source(self, source: str) -> Array:
         owner = next(dataset for dataset in self.datasets if source in dataset.sources)
-        return owner.example_lengths(source)[row_array(self._translate(range(len(self))))]
+        return owner.lengths_in_source(source)[row_array(self._translate(range(len(self))))]
 
     def get_spans(self, sources: Sequence[str], rows: Array, starts: Array, stops: Array) -> Item:
         rows = row_array(self._translate(rows))
@@ -130,7 +130,7 @@ class DatasetView(Dataset):
         return all(dataset.gives_copies for dataset in self.datasets)
 
     @property
-    def rows_per_block(self) -> int | None:  # type: ignore[override]
+    def stored_block_rows(self) -> int | None:  # type: ignore[override]
         # Blocks are of a like size in bytes, so the shortest hold the rows that cost most to read.
         blocks = (reader.block_rows for reader in self._readers_by_number().values())
         return min(filter(None, blocks), default=None)
@@ -142,7 +142,7 @@ class DatasetView(Dataset):
     def carried_state(self) -> CarriedState:
         return CarriedState([rng for d in self.datasets for rng in d.carried_state().generators])
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {name: own for d in self.datasets for name, own in declared_spec(d).items()}
 
     def describe_origin(self, key: Any) -> str:
@@ -200,8 +200,8 @@ class SelectedDataset(DatasetView):
         return int(self.rows[row])
 
     @cached_property
-    def rows_per_block(self) -> Transient[int | None]:  # type: ignore[override]
-        whole = super().rows_per_block
+    def stored_block_rows(self) -> Transient[int | None]:  # type: ignore[override]
+        whole = super().stored_block_rows
         if whole is None or type(self.rows) is range or not len(self):
             return whole
         # So many neighbouring rows of the view lie in about one block.
@@ -263,7 +263,7 @@ def _check_same_inputs(datasets: Iterable[Dataset]) -> None:
 
 
 def indexable_length(dataset: Dataset) -> int:
-    if not dataset.is_indexable:
+    if not dataset.takes_rows:
         raise TypeError(
             f"{type(dataset).__name__} can only be read in order, so its rows cannot be picked. "
             "Save it with preprocess_dataset and use the result, or pipe its stream through Filter."

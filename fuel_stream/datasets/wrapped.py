@@ -40,8 +40,8 @@ class WrappedDataset(Dataset):
             raise TypeError(
                 f"A pandas {kind.__name__} takes [i] for a label, not a row. Use IndexableDataset."
             )
-        is_indexable = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
-        if not is_indexable or isinstance(dataset, Mapping):
+        takes_rows = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+        if not takes_rows or isinstance(dataset, Mapping):
             raise TypeError(
                 f"WrappedDataset needs len() and [i], which a {kind.__name__} lacks. Choose one "
                 "split of a dict of splits, or use IterableDataset for what can only be iterated."

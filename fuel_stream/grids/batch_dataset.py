@@ -105,7 +105,7 @@ class BatchDataset(Dataset):
         fields = fields_of(self.generator[row])
         return tuple([np.array(fields[name].variable.values, order="C") for name in self.sources])
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
 

@@ -222,7 +222,7 @@ class PatchDataset(Dataset):
 
     def _read_ahead(self, rows: range) -> None:
         """Each time a stream in order reaches another chunk, start to decode the next ones."""
-        run = self.rows_per_block
+        run = self.stored_block_rows
         if run and rows.start // run != rows.stop // run:
             stop = min(rows.stop + _RUNS_AHEAD * run, self.num_examples)
             starts = self._boxes[np.arange(rows.stop, stop)][..., 0] - self._halo
@@ -290,7 +290,7 @@ class PatchDataset(Dataset):
         return stitch(self._layout, self._axes, stream, source, out, blend, axis_labels, scale)
 
     @property
-    def rows_per_block(self) -> int | None:  # type: ignore[override]
+    def stored_block_rows(self) -> int | None:  # type: ignore[override]
         if self._tiles is None:
             return None
         tiles = math.prod(
@@ -300,7 +300,7 @@ class PatchDataset(Dataset):
         affordable = _RUN_BYTES // max(1, sum(r.patch_bytes for r in self._readers.values()))
         return max(1, min(int(ceil_div(self.num_examples, max(1, tiles))), affordable))
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         spec = {}
         for name, reader in self._readers.items():
             extents = zip(self._axes, reader.extents, strict=True)

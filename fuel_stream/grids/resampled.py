@@ -27,7 +27,7 @@ class ResampledPatches(Dataset):
     def __init__(self, patches: Any, boxes: RandomBoxes) -> None:
         self._patches, self._boxes = patches, boxes
         self.provides_sources, self.num_examples = patches.sources, len(patches)
-        self.rows_per_block = patches.rows_per_block
+        self.stored_block_rows = patches.stored_block_rows
         self.example_iteration_scheme = SequentialExampleScheme(len(patches))
         super().__init__()
 
@@ -60,7 +60,7 @@ class ResampledPatches(Dataset):
         scheme.sampler = _EpochRowSampler(scheme.sampler)
         return DataStream(AllEpochs(self), scheme)
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return declared_spec(self._patches)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class AllEpochs(Dataset):
         epoch = int(rows[0]) // count
         return self._patches.get_data(epoch, _shifted(request, -epoch * count))
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return declared_spec(self._patches)
 
 

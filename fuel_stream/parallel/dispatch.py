@@ -135,7 +135,7 @@ class Dispatcher(Delegate):
                     self._ready.extend(outcomes)
                     return True
         except Exception as error:
-            name = " > ".join(stage.stage_name for stage in self.members)
+            name = " > ".join(stage.stage_title for stage in self.members)
             locate(error, Place(name, self._iterator.position, uses_item=False))
             raise
         return False

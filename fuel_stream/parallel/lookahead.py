@@ -59,12 +59,12 @@ class Tracer:
 
     def traces(self) -> list[Any]:
         """Give the traces as a serial run would have left them."""
-        progress: Any = self.stage.epoch_progress
+        progress: Any = self.stage.stage_progress
         ahead: Lookahead | None = progress and progress.lookahead and progress.lookahead()
         return self.present_traces() if ahead is None else ahead.serial_traces(self)
 
     def present_traces(self) -> list[Any]:
-        progress = self.stage.epoch_progress
+        progress = self.stage.stage_progress
         if progress is not self._progress:
             self._progress, self._scheme_state = progress, epochs.scheme_state(self.stage)
         position, ended = (progress.position, progress.ended) if progress else (0, False)
@@ -74,9 +74,9 @@ class Tracer:
 
     def put_back(self, trace: Trace) -> None:
         stage, progress = self.stage, trace.progress
-        if stage.epoch_progress is not progress:
+        if stage.stage_progress is not progress:
             # Reading ahead has gone as far as to start another epoch of this stage.
-            stage.epoch_progress = progress
+            stage.stage_progress = progress
             declared(stage.iteration_scheme).set_epoch_state(trace.scheme_state)
         if progress is not None:
             carried = stage.carried_state()
@@ -84,7 +84,7 @@ class Tracer:
                 logger.warning(
                     "An epoch was left unfinished after %s had been read %d items ahead. It "
                     "cannot be put back, so later epochs may differ from those of a serial run.",
-                    stage.stage_name,
+                    stage.stage_title,
                     progress.position - trace.position,
                 )
             progress.position, progress.ended = trace.position, trace.ended
@@ -128,7 +128,7 @@ class Lookahead(Iterator[Any]):
     def _note_place(self) -> None:
         if self.delivered is None:
             self.delivered = self.bookmark()
-        self.source.epoch_progress.lookahead = weakref.ref(self)
+        self.source.stage_progress.lookahead = weakref.ref(self)
 
     def _read(self) -> tuple[Any, Bookmark]:
         try:
@@ -166,10 +166,10 @@ class Lookahead(Iterator[Any]):
         """Forget what was read ahead, and leave the chain as a serial run would have."""
         delivered, self.delivered, source = self.delivered, None, self.source
         self._buffer.clear()
-        source.epoch_progress.lookahead = None
+        source.stage_progress.lookahead = None
         discard_read_ahead(source.data_stream)
         # Someone may have rewound the chain since, or read another epoch of it directly.
-        if delivered and source.data_stream.epoch_progress is source.epoch_progress:
+        if delivered and source.data_stream.stage_progress is source.stage_progress:
             for trace in delivered.traces:
                 trace.tracer.put_back(trace)
 
@@ -218,7 +218,7 @@ class RequestLookahead(Lookahead, SeekableRequests):
     def discard(self) -> None:
         delivered, self.delivered = self.delivered, None
         self._buffer.clear()
-        self.source.epoch_progress.lookahead = None
-        if delivered and self.source.data_stream.epoch_progress is self.source.epoch_progress:
+        self.source.stage_progress.lookahead = None
+        if delivered and self.source.data_stream.stage_progress is self.source.stage_progress:
             for trace in delivered.traces:
                 self.put_back(trace)

@@ -179,7 +179,7 @@ def _start(
     else:
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
-            spec_to_append(base, name, declared_spec(stream), stream.produces_batches)
+            spec_to_append(base, name, declared_spec(stream), stream.stage_is_batched)
         writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
         writer.manifest.pipelines.append(pipeline.record())
     writer.manifest.attrs.update(job.attrs)
@@ -195,7 +195,7 @@ def _write_splits(
         if name in committer.state["done"]:
             continue
         epochs.check_unspent(stream)
-        spec, batched = dict(declared_spec(stream)), stream.produces_batches
+        spec, batched = dict(declared_spec(stream)), stream.stage_is_batched
         settled = []
         if base is not None:
             spec = spec_to_append(base, name, spec, batched)

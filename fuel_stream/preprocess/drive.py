@@ -155,7 +155,7 @@ def _write_shards(
 def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     """Take the examples that come next as one batch, each time that this is cheap."""
     if (reader := BlockReader.of(iterator, for_store=True)) is not None:
-        size = examples_in_block(reader.example_bytes)
+        size = examples_in_block(reader.usual_row_bytes)
         while size > 1 and (block := reader.read(size)):
             yield block
     while True:

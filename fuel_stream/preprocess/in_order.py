@@ -48,8 +48,8 @@ class InOrderChain:
     def __init__(self, members: list[Any], parts: Parts, scheme: Any) -> None:
         self.root, *self.later = members
         self.parts, self._scheme = parts, scheme
-        self.is_batched = members[-1].produces_batches
-        self.has_batches = any(stage.produces_batches for stage in members)
+        self.is_batched = members[-1].stage_is_batched
+        self.has_batches = any(stage.stage_is_batched for stage in members)
         self._root_size: int | None = getattr(scheme, "batch_size", None)
         self._saved_ends: Array | None = None
         if isinstance(self.root.iteration_scheme, _SavedBatches):
@@ -69,15 +69,15 @@ class InOrderChain:
         root = members[0]
         for upstream, stage in itertools.pairwise(members):
             if list(stage.stage_inputs()) != [upstream] or not _keeps_order(stage):
-                return f"{stage.stage_name} works across examples"
+                return f"{stage.stage_title} works across examples"
         if (
             type(root) is not DataStream
             or (parts := parts_of(root.dataset, root.data_state)) is None
         ):
-            return f"{root.stage_name} does not tell which file each example comes from"
+            return f"{root.stage_title} does not tell which file each example comes from"
         scheme = _unwrapped(root.iteration_scheme)
         if not _is_in_order(scheme, root):
-            return f"{root.stage_name} is not read whole and in order"
+            return f"{root.stage_title} is not read whole and in order"
         return cls(members, parts, scheme)
 
     @property
@@ -100,15 +100,15 @@ class InOrderChain:
     def why_not_by_part(self) -> str | None:
         """Say why one part's rows may depend on more than that part, if they may."""
         root = self.root
-        if getattr(self._scheme, "drop_last", False) and root.produces_batches:
-            return f"{root.stage_name} drops its last batch"
+        if getattr(self._scheme, "drop_last", False) and root.stage_is_batched:
+            return f"{root.stage_title} drops its last batch"
         if not root.dataset.stateless and reached_generators(root.dataset):
-            return f"{root.stage_name} is random"
+            return f"{root.stage_title} is random"
         if self._saved_ends is not None and not _are_made_of_rows(root.dataset, self._saved_ends):
-            return f"{root.stage_name} gives saved batches that its rows do not make up again"
+            return f"{root.stage_title} gives saved batches that its rows do not make up again"
         for stage in self.later:
             if stage.stage_kind is not Kind.PASS_THROUGH and (problem := _why_not_alone(stage)):
-                return f"{stage.stage_name} {problem}"
+                return f"{stage.stage_title} {problem}"
         return None
 
     def rows_of(self, numbers: Array, most: int | None = None) -> Array:
@@ -163,8 +163,8 @@ def _unwrapped(scheme: Any) -> Any:
 
 def _is_in_order(scheme: Any, root: DataStream) -> bool:
     if scheme is None:
-        return not root.produces_batches
-    total = root.dataset.known_length or 0
+        return not root.stage_is_batched
+    total = root.dataset.length_if_known or 0
     if type(scheme) in (SequentialScheme, SequentialExampleScheme):
         return type(scheme.indices) is range and scheme.indices == range(total)
     is_whole = type(root.iteration_scheme) is _SavedBatches or getattr(scheme, "_total", 0) == total
@@ -195,7 +195,7 @@ def _why_not_alone(stage: Any) -> str | None:
         return "is random"
     if type(stage) is Batch:
         scheme = stage.iteration_scheme
-        is_plain = type(scheme) is ConstantScheme and scheme.epoch_counts() == (None, None)
+        is_plain = type(scheme) is ConstantScheme and scheme.stated_counts() == (None, None)
         return None if is_plain and not stage.strictness else "may leave examples out"
     if type(stage) in _OWN_KINDS:
         return None
@@ -203,7 +203,7 @@ def _why_not_alone(stage: Any) -> str | None:
         return "is not declared stateless"
     if isinstance(stage, Padding):
         return "pads each example to fit its batch"
-    if stage.produces_batches and stage.stage_kind is not Kind.MAP:
+    if stage.stage_is_batched and stage.stage_kind is not Kind.MAP:
         return "drops or adds whole batches"
     return None
 
@@ -211,8 +211,8 @@ def _why_not_alone(stage: Any) -> str | None:
 class _FirstRecords(DataStream):
     """Reads only the start of each file."""
 
-    item_origins, output_spec = DataStream.item_origins, DataStream.output_spec
-    output_labels = DataStream.output_labels
+    item_origins, stated_spec = DataStream.item_origins, DataStream.stated_spec
+    stage_axis_labels = DataStream.stage_axis_labels
 
     def __init__(self, dataset: Any, most: int) -> None:
         super().__init__(dataset)
@@ -230,9 +230,9 @@ class NumberingBatch(Batch):
     The key of an origin becomes the example's number, followed by the origin that it had.
     """
 
-    stage_kind, stage_name = Kind.BATCH, "Batch"
+    stage_kind, stage_title = Kind.BATCH, "Batch"
     transform_spec, _passed_labels = Batch.transform_spec, Batch._passed_labels
-    output_spec, output_labels = Batch.output_spec, Batch.output_labels
+    stated_spec, stage_axis_labels = Batch.stated_spec, Batch.stage_axis_labels
 
     def __init__(self, data_stream: AbstractDataStream, scheme: ConstantScheme) -> None:
         super().__init__(data_stream, scheme)

@@ -130,7 +130,7 @@ def _lost_names(stream: AbstractDataStream) -> tuple[str, list[Names]]:
         if isinstance(stage, Transformer) and type(stage) not in (FilterSources, TranslateCodes):
             kept = _all_names(stage)
             if lost := [names for names in _all_names(stage.data_stream) if names not in kept]:
-                return stage.stage_name, lost
+                return stage.stage_title, lost
     return "", []
 
 

@@ -137,7 +137,7 @@ class PartRecorder:
     def before_commit(self) -> None:
         """Note in the journal which parts must stay as they are for the save to be resumed."""
         self._used.pop(self._split.name, None)
-        failures = [] if self._chain is None else self._stream.skipped_examples()
+        failures = [] if self._chain is None else self._stream.stage_skips()
         if (chain := self._chain) is None or (failed := self._numbers_of(failures)) is None:
             return
         self._write_ends()
@@ -160,7 +160,7 @@ class PartRecorder:
 
     def finish(self) -> None:
         """Write the split's failures and its table of parts."""
-        failures = self._stream.skipped_examples()
+        failures = self._stream.stage_skips()
         self._used.pop(self._split.name, None)
         if (chain := self._chain) is None or (failed := self._numbers_of(failures)) is None:
             self._split.add_failures(failures)

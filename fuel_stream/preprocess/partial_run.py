@@ -44,7 +44,7 @@ class PartialRun:
 
     @property
     def failures(self) -> list[Skipped]:
-        return self._stream.skipped_examples()
+        return self._stream.stage_skips()
 
     def stacks_python(self, source: int) -> bool:
         """Tell a source whose batches the last stage has stacked from Python's own values."""

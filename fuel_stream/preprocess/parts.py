@@ -215,7 +215,7 @@ def parts_of(dataset: Any, state: Any = None) -> Parts | None:
         return None
     if isinstance(state, Reader):
         return ReaderParts(dataset, dataset.files)
-    if not dataset.known_length:
+    if not dataset.length_if_known:
         return None
     if isinstance(dataset, PreprocessedDataset):
         stored = dataset._selection.parts()

@@ -68,7 +68,7 @@ def preshuffle(
     **options
         As for `preprocess_dataset`, such as ``compression`` and ``if_exists``.
     """
-    if not isinstance(dataset, Dataset) or not dataset.is_indexable:
+    if not isinstance(dataset, Dataset) or not dataset.takes_rows:
         raise TypeError(
             f"preshuffle needs an indexable dataset, not {type(dataset).__name__}. "
             "Save it with preprocess_dataset, and shuffle the result."
@@ -107,10 +107,10 @@ class _Pass(AbstractDataStream):
     def close(self) -> None:
         self._batches.close()
 
-    def output_spec(self) -> Spec:
+    def stated_spec(self) -> Spec:
         return declared_spec(self.dataset)
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return len(self.dataset), None
 
 
@@ -184,7 +184,7 @@ class _Examples(Transformer):
 
     _batch: Transient[Item]
     _left: Transient[range]
-    stage_name = "preshuffle"
+    stage_title = "preshuffle"
 
     def __init__(self, batches: AbstractDataStream) -> None:
         super().__init__(batches, produces_examples=True)
@@ -208,7 +208,7 @@ class _Examples(Transformer):
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         return spec
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return self.data_stream.num_examples, None
 
 

@@ -27,10 +27,10 @@ class ShardableChain:
         batch = next(filter(_is_fixed_batch, members), None)
         for stage, reason in placement.place(stream, why_unsendable).kept:
             if stage is not batch:
-                return f"{stage.stage_name} stays in the coordinator: {reason}"
+                return f"{stage.stage_title} stays in the coordinator: {reason}"
         for stage in members:
             if stage is not batch and stage.stage_kind is not Kind.MAP:
-                return f"{stage.stage_name} is not one-to-one"
+                return f"{stage.stage_title} is not one-to-one"
         if members[0].iteration_scheme is None or not epochs.scheme_seeks(members[0]):
             return "it is not read by an iteration scheme that can seek"
         return cls(members, batch)

@@ -123,7 +123,7 @@ class SplicedStream(AbstractDataStream):
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return RowOrigins(self._chain.root.dataset, self._parts_of_item)
 
-    def skipped_examples(self) -> list[Skipped]:
+    def stage_skips(self) -> list[Skipped]:
         return self._earlier_failures + ([] if self._run is None else self._run.failures)
 
     def stage_inputs(self) -> Sequence[Stage]:
@@ -131,7 +131,7 @@ class SplicedStream(AbstractDataStream):
 
     def get_stage_state(self) -> Any:
         place = [self._part, self._taken, self._total]
-        return {"place": place, "skipped": list(map(list, self.skipped_examples()))}
+        return {"place": place, "skipped": list(map(list, self.stage_skips()))}
 
     def set_stage_state(self, state: Any) -> None:
         self.close()

@@ -126,9 +126,9 @@ class Pipeline:
 
     def _stage_record(self, stage: AbstractDataStream) -> Record:
         if (description := self._descriptions.get(id(stage))) is None:
-            return {"stage": stage.stage_name}
+            return {"stage": stage.stage_title}
         facts = {"facts": description.facts, "unknown": list(description.unknown)}
-        return {"stage": stage.stage_name, **facts, "files": self._file_record(stage)}
+        return {"stage": stage.stage_title, **facts, "files": self._file_record(stage)}
 
     def _file_record(self, stage: AbstractDataStream) -> Record:
         if id(stage) not in self._file_records:
@@ -232,11 +232,11 @@ class Pipeline:
             if (theirs := splits.get(name)) is None:
                 continue
             before = " > ".join(entry["stage"] for entry in theirs)
-            if before != (now := " > ".join(stage.stage_name for stage in chain)):
+            if before != (now := " > ".join(stage.stage_title for stage in chain)):
                 found += [f"{where}the stages changed from {before} to {now}"] * is_first
                 continue
             for entry, stage in zip(theirs, chain, strict=True):
-                found += [f"{where}{stage.stage_name}: {line}" for line in compare(entry, stage)]
+                found += [f"{where}{stage.stage_title}: {line}" for line in compare(entry, stage)]
         return found
 
     def _edits(

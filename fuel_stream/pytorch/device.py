@@ -51,7 +51,7 @@ class _Upload(Parallel):
             return "it runs on the device"
         if not is_built_in(stage):
             return "its code may not be safe on several threads"
-        return None if stage.produces_batches else "a thread costs more than one example"
+        return None if stage.stage_is_batched else "a thread costs more than one example"
 
     def _placement(self) -> placement.Placement:
         # With the segments alone, since no one has asked for workers or needs a warning of them.

@@ -105,7 +105,7 @@ _OPERATIONS: dict[type, Callable[[Any, _PendingUpload], Uploaded | None]] = {
 def device_stages(stream: Any, device: Any) -> list[Stage]:
     """List the stages at a chain's end that can run on a device. A subclass cannot."""
     found = []
-    while type(stream) in _OPERATIONS and stream.produces_batches:
+    while type(stream) in _OPERATIONS and stream.stage_is_batched:
         found.append(stream)
         stream = stream.data_stream
     return found if torch.device(device).type in _DEVICE_TYPES else []

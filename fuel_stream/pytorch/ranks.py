@@ -28,7 +28,7 @@ def first_extent(stream: Stage, epochs: SharedEpochCounter, in_workers: bool) ->
 
 def is_only_peeked_at(stream: Stage) -> bool:
     """Tell a stream on several ranks of which at most one item has ever been read."""
-    progress = stream.epoch_progress
+    progress = stream.stage_progress
     is_barely_read = progress and not (progress.epoch or progress.ended or progress.position > 1)
     return bool(is_barely_read) and trainers.count_ranks(stream) > 1
 
@@ -41,7 +41,7 @@ def measured(
     step: int,
 ) -> Iterator[Any]:
     """Pass on the items, and note the pass's extent. `step` items make one batch."""
-    epoch = iterator.epoch_progress.epoch
+    epoch = iterator.stage_progress.epoch
     for count, item in enumerate(items):
         if count == step:
             epochs.extend(epoch, Extent.BRIEF)
@@ -65,5 +65,5 @@ def warn_if_unshared(stream: Stage) -> None:
             "The job has %d processes, but %s has no ranks, so each that builds it alike gets the "
             "same batches. To give each its share, pass rank=None and world_size=None to stream().",
             size,
-            stream.stage_name,
+            stream.stage_title,
         )

@@ -17,7 +17,7 @@ from fuel_stream.streams.stage import Kind, Stage, stages
 
 
 def next_epoch_of(stream: Stage) -> int:
-    return 0 if stream.epoch_progress is None else stream.epoch_progress.epoch + 1
+    return 0 if stream.stage_progress is None else stream.stage_progress.epoch + 1
 
 
 def go_back_before(stream: Stage, epoch: int) -> None:
@@ -49,7 +49,7 @@ def reseed(stream: AbstractDataStream, epoch: int) -> bool:
 
     What a worker draws is lost with it, so they would otherwise give the same in every epoch.
     """
-    firsts = [stage.first_epoch for stage in stages(stream) if stage.first_epoch is not None]
+    firsts = [stage.stage_outset for stage in stages(stream) if stage.stage_outset is not None]
     for start in firsts:
         for generator, first in zip(start.generators, start.generator_states, strict=True):
             key = zlib.crc32(json.dumps(first, sort_keys=True).encode())
@@ -72,9 +72,9 @@ def why_not_shared(stream: AbstractDataStream) -> str | None:
     """Say why workers cannot take turns at the stream's items, if they cannot."""
     for stage in stages(stream):
         if not repeats_itself(stage):
-            return f"{stage.stage_name} may not give the same items in each"
+            return f"{stage.stage_title} may not give the same items in each"
     return (
-        None if skippable_stages(stream) else f"each would have to run all of {stream.stage_name}"
+        None if skippable_stages(stream) else f"each would have to run all of {stream.stage_title}"
     )
 
 

@@ -71,7 +71,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         # This is the one call that Lightning makes in its own process before workers start.
         self._follow_lightning()
         if (length := self._length) is None:
-            raise TypeError(f"The length of {self.stream.stage_name} is unknown.")
+            raise TypeError(f"The length of {self.stream.stage_title} is unknown.")
         return length
 
     def __iter__(self) -> Iterator[Any]:
@@ -107,7 +107,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         if self._is_restored and epoch < (restored := self._next_epoch):
             logger.warning("set_epoch(%d) discards a loaded state of epoch %d.", epoch, restored)
         last, iterator = self._epochs.last_pass(), self._iterator
-        if last and last.workers and iterator and iterator.epoch_progress.epoch <= last.epoch:
+        if last and last.workers and iterator and iterator.stage_progress.epoch <= last.epoch:
             self._iterator = None
         if last and last.extent is not Extent.PEEK:
             self._start = None
@@ -132,7 +132,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             )
         last = None if torch.utils.data.get_worker_info() else self._epochs.last_pass()
         is_endless = any(stage.carried_state().is_endless for stage in stages(self.stream))
-        if is_endless and last and last.workers and iterator.epoch_progress.epoch:
+        if is_endless and last and last.workers and iterator.stage_progress.epoch:
             logger.warning(
                 "Only the loader's workers know how far an endless Repeat was read in earlier "
                 "passes. If they are persistent, this state goes on in another order than they "
@@ -150,7 +150,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         """
         iterator = iter(self.stream)
         iterator.load_state_dict(state)
-        progress = iterator.epoch_progress
+        progress = iterator.stage_progress
         self._iterator, self._start = iterator, None
         self._is_reseeded = self._is_told = False
         if torch.utils.data.get_worker_info():
@@ -191,7 +191,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         last, iterator = self._epochs.last_pass(), self._iterator
         if last is None or last.workers or last.is_finished or iterator is None:
             return None
-        return iterator if iterator.epoch_progress.epoch == last.epoch else None
+        return iterator if iterator.stage_progress.epoch == last.epoch else None
 
     def _follow_lightning(self) -> None:
         trainers.count_ranks(self.stream)
@@ -224,18 +224,18 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
     def _open_unread(self, epoch: int, in_workers: bool = False) -> DataIterator:
         """Give the iterator for a new pass, also over an epoch that a pass has read from."""
         iterator = self._iterator
-        if iterator and iterator.epoch_progress.epoch == epoch and not self._is_waiting:
+        if iterator and iterator.stage_progress.epoch == epoch and not self._is_waiting:
             if self._start is not None:
                 iterator.seek(copy.deepcopy(self._start))
                 self._is_waiting = True
-            elif iterator.position != self._first or iterator.epoch_progress.ended:
+            elif iterator.position != self._first or iterator.stage_progress.ended:
                 self._iterator = None
         return self._open(epoch, in_workers)
 
     def _open(self, epoch: int, in_workers: bool = False) -> DataIterator:
         """Give the iterator of an epoch, and start it unless that has been done."""
         iterator, has_gap = self._iterator, False
-        if iterator is None or iterator.epoch_progress.epoch != epoch:
+        if iterator is None or iterator.stage_progress.epoch != epoch:
             skipping.go_back_before(self.stream, epoch)
             # An epoch of unknown length may never end.
             if self._is_told and not in_workers and self._length is not None:
@@ -294,7 +294,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             if not worker:
                 logger.warning("Only one loader worker reads the stream, because %s.", reason)
         skip = skipping.skipper(iterator) if workers > 1 else iterator.__next__
-        progress, first, sources = iterator.epoch_progress, self._first, self.stream.sources
+        progress, first, sources = iterator.stage_progress, self._first, self.stream.sources
         in_worker = torch.utils.data.get_worker_info() is not None
         while worker < workers:
             try:

@@ -102,7 +102,7 @@ class Sampler(IterationScheme):
         """
         return {}
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return self._counts_of(self._share())
 
     def get_epoch_state(self) -> int:

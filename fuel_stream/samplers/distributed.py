@@ -73,7 +73,7 @@ class DistributedSampler(Sampler):
         if world_size is not None:
             self.world_size = whole_number(world_size, "world_size")
         # Counting raises now if the examples cannot be shared between the ranks.
-        is_empty = self._find_job() and self.epoch_counts()[0] == 0
+        is_empty = self._find_job() and self.stated_counts()[0] == 0
         if is_empty and (total := sampler._counts_of(RankShare())[0]):
             logger.warning(
                 "drop_last=True leaves nothing of %d examples on %d rank(s): every epoch is empty.",

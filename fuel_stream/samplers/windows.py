@@ -140,7 +140,10 @@ class WindowReader:
 def _read(window: RowWindow, dataset: Any, state: Any) -> Item | None:
     """Read a window, or give None if that fails in a way that may be one row's fault."""
     check_reach(
-        window.sampler, int(window.runs.stops.max()), dataset.known_length, type(dataset).__name__
+        window.sampler,
+        int(window.runs.stops.max()),
+        dataset.length_if_known,
+        type(dataset).__name__,
     )
     if window.following:
         # Whatever is wrong with a row is for its own window to report.

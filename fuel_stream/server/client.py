@@ -93,7 +93,7 @@ class ServerDataStream(AbstractDataStream):
         if request is not None:
             raise ValueError("ServerDataStream takes no requests.")
         # A stage such as Batch asks again after the end, and must not get the next epoch.
-        if self.epoch_progress is not None and self.epoch_progress.ended:
+        if self.stage_progress is not None and self.stage_progress.ended:
             raise StopIteration
         header, item = wire.decode(self._receive())
         self._is_spent = True
@@ -142,7 +142,7 @@ class ServerDataStream(AbstractDataStream):
     def carried_state(self) -> CarriedState:
         return CarriedState(is_spent=self._is_spent)
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return self._given_spec
 
     def _fingerprint(self) -> dict[str, Any]:

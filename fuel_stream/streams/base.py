@@ -62,7 +62,7 @@ class AbstractDataStream(Stage):
             return self.iteration_scheme.requests_examples
         if self._produces_examples is None:
             raise ValueError(
-                f"{self.stage_name} does not say whether it produces examples or batches. "
+                f"{self.stage_title} does not say whether it produces examples or batches. "
                 "Set produces_examples, or give it an iteration scheme."
             )
         return self._produces_examples
@@ -71,12 +71,12 @@ class AbstractDataStream(Stage):
     def produces_examples(self, value: bool) -> None:
         if self.iteration_scheme is not None:
             raise ValueError(
-                f"{self.stage_name} has an iteration scheme, which decides produces_examples."
+                f"{self.stage_title} has an iteration scheme, which decides produces_examples."
             )
         self._produces_examples = value
 
     @property
-    def produces_batches(self) -> bool:
+    def stage_is_batched(self) -> bool:
         # A subclass may have put an attribute or property of its own in the place of ours.
         is_ours = type(self).produces_examples is AbstractDataStream.produces_examples
         is_unset = is_ours and self.iteration_scheme is None and self._produces_examples is None
@@ -91,20 +91,20 @@ class AbstractDataStream(Stage):
             raise too_deep(self, error) from None
 
     def derived_spec(self) -> Spec:
-        own, sources = self.output_spec(), self.sources
+        own, sources = self.stated_spec(), self.sources
         if len(own) == len(sources) and set(own) != set(sources):
             # Assigning to `sources` renames them.
             own = dict(zip(sources, own.values(), strict=True))
         spec = {name: own.get(name, UNKNOWN) for name in sources}
-        return with_labels(spec, self._axis_labels, self.produces_batches)
+        return with_labels(spec, self._axis_labels, self.stage_is_batched)
 
     @property
     def axis_labels(self) -> Labels | None:
         """The spec's labels as Fuel gives them: with ``'batch'`` first on a batch stream."""
         if self._axis_labels is not None:
             return self._axis_labels
-        declared = self.output_spec() and declared_spec(self)
-        labels = {**labels_of(declared, self.produces_batches), **self.output_labels()}
+        declared = self.stated_spec() and declared_spec(self)
+        labels = {**labels_of(declared, self.stage_is_batched), **self.stage_axis_labels()}
         return LabelView(self, labels) if labels else None
 
     @axis_labels.setter
@@ -124,22 +124,22 @@ class AbstractDataStream(Stage):
     @assignable
     def num_examples(self) -> int | None:
         """The examples in an epoch, or None when unknown."""
-        return self.epoch_counts()[0]
+        return self.stated_counts()[0]
 
     @assignable
     def num_batches(self) -> int | None:
         """The batches in an epoch; None when unknown, and on an example stream."""
-        return self.epoch_counts()[1]
+        return self.stated_counts()[1]
 
     @assignable
     def failures(self) -> Sequence[Any]:
         """The examples that `SkipErrors` has dropped in this epoch, as (where, stage, error)."""
-        return self.skipped_examples()
+        return self.stage_skips()
 
     @open_hook
     def get_data(self, request: Any = None) -> Any:
         """Return the next item, or raise `StopIteration` at the end of the epoch."""
-        raise NotImplementedError(f"{self.stage_name} must define get_data or get_epoch_iterator.")
+        raise NotImplementedError(f"{self.stage_title} must define get_data or get_epoch_iterator.")
 
     @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:

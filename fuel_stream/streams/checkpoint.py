@@ -36,7 +36,7 @@ def _identified(stream: Stage) -> list[Stage]:
 def _digest(stage: Stage) -> str:
     from fuel_stream.fingerprint import describe
 
-    first = stage.first_epoch or present_state(stage)
+    first = stage.stage_outset or present_state(stage)
     seeds = [first.generator_states, first.scheme_state]
     facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
     return hashlib.sha256(facts.encode()).hexdigest()[:16]
@@ -47,7 +47,7 @@ def _signature(stream: Stage) -> list[list[str]]:
     signature = []
     for stage in _identified(stream):
         stage.stage_digest = stage.stage_digest or _digest(stage)
-        signature.append([stage.stage_name, stage.stage_digest])
+        signature.append([stage.stage_title, stage.stage_digest])
     return signature
 
 
@@ -64,9 +64,9 @@ def state_of(stream: Stage, cursor: Cursor) -> dict[str, Any]:
 def check_place(stream: Stage, progress: Progress) -> None:
     """Refuse to take a state of an epoch that the stream has left behind."""
     is_shared = has_one_place(stream) or not stream.stage_kind.seeks
-    if stream.epoch_progress is not progress and is_shared:
+    if stream.stage_progress is not progress and is_shared:
         raise ValueError(
-            f"{stream.stage_name} has been started again since this iterator was made, so the "
+            f"{stream.stage_title} has been started again since this iterator was made, so the "
             "iterator's place is lost. Take the state first, or build a second stream."
         )
 
@@ -107,7 +107,7 @@ def warn_of_lost_item(item: int) -> None:
 
 
 def warn_of_memory(stream: Stage) -> None:
-    if names := [stage.stage_name for stage in stages(stream) if not repeats_itself(stage)]:
+    if names := [stage.stage_title for stage in stages(stream) if not repeats_itself(stage)]:
         logger.warning(
             "The stream has already run, and only random generators can be put back in %s. If "
             "anything else is remembered between epochs, load the state into a newly built stream.",

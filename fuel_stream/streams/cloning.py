@@ -66,7 +66,7 @@ def _own_dataset(stage: Stage, dataset: Any) -> Any:
 
 def _one_shot(stage: Stage) -> ValueError:
     return ValueError(
-        f"{stage.stage_name} reads a one-shot iterator, whose items would be lost. Profile the "
+        f"{stage.stage_title} reads a one-shot iterator, whose items would be lost. Profile the "
         "same stages over a list of some of its items."
     )
 

@@ -38,7 +38,7 @@ def _spec_rows(owner: Any) -> list[tuple[str, str, str, str]]:
 
 def _dataset_size(dataset: Any) -> str:
     # Not len(), which a subclass may answer by reading everything.
-    length = _attempt(lambda: dataset.known_length, None)
+    length = _attempt(lambda: dataset.length_if_known, None)
     return "" if length is None else counted(length, "example")
 
 
@@ -59,7 +59,7 @@ def dataset_table(dataset: Any) -> str:
 
 
 def _name(stream: Any) -> str:
-    return _attempt(lambda: str(stream.stage_name), type(stream).__name__)
+    return _attempt(lambda: str(stream.stage_title), type(stream).__name__)
 
 
 def _inputs(stream: Any) -> list[Any]:

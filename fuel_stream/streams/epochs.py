@@ -13,10 +13,10 @@ _start_order = itertools.count()
 
 def begin_epoch(stream: Stage) -> Progress:
     """Note that an epoch starts, before its scheme draws anything."""
-    if stream.epoch_progress is None:
-        stream.first_epoch = present_state(stream)
-    stream.epoch_progress = following(stream.epoch_progress, scheme_state(stream))
-    return stream.epoch_progress
+    if stream.stage_progress is None:
+        stream.stage_outset = present_state(stream)
+    stream.stage_progress = following(stream.stage_progress, scheme_state(stream))
+    return stream.stage_progress
 
 
 def following(last: Progress | None, state: Any) -> Progress:
@@ -41,22 +41,22 @@ def present_state(stream: Stage) -> FirstEpoch:
 
 
 def progress_of(stream: Stage) -> Progress:
-    if stream.epoch_progress is None:
+    if stream.stage_progress is None:
         raise ValueError(
-            f"{stream.stage_name} has no epoch under way: call get_epoch_iterator() first."
+            f"{stream.stage_title} has no epoch under way: call get_epoch_iterator() first."
         )
-    return stream.epoch_progress
+    return stream.stage_progress
 
 
 def first_epoch_of(stream: Stage) -> FirstEpoch:
-    assert stream.first_epoch is not None
-    return stream.first_epoch
+    assert stream.stage_outset is not None
+    return stream.stage_outset
 
 
 def root_epochs(stream: Stage) -> list[int | None]:
     """Give the epoch of each stream at the far end of the chain that `stream` reads."""
     roots = [stage for stage in stages(stream)[:-1] if not stage.stage_inputs()]
-    return [root.epoch_progress.epoch if root.epoch_progress else None for root in roots]
+    return [root.stage_progress.epoch if root.stage_progress else None for root in roots]
 
 
 def scheme_seeks(stream: Stage) -> bool:
@@ -112,7 +112,7 @@ def _shares_state(stream: Stage) -> bool:
 
 def rewind(stream: Stage) -> None:
     """Make the chain's next epoch its first, as far as its stages allow."""
-    begun = [stage for stage in stages(stream) if stage.epoch_progress is not None]
+    begun = [stage for stage in stages(stream) if stage.stage_progress is not None]
     if not begun:
         return
     stream.reset()
@@ -121,7 +121,7 @@ def rewind(stream: Stage) -> None:
         first = first_epoch_of(stage)
         set_states(first.generators, first.generator_states)
         declared(stage.iteration_scheme).set_epoch_state(first.scheme_state)
-        stage.epoch_progress = None
+        stage.stage_progress = None
 
 
 def check_unspent(stream: Stage) -> None:
@@ -129,6 +129,6 @@ def check_unspent(stream: Stage) -> None:
     for stage in stages(stream):
         if stage.carried_state().is_spent:
             raise ValueError(
-                f"{stage.stage_name} reads a one-shot iterator that has already been read from, "
+                f"{stage.stage_title} reads a one-shot iterator that has already been read from, "
                 "so its first items are gone. Build the dataset again from a fresh iterator."
             )

@@ -40,7 +40,7 @@ class DataIterator(Iterator[Any]):
         Yield dicts from source name to value, not tuples.
     """
 
-    epoch_progress: Progress = formerly("_epoch_progress")
+    stage_progress: Progress = formerly("_epoch_progress")
     # Computes the items in place of the stream, as workers do.
     delegate: Delegate | None = None
     # Gives the items in place of the stream's `get_data`, for a consumer that knows better.
@@ -62,11 +62,11 @@ class DataIterator(Iterator[Any]):
         self.request_iterator = request_iterator
         self.as_dict = as_dict
         self.get_data_override = None
-        progress = data_stream.epoch_progress
+        progress = data_stream.stage_progress
         # A subclass may make its iterator by hand, without noting that an epoch has begun.
         if progress is None or progress.is_used:
             progress = epochs.begin_epoch(data_stream)
-        self.epoch_progress = progress
+        self.stage_progress = progress
 
     def __next__(self) -> Any:
         while True:
@@ -81,7 +81,7 @@ class DataIterator(Iterator[Any]):
                 if not self._goes_on_after(error):
                     raise
             else:
-                self.epoch_progress.position += 1
+                self.stage_progress.position += 1
                 return self._named(data) if self.as_dict else data
 
     def compute_item(self) -> Any:
@@ -99,7 +99,7 @@ class DataIterator(Iterator[Any]):
             raise
         except Exception as error:
             if not request:
-                locate(error, Place(self.data_stream.stage_name, self.position, uses_item=False))
+                locate(error, Place(self.data_stream.stage_title, self.position, uses_item=False))
             elif not self.data_stream.stage_inputs() and (handler := retrier_of(self.data_stream)):
                 return self._without_failing_rows(handler, error)
             raise
@@ -116,13 +116,13 @@ class DataIterator(Iterator[Any]):
         sources, values = self.data_stream.sources, tuple(data)
         if len(values) != len(sources):
             raise ValueError(
-                f"{self.data_stream.stage_name} gave {len(values)} values for the sources "
+                f"{self.data_stream.stage_title} gave {len(values)} values for the sources "
                 f"{sources}. Set its sources to name them all."
             )
         return dict(zip(sources, values, strict=True))
 
     def _goes_on_after(self, error: BaseException) -> bool:
-        progress, item = self.epoch_progress, self.position
+        progress, item = self.stage_progress, self.position
         if isinstance(error, StopIteration):
             progress.ended = True
             return False
@@ -151,7 +151,7 @@ class DataIterator(Iterator[Any]):
     @property
     def position(self) -> int:
         """The items of this epoch that have been delivered, have failed or were skipped."""
-        return self.epoch_progress.position
+        return self.stage_progress.position
 
     def take_inputs(self, count: int, depth: int, use: Callable[[Any], Any] | None = None) -> Any:
         """Take what the next `count` items are made from, at the start of the last `depth` stages.
@@ -185,25 +185,25 @@ class DataIterator(Iterator[Any]):
         """
         result = self.take_inputs(count, depth, use)
         if result is not None:
-            self.epoch_progress.position += count if use else min(count, len(result))
+            self.stage_progress.position += count if use else min(count, len(result))
         return result
 
     def restart(self, position: int) -> None:
         """Count on from a position, as a worker's copy of a stage does for each task."""
-        self.epoch_progress.position, self.epoch_progress.ended, self._unmet = position, False, ()
+        self.stage_progress.position, self.stage_progress.ended, self._unmet = position, False, ()
 
     def pop_examples(self) -> Item | None:
         """Take the next examples as one batch, if the stage holds them so."""
         if (batch := self.data_stream.pop_examples()) is not None:
-            self.epoch_progress.position += batch_length(batch[0])
+            self.stage_progress.position += batch_length(batch[0])
         return batch  # type: ignore[no-any-return]
 
     def tell(self) -> Cursor:
         """Give the cursor of the next item."""
         if self.delegate is not None and (known := self.delegate.cursor()) is not None:
             return known
-        stream, progress = self.data_stream, self.epoch_progress
-        kind, first = stream.stage_kind, stream.first_epoch
+        stream, progress = self.data_stream, self.stage_progress
+        kind, first = stream.stage_kind, stream.stage_outset
         if first is None:
             return {}  # A worker's copy of a stage has no epochs of its own.
         if kind is Kind.PASS_THROUGH:
@@ -242,7 +242,7 @@ class DataIterator(Iterator[Any]):
                 )
             self._set_progress(cursor)
             stream.set_stage_state(cursor["stage"])
-            set_states(stream.first_epoch.generators, cursor.get("generators", ()))
+            set_states(stream.stage_outset.generators, cursor.get("generators", ()))
         else:
             twin = replay.replayed(stream, None if self._has_run else self, cursor, start_epoch)
             self.request_iterator, unmet = twin.request_iterator, twin._unmet
@@ -252,7 +252,7 @@ class DataIterator(Iterator[Any]):
 
     def _set_progress(self, cursor: Cursor) -> None:
         self._unmet, self._interrupted = (), None
-        self.epoch_progress = self.data_stream.epoch_progress = Progress(
+        self.stage_progress = self.data_stream.stage_progress = Progress(
             cursor["epoch"],
             cursor["position"],
             cursor["ended"],
@@ -263,12 +263,12 @@ class DataIterator(Iterator[Any]):
 
     @property
     def _has_run(self) -> bool:
-        progress = self.data_stream.epoch_progress
-        return progress is not self.epoch_progress or bool(progress.epoch or progress.is_used)
+        progress = self.data_stream.stage_progress
+        return progress is not self.stage_progress or bool(progress.epoch or progress.is_used)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small state, fit for JSON, from which the next item can be reached again."""
-        checkpoint.check_place(self.data_stream, self.epoch_progress)
+        checkpoint.check_place(self.data_stream, self.stage_progress)
         if self._interrupted is not None and self._interrupted[0] == self.position:
             checkpoint.warn_of_lost_item(self._interrupted[1])
         return checkpoint.state_of(self.data_stream, copy.deepcopy(self.tell()))
@@ -293,7 +293,7 @@ def failure_place(
     """Give the place of an error that a stage has raised for the item with these origins."""
     if (index := blamed(error)) is not None and index < len(origins):
         origins = origins[index : index + 1]
-    return Place(stage.stage_name, position, origin=in_words(origins) if may_skip(error) else None)
+    return Place(stage.stage_title, position, origin=in_words(origins) if may_skip(error) else None)
 
 
 class _ForeignIterator(DataIterator):
@@ -302,7 +302,7 @@ class _ForeignIterator(DataIterator):
     request_iterator: Iterator[Any]
 
     def compute_item(self) -> Any:
-        current = self.data_stream.epoch_progress
+        current = self.data_stream.stage_progress
         try:
             return next(self.request_iterator)
         except Exception as error:
@@ -311,22 +311,22 @@ class _ForeignIterator(DataIterator):
             raise
         finally:
             # A generator calls the base class's get_epoch_iterator only now; it is the same epoch.
-            self.data_stream.epoch_progress = current
+            self.data_stream.stage_progress = current
 
 
 def start_epoch(stream: Stage) -> DataIterator:
     """Start an epoch of any stream, with an iterator that counts what it delivers."""
     if (delegate := delegate_for(stream)) is not None:
         delegate.discard_read_ahead()
-    before = stream.epoch_progress
+    before = stream.stage_progress
     try:
         iterator = stream.get_epoch_iterator()
     except RecursionError as error:
         raise too_deep(stream, error) from None
-    if stream.epoch_progress is before:
+    if stream.stage_progress is before:
         epochs.begin_epoch(stream)
     elif isinstance(iterator, DataIterator) and iterator.data_stream is stream:
         return iterator
     # A wrapped iterator of ours counts by itself, so the wrapper needs a count of its own.
-    stream.epoch_progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
+    stream.stage_progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
     return _ForeignIterator(stream, iter(iterator))

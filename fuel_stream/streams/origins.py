@@ -31,8 +31,8 @@ class RowOrigins(Sequence[Origin]):
 def origins_of_request(dataset: Any, request: Any) -> Sequence[Origin]:
     if isinstance(request, int | np.integer):
         return ((dataset, request),)
-    if isinstance(request, slice) and dataset.known_length is not None:
-        request = range(dataset.known_length)[request]
+    if isinstance(request, slice) and dataset.length_if_known is not None:
+        request = range(dataset.length_if_known)[request]
     if hasattr(request, "rows_in"):  # It names a batch, whose rows only the dataset knows.
         request = request.rows_in(dataset)
     is_rows = isinstance(request, Sequence | np.ndarray) and not isinstance(request, str | tuple)

@@ -118,7 +118,7 @@ def warn_of_outside_generators(stage: Stage, cost: str) -> None:
         if stage.stage_seed is not None:
             advice = "Draw from the generator that it is given, or pass seed_globals=True"
         warnings.warn(
-            f"{stage.stage_name} draws from {carried.outside[0][0]}, which makes it stateful and "
+            f"{stage.stage_title} draws from {carried.outside[0][0]}, which makes it stateful and "
             f"rules out {cost}. {advice}.",
             stacklevel=2,
         )
@@ -134,7 +134,7 @@ def warn_of_seeding_in_thread(stream: Stage) -> None:
     for stage in _reach(stream, _moves_stages):
         if reason := why_not_in_threads(stage):
             warnings.warn(
-                f"{stage.stage_name} is read ahead on a thread, but {reason}: its draws and any "
+                f"{stage.stage_title} is read ahead on a thread, but {reason}: its draws and any "
                 "that your loop makes would disturb each other. Put Parallel, with processes, "
                 "after it.",
                 stacklevel=2,
@@ -150,7 +150,7 @@ def explanation(stream: Stage) -> str:
             places.update(stage.placements())
     lines = []
     for stage in chain:
-        title = stage.stage_name
+        title = stage.stage_title
         if places:
             reason = why_kept(stage) or "it is stateless, but no Parallel follows it"
             title += " runs " + places.get(id(stage), f"in this process: {reason}")

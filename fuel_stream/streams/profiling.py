@@ -91,8 +91,8 @@ class _Timer:
         # The calls under way in the whole chain: each one's timer, and the time of those within.
         self._calls = calls
         self._seconds, self._examples, self._bytes = 0.0, 0, 0
-        clone.get_data = self._timed(clone.get_data, clone.produces_batches)
-        if clone.is_rowwise and clone.stage_inputs() and not clone.produces_batches:
+        clone.get_data = self._timed(clone.get_data, clone.stage_is_batched)
+        if clone.is_rowwise and clone.stage_inputs() and not clone.stage_is_batched:
             # A later Batch runs it on many examples at once.
             clone.transform_batch = self._timed(clone.transform_batch, True)
         if not is_own_hook(type(clone).get_epoch_iterator):
@@ -102,7 +102,7 @@ class _Timer:
         items = start(*args, **kwargs)
         if isinstance(items, DataIterator) and items.data_stream is self.clone:
             return items
-        return iter(self._timed(iter(items).__next__, self.clone.produces_batches), object())
+        return iter(self._timed(iter(items).__next__, self.clone.stage_is_batched), object())
 
     def _timed(self, method: Callable[..., Any], gives_batches: bool) -> Callable[..., Any]:
         timer, calls = self, self._calls
@@ -137,7 +137,7 @@ class _Timer:
 
     def take(self) -> StageTime:
         """Give the figures so far, and start again."""
-        row = StageTime(self.stage.stage_name, self._seconds, self._examples, self._bytes)
+        row = StageTime(self.stage.stage_title, self._seconds, self._examples, self._bytes)
         self._seconds, self._examples, self._bytes = 0.0, 0, 0
         return row
 
@@ -185,9 +185,9 @@ def _with_shares(chain: Sequence[Stage], rows: Sequence[StageTime]) -> list[Stag
 
 def _remedy(stream: Stage, stage: Any, row: StageTime) -> str:
     dataset, chain = dataset_of(stage), stages(stage)
-    is_blocked = dataset is not None and (dataset.rows_per_block or 1) > 1
+    is_blocked = dataset is not None and (dataset.stored_block_rows or 1) > 1
     is_overhead = is_blocked or row.seconds < _OVERHEAD_SECONDS * row.examples
-    if stage.stage_kind is Kind.BATCH or (is_overhead and not stage.produces_batches):
+    if stage.stage_kind is Kind.BATCH or (is_overhead and not stage.stage_is_batched):
         if chain[0].iteration_scheme is not None:
             return "it handles one example at a time, so use dataset.stream(batch_size)"
         if dataset is None and stage.stage_kind is not Kind.BATCH:

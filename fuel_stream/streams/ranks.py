@@ -73,7 +73,7 @@ def batch_options(stage: Stage) -> dict[str, int]:
     if isinstance(scheme, Sampler):
         return scheme._batch_options()
     # These stand at an example, whatever the size of the batches that brought them there.
-    is_endless = type(scheme) is ConstantScheme and scheme.epoch_counts() == (None, None)
+    is_endless = type(scheme) is ConstantScheme and scheme.stated_counts() == (None, None)
     is_batch = is_endless and stage.stage_kind is Kind.BATCH
     is_free = is_batch or type(scheme) in (SequentialScheme, ShuffledScheme)
     return {"batch_size": scheme.batch_size} if is_free else {}
@@ -125,21 +125,21 @@ def _stage_of_own_pace(stage: Stage) -> str | None:
     if not kind.seeks:
         return None  # A replay counts the items delivered, on whichever rank it runs.
     if kind in (Kind.FILTER, Kind.SPLIT):
-        return stage.stage_name
+        return stage.stage_title
     return next(filter(None, map(_stage_of_own_pace, stage.stage_inputs())), None)
 
 
 def _check_resizable(chain: list[Stage], state: Mapping[str, Any], what: str) -> None:
     """Refuse another cut of an epoch, unless one rank's place tells what all of them have seen."""
     for stage in chain:
-        is_replayed = stage.first_epoch is not None and stage.first_epoch.shares_state
+        is_replayed = stage.stage_outset is not None and stage.stage_outset.shares_state
         is_joined = isinstance(stage.iteration_scheme, ConcatenatedScheme)
         seeks = can_seek(stage) and not (is_replayed or is_joined)
         # Take and Repeat only count the items that pass.
         is_in_step = stage.stage_kind in _IN_STEP or getattr(stage, "_counts_steps", False)
         if not (seeks and (is_in_step or _is_between_epochs(state))):
             raise ValueError(
-                f"The state comes from another {what}, which {stage.stage_name} rules out, as it "
+                f"The state comes from another {what}, which {stage.stage_title} rules out, as it "
                 f"{'holds or drops items' if seeks else 'cannot seek'}. Restore it with the "
                 f"{what} that it had{', or take it between epochs' if seeks else ''}."
             )

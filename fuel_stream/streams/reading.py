@@ -54,7 +54,7 @@ class DataStream(AbstractDataStream):
         if iteration_scheme is None:
             self.produces_examples = True
         if axis_labels is not None:
-            self.axis_labels = rebatch(axis_labels, True, self.produces_batches)
+            self.axis_labels = rebatch(axis_labels, True, self.stage_is_batched)
         self.dataset = dataset
         self.data_state = dataset.open()
         self._fresh_state = True
@@ -89,18 +89,18 @@ class DataStream(AbstractDataStream):
     @property
     def has_blocks(self) -> bool:
         # Whether the dataset can give a store many of this stream's examples at once.
-        is_plain = type(self) is DataStream and not self.produces_batches
+        is_plain = type(self) is DataStream and not self.stage_is_batched
         return is_plain and self.dataset.gives_blocks
 
     def pop_examples(self) -> Item | None:
         is_reader = self.iteration_scheme is None and self.has_blocks
-        return self.dataset.get_block(self.data_state) if is_reader else None
+        return self.dataset.block_to_save(self.data_state) if is_reader else None
 
     @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         scheme, name = self.iteration_scheme, type(self.dataset).__name__
         if isinstance(scheme, Sampler):
-            scheme.check_reach(self.dataset.known_length, name)
+            scheme.check_reach(self.dataset.length_if_known, name)
         elif declared(scheme).requests_sizes and self.dataset.takes_arrays:
             raise ValueError(
                 f"{name} would take the batch sizes of {type(scheme).__name__} for indices, and "
@@ -128,7 +128,7 @@ class DataStream(AbstractDataStream):
         self.data_state = self.dataset.next_epoch(self.data_state)
 
     @property
-    def stage_name(self) -> str:
+    def stage_title(self) -> str:
         return f"{type(self).__name__}({type(self.dataset).__name__})"
 
     @property
@@ -179,19 +179,19 @@ class DataStream(AbstractDataStream):
         if self.iteration_scheme is None:
             self.data_state.seek(state)
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
-        if self.iteration_scheme is None and self.produces_batches:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
+        if self.iteration_scheme is None and self.stage_is_batched:
             # What the dataset calls an example has been declared to be a batch.
             return {}
         return dict(zip(self.sources, declared_spec(self.dataset).values(), strict=False))
 
-    def output_labels(self) -> Labels:
-        return rebatch(self.dataset.axis_labels or {}, True, self.produces_batches)
+    def stage_axis_labels(self) -> Labels:
+        return rebatch(self.dataset.axis_labels or {}, True, self.stage_is_batched)
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         scheme = self.iteration_scheme
         if scheme is None:
-            length = self.dataset.known_length
-            return (None, length) if self.produces_batches else (length, None)
+            length = self.dataset.length_if_known
+            return (None, length) if self.stage_is_batched else (length, None)
         # A scheme of sizes cannot know when the dataset runs out.
-        return (None, None) if declared(scheme).requests_sizes else declared(scheme).epoch_counts()
+        return (None, None) if declared(scheme).requests_sizes else declared(scheme).stated_counts()

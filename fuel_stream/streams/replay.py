@@ -81,7 +81,7 @@ def replayed(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage]
     if items := cursor["position"] + sum(count for count, _ in earlier):
         logger.warning(
             "%s cannot seek: replaying and discarding %d items to restore it.",
-            stream.stage_name,
+            stream.stage_title,
             items,
         )
         warn_of_outside_generators(stream, "seeking")
@@ -98,7 +98,7 @@ def replayed(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage]
         logger.warning(
             "What %s reads had also been read from elsewhere when the state was taken. A replay "
             "cannot repeat that, so any shuffling or random draws now differ from that run's.",
-            stream.stage_name,
+            stream.stage_title,
         )
     return iterator
 

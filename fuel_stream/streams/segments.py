@@ -66,10 +66,10 @@ class _Feed(AbstractDataStream):
         # A stage may edit its input in place, and in a thread the task may have to run again.
         return copied(request)
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return self._known_counts
 
 
@@ -78,12 +78,12 @@ class _FedScheme(IterationScheme):
 
     def __init__(self, scheme: Any) -> None:
         self.requests_examples = scheme.requests_examples
-        self._known_counts = declared(scheme).epoch_counts()
+        self._known_counts = declared(scheme).stated_counts()
 
     def get_request_iterator(self) -> Iterator[Any]:
         raise RuntimeError("A worker's stream takes its requests from the coordinator.")
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return self._known_counts
 
 
@@ -115,13 +115,13 @@ class _Chain:
             if self.iterators:
                 stage.child_epoch_iterator = self.iterators[-1]
                 stage.data_stream = self.iterators[-1].data_stream
-            stage.epoch_progress = Progress()
+            stage.stage_progress = Progress()
             self.iterators.append(DataIterator(stage))
 
     def start(self, epochs: Sequence[int], position: int, inputs: Any) -> None:
         """Put the stages where a serial run has them before the input at `position`."""
         for stage, epoch in zip(self.stages, epochs, strict=True):
-            stage.epoch_progress.epoch = epoch
+            stage.stage_progress.epoch = epoch
         for iterator in self.iterators:
             if iterator is not self.iterators[0] and iterator.data_stream.stage_kind is Kind.BATCH:
                 size = iterator.data_stream.iteration_scheme.batch_size
@@ -196,7 +196,7 @@ class Segment:
             if reader and type(outcome) is Failure and not may_skip(outcome.error):
                 return
         has_taken_all = reader is not None or first.position == start + len(inputs)
-        if not (first.epoch_progress.ended and has_taken_all):
+        if not (first.stage_progress.ended and has_taken_all):
             yield reached, NoItem.END, None
         elif reached < first.position:
             if kinds == {Kind.MAP}:
@@ -205,7 +205,7 @@ class Segment:
 
     def _not_stateless(self) -> WorkerError:
         return WorkerError(
-            f"A stage of {' > '.join(stage.stage_name for stage in self.stages)} is declared "
+            f"A stage of {' > '.join(stage.stage_title for stage in self.stages)} is declared "
             "stateless, but does not make each item from one input item, so workers would lose "
             "items. Remove stateless=True from its class, or write it as a FlatMapping."
         )
@@ -229,7 +229,7 @@ class BlockReader:
         chain: list[Any] = stages(iterator.data_stream)
         # A dataset's own blocks are in forms that only a store takes.
         is_bare = for_store and type(chain[-1]) is DataStream and chain[-1].has_blocks
-        if iterator.data_stream.produces_batches:
+        if iterator.data_stream.stage_is_batched:
             return None
         if not is_bare and not all(s.is_rowwise for s in chain[::-1]):
             return None
@@ -246,8 +246,8 @@ class BlockReader:
         return None
 
     @property
-    def example_bytes(self) -> int:
-        if not self._stages and (known := self._root.dataset.example_bytes()) is not None:
+    def usual_row_bytes(self) -> int:
+        if not self._stages and (known := self._root.dataset.usual_row_bytes()) is not None:
             return int(known)
         specs: Any = declared_spec(self._iterator.data_stream).values()
         return int(sum(spec.dtype.itemsize * math.prod(spec.shape) for spec in specs))
@@ -266,7 +266,9 @@ class BlockReader:
         size, run = len(rows), range(rows[0], rows[0] + len(rows))
         request = run if rows == list(run) else np.array(rows)
         if not self._stages:
-            block = self._root.dataset.get_block(None, request) if self._root.has_blocks else None
+            block = (
+                self._root.dataset.block_to_save(None, request) if self._root.has_blocks else None
+            )
             return block or tuple(self._root.get_data(request))
         columns = self._root.get_data(request)
         step = max(1, _BLOCK_VALUES * size // max(1, sum(column.size for column in columns)))

@@ -20,7 +20,7 @@ class DataSource(Declaring, ABC):
     # Whether `get_data` gives values that are the caller's own. If not, a stream copies them.
     gives_copies: SafeDefault[bool] = False
     # The rows that are read or decoded together, where storage has such blocks.
-    rows_per_block: int | None = None
+    stored_block_rows: int | None = None
 
     @property
     @abstractmethod
@@ -32,7 +32,7 @@ class DataSource(Declaring, ABC):
 
     @property
     @abstractmethod
-    def known_length(self) -> int | None: ...
+    def length_if_known(self) -> int | None: ...
 
     @abstractmethod
     def apply_default_transformers(self, stream: Any) -> Any: ...
@@ -75,7 +75,7 @@ class DataSource(Declaring, ABC):
         return cls.next_epoch is not DataSource.next_epoch or cls.reset is not DataSource.reset
 
     @safe_default
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         # The sources that the dataset can describe by itself.
         return {}
 
@@ -92,20 +92,20 @@ class DataSource(Declaring, ABC):
 
     def gives_dense_arrays(self) -> bool:
         # Whether a batch is known to be the stack of its examples, in every source.
-        own = self.output_spec() if self.takes_arrays else {}
+        own = self.stated_spec() if self.takes_arrays else {}
         return all(is_dense(own.get(name, UNKNOWN)) for name in self.sources)
 
     @safe_default
-    def example_bytes(self) -> int | None:
+    def usual_row_bytes(self) -> int | None:
         # An example's usual size, where the spec does not tell it.
         return None
 
     @property
     def gives_blocks(self) -> bool:
-        return type(self).get_block is not DataSource.get_block
+        return type(self).block_to_save is not DataSource.block_to_save
 
     @safe_default
-    def get_block(self, state: Any, request: Any = None) -> Item | None:
+    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
         # Many examples at once, for a store. A reader's end before any that fails, and in its file.
         return None
 

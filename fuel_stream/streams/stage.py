@@ -104,8 +104,8 @@ class Stage(Declaring, ABC):
     is_rowwise: SafeDefault[bool] = False
 
     # The engine's own records.
-    epoch_progress: Transient[Progress | None] = formerly("_epoch_progress")
-    first_epoch: Transient[FirstEpoch | None] = formerly("_epoch_origin")
+    stage_progress: Transient[Progress | None] = formerly("_epoch_progress")
+    stage_outset: Transient[FirstEpoch | None] = formerly("_epoch_origin")
     stage_digest: Transient[str | None] = formerly("_stage_digest")
     stage_key: Transient[tuple[int, int] | None] = formerly("_stage_key")
 
@@ -125,7 +125,7 @@ class Stage(Declaring, ABC):
     def next_epoch(self) -> None: ...
 
     @property
-    def stage_name(self) -> str:
+    def stage_title(self) -> str:
         """What messages, states and stores call the stage."""
         return type(self).__name__
 
@@ -153,17 +153,17 @@ class Stage(Declaring, ABC):
         return found
 
     @safe_default
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         """Describe the sources that the stage knows of, without reading an item."""
         return {}
 
     @safe_default
-    def output_labels(self) -> Labels:
+    def stage_axis_labels(self) -> Labels:
         """Give the Fuel-style labels that pass through the stage as they were given."""
         return {}
 
     @safe_default
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         """Give the examples and the batches in an epoch, where known."""
         return None, None
 
@@ -187,9 +187,9 @@ class Stage(Declaring, ABC):
         """Give the origin of each example in the last item, made for `request`, if it is known."""
         return ()
 
-    def skipped_examples(self) -> list[Any]:
+    def stage_skips(self) -> list[Any]:
         """List what has been skipped in this epoch, by this stage and those before it."""
-        return [skipped for stage in self.stage_inputs() for skipped in stage.skipped_examples()]
+        return [skipped for stage in self.stage_inputs() for skipped in stage.stage_skips()]
 
     @safe_default
     def pop_examples(self) -> Item | None:

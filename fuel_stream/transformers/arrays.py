@@ -54,7 +54,7 @@ class _ArrayTransformer(SourcewiseTransformer):
         array: Array | None = None if is_sparse(value) else to_numpy(value)
         if array is None or array.dtype.kind in "OSUT":
             raise TypeError(
-                f"{self.stage_name} needs dense arrays of numbers, but source {name!r} holds "
+                f"{self.stage_title} needs dense arrays of numbers, but source {name!r} holds "
                 f"{value!r:.80}. Choose the sources with which_sources."
             )
         return array
@@ -66,7 +66,7 @@ class _ArrayTransformer(SourcewiseTransformer):
         labels = declared_spec(self.data_stream)[name].axis_labels
         if labels is None or axis not in labels:
             raise AxisLabelsMismatchError(
-                f"{self.stage_name} needs an axis {axis!r}, but source {name!r} has "
+                f"{self.stage_title} needs an axis {axis!r}, but source {name!r} has "
                 f"{f'the axes {labels}' if labels else 'no axis labels'}. Choose the sources with "
                 "which_sources, label the axes, or give the axis by number."
             )

@@ -127,19 +127,23 @@ class Transformer(AbstractDataStream):
             return getattr(self, hook)(data)
         except StopIteration as error:
             # A hook may read further items by itself, and so meet the epoch's true end.
-            if (upstream := self.data_stream.epoch_progress) and upstream.ended:
+            if (upstream := self.data_stream.stage_progress) and upstream.ended:
                 raise
             raise self._leak_error() from error
 
     @open_hook
     def transform_example(self, example: Item) -> Item:
         """Return what one example becomes."""
-        raise NotImplementedError(f"{self.stage_name} does not take examples: put Batch before it.")
+        raise NotImplementedError(
+            f"{self.stage_title} does not take examples: put Batch before it."
+        )
 
     @open_hook
     def transform_batch(self, batch: Item) -> Item:
         """Return what one batch becomes."""
-        raise NotImplementedError(f"{self.stage_name} does not take batches: put Unpack before it.")
+        raise NotImplementedError(
+            f"{self.stage_title} does not take batches: put Unpack before it."
+        )
 
     @property
     @safe_default
@@ -151,7 +155,7 @@ class Transformer(AbstractDataStream):
     def _choose_hook(self) -> str:
         if self.produces_examples != self.data_stream.produces_examples:
             raise NotImplementedError(
-                f"{self.stage_name} turns examples into batches or the reverse, so it needs its "
+                f"{self.stage_title} turns examples into batches or the reverse, so it needs its "
                 "own get_data."
             )
         self._hook_name = "transform_example" if self.produces_examples else "transform_batch"
@@ -183,18 +187,18 @@ class Transformer(AbstractDataStream):
             # Nothing is known of such a stage, but it holds no items if it has kept in step.
             lead = child.position - progress_of(self).position
             is_in_step = lead in (0, 1) and not progress_of(self.data_stream).ended
-            if not is_in_step or self.produces_batches != self.data_stream.produces_batches:
+            if not is_in_step or self.stage_is_batched != self.data_stream.stage_is_batched:
                 return ()
         if self._kept_rows and self._kept_rows[0] == child.position:
             return [origins[row] for row in self._kept_rows[1]]
         return origins
 
     def _refuse_request(self) -> None:
-        raise ValueError(f"{self.stage_name} takes no requests, so give it no iteration scheme.")
+        raise ValueError(f"{self.stage_title} takes no requests, so give it no iteration scheme.")
 
     def _leak_error(self) -> RuntimeError:
         return RuntimeError(
-            f"{self.stage_name} raised StopIteration, which would have ended the epoch early. "
+            f"{self.stage_title} raised StopIteration, which would have ended the epoch early. "
             "Look for a next() on an exhausted iterator."
         )
 
@@ -207,23 +211,23 @@ class Transformer(AbstractDataStream):
         return list({id(stream): stream for stream in super().stage_inputs()}.values())
 
     @safe_default
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return self.transform_spec(declared_spec(self.data_stream))
 
     @safe_default
-    def output_labels(self) -> Labels:
+    def stage_axis_labels(self) -> Labels:
         upstream = self.data_stream
         labels = self._passed_labels(dict(upstream.axis_labels or {}))
-        return rebatch(labels, upstream.produces_batches, self.produces_batches)
+        return rebatch(labels, upstream.stage_is_batched, self.stage_is_batched)
 
     @safe_default
     def _passed_labels(self, labels: Labels) -> Labels:
         """Pick the upstream's Fuel-style labels that this stage leaves as they are."""
         return {}
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         upstream = self.data_stream
-        if not upstream.produces_batches:
+        if not upstream.stage_is_batched:
             return upstream.num_examples, None
         return upstream.num_examples if self._keeps_examples else None, upstream.num_batches
 

@@ -97,11 +97,11 @@ class Batch(KeepsExamples, Transformer):
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self._origins
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         scheme, available = self.iteration_scheme, self.data_stream.num_examples
         if type(scheme) is not ConstantScheme or available is None:
             return None, None
-        asked, batches = scheme.epoch_counts()
+        asked, batches = scheme.stated_counts()
         if asked is not None and asked <= available:
             return asked, batches
         return batch_counts(available, scheme.batch_size, drop_last=self.strictness == 1)
@@ -145,5 +145,5 @@ class Unpack(KeepsExamples, Splitting):
             return origins[self._taken - 1 : self._taken]
         return ()
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return self.data_stream.num_examples, None

@@ -98,7 +98,7 @@ class Buffering(Transformer):
             self._refill(state)
         except StopIteration:
             raise ValueError(
-                f"{self.stage_name} cannot refill its buffer: the stream now has less data than "
+                f"{self.stage_title} cannot refill its buffer: the stream now has less data than "
                 "when the state was taken."
             ) from None
 

@@ -107,17 +107,17 @@ class Cache(Buffering):
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
         # Fuel also cuts a stream whose "examples" are in truth batches.
-        return spec if self.data_stream.produces_batches else {}
+        return spec if self.data_stream.stage_is_batched else {}
 
     def _passed_labels(self, labels: Labels) -> Labels:
-        return labels if self.data_stream.produces_batches else {}
+        return labels if self.data_stream.stage_is_batched else {}
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         scheme, upstream = self.iteration_scheme, self.data_stream
-        available = upstream.num_examples if upstream.produces_batches else None
+        available = upstream.num_examples if upstream.stage_is_batched else None
         if type(scheme) is not ConstantScheme or available is None:
             return None, None
-        asked = scheme.epoch_counts()[0]
+        asked = scheme.stated_counts()[0]
         return batch_counts(
             available if asked is None else min(asked, available), scheme.batch_size
         )

@@ -56,7 +56,7 @@ class Take(KeepsExamples, Transformer):
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self.child_epoch_iterator.origins
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         examples, batches = self.data_stream.num_examples, self.data_stream.num_batches
         if _is_endless(self.data_stream):
             return (self.count, None) if self.produces_examples else (None, self.count)
@@ -95,7 +95,7 @@ class Repeat(KeepsExamples, Transformer):
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         # Unless it is endless, an epoch does not depend on how much of the one before was read.
-        if self.epoch_progress is not None:
+        if self.stage_progress is not None:
             for _ in range(self._epochs_left() or 0):
                 start_epoch(self.data_stream)
         iterator = super().get_epoch_iterator(as_dict)
@@ -120,7 +120,7 @@ class Repeat(KeepsExamples, Transformer):
                 raise StopIteration
             if self.epochs is None and not self.child_epoch_iterator.position:
                 error = ValueError(
-                    f"An epoch of {self.data_stream.stage_name} is empty, so Repeat might never "
+                    f"An epoch of {self.data_stream.stage_title} is empty, so Repeat might never "
                     "give another item. Check its filters and drop_last, or pass epochs=."
                 )
                 never_skip(error)
@@ -131,7 +131,7 @@ class Repeat(KeepsExamples, Transformer):
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self.child_epoch_iterator.origins
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         counts = self.data_stream.num_examples, self.data_stream.num_batches
         examples, batches = (self.epochs and count and self.epochs * count for count in counts)
         return examples, batches
@@ -149,7 +149,7 @@ class Repeat(KeepsExamples, Transformer):
 
 def _is_endless(stream: Any) -> bool:
     while stream.stage_kind in (Kind.MAP, Kind.BATCH, Kind.PASS_THROUGH) and stream.stage_inputs():
-        if any(declared(stream.iteration_scheme).epoch_counts()):
+        if any(declared(stream.iteration_scheme).stated_counts()):
             return False
         stream = stream.stage_inputs()[0]
     return isinstance(stream, Repeat) and stream.epochs is None
@@ -172,13 +172,13 @@ class _Interleaved(JoinedStream):
         for number, stream in enumerate(self.data_streams):
             if sorted(stream.sources) != sorted(self.sources):
                 raise ValueError(
-                    f"{self.stage_name} needs streams with the same sources, but stream 0 has "
+                    f"{self.stage_title} needs streams with the same sources, but stream 0 has "
                     f"{self.sources} and stream {number} has {stream.sources}. Use Rename or "
                     "FilterSources to make them alike."
                 )
         if self._shares_a_stage():
             raise ValueError(
-                f"The streams given to {self.stage_name} share a stage, so they would take each "
+                f"The streams given to {self.stage_title} share a stage, so they would take each "
                 "other's items. Build each from its own dataset.stream()."
             )
         self._columns = [
@@ -205,7 +205,7 @@ class _Interleaved(JoinedStream):
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:
-            raise ValueError(f"{self.stage_name} takes no requests.")
+            raise ValueError(f"{self.stage_title} takes no requests.")
         while self._open:
             number = self._chosen = self._choose()
             if (item := next(self.child_epoch_iterators[number], None)) is not None:
@@ -229,17 +229,17 @@ class _Interleaved(JoinedStream):
     def _open_after(self, ended: int) -> list[int]:
         return [number for number in self._open if number != ended]
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {
             name: common_spec(specs).named(shared_numbering(name, specs)[0])
             for name, specs in self._specs().items()
         }
 
-    def output_labels(self) -> Labels:
+    def stage_axis_labels(self) -> Labels:
         first, *others = [stream.axis_labels or {} for stream in self.data_streams]
         return {n: axes for n, axes in first.items() if all(o.get(n) == axes for o in others)}
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         streams = [self.data_streams[number] for number in self._used()]
         return total(s.num_examples for s in streams), total(s.num_batches for s in streams)
 
@@ -327,5 +327,5 @@ class Mix(Seeded, _Interleaved):
     def _open_after(self, ended: int) -> list[int]:
         return super()._open_after(ended) if self.until == "all" else []
 
-    def epoch_counts(self) -> Counts:
-        return super().epoch_counts() if self.until == "all" else (None, None)
+    def stated_counts(self) -> Counts:
+        return super().stated_counts() if self.until == "all" else (None, None)

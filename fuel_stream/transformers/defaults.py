@@ -49,7 +49,7 @@ class ToBytes(SourcewiseTransformer):
         return SourceSpec(bytes, ())
 
     def _passed_labels(self, labels: Labels) -> Labels:
-        axes = ("batch", "bytes") if self.produces_batches else ("bytes",)
+        axes = ("batch", "bytes") if self.stage_is_batched else ("bytes",)
         return {**labels, **dict.fromkeys(self.which_sources, axes)}
 
 

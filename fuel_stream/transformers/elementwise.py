@@ -157,7 +157,7 @@ class Flatten(SourcewiseTransformer):
 
     def _passed_labels(self, labels: Labels) -> Labels:
         def flat(axes: Any) -> Any:
-            return axes if axes is None else (*axes[: self.produces_batches], "feature")
+            return axes if axes is None else (*axes[: self.stage_is_batched], "feature")
 
         chosen: Mapping[str, Any] = {n: flat(labels[n]) for n in self.which_sources if n in labels}
         return {**labels, **chosen}

@@ -75,7 +75,7 @@ class FlatMapping(Splitting, MapsItems):
             raise self._leak_error() from error
         if not isinstance(results, Iterable) or isinstance(results, str | bytes | MappingType):
             raise TypeError(
-                f"{self.stage_name} must yield its items or return a list of them, not return "
+                f"{self.stage_title} must yield its items or return a list of them, not return "
                 f"{type(results).__name__}."
             )
         # A generator may refill what it yields, and the items share what passes through.
@@ -87,5 +87,5 @@ class FlatMapping(Splitting, MapsItems):
     def transform_spec(self, spec: MappingType[str, SourceSpec]) -> MappingType[str, SourceSpec]:
         return self._given_spec
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return None, None

@@ -37,11 +37,11 @@ class JoinedStream(AbstractDataStream):
     ) -> None:
         super().__init__(axis_labels=axis_labels)
         if isinstance(data_streams, AbstractDataStream):
-            raise TypeError(f"{self.stage_name} needs a list of streams, not a single one.")
-        self.data_streams = [checked_stream(stream, self.stage_name) for stream in data_streams]
+            raise TypeError(f"{self.stage_title} needs a list of streams, not a single one.")
+        self.data_streams = [checked_stream(stream, self.stage_title) for stream in data_streams]
         if len({stream.produces_examples for stream in self.data_streams}) != 1:
             raise ValueError(
-                f"{self.stage_name} needs one or more streams that all give examples, or that all "
+                f"{self.stage_title} needs one or more streams that all give examples, or that all "
                 "give batches. Use Batch or Unpack to make them alike."
             )
         self.produces_examples = self.data_streams[0].produces_examples
@@ -141,16 +141,16 @@ class Merge(JoinedStream):
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self.child_epoch_iterators[0].origins
 
-    def output_spec(self) -> Mapping[str, SourceSpec]:
+    def stated_spec(self) -> Mapping[str, SourceSpec]:
         specs = (own for stream in self.data_streams for own in declared_spec(stream).values())
         return dict(zip(self.sources, specs, strict=True))
 
-    def output_labels(self) -> Labels:
+    def stage_axis_labels(self) -> Labels:
         given = [(s.axis_labels or {}, name) for s in self.data_streams for name in s.sources]
         pairs = zip(self.sources, given, strict=True)
         return {new: labels[old] for new, (labels, old) in pairs if old in labels}
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         examples: list[Any] = [stream.num_examples for stream in self.data_streams]
         batches: list[Any] = [stream.num_batches for stream in self.data_streams]
         if self.produces_examples:

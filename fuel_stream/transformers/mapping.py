@@ -69,7 +69,7 @@ class CallsFunction(Transformer):
         return CarriedState(generators, outside, is_declared=self.stateful is True)
 
     @property
-    def stage_name(self) -> str:
+    def stage_title(self) -> str:
         return f"{type(self).__name__}({function_name(self._user_function)})"
 
 
@@ -107,18 +107,18 @@ class MapsItems(CallsFunction):
             given = dict(zip(self.data_stream.sources, data, strict=True))
             if missing := [name for name in sources if name not in result and name not in given]:
                 raise SpecError(
-                    f"{self.stage_name} gave the keys {tuple(result)}, and its input has "
+                    f"{self.stage_title} gave the keys {tuple(result)}, and its input has "
                     f"{tuple(given)}, so there is no value for the sources {missing}."
                 )
             return tuple([result[name] if name in result else given[name] for name in sources])
         if not isinstance(result, tuple | list):
             raise TypeError(
-                f"{self.stage_name} must give a tuple or a dict with a value for each of "
+                f"{self.stage_title} must give a tuple or a dict with a value for each of "
                 f"{sources}, not {type(result).__name__}. For one source, write `(value,)`."
             )
         if len(result) != len(sources):
             raise SpecError(
-                f"{self.stage_name} gave {len(result)} values for the sources {sources}. Name "
+                f"{self.stage_title} gave {len(result)} values for the sources {sources}. Name "
                 "them all in sources=."
             )
         return tuple(result)
@@ -187,14 +187,14 @@ class Mapping(MapsItems, AgnosticTransformer):
             result = self._from_dict(result)
         if not isinstance(result, tuple | list):
             raise TypeError(
-                f"{self.stage_name} must return a tuple with a value for each of "
+                f"{self.stage_title} must return a tuple with a value for each of "
                 f"{self.add_sources or self.sources}, not {type(result).__name__}. "
                 "For one source, write `return (value,)`."
             )
         item = (*data, *result) if self.add_sources else tuple(result)
         if len(item) != len(self.sources):
             raise ValueError(
-                f"{self.stage_name} returned {len(result)} values for the sources "
+                f"{self.stage_title} returned {len(result)} values for the sources "
                 f"{self.add_sources or self.sources}. Name them all with sources=, or "
                 "the new ones with add_sources=."
             )
@@ -203,10 +203,10 @@ class Mapping(MapsItems, AgnosticTransformer):
     def _from_dict(self, result: Any) -> list[Any]:
         names = self.add_sources or self.sources
         if not isinstance(result, MappingType):
-            raise TypeError(f"{self.stage_name} must return a dict, not {type(result).__name__}.")
+            raise TypeError(f"{self.stage_title} must return a dict, not {type(result).__name__}.")
         if any(name not in result for name in names) or any(n not in self.sources for n in result):
             raise KeyError(
-                f"{self.stage_name} must return the sources {names}, not {tuple(result)}."
+                f"{self.stage_title} must return the sources {names}, not {tuple(result)}."
             )
         return [result[name] for name in names]
 
@@ -317,7 +317,7 @@ class Filter(KeepsExamples, CallsFunction):
                 raise
         raise StopIteration
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return None, None
 
     def item_origins(self, request: Any) -> Sequence[Origin]:

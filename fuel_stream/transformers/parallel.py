@@ -40,7 +40,7 @@ class _PassThrough(Transformer, ReadAheadStage):
 
     stage_kind = Kind.PASS_THROUGH
     _keeps_examples = True
-    epoch_counts = Transformer.epoch_counts
+    stated_counts = Transformer.stated_counts
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         checked_stream(data_stream, type(self).__name__)
@@ -56,7 +56,7 @@ class _PassThrough(Transformer, ReadAheadStage):
             raise
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        if self.first_epoch is None and not self.moves_stages:
+        if self.stage_outset is None and not self.moves_stages:
             placement.warn_of_seeding_in_thread(self.data_stream)
         self.discard_read_ahead()
         self._begin()
@@ -188,13 +188,13 @@ class Parallel(_PassThrough):
 
     def _begin(self) -> None:
         segments = [dispatcher.members for dispatcher in self._dispatchers]
-        if self.first_epoch is None:
+        if self.stage_outset is None:
             found = self._placement()
             _warn_about(found)
             segments = list(found.segments)
         facts = facts_of(stage for members in segments for stage in members)
         # The workers get the stages anew if these have changed, or the chain starts over.
-        if self.epoch_progress is None or facts != self._sent_facts:
+        if self.stage_progress is None or facts != self._sent_facts:
             self._workers.close()
             self._workers.job, self._sent_facts = SegmentsJob(segments), facts
             self._dispatchers = [Dispatcher(s, n, self._workers) for n, s in enumerate(segments)]
@@ -219,12 +219,12 @@ def _warn_about(found: placement.Placement) -> None:
         placement.warn_of_outside_generators(stage, "workers")
         if reason == placement.why_not_in_threads(stage):
             warnings.warn(
-                f"{stage.stage_name} cannot run in threads: {reason}. Use processes.", stacklevel=2
+                f"{stage.stage_title} cannot run in threads: {reason}. Use processes.", stacklevel=2
             )
         # A dataset that holds an open file is common, and reading it is seldom the slow part.
         elif stage.stage_inputs() and id(stage) in found.obstructed:
             warnings.warn(
-                f"{stage.stage_name} cannot run in worker processes: {reason}. Let the function "
+                f"{stage.stage_title} cannot run in worker processes: {reason}. Let the function "
                 'make that object itself, or use backend="thread".',
                 stacklevel=2,
             )
@@ -315,10 +315,10 @@ class MultiProcessing(Prefetch):
         self._move("next_epoch")
         super().next_epoch()
 
-    def skipped_examples(self) -> list[Any]:
+    def stage_skips(self) -> list[Any]:
         if isinstance(self._prefetcher, Background):
             return list(self._prefetcher.skipped)
-        return super().skipped_examples()
+        return super().stage_skips()
 
     def _move(self, method: str) -> None:
         if isinstance(self._prefetcher, Background):
@@ -332,7 +332,7 @@ class MultiProcessing(Prefetch):
 
     def _begin(self) -> None:
         # The first epoch, or the first after a rewind: it starts from the chain as it is here.
-        if self.epoch_progress is None:
+        if self.stage_progress is None:
             self.stop_workers()
             if problem := pickling_problem(self.data_stream):
                 warnings.warn(

@@ -52,10 +52,12 @@ class Window(Splitting):
     ) -> None:
         super().__init__(data_stream, produces_examples=True, **kwargs)
         if not data_stream.produces_examples:
-            raise ValueError(f"{self.stage_name} needs a stream of examples: put Unpack before it.")
+            raise ValueError(
+                f"{self.stage_title} needs a stream of examples: put Unpack before it."
+            )
         if len(data_stream.sources) != 1:
             raise ValueError(
-                f"{self.stage_name} needs a stream with one source, not {data_stream.sources}: "
+                f"{self.stage_title} needs a stream with one source, not {data_stream.sources}: "
                 "put FilterSources before it."
             )
         if target_source in data_stream.sources:
@@ -82,7 +84,7 @@ class Window(Splitting):
         read = self.child_epoch_iterator.position
         if read and not epochs.progress_of(self).position:
             warnings.warn(
-                f"{self.stage_name} gave nothing: all {read} examples of source "
+                f"{self.stage_title} gave nothing: all {read} examples of source "
                 f"{self.sources[0]!r} are shorter than the {self._span()} items that it needs. "
                 "It slides along each example's first axis, so a long series must be one example.",
                 stacklevel=2,
@@ -98,7 +100,7 @@ class Window(Splitting):
             return self._pairs_in(len(self._sequence))
         except TypeError:
             raise TypeError(
-                f"{self.stage_name} needs sequences, but source {self.sources[0]!r} holds "
+                f"{self.stage_title} needs sequences, but source {self.sources[0]!r} holds "
                 f"{self._sequence!r:.80}."
             ) from None
 
@@ -124,7 +126,7 @@ class Window(Splitting):
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         (spec,) = declared_spec(self.data_stream).values()
         sequences, length = self.data_stream.num_examples, spec.shape[0] if spec.shape else None
         if sequences is None or length is None:

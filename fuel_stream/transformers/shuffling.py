@@ -103,7 +103,7 @@ class RandomMapping(Seeded, Mapping):
             result = tuple(result) if isinstance(result, Iterator) else result
         if "torch" not in shared and "torch" in global_generators():
             raise RuntimeError(
-                f"{self.stage_name} imported torch during a call, too late for it to be seeded. "
+                f"{self.stage_title} imported torch during a call, too late for it to be seeded. "
                 "Import it, and build the transforms, outside the function."
             )
         return result
@@ -221,7 +221,7 @@ class Shuffle(Seeded, KeepsExamples, Buffering):
         order: list[int] = stage_rng(self, 0, by_rank=False).permutation(count).tolist()
         return order
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return self.data_stream.num_examples, self.data_stream.num_batches
 
     def _contents(self) -> tuple[Cursor | None, dict[str, Any]]:

@@ -79,7 +79,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         return {**vars(self), "_numbers": None}
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        if self.first_epoch is None and (ranks := world_size_of(self)) > 1:
+        if self.stage_outset is None and (ranks := world_size_of(self)) > 1:
             warnings.warn(
                 f"SkipErrors may leave the {ranks} ranks with different numbers of steps. To keep "
                 "them equal, skip while saving, and train from the store.",
@@ -114,7 +114,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
             if stage is self or not _lets_errors_through(stage)
             for upstream in stage.stage_inputs()
         }
-        self._retried = {id(s) for s in chain[:-1] if s.produces_batches and _is_one_to_one(s)}
+        self._retried = {id(s) for s in chain[:-1] if s.stage_is_batched and _is_one_to_one(s)}
         # A stage that only reads ahead shares its input's number, since states leave it out.
         counts = itertools.accumulate(stage.stage_kind is not Kind.PASS_THROUGH for stage in chain)
         self._numbers = dict(zip(map(id, chain[:-1]), counts, strict=False))
@@ -129,7 +129,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         if isinstance(error, _NothingLeft):
             return id(stage) in self._catchers
         # A whole batch is not one example, and an error is the end of a generator.
-        is_batch = any(each.produces_batches for each in (stage, *stage.stage_inputs()))
+        is_batch = any(each.stage_is_batched for each in (stage, *stage.stage_inputs()))
         if is_batch or inspect.isgenerator(vars(stage).get("data_state")):
             never_skip(error)
         if id(stage) not in self._catchers or not self._covers(error):
@@ -137,7 +137,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         place = place_of(error)
         assert place is not None
         where = place.origin or f"item {place.position}"
-        key = iterator.epoch_progress.epoch, iterator.position - 1, number
+        key = iterator.stage_progress.epoch, iterator.position - 1, number
         return self._record(key, where, place.stage, error)
 
     def retries(self, stage: Stage) -> bool:
@@ -160,7 +160,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
                 where = known or f"item {progress.position}, row {row}"
                 own.__context__ = None
                 is_covered = self._covers(own)
-                if not (is_covered and self._record((*key, row), where, stage.stage_name, own)):
+                if not (is_covered and self._record((*key, row), where, stage.stage_title, own)):
                     blame(own, row)
                     raise
         if len(kept) == size:
@@ -187,13 +187,13 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         self._skipped = {**self._skipped, key: Skipped(where, stage, text)}
         return True
 
-    def skipped_examples(self) -> list[Any]:
-        return super().skipped_examples() + [each for _, each in sorted(self._skipped.items())]
+    def stage_skips(self) -> list[Any]:
+        return super().stage_skips() + [each for _, each in sorted(self._skipped.items())]
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self.child_epoch_iterator.origins
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         return None, None
 
     def get_stage_state(self) -> Any:
@@ -210,7 +210,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
             del self._is_restoring
         # A stage that reads ahead may already have met failures that come after the state.
         numbers, chain = self._numbers or {}, stages(self)[:-1]
-        epochs = {numbers[id(s)]: s.epoch_progress.epoch for s in chain if s.epoch_progress}
+        epochs = {numbers[id(s)]: s.stage_progress.epoch for s in chain if s.stage_progress}
         met = {key: each for key, each in self._skipped.items() if key[0] >= epochs[key[2]]}
         self._skipped = {**met, **known}
 
@@ -236,7 +236,7 @@ def _check_coverable(stream: Stage) -> None:
         if isinstance(stage, MultiProcessing):
             raise ValueError("SkipErrors cannot reach into MultiProcessing: put it before that.")
         inside: list[Any] = stages(stage)[:-1] if isinstance(stage, Merge) else []
-        if any(each.produces_batches or not _keeps_in_line(each) for each in inside):
+        if any(each.stage_is_batched or not _keeps_in_line(each) for each in inside):
             raise ValueError(
                 "SkipErrors cannot drop an example from one stream of a Merge and keep the others "
                 "in line. Merge streams of single examples first, and batch or shuffle after that."

@@ -127,8 +127,8 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
         return self.key
 
     @property
-    def stage_name(self) -> str:
-        return type(self).__name__ if self.key is _first_length else super().stage_name
+    def stage_title(self) -> str:
+        return type(self).__name__ if self.key is _first_length else super().stage_title
 
     @property
     def stage_kind(self) -> Kind:  # type: ignore[override]
@@ -161,6 +161,6 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
     def _piece(self, index: int) -> Item:
         return tuple([stack(values) for values in zip(*self._batches[index], strict=True)])
 
-    def epoch_counts(self) -> Counts:
+    def stated_counts(self) -> Counts:
         examples = self.data_stream.num_examples
         return (None, None) if examples is None else batch_counts(examples, self.batch_size)

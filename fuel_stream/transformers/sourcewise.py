@@ -66,12 +66,16 @@ class SourcewiseTransformer(Transformer):
     @open_hook
     def transform_source_example(self, source_example: Any, source_name: str) -> Any:
         """Return what one source of an example becomes."""
-        raise NotImplementedError(f"{self.stage_name} does not take examples: put Batch before it.")
+        raise NotImplementedError(
+            f"{self.stage_title} does not take examples: put Batch before it."
+        )
 
     @open_hook
     def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
         """Return what one source of a batch becomes."""
-        raise NotImplementedError(f"{self.stage_name} does not take batches: put Unpack before it.")
+        raise NotImplementedError(
+            f"{self.stage_title} does not take batches: put Unpack before it."
+        )
 
     def transform_example(self, example: Item) -> Item:
         return self._apply_sourcewise(example, self.transform_source_example)
@@ -145,7 +149,7 @@ class ElementwiseTransformer(AgnosticSourcewiseTransformer):
 
     transform_spec = SourcewiseTransformer.transform_spec
     _keeps_examples = True
-    epoch_counts = Transformer.epoch_counts
+    stated_counts = Transformer.stated_counts
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
         return replace(spec, dtype=None).named(var_names=spec.var_names)

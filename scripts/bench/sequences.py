@@ -141,7 +141,7 @@ def packing(folder: Path, scale: float) -> Iterator[Result]:
 class _OnlyLengths(IndexableDataset):
     """Stands for a store, since ten million documents would fill 30 GB."""
 
-    def example_lengths(self, source):
+    def lengths_in_source(self, source):
         return self.sizes
 
 

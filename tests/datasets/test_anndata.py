@@ -241,7 +241,7 @@ def test_scattered_rows_are_right_when_reads_are_cut_short(tmp_path, monkeypatch
     dataset = AnnDataDataset(tmp_path / "cells.zarr")
     rows = np.random.default_rng(1).integers(ROWS, size=30)
     assert np.array_equal(dataset[rows][0].toarray(), DENSE[rows])
-    assert dataset.rows_per_block == 8 * ROWS // np.count_nonzero(DENSE)
+    assert dataset.stored_block_rows == 8 * ROWS // np.count_nonzero(DENSE)
 
 
 def test_files_with_other_categories_are_joined_under_common_codes(tmp_path):

@@ -65,7 +65,7 @@ def test_labels_and_blocks_come_from_the_array(make, tmp_path):
     dataset = IndexableDataset({"x": array, "y": list(range(100))}, start=20)
     assert dataset.spec["x"] == SourceSpec("float32", (30,), ("time",))
     assert dataset.axis_labels == Custom({"x": array}).axis_labels == {"x": ("batch", "time")}
-    assert dataset.rows_per_block == 10
+    assert dataset.stored_block_rows == 10
     given = IndexableDataset({"x": array}, axis_labels={"x": ("batch", "step")})
     assert given.spec["x"].axis_labels == ("step",)
 

@@ -176,7 +176,7 @@ def test_row_group_is_not_decoded_for_every_request(batch_size, shuffle, most, s
     monkeypatch.setattr(parquet, "_read", lambda *args: reads.append(args[2]) or read(*args))
     items = [n for (n,) in dataset.stream(batch_size, shuffle=shuffle)]
     assert sorted(np.hstack(items)) == list(range(400))
-    assert dataset.rows_per_block == 50
+    assert dataset.stored_block_rows == 50
     assert set(reads) == {"n"}
     assert len(reads) <= 8 * most
 

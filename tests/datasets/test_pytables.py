@@ -33,7 +33,7 @@ def test_requests_count_from_start(path):
         assert_array_equal(y, np.arange(10, 40)[request])
         assert_array_equal(records["a"], X[10:, 0][request])
     assert dataset.spec["x"] == SourceSpec("float32", (3,))
-    assert dataset.rows_per_block == 8
+    assert dataset.stored_block_rows == 8
     with pytest.raises(IndexError):
         dataset.get_data(request=[25])
 

@@ -162,12 +162,12 @@ def test_a_view_tells_the_dataset_which_of_its_rows_come_next():
 
 def test_runs_of_a_view_span_about_one_block():
     class Blocks(IndexableDataset):
-        rows_per_block = 100
+        stored_block_rows = 100
 
     whole = Blocks(np.arange(1000))
-    assert whole.select(slice(0, None, 4)).rows_per_block == 25
-    assert whole.select(slice(300)).rows_per_block == 100
-    assert MergedDataset([column("x", np.arange(1000)), whole]).rows_per_block == 100
+    assert whole.select(slice(0, None, 4)).stored_block_rows == 25
+    assert whole.select(slice(300)).stored_block_rows == 100
+    assert MergedDataset([column("x", np.arange(1000)), whole]).stored_block_rows == 100
 
 
 def test_a_state_of_other_rows_is_refused():
@@ -253,4 +253,4 @@ def test_views_of_parquet_are_saved_in_blocks(tmp_path, monkeypatch):
         saved = [preprocess_dataset(v, tmp_path / f"{n}.h5") for n, v in enumerate(views)]
     assert sum(alone) < 400
     assert list(map(list, saved)) == expected
-    assert views[0].example_bytes() == texts.example_bytes()
+    assert views[0].usual_row_bytes() == texts.usual_row_bytes()

@@ -22,7 +22,7 @@ def block_size(path, key="s0.values"):
 
 def by_chunks(saved):
     saved.verify()
-    return saved.rows_per_block, list(saved.stream(50, shuffle="chunks", seed=1))
+    return saved.stored_block_rows, list(saved.stream(50, shuffle="chunks", seed=1))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_an_append_keeps_the_size(suffix, path, monkeypatch):
     dataset = IndexableDataset(ROWS)
     preprocess_dataset(dataset, path, block_bytes=6000)
     saved = preprocess_dataset(dataset, path, if_exists="append")
-    assert (block_size(path), saved.rows_per_block) == (6000, 64)
+    assert (block_size(path), saved.stored_block_rows) == (6000, 64)
     assert np.array_equal(saved[:][0], np.tile(ROWS, (2, 1)))
     with pytest.raises(ValueError, match="has block_bytes=6000, so 3000 cannot be added"):
         preprocess_dataset(dataset, path, if_exists="append", block_bytes=3000)

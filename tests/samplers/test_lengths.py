@@ -25,7 +25,7 @@ def test_batches_fit_the_budget_with_little_padding_and_change_each_epoch():
     assert sum(sizes) < 1.05 * LENGTHS.sum()
     assert np.mean(sizes) > 160
     assert set(map(frozenset, first)) != set(map(frozenset, second))
-    assert sampler.epoch_counts() == (300, len(first))
+    assert sampler.stated_counts() == (300, len(first))
     assert epoch(LengthSampler(LENGTHS, 200, seed=1)) == first
 
 

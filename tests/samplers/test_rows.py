@@ -48,7 +48,7 @@ def test_a_dataset_written_for_fuel_streams_in_every_order(shuffle):
 
 def test_chunks_follow_the_blocks_of_the_dataset():
     class Blocked(Recording):
-        rows_per_block = 100
+        stored_block_rows = 100
 
     dataset = Blocked(10_000)
     next(iter(dataset.stream(50, shuffle="chunks")))

@@ -65,7 +65,7 @@ def test_a_store_of_small_frames_is_read_by_the_pages_of_its_table(suffix, monke
     read, table = [], Store.table
     monkeypatch.setattr(Store, "table", lambda self, key: read.append(key) or table(self, key))
     assert np.array_equal(store[[139, 0, 77]][0], SCRIPT["WIDE"][[139, 0, 77]])
-    assert (read, store.rows_per_block) == (["p0.s0_values_pages"], 32)
+    assert (read, store.stored_block_rows) == (["p0.s0_values_pages"], 32)
     assert np.array_equal(other.examples("train", "x"), SCRIPT["WIDE"])
     entries = np.frombuffer(other.table, "<u8", 3 * 140, other.manifest["table_offset"])
     pages = np.split(entries.reshape(-1, 3)[:, 1:], [128])

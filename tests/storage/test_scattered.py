@@ -191,7 +191,7 @@ def test_zstd_has_a_frame_for_a_row_or_so_and_keeps_the_length_of_a_run(
     path = save(values, tmp_path / f"store{suffix}", compression="zstd")
     dataset = PreprocessedDataset(path)
     assert open_store(path).manifest.arrays["s0.values"].block_rows == block_rows
-    assert dataset.rows_per_block == run
+    assert dataset.stored_block_rows == run
     for request in (np.random.default_rng(0).integers(301, size=400), slice(3, 301), 7, []):
         assert np.array_equal(dataset[request][0], values[request])
     dataset.verify()

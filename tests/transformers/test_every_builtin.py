@@ -105,7 +105,7 @@ def test_describing_reads_no_item_and_draws_no_number(stream, monkeypatch):
     repr((stream.spec, stream.axis_labels, stream.num_examples, stream.num_batches))
     assert not reads
     assert random_state() == before
-    assert all(stage.epoch_progress is None for stage in stages(stream))
+    assert all(stage.stage_progress is None for stage in stages(stream))
 
 
 def test_iterator_pickles_mid_epoch(stream):

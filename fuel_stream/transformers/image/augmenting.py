@@ -42,7 +42,7 @@ class RandomImageTransformer(Seeded, ImageTransformer):
     ) -> None:
         super().__init__(data_stream, **kwargs)
         if rng is not None and seed is not None:
-            raise ValueError(f"{self.stage_name} takes rng or seed, not both.")
+            raise ValueError(f"{self.stage_title} takes rng or seed, not both.")
         if rng is not None and not isinstance(rng, np.random.RandomState):
             raise TypeError(f"rng must be a numpy.random.RandomState, not {rng!r}. Or pass seed=.")
         self.seed = None if seed is None else resolve_seed(seed)
@@ -119,7 +119,7 @@ class RandomFixedSizeCrop(RandomImageTransformer):
 
     def _check_aligned(self, data: Item) -> None:
         chosen = [data[index] for index, _ in self._chosen_sources or ()]
-        for images in zip(*chosen, strict=True) if self.produces_batches else [chosen]:
+        for images in zip(*chosen, strict=True) if self.stage_is_batched else [chosen]:
             if len(sizes := {image.shape[-2:] for image in images}) > 1:
                 raise ValueError(
                     f"One window cannot keep the sources {self.which_sources} aligned, as their "

@@ -83,7 +83,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         """Warn of sources that were chosen only by default, and do not look like pictures."""
         shapes = {}
         for name, value in zip(self.data_stream.sources, data, strict=False):
-            if self.produces_batches:
+            if self.stage_is_batched:
                 value = next(iter(value), None) if np.iterable(value) else None
             is_array = isinstance(value, np.ndarray) and value.ndim in self._ranks
             if is_array and name in self.which_sources:
@@ -91,7 +91,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         for name in _tables_among(shapes):
             if name not in (self.data_stream.axis_labels or {}):
                 warnings.warn(
-                    f"{self.stage_name} treats source {name!r}, of shape {shapes[name]}, as a "
+                    f"{self.stage_title} treats source {name!r}, of shape {shapes[name]}, as a "
                     "picture, which scrambles boxes, keypoints and the like. Name the pictures "
                     "in which_sources, and move coordinates with them in a RandomMapping.",
                     stacklevel=2,
@@ -103,7 +103,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
             kind = f"shape {image.shape}" if is_array else type(image).__name__
             forms = " or ".join(f"({', '.join(IMAGE_AXES[-rank:])})" for rank in self._ranks)
             raise self._rank_error(
-                f"{self.stage_name} needs {forms} arrays, but an example of source {name!r} has "
+                f"{self.stage_title} needs {forms} arrays, but an example of source {name!r} has "
                 f"{kind}. Choose the sources with which_sources, decode files with "
                 "ImagesFromBytes, and turn tensors into NumPy arrays."
             )
@@ -121,7 +121,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
             return
         actual: Any = (self.data_stream.axis_labels or {}).get(name)
         fits = actual is not None and tuple(actual[-2:]) in PLANE_LABELS
-        expected = ("batch", *IMAGE_AXES) if self.produces_batches else IMAGE_AXES
+        expected = ("batch", *IMAGE_AXES) if self.stage_is_batched else IMAGE_AXES
         self.verify_axis_labels(actual if fits else expected, actual, name)
 
     def _room(self, shape: Sequence[int], window: Size, name: str) -> Size:
@@ -129,7 +129,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         room = shape[-2] - window[0], shape[-1] - window[1]
         if min(room) < 0:
             raise ValueError(
-                f"{self.stage_name} cannot cut a window of {window} from a picture of "
+                f"{self.stage_title} cannot cut a window of {window} from a picture of "
                 f"{tuple(shape[-2:])} in source {name!r}. Put MinimumImageDimensions or Resize "
                 "before it."
             )

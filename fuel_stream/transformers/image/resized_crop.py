@@ -73,7 +73,7 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
     def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
         for name in self.which_sources[:1]:
             value = data[self.data_stream.sources.index(name)]
-            images = value if self.produces_batches else [value]
+            images = value if self.stage_is_batched else [value]
             sizes = [self._size_of(image, name) for image in images]
             draws = self._item_rng().random((len(sizes), _TRIES, 4)).tolist()
             self._windows = list(zip(sizes, map(self._window, sizes, draws), strict=True))

@@ -55,7 +55,7 @@ class _Rescaling(ImageTransformer):
         is_fixed = None not in self._new_size(None, None)
         if not is_fixed and math.prod(size) > max(self.max_pixels, math.prod(image.shape[-2:])):
             raise ValueError(
-                f"{self.stage_name} would enlarge a picture in source {source_name!r} from "
+                f"{self.stage_title} would enlarge a picture in source {source_name!r} from "
                 f"{image.shape[-2:]} to {size}, past the limit of {self.max_pixels:,} pixels. "
                 "Filter such pictures out, Resize to a (height, width), or raise max_pixels."
             )

@@ -394,4 +394,4 @@ def test_a_chosen_size_of_block_lasts_through_an_append(place, monkeypatch):
     saved.verify()
     assert saved[:][0].tolist() == [*range(300)] * 2
     block_rows = saved._selection.store.manifest.arrays["s0.values"].block_rows
-    assert (block_rows, saved.rows_per_block) == (128, 32)
+    assert (block_rows, saved.stored_block_rows) == (128, 32)
