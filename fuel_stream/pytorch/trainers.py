@@ -140,7 +140,7 @@ def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoi
         )
         return None
     steps, workers = _steps_done(trainer), getattr(loader, "num_workers", 0)
-    epoch = first + trainer.fit_loop.stage_progress.total.started - bool(steps)
+    epoch = first + trainer.fit_loop.epoch_progress.total.started - bool(steps)
     size = getattr(loader, "batch_size", None)
     # A loader with a state restores the place itself. Workers that collate take items out of
     # order, so no place in the stream is theirs; Lightning warns that it cannot resume those.

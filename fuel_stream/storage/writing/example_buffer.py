@@ -12,8 +12,8 @@ MOST_EXAMPLES = 4096
 _STRINGS: dict[type, str] = {str: "text", bytes: "bytes"}
 
 
-def examples_in_block(usual_row_bytes: int) -> int:
-    return min(_BLOCK_BYTES // max(usual_row_bytes, 1), MOST_EXAMPLES)
+def examples_in_block(example_bytes: int) -> int:
+    return min(_BLOCK_BYTES // max(example_bytes, 1), MOST_EXAMPLES)
 
 
 def _fits_a_slot(value: Any) -> bool:
