@@ -26,6 +26,7 @@ from fuel_stream.readers.arrow import (
 )
 
 _WORTH_A_THREAD = 2**20
+_GROUPS_AHEAD, _BYTES_AHEAD = 3, 64 * 2**20
 
 
 class ColumnFacts(NamedTuple):
@@ -129,7 +130,7 @@ def _agreed_spec(name: str, files: Sequence[FileFacts]) -> SourceSpec:
 class ParquetColumn(ArrowRows):
     """One column of several files. It is None in a file that lacks it."""
 
-    # The row group that was read last, which with the next is all that reading in order keeps.
+    # The row group that was read last, which with the next few is all that reading in order keeps.
     _last: tuple[int, Any] = (-1, None)
 
     def __init__(self, name: str, files: Sequence[FileFacts]) -> None:
@@ -173,11 +174,13 @@ class ParquetColumn(ArrowRows):
         return values
 
     def _read_on(self, number: int, is_next: bool) -> Any:
-        """Decode a row group and, if reading is in order, start on the one after it."""
-        started, task = vars(self).pop("_started", (None, None))
-        values = task.result() if started == number else self._decoded(number)
-        if is_next and number + 2 < len(self._edges) and values.nbytes >= _WORTH_A_THREAD:
-            self._started = number + 1, submit(self._decoded, number + 1)
+        """Decode a row group and, if reading is in order, start on those after it."""
+        started = vars(self).pop("_started", {})
+        values = started[number].result() if number in started else self._decoded(number)
+        if is_next and values.nbytes >= _WORTH_A_THREAD:
+            count = max(min(_BYTES_AHEAD // values.nbytes, _GROUPS_AHEAD), 1)
+            later = range(number + 1, len(self._edges) - 1)[:count]
+            self._started = {n: started.get(n) or submit(self._decoded, n) for n in later}
         return values
 
     def _decoded(self, number: int) -> Any:
@@ -198,7 +201,7 @@ class ParquetColumn(ArrowRows):
         return without_views(values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last": (-1, None), "_started": (None, None)}
+        return {**vars(self), "_last": (-1, None), "_started": {}}
 
     def _fingerprint(self) -> dict[str, Any]:
         return {"name": self._name, "files": [InputFile(file.path) for file in self._files]}

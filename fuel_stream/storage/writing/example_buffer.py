@@ -7,7 +7,7 @@ import numpy as np
 from fuel_stream.core.values import Array, is_plain
 from fuel_stream.storage.writing.writer import SplitWriter
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 4 << 20
 MOST_EXAMPLES = 4096
 _STRINGS: dict[type, str] = {str: "text", bytes: "bytes"}
 
