@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+MARKS ?= not slow
 BIN := $(VENV)/bin
 
 .PHONY: demo test test-python lint docs bench clean
@@ -8,7 +9,7 @@ demo: $(VENV)/.demo
 	$(BIN)/python scripts/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup -m "$(MARKS)" $(ARGS)
 
 # What depends on Python's version, with few packages, since a new Python has wheels for few.
 # Only here is tokenizers 1.0 tested, since transformers needs an older one.

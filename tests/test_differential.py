@@ -124,6 +124,7 @@ def test_threads_change_nothing(chain, epochs):
     assert_yields(t.Parallel(chain.build(), 3, backend="thread"), epochs)
 
 
+@pytest.mark.slow
 def test_processes_change_nothing(chain, epochs, processes):
     assert_yields(t.Parallel(chain.build(), executor=processes), epochs[:2])
 

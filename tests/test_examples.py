@@ -31,6 +31,7 @@ def test_training_on_photographs_resumes_to_the_same_weights(run):
     torch.testing.assert_close(parts, whole, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_language_model_goes_on_with_one_rank_as_if_it_had_never_had_two(tmp_path):
     torch = pytest.importorskip("torch")
     pytest.importorskip("tokenizers")

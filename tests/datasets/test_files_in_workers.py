@@ -53,6 +53,7 @@ def where(request, tmp_path_factory):
         (ParquetDataset, write_parquet, "parquet._read", "2.pq, row 2"),
     ],
 )
+@pytest.mark.slow
 def test_only_workers_read(kind, write, opener, place, where, tmp_path, monkeypatch):
     for number, numbers in enumerate(SHARDS):
         write(tmp_path / str(number), numbers)

@@ -73,6 +73,7 @@ def copies(path, folder, count):
 
 
 @pytest.mark.parametrize("make", [h5ad, zipped, fuel, pytables, store])
+@pytest.mark.slow
 def test_more_files_are_read_than_may_be_open(tmp_path, make):
     path, open_one = make(tmp_path)
     paths, expected = copies(path, tmp_path, 50), open_one(path)[:][0]

@@ -12,6 +12,7 @@ SERIAL = {name: entry for name, entry in ENTRIES if name != "MultiProcessing"}
 
 
 @pytest.mark.parametrize("entry", SERIAL.values(), ids=SERIAL)
+@pytest.mark.slow
 def test_a_catalogue_pipeline_is_unchanged_by_worker_processes(entry, processes):
     serial, stream = entry.build(), Parallel(entry.build(), executor=processes)
     for length in (None, 1, None):

@@ -67,6 +67,7 @@ def all_chains():
 
 @every_chain
 @every_wrapper
+@pytest.mark.slow
 def test_every_epoch_equals_the_serial_one_even_after_an_unfinished_one(build, wrap):
     assert_same(epochs(wrap(build())), epochs(build()))
 

@@ -262,6 +262,7 @@ def committed(path):
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.slow
 def test_a_killed_coordinator_resumes(on_cluster, request, processes, tmp_path):
     path, log, hold = tmp_path / "a.zarr", tmp_path / "log", tmp_path / "log.hold"
     executor = request.getfixturevalue("client") if on_cluster else processes

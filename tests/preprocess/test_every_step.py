@@ -61,6 +61,7 @@ def can_exchange(folder):
         *((name, ".zarr", False) for name in ("overwrite", "append")),
     ],
 )
+@pytest.mark.slow
 def test_the_same_call_finishes_a_save_that_stopped_at_any_step(
     name, ending, swaps, path, work, disk
 ):
@@ -119,6 +120,7 @@ def test_the_same_call_finishes_a_save_that_stopped_at_any_step(
 
 @pytest.mark.parametrize("ending", ["fails", "is killed"])
 @every_format
+@pytest.mark.slow
 def test_the_same_call_finishes_an_update_that_stopped_at_any_step(ending, path, work, disk):
     folder, original = path.with_name("files"), path.with_stem("original")
 

@@ -55,6 +55,7 @@ def windows(monkeypatch):
 
 @every_format
 @pytest.mark.parametrize("if_exists", ["overwrite", "refresh", "append"])
+@pytest.mark.slow
 def test_a_store_is_replaced_where_open_files_cannot_be_renamed(path, if_exists, request):
     save(path, range(100))
     request.getfixturevalue("windows")

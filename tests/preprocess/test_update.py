@@ -362,6 +362,7 @@ def test_a_store_with_appended_rows_or_damaged_ones_is_rebuilt(folder, path, cap
 
 @pytest.mark.parametrize("dataset", ["pictures", "lines"])
 @pytest.mark.parametrize("way", ["processes", "stages"])
+@pytest.mark.slow
 def test_workers_change_nothing(dataset, way, folder, path, encoder):
     def stream():
         return CHAINS["batches"](DATASETS[dataset](folder), encoder)

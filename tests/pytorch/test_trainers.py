@@ -23,6 +23,7 @@ SETTINGS = {
 @pytest.mark.parametrize(
     "needs", [["lightning"], ["transformers", "accelerate"], ["accelerate"]], ids=lambda n: n[0]
 )
+@pytest.mark.slow
 def test_a_trainer_resumes_exactly_and_two_ranks_see_each_example_once(needs, tmp_path):
     if not all(map(importlib.util.find_spec, needs)):
         pytest.skip(f"Needs {' and '.join(needs)}.")

@@ -47,6 +47,7 @@ def mutated(rng, data, others, landmarks):
 
 
 @pytest.mark.parametrize(("suffix", "compression"), LAYOUTS)
+@pytest.mark.slow
 def test_no_mutation_gives_wrong_data_or_escapes_verify(path, compression):
     save_sample(path, compression)
     save_sample(twin := path.with_stem("twin"), compression, seed=1)

@@ -87,6 +87,7 @@ ODD = [
 
 @every_format
 @pytest.mark.parametrize("usual", USUAL, ids=repr)
+@pytest.mark.slow
 def test_gathered_examples_are_saved_as_single_ones_are(
     quick_path, suffix, usual, blocks, monkeypatch
 ):

@@ -119,6 +119,7 @@ def test_iterator_pickles_mid_epoch(stream):
         copy.data_stream.close()
 
 
+@pytest.mark.slow
 def test_checkpoints_restore_at_every_step(entry):
     assert_resumable(entry.build)
 

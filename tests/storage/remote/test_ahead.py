@@ -48,6 +48,7 @@ STREAMS = {
 
 @pytest.mark.parametrize("is_ragged", [False, True])
 @pytest.mark.parametrize("order", STREAMS)
+@pytest.mark.slow
 def test_the_next_rows_are_downloaded_early_and_each_only_once(website, order, is_ragged):
     values = [*ROWS[:-1], ROWS[-1, :-1]] if is_ragged else ROWS
     saved = PreprocessedDataset(publish(website, values, block_bytes=1024))

@@ -70,6 +70,7 @@ def save(stream, **options):
         ("append", range(33), range(33, 36)),
     ],
 )
+@pytest.mark.slow
 def test_a_save_cut_off_at_any_write_is_finished_by_the_same_call(service, if_exists, old, new):
     if old:
         save(counting(old), fingerprint="0", commit_interval=60)
