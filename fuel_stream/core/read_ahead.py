@@ -26,7 +26,8 @@ _STEP_BYTES = 128 << 10
 # Reading further ahead could push rows out of memory before their turn.
 _MOST_BYTES = 256 << 20
 _PROBED_ROWS = 4
-_HINTS_FOR_A_PROBE = 8
+# Probes grow rarer while they find all in memory, so that warm reads hardly pay for them.
+_HINTS_FOR_A_PROBE, _MOST_HINTS_FOR_A_PROBE = 8, 128
 # Some file systems count faults but not advised reads, so a quiet spell proves little.
 _QUIET_HINTS = 8
 
@@ -71,7 +72,7 @@ class ReadAhead:
 
     def __init__(self) -> None:
         self.hints, self.was_cold = 0, False
-        self._reads = self._patience = 0
+        self._reads = self._patience = self._next_probe = self._last_cold = 0
 
     def hint(self, rows: Array | range, locate: Locate) -> None:
         # The kernel reads ahead of rows in order by itself.
@@ -79,12 +80,15 @@ class ReadAhead:
             return
         if not self.hints:
             self._reads = disk_reads()
-        if not self._patience and self.hints % _HINTS_FOR_A_PROBE == 0:
+        if not self._patience and self.hints >= self._next_probe:
+            quiet = self.hints - self._last_cold
+            self._next_probe = self.hints + min(_HINTS_FOR_A_PROBE + quiet, _MOST_HINTS_FOR_A_PROBE)
             # The rows may be read by other processes, whose faults are not counted here.
             advise(*locate(rows[-_PROBED_ROWS:]))
         self.hints += 1
         if (reads := disk_reads()) != self._reads:
             self._reads, self._patience, self.was_cold = reads, _QUIET_HINTS, True
+            self._last_cold = self._next_probe = self.hints
         if self._patience:
             self._patience -= 1
             advise(*locate(rows))

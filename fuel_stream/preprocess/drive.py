@@ -26,7 +26,7 @@ from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.segments import BlockReader
-from fuel_stream.streams.stage import Kind
+from fuel_stream.streams.stage import Kind, Stage
 from fuel_stream.transformers import Batch, SkipErrors
 from fuel_stream.transformers.joining import warn_of_uneven_merges
 
@@ -35,6 +35,8 @@ _SECONDS_BETWEEN_UPDATES = 0.1
 _SECONDS_WORTH_KEEPING = 1.0
 # Noting the stream's place may take one part in so many of the time.
 _WORK_PER_MARK = 100
+# Each read is handed to the thread that writes, which has a fixed cost.
+_BLOCKS_IN_A_READ = 4
 
 
 class Committer:
@@ -155,10 +157,10 @@ def _write_shards(
 def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     """Take the examples that come next as one batch, each time that this is cheap."""
     if (reader := BlockReader.of(iterator, for_store=True)) is not None:
-        size = examples_in_block(reader.usual_row_bytes)
+        size = examples_in_block(reader.usual_row_bytes, _BLOCKS_IN_A_READ)
         while size > 1 and (block := reader.read(size)):
             yield block
-    while True:
+    while type(iterator.data_stream).pop_examples is not Stage.pop_examples:
         yield iterator.pop_examples()
 
 
@@ -215,8 +217,10 @@ def _write_through(
             buffer.write(item)
         elif block:
             behind.add_after_block(item)
+        elif took > SLOW_SECONDS or behind.task:
+            behind.add(item, monotonic() - started > SLOW_SECONDS)
         else:
-            (behind if took > SLOW_SECONDS or behind.task else buffer).add(item)
+            buffer.add(item)
         note(iterator, item)
         now = monotonic()
         took = now - started

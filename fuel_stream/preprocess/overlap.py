@@ -137,9 +137,9 @@ class WriteBehind:
     def _must_copy(self) -> bool:
         return not is_all_built_in(self._stream)
 
-    def add(self, item: Any) -> None:
+    def add(self, item: Any, was_slow: bool) -> None:
         """Do what the buffer's `add` does, by the next `wait` at the latest."""
-        if not self._is_worth_a_thread(item):
+        if not self._is_worth_a_thread(item, was_slow):
             self.wait()
             self._buffer.add(item)
             return
@@ -167,13 +167,14 @@ class WriteBehind:
             self._buffer.write(item)
         self._buffer.write_block(block)
 
-    def _is_worth_a_thread(self, item: Any) -> bool:
+    def _is_worth_a_thread(self, item: Any, was_slow: bool) -> bool:
         sizes: Any = list(map(_plain_bytes, item)) if type(item) is tuple else [None]
         if None in sizes:
             return False
         if any(map(_is_on_gpu, item)):
             return not self._keeps_devices
-        return bool(sum(sizes) >= _LEAST_BYTES_BEHIND)
+        # No more time can be won than the next item takes to make.
+        return was_slow and bool(sum(sizes) >= _LEAST_BYTES_BEHIND)
 
     def _copy(self, value: Any) -> tuple[Any, Any]:
         if _is_on_gpu(value):

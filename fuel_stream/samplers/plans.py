@@ -162,7 +162,8 @@ def _batches(
 ) -> Iterator[Array | range]:
     if not isinstance(rows, LazyRows):
         rows = rows if isinstance(rows, range) else np.ascontiguousarray(rows)
-        yield from (rows[start:stop] for start, stop in bounds)
+        for start, stop in bounds:
+            yield rows[start:stop]
         return
     first, held = 0, np.empty(0, np.int64)
     for start, stop in bounds:

@@ -204,6 +204,8 @@ class Padding(Transformer):
     def _finished(self, values: Array, lengths: Array, name: str) -> tuple[Array, Array]:
         """Turn rows that a store has padded, with zeros on the right, into what was asked for."""
         count, longest = values.shape
+        if not self._fills and not self._pads_left and self._multiple == 1:
+            return values, prefix_mask(lengths, longest, np.ones((), self.mask_dtype))
         width = self._rounded(longest)
         fill = fill_value(self._fills, name, values.dtype)
         if self._pads_left or width > longest:

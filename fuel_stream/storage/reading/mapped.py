@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fuel_stream.core.buffers import LEAST_POOLED_BYTES
 from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
 from fuel_stream.core.rows import RowNumbers, row_array, take_rows
 from fuel_stream.core.values import Array, prefix_mask
@@ -100,7 +101,8 @@ class MappedColumn(Column):
         if matrix is None:
             data = self._gather.take(rows, out)
         elif out is None:
-            data = take_rows(matrix, rows)
+            is_small = len(rows) * self.row_bytes < LEAST_POOLED_BYTES
+            data = matrix.take(rows, 0) if is_small else take_rows(matrix, rows)
         else:
             data = take_rows(matrix, rows, np.ndarray((len(rows), self.row_bytes), np.uint8, out))
         return self._as_rows(data, len(rows))

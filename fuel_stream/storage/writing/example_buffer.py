@@ -7,13 +7,13 @@ import numpy as np
 from fuel_stream.core.values import Array, is_plain
 from fuel_stream.storage.writing.writer import SplitWriter
 
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 1 << 20
 MOST_EXAMPLES = 4096
 _STRINGS: dict[type, str] = {str: "text", bytes: "bytes"}
 
 
-def examples_in_block(example_bytes: int) -> int:
-    return min(_BLOCK_BYTES // max(example_bytes, 1), MOST_EXAMPLES)
+def examples_in_block(example_bytes: int, blocks: int = 1) -> int:
+    return min(blocks * _BLOCK_BYTES // max(example_bytes, 1), MOST_EXAMPLES)
 
 
 def _fits_a_slot(value: Any) -> bool:
