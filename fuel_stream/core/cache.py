@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,14 +67,18 @@ class BlockCache:
             return array
 
     def put(self, key: Hashable, array: Array) -> None:
+        self.put_all([(key, array)])
+
+    def put_all(self, arrays: Iterable[tuple[Hashable, Array]]) -> None:
         entries, max_bytes = self._entries, self.max_bytes
         with _lock:
-            if array.nbytes <= max_bytes and (self._owner, key) not in entries.arrays:
-                entries.arrays[self._owner, key] = array
-                entries.nbytes += array.nbytes
-                if not self._is_used:
-                    self._is_used = True
-                    weakref.finalize(self, entries.drop, self._owner).atexit = False
+            if not self._is_used:
+                self._is_used = True
+                weakref.finalize(self, entries.drop, self._owner).atexit = False
+            for key, array in arrays:
+                if array.nbytes <= max_bytes and (self._owner, key) not in entries.arrays:
+                    entries.arrays[self._owner, key] = array
+                    entries.nbytes += array.nbytes
             while entries.nbytes > max_bytes:
                 oldest = entries.arrays.popitem(last=False)[1]
                 entries.nbytes -= oldest.nbytes

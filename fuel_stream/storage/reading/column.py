@@ -96,7 +96,7 @@ class Column(Rows):
         for block, data in pairs:
             self.blocks.check(block, data)
 
-        def load(pair: tuple[int, Array]) -> None:
+        def load(pair: tuple[int, Array]) -> tuple[int, Array] | None:
             block, data = pair
             targets = wanted[block]
             # A block that is wanted whole goes straight to its place, and is not worth keeping.
@@ -105,12 +105,12 @@ class Column(Rows):
                 stored, data = data, targets[0][1] if is_whole else np.empty(self.block_bytes, "u1")
                 self._decode(block, stored, data)
                 if is_whole:
-                    return
+                    return None
             _copy_out(data, targets)
-            if not is_whole:
-                self._cache.put(block, data if codec else data.copy())
+            return None if is_whole else (block, data if codec else data.copy())
 
-        map_blocks(load, pairs)
+        if kept := [pair for pair in map_blocks(load, pairs) if pair]:
+            self._cache.put_all(kept)
 
     def _decode(self, block: int, stored: Any, out: Array) -> None:
         try:
