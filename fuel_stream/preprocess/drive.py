@@ -158,8 +158,11 @@ def _blocks_of_examples(iterator: DataIterator) -> Iterator[Item | None]:
     """Take the examples that come next as one batch, each time that this is cheap."""
     if (reader := BlockReader.of(iterator, for_store=True)) is not None:
         size = examples_in_block(reader.usual_row_bytes, _BLOCKS_IN_A_READ)
-        while size > 1 and (block := reader.read(size)):
-            yield block
+        while size > 1:
+            if block := reader.read(size):
+                yield block
+            else:
+                size //= 2  # Fewer examples are left, or one of them fails.
     while type(iterator.data_stream).pop_examples is not Stage.pop_examples:
         yield iterator.pop_examples()
 

@@ -150,8 +150,8 @@ def test_examples_saved_a_block_at_a_time_give_the_same_arrays(
     saved(stream, tmp_path / f"fast{suffix}", commit_interval=10**6)
     monkeypatch.setattr(example_buffer, "MOST_EXAMPLES", 1)
     saved(stream.pipe(Mapping, lambda item: item), tmp_path / f"plain{suffix}")
-    # Too few are left for a fifth read, so the buffer gathers them.
-    assert sizes == [16] * 4 + [6]
+    # Reads shrink toward the end, and the buffer gathers what is left.
+    assert sizes == [16] * 4 + [4, 1]
     fast, plain = (open_store(tmp_path / f"{name}{suffix}") for name in ("fast", "plain"))
     for key, info in plain.manifest.arrays.items():
         assert fast.manifest.arrays[key].rows == info.rows
