@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fuel_stream.core.compat import is_instance
 from fuel_stream.exceptions import no_such_file
 from fuel_stream.readers.tiff import TiffArray, is_tiff
+from fuel_stream.readers.zarr import axis_names
 from fuel_stream.storage.remote.urls import check_not_mangled, checked_url, is_url
 
 # In micrometres, by OME-Zarr's names and OME-XML's symbols. The rest are taken as they stand.
@@ -81,8 +82,8 @@ def _ome_zarr_level(group: Any, level: int, name: str) -> Level:
         if level < len(paths):
             array = group[paths[level]]
             labels, spacing = _axes_of(pyramid, level, array.ndim)
-            # tifffile's groups state no axes, and add the level's number to its arrays' names.
-            labels = labels or group[paths[0]].attrs.get("_ARRAY_DIMENSIONS")
+            # Older tifffile's groups state no axes, and only level 0 has the plain names.
+            labels = labels or axis_names(group[paths[0]])
             return Level(TiffArray.in_place_of(array), labels, spacing)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(

@@ -10,6 +10,7 @@ from fuel_stream.core.compat import is_instance, require
 from fuel_stream.core.values import Array
 from fuel_stream.fingerprint.hooks import InputFile
 from fuel_stream.readers.base import ChunkedArray
+from fuel_stream.readers.zarr import axis_names
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -28,7 +29,7 @@ class TiffArray(ChunkedArray):
         self._path, self._series, self._level = os.path.abspath(path), series, level
         array = self._open()
         self.shape, self.dtype, self.chunks = array.shape, np.dtype(array.dtype), array.chunks
-        self.axis_labels = tuple(array.attrs["_ARRAY_DIMENSIONS"])
+        self.axis_labels = axis_names(array)
 
     @classmethod
     def in_place_of(cls, array: Any) -> Any:
@@ -45,7 +46,7 @@ class TiffArray(ChunkedArray):
             for level, candidate in enumerate(series.levels):
                 if candidate is shown:
                     own = cls(shown.parent.filehandle.path, number, level)
-                    own.axis_labels = tuple(array.attrs["_ARRAY_DIMENSIONS"])
+                    own.axis_labels = axis_names(array)
                     # Options of aszarr may have changed these.
                     is_same = (own.shape, own.native.fill_value) == (array.shape, array.fill_value)
                     return own if is_same else array

@@ -11,6 +11,13 @@ from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 
 
+def axis_names(array: Any) -> tuple[str, ...] | None:
+    """Give the names that format 3 states, or that xarray and tifffile add to format 2."""
+    names = getattr(array.metadata, "dimension_names", None)
+    names = names or array.attrs.get("_ARRAY_DIMENSIONS") or ()
+    return tuple(name or "" for name in names) if any(names) and len(names) == array.ndim else None
+
+
 class ZarrArray(ChunkedArray):
     """Reads through zarr, with one call for a request."""
 
@@ -19,10 +26,8 @@ class ZarrArray(ChunkedArray):
 
         self.shape, self.dtype = tuple(array.shape), np.dtype(array.dtype)
         self.chunks, self.shards = array.chunks, array.shards
-        names = getattr(array.metadata, "dimension_names", None)
-        names = names or array.attrs.get("_ARRAY_DIMENSIONS") or ()
-        if any(names) and len(names) == self.ndim:
-            self.axis_labels = tuple(name or "" for name in names)
+        if names := axis_names(array):
+            self.axis_labels = names
         self._array, self._pid, self._inner_path = array, os.getpid(), array.path
         store = array.store
         self._is_zip, self._read_only = type(store) is ZipStore, store.read_only
