@@ -55,6 +55,8 @@ class TiffArray(ChunkedArray):
     def _open(self) -> Any:
         import zarr
 
+        from fuel_stream.readers.tiff_store import TileStore
+
         file = require("tifffile", "tiff", "Reading a TIFF file in patches").TiffFile(self._path)
         try:
             series = file.series[self._series]
@@ -63,7 +65,7 @@ class TiffArray(ChunkedArray):
                     f"{self._path} has the levels 0 to {len(series.levels) - 1}, so level cannot "
                     f"be {self._level}. A dict for level leaves the images that it omits at 0."
                 )
-            store = series.aszarr(level=self._level)
+            store = TileStore(series.aszarr(level=self._level))
         except BaseException:
             file.close()
             raise
