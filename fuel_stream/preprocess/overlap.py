@@ -157,7 +157,8 @@ class WriteBehind:
         """Write examples that have come as one batch, by the next `wait` at the latest."""
         held, self._held = self._held, []
         self.wait()
-        if self._must_copy:
+        # Lists are written with the GIL held, so a thread would only take turns with this one.
+        if self._must_copy or list in map(type, block):
             self._write_block(held, block)
         else:
             self.task = submit(self._write_block, held, block)

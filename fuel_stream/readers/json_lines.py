@@ -15,7 +15,7 @@ from fuel_stream.readers.lines import go_to, line_too_long, open_binary
 
 MAX_DEPTH = 100
 
-_BUFFER_BYTES = 2**18
+_BUFFER_BYTES = 2**16
 _HEAD_BYTES = 2**16
 _OPEN_BRACE = ord("{")
 _CONTAINERS = frozenset({dict, list})
@@ -46,8 +46,9 @@ class JSONLinesReader(Reader[bytes]):
         limit, is_first = self._max_length, resume is None
         with open_binary(path) as file:
             go_to(file, offset)
-            with io.BufferedReader(file, _BUFFER_BYTES) as buffered:  # type: ignore[type-var]
-                while line := buffered.readline(limit + 1):
+            # Each call to a compressed file is slow, so one takes many lines.
+            while some := file.read(_BUFFER_BYTES):
+                for line in io.BytesIO(some + file.readline(limit + 1)):
                     size = len(line)
                     offset += size
                     number += 1
