@@ -125,6 +125,7 @@ print(rows, private_kb() - before)
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+@pytest.mark.slow
 def test_small_stores_are_not_copied_into_private_memory(tmp_path, suffix):
     saved = preprocess_dataset(
         IndexableDataset(np.ones((100, 9000), "u1")), tmp_path / f"a{suffix}"

@@ -188,6 +188,7 @@ def test_reading_in_order_keeps_one_row_group(save):
     assert len(pickle.dumps(dataset)) < 10**4
 
 
+@pytest.mark.slow
 def test_more_files_than_may_be_open(save, tmp_path):
     pytest.importorskip("resource")
     for number in range(300):

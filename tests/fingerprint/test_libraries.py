@@ -166,6 +166,7 @@ def test_hash_gives_a_word_one_id_in_a_store_and_warns_of_the_next_run(tmp_path,
         assert len(set(save(bucket, tmp_path / "b.h5", WORDS, workers=2))) == 2
 
 
+@pytest.mark.slow
 def test_the_workers_of_one_run_agree_on_hash(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     ids = set()
@@ -187,6 +188,7 @@ print(len(set(preprocess_dataset(stream, "out.h5", commit_interval=0)[:][0])))
 """
 
 
+@pytest.mark.slow
 def test_a_save_that_calls_hash_is_not_resumed_under_another_seed(tmp_path):
     def run(limit):
         root = str(Path(fuel_stream.__file__).parents[1])

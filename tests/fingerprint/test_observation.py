@@ -252,6 +252,7 @@ def test_imports_and_other_threads_do_not_count(load, save):
 
 
 @pytest.mark.parametrize("way", ["workers", "shards", "executor", "threads", "prefetch", "process"])
+@pytest.mark.slow
 def test_reads_in_workers_count(load, way, small_blocks):
     def run():
         stream = SourcewiseMapping(IndexableDataset(np.arange(400)).stream(), function)

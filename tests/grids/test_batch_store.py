@@ -198,5 +198,6 @@ def test_another_kind_of_store_is_refused(path):
         BatchGenerator.from_zarr(path)
 
 
+@pytest.mark.slow
 def test_workers_save_the_same_batches(path):
     round_trip(BatchGenerator(climate(), **MONTHLY), path, workers=2)

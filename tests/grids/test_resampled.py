@@ -104,6 +104,7 @@ def test_a_later_epoch_resumes_on_more_ranks(shuffle):
 
 
 @pytest.mark.parametrize("backend", ["thread", "process"])
+@pytest.mark.slow
 def test_workers_read_the_same_patches(backend):
     plain = drawn().stream(3, shuffle="chunks")
     parallel = Parallel(drawn().stream(3, shuffle="chunks"), 2, backend=backend)

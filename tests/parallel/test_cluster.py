@@ -19,6 +19,8 @@ from tests.parallel.pipelines import (
     rows,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def jobs_held(client):
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))

@@ -25,6 +25,8 @@ from tests.parallel.pipelines import (
     seeded,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["threads", "processes", "prefetch", "background"])
 def wrap(request, processes):
@@ -99,7 +101,6 @@ def test_a_daemonic_process_is_told_what_to_use_instead(monkeypatch):
     ],
     ids=["processes", "threads", "threads on both sides"],
 )
-@pytest.mark.slow
 def test_closing_or_dropping_leaves_nothing_behind(make, how):
     before, inner = leftovers(), rows(10**6).pipe(Batch, ConstantScheme(1000)).pipe(Mapping, tuple)
     stream = make(inner)

@@ -73,6 +73,7 @@ def test_every_epoch_equals_the_serial_one_even_after_an_unfinished_one(build, w
 
 
 @pytest.mark.parametrize("workers", [1, 2, 5])
+@pytest.mark.slow
 def test_our_processes_give_the_serial_output(workers):
     assert_same(epochs(Parallel(all_chains(), workers)), epochs(all_chains()))
 
@@ -90,6 +91,7 @@ def test_a_thread_executor_gives_the_serial_output_and_stays_open():
         assert executor.submit(abs, -1).result() == 1
 
 
+@pytest.mark.slow
 def test_a_background_process_gives_the_serial_output_also_after_a_close():
     stream, serial = MultiProcessing(all_chains(), 4), all_chains()
     assert_same(epochs(stream), epochs(serial))

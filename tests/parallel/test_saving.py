@@ -31,6 +31,8 @@ from tests.parallel.pipelines import (
     script,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def pictures(count=203, batch_size=None, **options):
     features = np.arange(count * 6, dtype=np.float32).reshape(count, 2, 3)
@@ -262,7 +264,6 @@ def committed(path):
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
-@pytest.mark.slow
 def test_a_killed_coordinator_resumes(on_cluster, request, processes, tmp_path):
     path, log, hold = tmp_path / "a.zarr", tmp_path / "log", tmp_path / "log.hold"
     executor = request.getfixturevalue("client") if on_cluster else processes

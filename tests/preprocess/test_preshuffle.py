@@ -70,6 +70,7 @@ def test_sorted_classes_end_up_in_every_run(tmp_path):
 
 
 @pytest.mark.parametrize("is_ragged", [False, True])
+@pytest.mark.slow
 def test_memory_stays_within_what_is_given(tmp_path, is_ragged):
     dense = np.broadcast_to(np.uint8(1), (1500, 2**15))
     # Rows that grow, so that no one size is right for all piles.

@@ -50,6 +50,7 @@ def kill_at(row, work, save):
 
 @every_format
 @pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.slow
 def test_a_save_killed_near_row_57_recomputes_little(chain, path, work):
     def save(path=path):
         preprocess_dataset(CHAINS[chain](work.stream(range(100))), path)

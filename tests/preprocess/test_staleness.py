@@ -50,6 +50,7 @@ print(json.dumps(results))
 """
 
 
+@pytest.mark.slow
 def test_new_processes_reuse_a_store_until_its_code_or_input_is_edited(quick_path):
     def run(hash_seed, prep):
         (quick_path / "prep.py").write_text(prep)

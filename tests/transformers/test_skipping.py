@@ -105,6 +105,7 @@ def test_workers_change_neither_the_items_nor_the_list(build, wrap):
 
 
 @pytest.mark.parametrize("wrap", [Parallel, MultiProcessing])
+@pytest.mark.slow
 def test_other_processes_give_the_same_list(wrap):
     serial, stream = (SkipErrors(CHAINS["before Batch"]()) for _ in range(2))
     stream = wrap(stream)
