@@ -150,7 +150,8 @@ class WriteBehind:
     def add_after_block(self, item: Any) -> None:
         """Keep the item between two blocks for the second, so as not to wait for the first."""
         self._held.append(item)
-        if self._must_copy:
+        # With no task the caller writes by itself, and would overtake an item that is held.
+        if self.task is None:
             self.wait()
 
     def add_block(self, block: Any) -> None:

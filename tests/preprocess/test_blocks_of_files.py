@@ -1,5 +1,6 @@
 """A save takes JSON Lines and Parquet in blocks, and stores what one example at a time would."""
 
+import itertools
 import json
 
 import pytest
@@ -109,3 +110,15 @@ def test_parquet_strings_are_saved_across_row_groups(name, read_singly, small_bl
     assert len(read_singly) < 60
     later = ParquetDataset(quick_path / "a.pq", start=7)
     assert list(preprocess_dataset(later, quick_path / f"later{name}")) == rows[7:]
+
+
+@pytest.mark.parametrize("work_per_mark", [0, 10**9])
+def test_files_too_short_for_a_block_keep_their_order(work_per_mark, quick_path, monkeypatch):
+    # A mark ends any write that is under way, and when one is made depends on the clock.
+    monkeypatch.setattr(drive, "_WORK_PER_MARK", work_per_mark)
+    sizes = [3, 1, 3, 1, 1, 2, 0, 1, 5, 1]
+    lines = iter(lines_of(rows := rows_up_to(sum(sizes))))
+    for number, size in enumerate(sizes):
+        (quick_path / f"{number}.jsonl").write_text("\n".join(itertools.islice(lines, size)))
+    dataset = JSONLinesDataset(quick_path / "*.jsonl")
+    assert list(preprocess_dataset(dataset, quick_path / "s.zarr")) == rows
