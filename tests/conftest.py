@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fuel_stream.storage import block_layout
 from fuel_stream.storage.reading import files, mapped
 from fuel_stream.storage.remote import pages
 from fuel_stream.storage.writing import array_writer, example_buffer, write_buffer
@@ -36,8 +37,8 @@ def _own_cache_folder():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a few kilobytes fill many blocks and shards, and be mapped like a large store."""
-    monkeypatch.setattr(array_writer, "BLOCK_BYTES", 256)
-    monkeypatch.setattr(array_writer, "SHARD_BYTES", 1024)
+    monkeypatch.setattr(block_layout, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(block_layout, "SHARD_BYTES", 1024)
     monkeypatch.setattr(array_writer, "_FLUSH_BYTES", 512)
     monkeypatch.setattr(array_writer, "_COMPRESSED_FLUSH_BYTES", 4096)
     monkeypatch.setattr(example_buffer, "_BLOCK_BYTES", 1200)

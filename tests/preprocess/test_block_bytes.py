@@ -6,8 +6,7 @@ import pytest
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import FileDataset, IndexableDataset, IterableDataset
 from fuel_stream.exceptions import StaleStoreError
-from fuel_stream.storage import open_store
-from fuel_stream.storage.writing import array_writer
+from fuel_stream.storage import block_layout, open_store
 from fuel_stream.transformers import Mapping
 from tests.preprocess.faults import raising
 from tests.preprocess.folders import photos, write
@@ -45,7 +44,7 @@ def test_the_blocks_change_and_the_order_does_not(suffix, compression, turns_rag
 
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 def test_an_append_keeps_the_size(suffix, path, monkeypatch):
-    monkeypatch.setattr(array_writer, "SHARD_BYTES", 100_000)
+    monkeypatch.setattr(block_layout, "SHARD_BYTES", 100_000)
     dataset = IndexableDataset(ROWS)
     preprocess_dataset(dataset, path, block_bytes=6000)
     saved = preprocess_dataset(dataset, path, if_exists="append")

@@ -13,8 +13,8 @@ from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StoreError
 from fuel_stream.storage import codecs, open_store
+from fuel_stream.storage.block_layout import BlockLayout, new_array
 from fuel_stream.storage.reading.mapped import MappedColumn
-from fuel_stream.storage.writing.array_writer import BlockLayout, new_array
 from tests.storage.samples import (
     LAYOUTS,
     MANIFEST_FILE,

@@ -22,10 +22,10 @@ from fuel_stream.datasets import (
 )
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.samplers import base
-from fuel_stream.storage import codecs
+from fuel_stream.storage import block_layout, codecs
 from fuel_stream.storage.reading import files, memory
 from fuel_stream.storage.reading.store import Store, open_store
-from fuel_stream.storage.writing import array_writer, container
+from fuel_stream.storage.writing import container
 
 SUFFIXES = [".h5", ".zarr", ".records"]
 ROWS = np.random.default_rng(0).integers(0, 16, (6000, 3072), np.uint8)
@@ -231,7 +231,7 @@ def test_small_frames_are_decoded_once_if_all_fit_the_cache(
 def paged(request, tmp_path, monkeypatch):
     """A store, made in two steps, whose table has pages; and a way to change that table."""
     monkeypatch.setattr(container, "_LEAST_PAGED_BLOCKS", 200)
-    monkeypatch.setattr(array_writer, "SHARD_BYTES", 100 * 3072)
+    monkeypatch.setattr(block_layout, "SHARD_BYTES", 100 * 3072)
     path = save(ROWS[:300], tmp_path / f"store{request.param}", compression="zstd")
     store = open_store(save(ROWS[300:400], path, if_exists="append"))
     start = store.manifest.table_offset + 24 * store.manifest.arrays["s0.values"].first_block

@@ -16,6 +16,7 @@ import numpy as np
 from fuel_stream.core.compat import require
 from fuel_stream.core.values import Array
 from fuel_stream.storage import disk
+from fuel_stream.storage.block_layout import BlockLayout
 from fuel_stream.storage.codecs import LEVELS
 from fuel_stream.storage.containers.base import (
     MANIFEST_PATH,
@@ -29,7 +30,7 @@ from fuel_stream.storage.containers.single_file import copy_array, finish_file, 
 from fuel_stream.storage.containers.split_table import split_table
 from fuel_stream.storage.dtypes import is_number
 from fuel_stream.storage.manifest import RESERVED, ArrayInfo, Manifest
-from fuel_stream.storage.writing.array_writer import ArrayWriter, BlockLayout
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 _PAGE = 4096

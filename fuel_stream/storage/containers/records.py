@@ -6,12 +6,12 @@ from typing import IO, Any
 import numpy as np
 
 from fuel_stream.storage import disk
+from fuel_stream.storage.block_layout import BlockLayout
 from fuel_stream.storage.containers.base import block_table
 from fuel_stream.storage.containers.single_file import copy_array, finish_file, moved_table
 from fuel_stream.storage.header import HEADER_BYTES
 from fuel_stream.storage.manifest import BODY, Manifest
 from fuel_stream.storage.npy import ALIGNMENT, npy_header
-from fuel_stream.storage.writing.array_writer import BlockLayout
 from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 

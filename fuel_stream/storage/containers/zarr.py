@@ -9,6 +9,7 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.storage import disk
+from fuel_stream.storage.block_layout import BlockLayout
 from fuel_stream.storage.codecs import LEVELS, crc32c, with_crc
 from fuel_stream.storage.containers.base import (
     MANIFEST_PATH,
@@ -19,7 +20,6 @@ from fuel_stream.storage.containers.base import (
 )
 from fuel_stream.storage.dtypes import is_number
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
-from fuel_stream.storage.writing.array_writer import BlockLayout
 from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 TABLE_FILE = f"{TABLE_PATH}/c/0/0"

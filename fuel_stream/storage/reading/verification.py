@@ -6,6 +6,7 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
+from fuel_stream.storage.block_layout import shard_index
 from fuel_stream.storage.codecs import crc32c, has_crc, with_crc
 from fuel_stream.storage.containers.base import MANIFEST_PATH
 from fuel_stream.storage.containers.single_file import crc_of, rest_spans
@@ -14,7 +15,6 @@ from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.files import Files
 from fuel_stream.storage.reading.store import REMEDY, Store
-from fuel_stream.storage.writing.array_writer import shard_index
 
 _BYTES_AT_ONCE = 32 << 20
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.storage import disk
+from fuel_stream.storage.block_layout import BlockLayout, shard_index
 from fuel_stream.storage.codecs import crc32c
 from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.remote.names import WORK
 from fuel_stream.storage.remote.upload_queue import UploadQueue
-from fuel_stream.storage.writing.array_writer import ArrayWriter, BlockLayout, shard_index
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 
 
 class _UploadedRange(NamedTuple):

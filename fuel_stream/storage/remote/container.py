@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.storage.block_layout import BlockLayout
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, loose_files
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
 from fuel_stream.storage.remote.array_writer import RemoteArrayWriter, Shard
@@ -19,7 +20,6 @@ from fuel_stream.storage.remote.lease import Lease
 from fuel_stream.storage.remote.names import CLAIM, STAGING
 from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
 from fuel_stream.storage.remote.upload_queue import UploadQueue
-from fuel_stream.storage.writing.array_writer import BlockLayout
 from fuel_stream.storage.writing.container import ArrayWriters, Container
 
 # A shard waits on the local disk until it is full, and then goes up in one request.

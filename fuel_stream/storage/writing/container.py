@@ -8,14 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuel_stream.core.values import Array
+from fuel_stream.storage.block_layout import BlockLayout, new_array, usual_block_rows
 from fuel_stream.storage.codecs import PAGE_ENTRIES, table_page_crcs
 from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest, pages_key, run_key, sums_key
-from fuel_stream.storage.writing.array_writer import (
-    ArrayWriter,
-    BlockLayout,
-    new_array,
-    usual_block_rows,
-)
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 
 # Uploads whole shards to the staging, given each array's file and table, and its shard's number.
 ShardUploader: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, int]], None]

@@ -217,10 +217,10 @@ def test_the_local_disk_holds_only_a_few_shards(place, tmp_path):
 KILLED = """
 import json, os, signal, sys
 from fuel_stream import preprocess_dataset
-from fuel_stream.storage.writing import array_writer
+from fuel_stream.storage import block_layout
 from tests.storage.remote.pipelines import counting
 
-array_writer.BLOCK_BYTES, array_writer.SHARD_BYTES = 256, 1024
+block_layout.BLOCK_BYTES, block_layout.SHARD_BYTES = 256, 1024
 stream = counting(range(40), lambda number: number == 26 and os.kill(os.getpid(), signal.SIGKILL))
 options = json.loads(sys.argv[2])
 preprocess_dataset(stream, sys.argv[1], fingerprint="1", commit_interval=0, storage_options=options)
