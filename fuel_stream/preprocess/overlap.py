@@ -149,10 +149,11 @@ class WriteBehind:
 
     def add_after_block(self, item: Any) -> None:
         """Keep the item between two blocks for the second, so as not to wait for the first."""
-        self._held.append(item)
-        # With no task the caller writes by itself, and would overtake an item that is held.
         if self.task is None:
-            self.wait()
+            # The caller may now write by itself or refill the item, so it cannot be held.
+            self._buffer.write(item)
+        else:
+            self._held.append(item)
 
     def add_block(self, block: Any) -> None:
         """Write examples that have come as one batch, by the next `wait` at the latest."""

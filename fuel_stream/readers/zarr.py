@@ -26,8 +26,7 @@ class ZarrArray(ChunkedArray):
 
         self.shape, self.dtype = tuple(array.shape), np.dtype(array.dtype)
         self.chunks, self.shards = array.chunks, array.shards
-        if names := axis_names(array):
-            self.axis_labels = names
+        self.axis_labels = axis_names(array)
         self._array, self._pid, self._inner_path = array, os.getpid(), array.path
         store = array.store
         self._is_zip, self._read_only = type(store) is ZipStore, store.read_only
