@@ -25,8 +25,8 @@ PAGE_ENTRIES = 128
 _BYTES_FOR_A_THREAD = 128 << 10
 _WINDOW_BITS = {"zlib": 15, "gzip": 31}
 
-# For loops in which a call's own cost shows. The array must be flat, and of bytes.
-extend_array_crc32c: Callable[[int, Array], int] = extend
+# For loops in which a call's own cost shows. An array must be flat, and of bytes.
+extend_array_crc32c: Callable[[int, Array | bytes], int] = extend
 bytes_crc32c: Callable[[bytes], int] = value
 
 

@@ -4,7 +4,7 @@ import array
 import math
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
@@ -74,9 +74,10 @@ class ArrayWriter:
         return math.gcd(most, info.block_rows)
 
     @cached_property
-    def _piece_slices(self) -> list[slice]:
+    def _cut_pieces(self) -> Callable[[Any], tuple[bytes, ...]]:
+        # Copying all the pieces in one call is quicker than making a view of each.
         edges = codecs.piece_edges(self.info.block_bytes, self.pieces, self.layout.head_bytes)
-        return [slice(*pair) for pair in pairwise(edges)]
+        return struct.Struct("".join(f"{stop - start}s" for start, stop in pairwise(edges))).unpack
 
     @property
     def sums(self) -> Array:
@@ -93,8 +94,7 @@ class ArrayWriter:
             return crc32c(block)
         if len(self._sums) < number * pieces:
             self._pad_sums(number)
-        parts = map(np.frombuffer(block, np.uint8).__getitem__, self._piece_slices)
-        sums = list(accumulate(parts, extend_array_crc32c, initial=0))
+        sums = list(accumulate(self._cut_pieces(block), extend_array_crc32c, initial=0))
         self._sums.fromlist(sums[1:])
         return sums[-1]
 
