@@ -1,5 +1,6 @@
 """Iteration schemes: which examples to ask a dataset for, and in what order."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -97,6 +98,10 @@ class SeekableRequests(Iterator[Any]):
 
     @abstractmethod
     def seek(self, where: Any) -> None: ...
+
+    def take(self, count: int) -> Sequence[Any]:
+        """Give the next `count` requests, or all that are left."""
+        return list(itertools.islice(self, count))
 
 
 def tell_requests(requests: Any) -> Any:

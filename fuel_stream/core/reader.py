@@ -5,14 +5,30 @@ import itertools
 import os
 import weakref
 from abc import abstractmethod
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from fuel_stream._migration import formerly
 from fuel_stream.core.failures import never_skip
+from fuel_stream.core.values import Item, batch_length
 
 _Record = TypeVar("_Record")
+
+# Does what `Reader.read_part` does, but may give a `Block` for a record.
+ReadBlocks: TypeAlias = Callable[[str, Any], Generator[tuple[Any, Any, Any], None, None]]
+
+
+class Block(NamedTuple):
+    """A sound record, and the examples after it as a batch that only a store takes.
+
+    A save notes its place, and the file that it is in, at a record that is read by itself.
+    """
+
+    record: Any
+    batch: Item
+    # Those of the batch's last example.
+    label: Any
+    resume: Any
 
 
 class Reader(Iterator[_Record]):
@@ -45,8 +61,9 @@ class Reader(Iterator[_Record]):
     _stop: int | None = None
     _pid = 0
     _records: Generator[tuple[_Record, Any, Any], None, None] | None = None
-    # What `read_part` has given beyond the present place.
-    _ahead: deque[tuple[_Record, Any, Any]] | None = None
+    _read_blocks: ReadBlocks | None = None
+    # The block whose record was read last, until its batch is taken.
+    _block: Block | None = None
 
     def __init__(self, parts: Sequence[str]) -> None:
         self.parts, self.part, self.record = parts, 0, 0
@@ -63,10 +80,9 @@ class Reader(Iterator[_Record]):
         while self.part < len(self.parts) and self.record != self._stop:
             try:
                 # A forked child would share the file's offset with its parent.
-                if not self._ahead and (self._records is None or self._pid != os.getpid()):
+                if self._records is None or self._block or self._pid != os.getpid():
                     self._records = self._open()
-                entry = self._ahead.popleft() if self._ahead else next(self._records)  # type: ignore[arg-type]
-                record, self.label, self._resume = entry
+                record, self.label, self._resume = next(self._records)
             except StopIteration:
                 if self._stop is not None:
                     raise
@@ -78,6 +94,8 @@ class Reader(Iterator[_Record]):
                 never_skip(error)
                 raise
             self.record += 1
+            if isinstance(record, Block):
+                self._block, record = record, record.record
             if self._stop is None or self.record > self._first:
                 return record
         raise StopIteration
@@ -85,41 +103,26 @@ class Reader(Iterator[_Record]):
     def _open(self) -> Generator[tuple[_Record, Any, Any], None, None]:
         self.close()
         # The generator holds a copy, so that dropping this reader closes the file at once.
-        records = copy.copy(self).read_part(self.parts[self.part], self._resume)
+        read = self._read_blocks or copy.copy(self).read_part
+        records = read(self.parts[self.part], self._resume)
         self._close_file, self._pid = weakref.finalize(self, records.close), os.getpid()
         earlier = self.record if self._resume is None else 0
         if sum(1 for _ in itertools.islice(records, earlier)) < earlier:
             raise ValueError(f"Cannot go on after {earlier} records: the file is now shorter.")
         return records
 
-    def peek(self, most: int, most_length: int) -> list[_Record]:
-        """Give the open file's next records, without moving past them.
+    def read_in_blocks(self, read: ReadBlocks | None) -> None:
+        """Go on with `read` in place of `read_part`, or with that again if it is None."""
+        self.close()
+        self._read_blocks = read
 
-        They end at `most`, or once their lengths add up to `most_length`.
-        """
-        if self._stop is not None:
-            most = min(most, self._stop - self.record)
-        if not self._ahead and self._records is not None and self._pid == os.getpid():
-            ahead = self._ahead = deque[tuple[_Record, Any, Any]]()
-            try:
-                for entry in itertools.islice(self._records, most):
-                    ahead.append(entry)
-                    if (most_length := most_length - len(entry[0])) <= 0:  # type: ignore[arg-type]
-                        break
-            except BaseException as error:
-                # The file is opened again after these records, and then the error is raised.
-                self._records = None
-                if not isinstance(error, Exception):
-                    self._ahead = None
-                    raise
-        return [entry[0] for entry in itertools.islice(self._ahead or (), most)]
-
-    def advance(self, count: int) -> None:
-        """Move past some of the records that `peek` gave."""
-        assert self._ahead is not None
-        _, self.label, self._resume = self._ahead[count - 1]
-        self._ahead = deque(itertools.islice(self._ahead, count, None))
-        self.record += count
+    def take_block(self) -> Item | None:
+        """Give the examples that follow the last record in its block, and move past them."""
+        if self._block is None:
+            return None
+        (_, batch, self.label, self._resume), self._block = self._block, None
+        self.record += batch_length(batch[0])
+        return batch
 
     @property
     def where(self) -> str:
@@ -144,10 +147,10 @@ class Reader(Iterator[_Record]):
 
     def close(self) -> None:
         """Close the file. Reading goes on from the same place."""
-        self._ahead = None
+        self._block = None
         if self._records is not None:
             self._records = None
             self._close_file()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_records": None, "_ahead": None, "_close_file": None}
+        return vars(self) | dict.fromkeys(("_records", "_close_file", "_read_blocks", "_block"))

@@ -1,4 +1,4 @@
-"""The one pool of threads for decoding, compressing and I/O, which release the GIL.
+"""The threads for decoding, compressing and I/O, which release the GIL.
 
 Users' functions never run here, since one that blocks would hold up every reader.
 """
@@ -24,10 +24,16 @@ _MOST_THREADS_FOR_BLOCKS = 4
 _this_thread = threading.local()
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _pool(size: int, pid: int) -> Executor:
-    """Give the pool, which is a new one after a fork or a change of ``config.num_threads``."""
+    """Give a pool, which is a new one after a fork or a change of ``config.num_threads``."""
     return ThreadPoolExecutor(size, "fuel-stream-io", setattr, (_this_thread, "in_pool", True))
+
+
+def few_threads() -> Executor | None:
+    """Give a pool for work that fills much new memory. Each thread reuses only its own."""
+    size = min(config.num_threads, os.cpu_count() or 1, _MOST_THREADS_FOR_BLOCKS)
+    return _pool(size, os.getpid()) if size else None
 
 
 class Task(Generic[_Out]):

@@ -206,25 +206,29 @@ class PaddedRows(NamedTuple):
 
 
 class PackedStrings:
-    """Texts in UTF-8, or bytes, end to end: a batch that a store takes with no step for each."""
+    """Texts in UTF-8, or bytes, end to end: a batch that a store takes with no step for each.
 
-    def __init__(self, data: Array, offsets: Array, is_text: bool) -> None:
-        self.data, self.offsets, self.is_text = data, offsets, is_text
+    `parts` hold the bytes, and `offsets` count through all of them.
+    """
+
+    def __init__(self, parts: Sequence[Array], offsets: Array, is_text: bool) -> None:
+        self.parts, self.offsets, self.is_text = parts, offsets, is_text
         self.shape = (len(offsets) - 1,)
 
     @classmethod
     def of(cls, strings: Any, is_text: bool) -> "PackedStrings":
-        parts = [text.encode("utf-8", "surrogatepass") for text in strings] if is_text else strings
-        offsets = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64)
-        return cls(np.frombuffer(b"".join(parts), np.uint8), offsets, is_text)
+        each = [text.encode("utf-8", "surrogatepass") for text in strings] if is_text else strings
+        offsets = np.fromiter(itertools.accumulate(map(len, each), initial=0), np.int64)
+        return cls([np.frombuffer(b"".join(each), np.uint8)], offsets, is_text)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[str | bytes]:
+        whole = b"".join(part.data for part in self.parts)
         for start, stop in itertools.pairwise(self.offsets.tolist()):
-            data = self.data[start:stop].tobytes()
-            yield data.decode() if self.is_text else data
+            data = whole[start:stop]
+            yield data.decode("utf-8", "surrogatepass") if self.is_text else data
 
 
 def prefix_mask(lengths: Array, width: int, on: Array) -> Array:

@@ -1,17 +1,17 @@
 """A dataset over JSON Lines files."""
 
-import itertools
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from fuel_stream.core.declarations import Transient
-from fuel_stream.core.values import Item, whole_number
+from fuel_stream.core.reader import ReadBlocks
+from fuel_stream.core.values import whole_number
 from fuel_stream.datasets.in_order import ReaderDataset
 from fuel_stream.readers.files import Files, find_files
-from fuel_stream.readers.json_lines import JSONLinesReader, parse_record, parse_records
+from fuel_stream.readers.json_blocks import read_blocks
+from fuel_stream.readers.json_lines import JSONLinesReader, parse_record
 from fuel_stream.readers.lines import MAX_LINE_LENGTH
-
-_BLOCK_LINES, _BLOCK_BYTES = 4096, 2**20
 
 
 class JSONLinesDataset(ReaderDataset):
@@ -51,11 +51,7 @@ class JSONLinesDataset(ReaderDataset):
     def open(self) -> JSONLinesReader:
         return JSONLinesReader(self.files, self.max_line_length)
 
-    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
-        records = parse_records(state.peek(_BLOCK_LINES, _BLOCK_BYTES))
-        if not self._has_chosen_sources:
-            records = list(itertools.takewhile(set(self.provides_sources).issuperset, records))
-        if not records:
-            return None
-        state.advance(len(records))
-        return tuple([list(map(dict.get, records, itertools.repeat(n))) for n in self.sources])
+    def block_reader(self) -> ReadBlocks | None:
+        keys = None if self._has_chosen_sources else frozenset(self.provides_sources)
+        limit = self.max_line_length
+        return functools.partial(read_blocks, sources=self.sources, keys=keys, limit=limit)

@@ -57,7 +57,7 @@ class ParquetDataset(IndexableDataset):
         columns = (self._indexables[name] for name in self.sources)
         return sum(getattr(getattr(c, "array", c), "row_bytes", 0) for c in columns)
 
-    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
+    def block_to_save(self, request: Any) -> Item | None:
         columns = [self._indexables[name] for name in self.sources]
         if not all(isinstance(column, ParquetColumn) for column in columns):
             return None

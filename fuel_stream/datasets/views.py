@@ -56,10 +56,10 @@ class DatasetView(Dataset):
         datasets = [reader.dataset for reader in self._readers_by_number().values()]
         return self.takes_arrays and all_give_blocks(datasets)
 
-    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
+    def block_to_save(self, request: Any) -> Item | None:
         rows, values = self._translate(checked_rows(request, len(self))), dict[str, Any]()
         for reader in self._readers_by_number().values():
-            block = reader.dataset.block_to_save(None, rows) or reader.dataset[rows]
+            block = reader.dataset.block_to_save(rows) or reader.dataset[rows]
             values.update(zip(reader.dataset.sources, block, strict=True))
         return tuple([values[name] for name in self.sources])
 

@@ -15,6 +15,7 @@ from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import describe
 from fuel_stream.preprocess.direct import DirectSave
 from fuel_stream.preprocess.fan_out import fanned_out
+from fuel_stream.preprocess.file_blocks import reading_blocks
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.overlap import SLOW_SECONDS, WriteBehind, reading_ahead
 from fuel_stream.preprocess.part_recorder import PartRecorder
@@ -94,8 +95,9 @@ def drive(
             direct = DirectSave.for_split(job, stream, committer.writer, split, _digest)
             if direct is not None:
                 iterator = _write_shards(direct, iterator, split, committer, at["first"], update)
-            for count in _write_items(iterator, split, committer, at["first"]):
-                update(count)
+            with reading_blocks(source, job.workers):
+                for count in _write_items(iterator, split, committer, at["first"]):
+                    update(count)
     parts.finish()
     committer.parts = None
     state["done"].append(split.name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fuel_stream.preprocess.job import Job
 from fuel_stream.streams import AbstractDataStream, DataStream
@@ -10,17 +11,18 @@ from fuel_stream.transformers.parallel import Parallel
 from fuel_stream.transformers.skipping import SkipErrors
 
 
-def _is_only_read(stream: AbstractDataStream) -> bool:
-    """Tell a chain that is saved in blocks, which costs less than taking examples from workers."""
+def read_in_blocks(stream: Any) -> DataStream | None:
+    """Give the start of a chain that is saved in blocks, as it does nothing but read."""
     if type(stream) is SkipErrors and stream.data_stream.iteration_scheme is None:
         stream = stream.data_stream
-    return isinstance(stream, DataStream) and stream.has_blocks
+    return stream if isinstance(stream, DataStream) and stream.has_blocks else None
 
 
 @contextmanager
 def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStream]:
     """Give a stream with the same items and cursors, run on the job's workers."""
-    if job.executor is None and (not job.workers or _is_only_read(stream)):
+    # Blocks cost less than taking examples from workers one by one.
+    if job.executor is None and (not job.workers or read_in_blocks(stream)):
         yield stream
         return
     parallel = Parallel(stream, job.workers, executor=job.executor)

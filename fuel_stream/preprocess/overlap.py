@@ -6,6 +6,7 @@ one thread only.
 
 import contextlib
 import itertools
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,7 +19,7 @@ from fuel_stream.core.buffers import BufferPool, current_pool
 from fuel_stream.core.copying import copied
 from fuel_stream.core.tensors import is_tensor
 from fuel_stream.core.threads import Task, submit
-from fuel_stream.core.values import is_object_array, is_plain
+from fuel_stream.core.values import PackedStrings, is_object_array, is_plain
 from fuel_stream.parallel.prefetching import Prefetcher
 from fuel_stream.storage.writing.example_buffer import ExampleBuffer
 from fuel_stream.streams.built_in import is_all_built_in, is_built_in
@@ -160,7 +161,10 @@ class WriteBehind:
         held, self._held = self._held, []
         self.wait()
         # Lists are written with the GIL held, so a thread would only take turns with this one.
-        if self._must_copy or list in map(type, block):
+        # Strings are packed by a reader's threads, which have the other core if there are two.
+        types = set(map(type, block))
+        is_no_gain = (os.cpu_count() or 1) <= 2 if PackedStrings in types else list in types
+        if self._must_copy or is_no_gain:
             self._write_block(held, block)
         else:
             self.task = submit(self._write_block, held, block)

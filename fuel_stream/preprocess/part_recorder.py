@@ -114,7 +114,8 @@ class PartRecorder:
             keys = origins.rows if isinstance(origins, RowOrigins) else [key for _, key in origins]
             if isinstance(keys[0], tuple):
                 keys = [key[0] for key in keys]
-            numbers = part_numbers(self._ends, np.asarray(keys))
+            rows = np.arange(keys.start, keys.stop, keys.step) if type(keys) is range else keys
+            numbers = part_numbers(self._ends, np.asarray(rows))
             firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
             sizes = np.diff(firsts, append=count)
             for number, size in zip(numbers[firsts].tolist(), sizes.tolist(), strict=True):

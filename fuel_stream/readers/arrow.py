@@ -83,6 +83,17 @@ def _as_numpy(values: Any) -> Array:
     return array if array.flags.writeable else array.copy()
 
 
+def packed(chunks: Sequence[Any], is_text: bool) -> PackedStrings:
+    """Give arrays of text or bytes that have no nulls as one batch, without copying the bytes."""
+    parts, offsets = [], [np.zeros(1, np.int64)]
+    for chunk in filter(len, chunks):
+        _, own, data = (values := chunk.cast(pyarrow().large_binary())).buffers()
+        ends = np.frombuffer(own, np.int64, len(values) + 1, 8 * values.offset)
+        parts.append(np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]])
+        offsets.append(ends[1:] + (offsets[-1][-1] - ends[0]))
+    return PackedStrings(parts, np.concatenate(offsets), is_text)
+
+
 class ArrowRows(Rows):
     """A column that lies in blocks. A batch reads each of its blocks once.
 
@@ -132,18 +143,13 @@ class ArrowRows(Rows):
 
     def take_packed(self, rows: RowNumbers) -> Any:
         """Read a batch for a store, with strings left as their bytes where that is possible."""
-        kind, pa = self._spec.dtype, pyarrow()
+        kind = self._spec.dtype
         if type(rows) is not range or not (kind is str or kind is bytes):
             return self.take(rows)
         parts = [_plain(c) for values in self._slices(rows.start, rows.stop) for c in values.chunks]
         for part in parts:
             part.validate(full=True)
-        parts = [part.cast(pa.large_binary()) for part in parts]
-        values = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
-        _, offsets, data = values.buffers()
-        ends = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
-        own = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
-        return PackedStrings(own, ends - ends[0], kind is str)
+        return packed(parts, kind is str)
 
     def example(self, row: int) -> Any:
         is_number = self.dtype.kind in "biuf" and len(self.shape) == 1

@@ -1,4 +1,4 @@
-"""JSON Lines: cutting files into lines, and parsing one line."""
+"""JSON Lines: cutting files into lines, and parsing them."""
 
 import codecs
 import contextlib
@@ -7,17 +7,22 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from fuel_stream.core.buffers import batch_memory
 from fuel_stream.core.reader import Reader
+from fuel_stream.core.values import Array
 from fuel_stream.readers.lines import go_to, line_too_long, open_binary
 
 MAX_DEPTH = 100
 
+# Each call to a compressed file is slow, so one takes many lines.
 _BUFFER_BYTES = 2**16
 _HEAD_BYTES = 2**16
-_OPEN_BRACE = ord("{")
+_NEWLINE = ord("\n")
 _CONTAINERS = frozenset({dict, list})
 
 _REWRITE = "JSON Lines has one object on each line. Convert it, as with: jq -c"
@@ -42,27 +47,67 @@ class JSONLinesReader(Reader[bytes]):
         self._max_length = max_length
 
     def read_part(self, path: str, resume: Any) -> Generator[tuple[bytes, int, Any], None, None]:
-        offset, number = resume or (0, 0)
-        limit, is_first = self._max_length, resume is None
-        with open_binary(path) as file:
-            go_to(file, offset)
-            # Each call to a compressed file is slow, so one takes many lines.
-            while some := file.read(_BUFFER_BYTES):
-                for line in io.BytesIO(some + file.readline(limit + 1)):
-                    size = len(line)
-                    offset += size
-                    number += 1
-                    if line[0] != _OPEN_BRACE:
-                        # A byte-order mark also starts a later line where files have been joined.
-                        line = line.removeprefix(codecs.BOM_UTF8)
-                        if size <= limit and not line.strip():
-                            continue
-                    if is_first:
-                        _check_format(path, line)
-                        is_first = False
-                    if size > limit:
-                        raise line_too_long(path, number, limit)
-                    yield line, number, [offset, number]
+        for chunk in read_chunks(path, resume, self._max_length, _BUFFER_BYTES):
+            yield from chunk.lines()
+
+
+class Chunk(NamedTuple):
+    """Whole lines, where each of them ends, and the bytes and lines of the file before them."""
+
+    data: Array
+    ends: Array
+    offset: int
+    number: int
+
+    def place(self, index: int) -> tuple[int, list[int]]:
+        """Give a line's number, and what lets a reader resume after it."""
+        number = self.number + index + 1
+        return number, [self.offset + int(self.ends[index]), number]
+
+    def line(self, index: int) -> bytes:
+        return self.data[self.ends[index - 1] if index else 0 : self.ends[index]].tobytes()
+
+    def lines(self) -> Iterator[tuple[bytes, int, Any]]:
+        """Give each line that is not blank, with its `place`."""
+        offset, number = self.offset, self.number
+        for line in io.BytesIO(self.data.data):
+            offset += len(line)
+            number += 1
+            # A byte-order mark also starts a later line where files have been joined.
+            line = line.removeprefix(codecs.BOM_UTF8)
+            if line and not line.isspace():
+                yield line, number, [offset, number]
+
+
+def read_chunks(path: str, resume: Any, limit: int, size: int) -> Iterator[Chunk]:
+    """Cut a file into chunks of about `size` bytes, up to a line that is longer than `limit`."""
+    offset, number = resume or (0, 0)
+    is_first = resume is None
+    with open_binary(path) as file:
+        go_to(file, offset)
+        while len(data := _whole_lines(file, size, limit)):
+            ends = np.flatnonzero(data[:-1] == _NEWLINE) + 1
+            chunk = Chunk(data, np.append(ends, len(data)), offset, number)
+            if is_first and (first := next(chunk.lines(), None)):
+                _check_format(path, first[0])
+                is_first = False
+            if len(long := np.flatnonzero(np.diff(chunk.ends, prepend=0) > limit)):
+                if count := int(long[0]):
+                    yield Chunk(data[: ends[count - 1]], ends[:count], offset, number)
+                raise line_too_long(path, number + count + 1, limit)
+            yield chunk
+            offset, number = offset + len(data), number + len(chunk.ends)
+
+
+def _whole_lines(file: Any, size: int, limit: int) -> Array:
+    data = batch_memory(size)
+    # The rest of the last line mostly fits behind, which spares a copy.
+    start = file.readinto(data[: size - size // 16].data)
+    rest = np.frombuffer(file.readline(limit + 1), np.uint8)
+    if start + len(rest) > size:
+        return np.concatenate([data[:start], rest])
+    data[start : start + len(rest)] = rest
+    return data[: start + len(rest)]
 
 
 def _check_format(path: str, first_line: bytes) -> None:
@@ -103,24 +148,23 @@ def parse_record(line: bytes) -> dict[str, Any]:
     return record
 
 
-def parse_records(lines: list[bytes]) -> list[dict[str, Any]]:
-    """Parse lines as `parse_record` does, up to the first that it refuses."""
-    records: list[Any] = []
+def parse_records(lines: Sequence[bytes]) -> list[Any]:
+    """Parse lines as `parse_record` does, with None for each that it refuses."""
     with contextlib.suppress(ValueError, RecursionError):
-        records.extend(map(_fast_parser(), lines))
-    if set(map(type, records)) != {dict}:
-        records.clear()
-    values = itertools.chain.from_iterable(map(dict.values, records))
-    count = len(records)
+        records = list(map(_fast_parser(), lines))
+        if set(map(type, records)) == {dict}:
+            values = itertools.chain.from_iterable(map(dict.values, records))
+            if not _CONTAINERS.isdisjoint(map(type, values)):
+                for record, line in zip(records, lines, strict=True):
+                    _check_depth(record, line)
+            return records
+    return list(map(_parse_or_none, lines))
+
+
+def _parse_or_none(line: bytes) -> dict[str, Any] | None:
     with contextlib.suppress(ValueError):
-        if not _CONTAINERS.isdisjoint(map(type, values)):
-            for count, line in enumerate(lines[: len(records)]):
-                _check_depth(records[count], line)
-        count = len(records)
-        for line in lines[count:]:
-            records.append(parse_record(line))
-            count += 1
-    return records[:count]
+        return parse_record(line)
+    return None
 
 
 def _check_depth(record: dict[str, Any], line: bytes) -> None:

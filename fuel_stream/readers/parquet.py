@@ -13,7 +13,7 @@ from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.compat import require
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.spec import SourceSpec, dtype_name, is_dense
-from fuel_stream.core.threads import submit
+from fuel_stream.core.threads import Task, few_threads
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.arrow import (
@@ -180,7 +180,10 @@ class ParquetColumn(ArrowRows):
         if is_next and values.nbytes >= _WORTH_A_THREAD:
             count = max(min(_BYTES_AHEAD // values.nbytes, _GROUPS_AHEAD), 1)
             later = range(number + 1, len(self._edges) - 1)[:count]
-            self._started = {n: started.get(n) or submit(self._decoded, n) for n in later}
+            self._started = {
+                n: started.get(n) or Task(functools.partial(self._decoded, n), few_threads())
+                for n in later
+            }
         return values
 
     def _decoded(self, number: int) -> Any:

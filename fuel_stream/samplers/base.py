@@ -1,7 +1,7 @@
 """What all samplers have in common: seeded epochs, and requests that can be restored."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -152,6 +152,7 @@ class EpochRequests(SeekableRequests):
     # Called with rows some steps before they are requested.
     prefetch: Callable[[Array], None] | None = None
     _scattered: tuple[Any, int] | None = None
+    _range: range | None = None
     # The step at which to give the next hint, and the rows that have been hinted.
     _hint_step = _hinted = 0
 
@@ -176,6 +177,16 @@ class EpochRequests(SeekableRequests):
             self._hint(*self._scattered)
         self.step += 1
         return request
+
+    def take(self, count: int) -> Sequence[Any]:
+        if self._source is None:
+            self._start()
+        if self._range is None:
+            return super().take(count)
+        rows = self._range[self.step : self.step + count]
+        self.step += len(rows)
+        self._source = iter(self._range[self.step :])
+        return rows
 
     def _hint(self, rows: Any, step_rows: int) -> None:
         """Name the rows of the next two groups of steps, so that one group is always under way."""
@@ -216,6 +227,7 @@ class EpochRequests(SeekableRequests):
                 "number of ranks and the batch size that it had, or take it between epochs."
             ) from None
         self._scattered, self._hint_step, self._hinted = plan.scattered_rows(self.share), 0, 0
+        self._range = plan.requests_as_range(self.share)
         return self._source
 
     def _completed(self, runs: list[list[Any]]) -> list[list[Any]]:
@@ -237,7 +249,7 @@ class EpochRequests(SeekableRequests):
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_source": None, "_scattered": None}
+        return {**vars(self), "_source": None, "_scattered": None, "_range": None}
 
 
 def _with_options(plan: Any, options: dict[str, int]) -> Plan:

@@ -53,6 +53,10 @@ class Plan(ABC):
         """Give one rank's rows and the number in a step; None if they need no prefetching."""
         return None
 
+    def requests_as_range(self, share: RankShare) -> range | None:
+        """Give one rank's requests, if they are single rows that make up a range."""
+        return None
+
 
 def checksum_of(*arrays: Array | range | LazyRows) -> int:
     heads = [np.asarray(array[:_CHECKED_ROWS], "<i8").tobytes() for array in arrays]
@@ -138,6 +142,12 @@ class RowPlan(Plan):
     def scattered_rows(self, share: RankShare) -> tuple[Array | LazyRows, int] | None:
         rows = self.rows[self._own(share)[0]]
         return None if isinstance(rows, range) else (rows, self.batch_size or 1)
+
+    def requests_as_range(self, share: RankShare) -> range | None:
+        if self.batch_size is not None or not isinstance(self.rows, range):
+            return None
+        own, batching = self._own(share)
+        return self.rows[own][: batching.steps]
 
     def remaining(self, share: RankShare, steps: int) -> Plan:
         rows, size = self.rows, share.world_size

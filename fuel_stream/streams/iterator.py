@@ -170,7 +170,7 @@ class DataIterator(Iterator[Any]):
             return inputs
         start, result = feed.tell(), None
         try:
-            inputs = self._request = list(itertools.islice(feed, count))
+            inputs = self._request = feed.take(count)
             result = use(inputs) if len(inputs) == count else None
         finally:
             if result is None:

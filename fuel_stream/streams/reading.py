@@ -90,11 +90,12 @@ class DataStream(AbstractDataStream):
     def has_blocks(self) -> bool:
         # Whether the dataset can give a store many of this stream's examples at once.
         is_plain = type(self) is DataStream and not self.stage_is_batched
+        if self.iteration_scheme is None:
+            return is_plain and self.dataset.block_reader() is not None
         return is_plain and self.dataset.gives_blocks
 
     def pop_examples(self) -> Item | None:
-        is_reader = self.iteration_scheme is None and self.has_blocks
-        return self.dataset.block_to_save(self.data_state) if is_reader else None
+        return self.data_state.take_block() if isinstance(self.data_state, Reader) else None
 
     @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:

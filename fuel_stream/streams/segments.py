@@ -260,15 +260,13 @@ class BlockReader:
             return None  # Reading one by one will raise it again, naming the stage and the item.
         return batch
 
-    def _computed(self, rows: list[Any]) -> Item | None:
-        if set(map(type, rows)) != {int}:
+    def _computed(self, rows: Sequence[Any]) -> Item | None:
+        if type(rows) is not range and set(map(type, rows)) != {int}:
             return None
         size, run = len(rows), range(rows[0], rows[0] + len(rows))
-        request = run if rows == list(run) else np.array(rows)
+        request = run if rows == run or rows == list(run) else np.array(rows)
         if not self._stages:
-            block = (
-                self._root.dataset.block_to_save(None, request) if self._root.has_blocks else None
-            )
+            block = self._root.dataset.block_to_save(request) if self._root.has_blocks else None
             return block or tuple(self._root.get_data(request))
         columns = self._root.get_data(request)
         step = max(1, _BLOCK_VALUES * size // max(1, sum(column.size for column in columns)))

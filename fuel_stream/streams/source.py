@@ -6,6 +6,7 @@ from typing import Any
 
 from fuel_stream.core.declarations import Declaring, SafeDefault, data_hook, open_hook, safe_default
 from fuel_stream.core.randomness import CarriedState, generators_in
+from fuel_stream.core.reader import ReadBlocks
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
 from fuel_stream.core.values import Array, Item
 
@@ -105,8 +106,13 @@ class DataSource(Declaring, ABC):
         return type(self).block_to_save is not DataSource.block_to_save
 
     @safe_default
-    def block_to_save(self, state: Any, request: Any = None) -> Item | None:
-        # Many examples at once, for a store. A reader's end before any that fails, and in its file.
+    def block_to_save(self, request: Any) -> Item | None:
+        # Many examples at once, in a form that only a store takes.
+        return None
+
+    @safe_default
+    def block_reader(self) -> ReadBlocks | None:
+        # The same for a `Reader`'s files. It may be sent to workers.
         return None
 
     @safe_default

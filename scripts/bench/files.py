@@ -59,37 +59,40 @@ def race_saves(folder: Path, scale: float, title, suffix, write, kind, loader) -
     multiprocessing.set_start_method(None, force=True)
     columns = documents(max(int(DOCUMENTS * scale) // SHARDS, 10))
     write(first := folder / f"first{suffix}", columns)
-    files = [str(folder / f"{number}{suffix}") for number in range(SHARDS)]
+    files = [str(folder / f"{number}{suffix}") for number in range(10 * SHARDS)]
     for file in files:
         Path(file).write_bytes(first.read_bytes())
     count, store, cache = SHARDS * len(columns["id"]), folder / "ours.zarr", folder / "cache"
 
-    def ours(workers, files=files):
+    def ours(workers, times=1):
         remove(store)
         start = time.perf_counter()
-        preprocess_dataset(kind(files), store, workers=workers, progress=False)
+        preprocess_dataset(kind(files[: SHARDS * times]), store, workers=workers, progress=False)
         sync(store)
-        return count / (time.perf_counter() - start)
+        return times * count / (time.perf_counter() - start)
 
-    def theirs(workers):
+    def theirs(workers, times=1):
         # Its cache is a store already, so it is spared the copy that save_to_disk makes.
         remove(cache)
         start = time.perf_counter()
-        saved = getattr(datasets.Dataset, loader)(files, cache_dir=cache, num_proc=workers or None)
+        load = getattr(datasets.Dataset, loader)
+        saved = load(files[: SHARDS * times], cache_dir=cache, num_proc=workers or None)
         for file in saved.cache_files:
             sync(Path(file["filename"]))
         return len(saved) / (time.perf_counter() - start)
 
-    for workers in (0, 2):
-        turns = {"datasets": partial(theirs, workers), f"{OURS} zarr": partial(ours, workers)}
-        rates = best_of(turns, rounds=3)
-        last = PreprocessedDataset(store)[count - len(columns["id"]) :]
+    for workers, times, rounds in (0, 1, 5), (2, 1, 5), (2, 10, 1):
+        turns = {"datasets": theirs, f"{OURS} zarr": ours}
+        rates = best_of({name: partial(f, workers, times) for name, f in turns.items()}, rounds)
+        last = PreprocessedDataset(store)[times * count - len(columns["id"]) :]
         if [batch.tolist() for batch in last] != list(columns.values()):
             raise AssertionError("The store holds wrong values.")
-        yield Result(f"{title} to a store, {workers or 'no'} workers", rates).versus("datasets")
+        job = f"{title} to a store, {workers or 'no'} workers{', ten times the data' * (times > 1)}"
+        yield Result(job, rates).versus("datasets")
 
-    small, large = (peak_megabytes(partial(ours, 0, files[:1] * n)) for n in (1, 10))
-    heaps = {f"{count // SHARDS:,} documents": small, "ten times as many": large}
+    remove(cache)
+    small, large = (peak_megabytes(partial(ours, 0, times)) for times in (1, 10))
+    heaps = {f"{count:,} documents": small, "ten times as many": large}
     yield Result(f"{title} to a store, peak Python heap", heaps, "MB")
 
 

@@ -1,14 +1,20 @@
 """A save takes JSON Lines and Parquet in blocks, and stores what one example at a time would."""
 
+import gzip
 import itertools
 import json
+import math
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from fuel_stream import preprocess_dataset
-from fuel_stream.datasets import JSONLinesDataset, ParquetDataset, json_lines
+from fuel_stream.datasets import JSONLinesDataset, ParquetDataset
 from fuel_stream.exceptions import SpecError
-from fuel_stream.preprocess import drive
+from fuel_stream.preprocess import drive, file_blocks
+from fuel_stream.readers import json_blocks
 from fuel_stream.transformers import Mapping, SkipErrors
 
 LATE = [None, 0.5, float("nan"), 2**70, True, "\ud83d", [1], {"a": [None]}]
@@ -22,10 +28,13 @@ def rows_up_to(count):
     return [("é" * (n % 4), n) for n in range(count)]
 
 
-@pytest.fixture
-def read_singly(monkeypatch):
+@pytest.fixture(params=["Arrow", "Python"])
+def read_singly(request, monkeypatch):
     """Make blocks small, and list the examples that are read by themselves."""
-    monkeypatch.setattr(json_lines, "_BLOCK_LINES", 16)
+    monkeypatch.setattr(json_blocks, "_BLOCK_BYTES", 600)
+    monkeypatch.setattr(json_blocks, "_ARROW_BYTES", 1)
+    if request.param == "Python":
+        monkeypatch.setattr(json_blocks, "_has_arrow", bool)
     calls = []
     for kind in (JSONLinesDataset, ParquetDataset):
 
@@ -122,3 +131,76 @@ def test_files_too_short_for_a_block_keep_their_order(work_per_mark, quick_path,
         (quick_path / f"{number}.jsonl").write_text("\n".join(itertools.islice(lines, size)))
     dataset = JSONLinesDataset(quick_path / "*.jsonl")
     assert list(preprocess_dataset(dataset, quick_path / "s.zarr")) == rows
+
+
+@pytest.fixture
+def read_here(quick_path, monkeypatch):
+    """Start workers at once and for any file, and list the files that this process opens."""
+    monkeypatch.setattr(file_blocks, "_SECONDS_ALONE", 0)
+    monkeypatch.setattr(file_blocks, "_LEAST_IDLE_CORES", -math.inf)
+    monkeypatch.setattr(file_blocks, "_LEAST_BYTES", 20)
+    (quick_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(quick_path / "temp"))
+    opened = []
+
+    def read_chunks(path, resume, *args, read=json_blocks.read_chunks):
+        opened.append((Path(path).name[0], resume is None))
+        return read(path, resume, *args)
+
+    monkeypatch.setattr(json_blocks, "read_chunks", read_chunks)
+    yield opened
+    assert not list((quick_path / "temp").glob("fuel_stream-*"))
+
+
+def write_shards(folder, sizes, bad=()):
+    rows = iter(rows_up_to(sum(sizes)))
+    for number, size in enumerate(sizes):
+        own = list(itertools.islice(rows, size))
+        lines = ["{]" if row[1] in bad else lines_of([row])[0] for row in own]
+        (folder / f"{number}.jsonl").write_text("\n".join(lines))
+    return JSONLinesDataset(folder / "*.jsonl*")
+
+
+def test_workers_parse_the_later_files_into_the_same_store(read_here, quick_path):
+    bad = {7, 50, 51, 90, 201, 40_000}
+    stream = write_shards(quick_path, [50, 50, 0, 1, 100, 50_000, 50_000], bad).stream()
+    stream = stream.pipe(SkipErrors)
+    saved = preprocess_dataset(stream, quick_path / "a.zarr", workers=2)
+    assert read_here == [("0", True), ("2", True)]
+    rows = [row for row in rows_up_to(100_201) if row[1] not in bad]
+    assert list(zip(*(column.tolist() for column in saved[:]), strict=True)) == rows
+    alone = preprocess_dataset(stream, quick_path / "b.zarr")
+    assert saved.failures == alone.failures
+    assert len(saved.failures) == len(bad)
+    # The workers' temporary files are no input, and each row is known to be of its own file.
+    (quick_path / "3.jsonl").write_text("{}")
+    stream = JSONLinesDataset(quick_path / "*.jsonl").stream().pipe(SkipErrors)
+    updated = preprocess_dataset(stream, quick_path / "a.zarr", if_exists="update")
+    assert updated.last_update.kept == 3
+    assert updated[95:98][1].tolist() == [99, None, 101]
+
+
+def test_broken_file_of_a_worker_stops_the_save_in_its_turn(read_here, quick_path):
+    write_shards(quick_path, [50, 50, 50])
+    (quick_path / "3.jsonl.gz").write_bytes(gzip.compress(b'{"n": 1}\n' * 99)[:-9])
+    with pytest.raises(EOFError) as caught:
+        preprocess_dataset(write_shards(quick_path, []), quick_path / "a.zarr", workers=1)
+    assert f"While reading {quick_path / '3.jsonl.gz'}." in caught.value.__notes__
+    assert read_here == [("0", True), ("3", True)]
+
+
+def test_rest_of_a_file_is_read_here_if_temporary_room_runs_out(read_here, quick_path, monkeypatch):
+    dataset = write_shards(quick_path, [50, 50, 50], bad={70, 120})
+    usage = shutil.disk_usage(quick_path)._replace(free=4)
+    monkeypatch.setattr(file_blocks, "disk_usage", lambda _: usage)
+    saved = preprocess_dataset(dataset.stream().pipe(SkipErrors), quick_path / "a.h5", workers=1)
+    assert list(saved) == [row for row in rows_up_to(150) if row[1] not in (70, 120)]
+    assert read_here == [("0", True), ("1", False), ("2", False)]
+
+
+def test_short_save_starts_no_workers(quick_path, monkeypatch):
+    monkeypatch.setattr(file_blocks, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(file_blocks, "_SECONDS_ALONE", math.inf)
+    monkeypatch.setattr(file_blocks.Workers, "submit", lambda *_: pytest.fail("It has started."))
+    dataset = write_shards(quick_path, [5, 5])
+    assert list(preprocess_dataset(dataset, quick_path / "a.h5", workers=2)) == rows_up_to(10)

@@ -89,9 +89,10 @@ class SourceWriter:
         if is_list and kind in _STRING_TYPES and set(map(type, batch)) == {_STRING_TYPES[kind]}:
             batch = PackedStrings.of(batch, kind == "text")
         if type(batch) is PackedStrings and kind == ("bytes", "text")[batch.is_text]:
-            self._array("values").append(batch.data)
+            for part in batch.parts:
+                self._array("values").append(part)
             self._array("offsets").append((batch.offsets[1:] + self.info.size).astype(_INT64))
-            self.info.size += len(batch.data)
+            self.info.size += int(batch.offsets[-1])
             self.info.rows += len(batch)
             return
         is_array = is_sparse(batch) or (type(batch) is np.ndarray and is_plain(batch.dtype))
