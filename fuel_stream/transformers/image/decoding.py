@@ -4,8 +4,9 @@ import itertools
 import re
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from fuel_stream.transformers.image.loading import array_of, checked_limit, load
 from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 
 IMAGE_AXES = ("channel", "height", "width")
+
+# Takes a Pillow image, its source, and a function that decodes it again.
+Receiver: TypeAlias = Callable[[Any, str, Callable[[], Any]], Any]
 
 # TIFF tags.
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC = 254, 258, 262
@@ -50,7 +54,7 @@ class ImagesFromBytes(SourcewiseTransformer):
     min_size: int | None = None
     max_pixels: Transient[int | None] = None
     # By source, what the stage that is waiting for an item makes of a Pillow image.
-    _receivers: Transient[Mapping[str, Callable[[Any, str], Any]]] = MappingProxyType({})
+    _receivers: Transient[Mapping[str, Receiver]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -70,9 +74,7 @@ class ImagesFromBytes(SourcewiseTransformer):
             # Unset, it leaves old fingerprints as they were.
             self.min_size = whole_number(min_size, "min_size")
 
-    def _get_data_for(
-        self, receivers: Mapping[str, Callable[[Any, str], Any]], request: Any
-    ) -> Any:
+    def _get_data_for(self, receivers: Mapping[str, Receiver], request: Any) -> Any:
         self._receivers = receivers
         try:
             return self.get_data(request)
@@ -86,11 +88,14 @@ class ImagesFromBytes(SourcewiseTransformer):
                 f"{type(source_example).__name__}. Choose the sources with which_sources, or put "
                 "ToBytes before it."
             )
-        picture = load_picture(source_example, source_name, self.max_pixels, self.min_size)
-        picture = _first_frame(picture, source_example, self.color_mode, source_name)
+        picture = (decode := partial(self._picture, source_example, source_name))()
         if picture.mode in ("RGB", "L") and source_name in self._receivers:
-            return self._receivers[source_name](picture, source_name)
+            return self._receivers[source_name](picture, source_name, decode)
         return array_of(picture)
+
+    def _picture(self, encoded: bytes, name: str) -> Any:
+        picture = load_picture(encoded, name, self.max_pixels, self.min_size)
+        return _first_frame(picture, encoded, self.color_mode, name)
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> list[Array]:
         images: list[Array] = []

@@ -11,28 +11,29 @@ from typing import Any, Self
 from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.values import Array
 from fuel_stream.transformers.image.base import ImageTransformer
-from fuel_stream.transformers.image.decoding import ImagesFromBytes
+from fuel_stream.transformers.image.decoding import ImagesFromBytes, Receiver
 
 
 class Decoded:
-    """A Pillow image that stands for its array between the two stages."""
+    """Stands for a picture's array between the two stages. `load` gives its Pillow image."""
 
-    def __init__(self, picture: Any, source_name: str) -> None:
-        self._picture = picture
-        self.shape = len(picture.mode), picture.height, picture.width
+    def __init__(self, picture: Any, load: Callable[[], Any]) -> None:
+        self.shape, self._load = (len(picture.mode), picture.height, picture.width), load
+        # Windows of it that have been resized already.
+        self.resized: dict[tuple[int, ...], Array] = {}
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def window(self, top: int, left: int, height: int, width: int) -> Any:
-        return self._picture.crop((left, top, left + width, top + height))
+        return self._load().crop((left, top, left + width, top + height))
 
 
 class TakesPillowImages(ImageTransformer):
     """A stage that tells the decoder what to make of each RGB or grey picture."""
 
-    def _receiver(self) -> Callable[[Any, str], Array | Decoded]:
-        """Give a function of an image and its source. It must not hold the stage: a cycle."""
+    def _receiver(self) -> Receiver:
+        """Give the function for the next item. It must not hold the stage: a cycle."""
         raise NotImplementedError
 
     def _choose_hook(self) -> str:

@@ -85,6 +85,9 @@ def _load(encoded: bytes, name: str, limit: int | None, min_size: int | None) ->
         raise _too_large(name, f"{picture.height} x {picture.width}", limit)
     if min_size is not None:
         picture.draft(None, (min_size, min_size))
+    if picture.format == "JPEG":
+        # libjpeg takes a slower way near the end of each piece that it is given.
+        picture.decodermaxblock = len(encoded)
     picture.load()
     return picture
 

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Array, Item, stack
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.ranks import stage_rng
 from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.image.base import Size, checked_range, checked_size
+from fuel_stream.transformers.image.decoding import Receiver
 from fuel_stream.transformers.image.handover import Decoded, TakesPillowImages
 from fuel_stream.transformers.image.resampling import (
     RESIZE_FILTERS,
@@ -67,8 +70,13 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
         self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
         self.seed = resolve_seed(seed)
 
-    def _receiver(self) -> Callable[[Any, str], Decoded]:
-        return Decoded
+    def _receiver(self) -> Receiver:
+        if not (self.stage_is_batched and self.which_sources):
+            return _kept
+        choose = partial(_window, self.scale, self.ratio)
+        rng = stage_rng(self, self.child_epoch_iterator.position)
+        name = self.which_sources[0]
+        return partial(_cut_at_once, name, choose, rng, self.shape, self.resample[name])
 
     def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
         for name in self.which_sources[:1]:
@@ -76,7 +84,8 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
             images = value if self.stage_is_batched else [value]
             sizes = [self._size_of(image, name) for image in images]
             draws = self._item_rng().random((len(sizes), _TRIES, 4)).tolist()
-            self._windows = list(zip(sizes, map(self._window, sizes, draws), strict=True))
+            windows = map(partial(_window, self.scale, self.ratio), sizes, draws)
+            self._windows = list(zip(sizes, windows, strict=True))
         return super()._apply_sourcewise(data, hook)
 
     def _size_of(self, image: Any, name: str) -> Size:
@@ -85,20 +94,6 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
         if 0 in image.shape:
             raise ValueError(f"Source {name!r} holds an empty picture: {image.shape}.")
         return image.shape[-2], image.shape[-1]
-
-    def _window(self, size: Size, draws: list[list[float]]) -> tuple[int, ...]:
-        """Choose a top, a left, a height and a width, given four uniform numbers for each try."""
-        (least, most), (narrowest, widest) = self.scale, self.ratio
-        for for_area, for_ratio, down, across in draws:
-            area = size[0] * size[1] * (least + (most - least) * for_area)
-            ratio = narrowest * (widest / narrowest) ** for_ratio
-            height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < height <= size[0] and 0 < width <= size[1]:
-                top, left = down * (size[0] - height + 1), across * (size[1] - width + 1)
-                return int(top), int(left), height, width
-        height = max(1, min(size[0], round(size[1] / narrowest)))
-        width = max(1, min(size[1], round(size[0] * widest)))
-        return (size[0] - height) // 2, (size[1] - width) // 2, height, width
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
         return self._cut(source_example, source_name, *self._windows[0])
@@ -112,6 +107,8 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
         if (size := self._size_of(image, name)) != drawn_for:
             window = self._scaled(window, drawn_for, size)
         if isinstance(image, Decoded):
+            if window in image.resized:
+                return image.resized[window]
             return resized_picture(image.window(*window), *self.shape, self.resample[name])
         top, left, height, width = window
         part = window_at(image, top, left, (height, width))
@@ -133,3 +130,47 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
 
     def _new_size(self, height: int | None, width: int | None) -> Size:
         return self.shape
+
+
+def _window(
+    scale: Sequence[float], ratios: Sequence[float], size: Size, draws: list[list[float]]
+) -> tuple[int, ...]:
+    """Choose a top, a left, a height and a width, given four uniform numbers for each try."""
+    (least, most), (narrowest, widest) = scale, ratios
+    for for_area, for_ratio, down, across in draws:
+        area = size[0] * size[1] * (least + (most - least) * for_area)
+        ratio = narrowest * (widest / narrowest) ** for_ratio
+        height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < height <= size[0] and 0 < width <= size[1]:
+            top, left = down * (size[0] - height + 1), across * (size[1] - width + 1)
+            return int(top), int(left), height, width
+    height = max(1, min(size[0], round(size[1] / narrowest)))
+    width = max(1, min(size[1], round(size[0] * widest)))
+    return (size[0] - height) // 2, (size[1] - width) // 2, height, width
+
+
+def _kept(picture: Any, *_: Any) -> Decoded:
+    return Decoded(picture, lambda: picture)
+
+
+def _cut_at_once(
+    first_source: str,
+    choose: Callable[..., tuple[int, ...]],
+    rng: Any,
+    shape: Size,
+    resample: str,
+    picture: Any,
+    name: str,
+    decode: Callable[[], Any],
+) -> Decoded:
+    """Keep only the window that a picture is due, so that a batch never holds it at full size.
+
+    It is decoded again if it gets another, because a picture before it has been dropped.
+    """
+    whole = _kept(picture)
+    if name != first_source:
+        return whole
+    window = choose(whole.shape[1:], rng.random((_TRIES, 4)).tolist())
+    cut = Decoded(picture, decode)
+    cut.resized[window] = resized_picture(whole.window(*window), *shape, resample)
+    return cut

@@ -1,7 +1,7 @@
 """Transformers that bring pictures to a size."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from fuel_stream.transformers.image.base import (
     checked_size,
     is_dense,
 )
+from fuel_stream.transformers.image.decoding import Receiver
 from fuel_stream.transformers.image.handover import TakesPillowImages
 from fuel_stream.transformers.image.loading import MAX_PIXELS, array_of
 from fuel_stream.transformers.image.resampling import (
@@ -145,7 +146,7 @@ class Resize(_Rescaling, TakesPillowImages):
             return self.shape if isinstance(self.shape, tuple) else (None, None)
         return _size_for(self.shape, height, width)
 
-    def _receiver(self) -> Callable[[Any, str], Array]:
+    def _receiver(self) -> Receiver:
         return partial(_shrunk, self.shape, self.resample)
 
     def _joined(self, images: list[Array]) -> Any:
@@ -159,7 +160,9 @@ def _size_for(shape: int | Size, height: int, width: int) -> Size:
     return height * shape // shorter, width * shape // shorter
 
 
-def _shrunk(shape: int | Size, filters: Mapping[str, str], picture: Any, name: str) -> Array:
+def _shrunk(
+    shape: int | Size, filters: Mapping[str, str], picture: Any, name: str, _: Any
+) -> Array:
     """Shrink a picture as soon as it is decoded, so that a batch never holds it at full size."""
     height, width = _size_for(shape, picture.height, picture.width)
     if height * width >= picture.height * picture.width:

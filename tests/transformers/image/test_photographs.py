@@ -3,6 +3,7 @@
 import io
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from fuel_stream.transformers.image import (
     ImagesToBytes,
     RandomResizedCrop,
     Resize,
+    decoding,
 )
 from tests.transformers.image.test_geometry import IMAGES, by_pillow, epoch, pictures
 
@@ -138,6 +140,30 @@ def test_limit_on_pixels_holds_in_workers(build):
 )
 def test_min_size_shrinks_only_jpegs_and_no_side_below_it(min_size, shapes):
     assert [image.shape[1:] for image in epoch(decoded(FILES, min_size=min_size))] == shapes
+
+
+@pytest.mark.parametrize("add", RESAMPLERS)
+def test_batch_decodes_each_picture_once_and_holds_none_at_full_size(add, monkeypatch):
+    loaded = []
+
+    def load_picture(*args, load=decoding.load_picture):
+        assert not any(earlier() for earlier in loaded)
+        loaded.append(weakref.ref(picture := load(*args)))
+        return picture
+
+    monkeypatch.setattr(decoding, "load_picture", load_picture)
+    stream = add(decoded(FILES[:1] * 7, 4))
+    assert len(epoch(stream) + epoch(stream)) == len(loaded) == 14
+
+
+def test_windows_after_a_dropped_picture_are_those_of_arrays():
+    files = [FILES[0], b"broken", *FILES * 2]
+    joined, separate = (
+        epoch(SkipErrors(RandomResizedCrop(stream, 9)))
+        for stream in (decoded(files, 4), apart(decoded(files, 4)))
+    )
+    assert len(joined) == 11
+    assert_array_equal(joined, separate)
 
 
 def test_smaller_decode_shows_the_same_picture():
