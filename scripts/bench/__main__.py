@@ -33,6 +33,7 @@ JOBS = {
         saving.save_batches,
         saving.save_zstd,
         saving.save_examples,
+        saving.save_outputs,
         files.json_lines,
         files.json_lines_gzip,
         files.parquet,

@@ -84,6 +84,26 @@ def _loader(root: Path, batch_size: int, training: bool, workers: int = 0):
     )
 
 
+def _pillow_by_hand(root: Path, batch_size: int):
+    """Give the shortest loop that decodes at a reduced size and resizes a random window."""
+    from PIL import Image
+    from torchvision.transforms import RandomResizedCrop
+
+    def cut(path):
+        with Image.open(path) as picture:
+            picture.draft(None, (SIDE, SIDE))
+            top, left, height, width = RandomResizedCrop.get_params(
+                picture, (0.08, 1), (0.75, 4 / 3)
+            )
+            box = left, top, left + width, top + height
+            return np.asarray(picture.resize((SIDE, SIDE), Image.BILINEAR, box))
+
+    paths = itertools.cycle(ImageFolder(root).paths)
+    return iter(
+        lambda: [np.stack([cut(next(paths)) for _ in range(batch_size)]), range(batch_size)], None
+    )
+
+
 def _rates(makers, rounds: int, seconds: float) -> dict[str, float | None]:
     loaders = prepared(makers)
     turns = {
@@ -112,15 +132,17 @@ def decoding(folder: Path, scale: float) -> Iterator[Result]:
             OURS: partial(_for_validation, root, batch_size),
         }
         title = f"{width} × {height} JPEGs on one core"
-        rates = _rates(makers, 5, 0.5)
+        rates = _rates(makers, 12, 0.4)
         yield Result(f"{title}: resize and centre crop", rates).versus(_TORCHVISION)
         makers = {
             _TORCHVISION: partial(_loader, root, batch_size, training=True),
+            f"{LIMIT}Pillow by hand": partial(_pillow_by_hand, root, batch_size),
             OURS: partial(_for_training, root, batch_size),
             f"{OURS}, {_OPENCV}": partial(_for_training, root, batch_size, "opencv"),
         }
-        rates = _rates(makers, 5, 0.5)
-        yield Result(f"{title}: random resized crop and flip", rates).versus(_TORCHVISION)
+        rates = _rates(makers, 12, 0.4)
+        result = Result(f"{title}: random resized crop and flip", rates)
+        yield result.versus(_TORCHVISION).versus("limit")
 
 
 def _loop(batch, tops, lefts, flips, side):
@@ -193,13 +215,15 @@ def picture_workers(folder: Path, scale: float) -> Iterator[Result]:
         f"{OURS}, processes, {_OPENCV}": partial(_in_workers, root, cores, "process", "opencv"),
         f"{OURS}, threads, {_OPENCV}": partial(_in_workers, root, cores, "thread", "opencv"),
     }
-    seconds = 4 * min(scale, 1)
-    rates = prepared(
-        {
-            name: partial(_steady_rate, make, 1 if name == "no workers" else 3 * cores, seconds)
-            for name, make in makers.items()
-        }
-    )
+    turns = {
+        name: partial(
+            _steady_rate, make, 1 if name == "no workers" else 3 * cores, 2 * min(scale, 1)
+        )
+        for name, make in makers.items()
+    }
+    rates = prepared(turns)
+    again = best_of({name: rates[name] and turn for name, turn in turns.items()}, rounds=3)
+    rates = {name: rate and max(rate, again[name]) for name, rate in rates.items()}
     result = Result(f"500 × 375 JPEGs on {cores} cores: random resized crop and flip", rates)
     if cores == 2:
         result.versus("no workers")

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fuel_stream.core.buffers import LEAST_POOLED_BYTES
+from fuel_stream.core.buffers import LEAST_POOLED_BYTES, batch_memory
 from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
 from fuel_stream.core.rows import RowNumbers, row_array, take_rows
 from fuel_stream.core.values import Array, prefix_mask
@@ -16,6 +16,7 @@ from fuel_stream.storage.reading.compressed import CompressedColumn, FramedColum
 from fuel_stream.storage.reading.memory import MappedBlocks, map_shards
 
 _MOST_ITEM_BYTES = 1 << 24
+_CHECKED_BYTES = 1 << 22
 # Labels and offsets in several pieces are joined, to spare each batch the search for its blocks.
 _MOST_JOINED_BYTES = 1 << 24
 # The copies are private memory, so all stores together get only so much.
@@ -87,11 +88,7 @@ class MappedColumn(Column):
             if rows.start >= 0 and len(run) == len(rows):
                 return run.copy()
         if LARGE_ROW_BYTES <= self.row_bytes <= _MOST_ITEM_BYTES:
-            # The copy goes first, since it faults the pages in without the GIL.
-            data = self._gather.take(rows := row_array(rows), out)
-            if not self._mapped.is_all_checked:
-                self._mapped.check(rows // self.block_rows)
-            return self._as_rows(data, len(rows))
+            return self._as_rows(self._take_large(row_array(rows), out), len(rows))
         if isinstance(rows, range) or self.row_bytes > _MOST_ITEM_BYTES:
             return super().take(rows)
         if not self._mapped.is_all_checked:
@@ -106,6 +103,19 @@ class MappedColumn(Column):
         else:
             data = take_rows(matrix, rows, np.ndarray((len(rows), self.row_bytes), np.uint8, out))
         return self._as_rows(data, len(rows))
+
+    def _take_large(self, rows: Array, out: Array | None) -> Array:
+        size = self.row_bytes
+        data = np.ndarray(
+            (len(rows), size), np.uint8, batch_memory(len(rows) * size) if out is None else out
+        )
+        # A check holds the GIL, so it takes a few rows, which the copy has just put in the cache.
+        step = len(rows) if self._mapped.is_all_checked else _CHECKED_BYTES // size
+        for start in range(0, len(rows), step := max(step, 1)):
+            self._gather.take(some := rows[start : start + step], data[start : start + step])
+            if not self._mapped.is_all_checked:
+                self._mapped.check(some // self.block_rows)
+        return data
 
     def read(self, start: int, stop: int) -> Array:
         if not 0 <= start <= stop <= self.nbytes:
