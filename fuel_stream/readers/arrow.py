@@ -46,6 +46,12 @@ def spec_of_type(kind: Any) -> SourceSpec:
     return SourceSpec(object)
 
 
+def count_leaves(kind: Any) -> int:
+    """Count the flat columns that hold an Arrow type."""
+    kind = getattr(kind, "storage_type", kind)
+    return sum(count_leaves(kind.field(n).type) for n in range(kind.num_fields)) or 1
+
+
 def _is_list(kind: Any) -> bool:
     pa = pyarrow()
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)

@@ -15,7 +15,7 @@ import numpy as np
 from fuel_stream.core.reader import Block
 from fuel_stream.core.threads import few_threads, ordered_map
 from fuel_stream.core.values import Item, PackedStrings
-from fuel_stream.readers.arrow import packed
+from fuel_stream.readers.arrow import count_leaves, packed
 from fuel_stream.readers.json_lines import Chunk, parse_record, parse_records, read_chunks
 
 _BLOCK_BYTES = 2**22
@@ -26,6 +26,8 @@ _PYTHON_BYTES, _MOST_RECORDS = 2**19, 4096
 _FEWEST_LINES = 3
 # Arrow parses so much at a time, within the processor's cache. Less is not worth importing it for.
 _ARROW_BYTES = 2**20
+# Arrow makes room in every line for each key of the first.
+_MOST_KEYS = 100
 
 
 def read_blocks(
@@ -112,7 +114,9 @@ def _table(chunk: Chunk, first: dict[str, Any]) -> Any:
     import pyarrow.json
 
     # Left to itself, Arrow would take some strings for timestamps.
-    schema = pyarrow.schema(pyarrow.infer_type([first]))
+    schema = pyarrow.schema(kind := pyarrow.infer_type([first]))
+    if count_leaves(kind) > _MOST_KEYS:
+        raise ValueError("There are too many keys.")
     size = max(_ARROW_BYTES, int(np.diff(chunk.ends, prepend=0).max()))
     table = pyarrow.json.read_json(
         pyarrow.BufferReader(chunk.data.data),

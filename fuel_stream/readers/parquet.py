@@ -19,6 +19,7 @@ from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.arrow import (
     ArrowRows,
     check_distinct,
+    count_leaves,
     has_nulls,
     pyarrow,
     spec_of_type,
@@ -80,16 +81,10 @@ def survey(path: str, wanted: Sequence[str] | None) -> FileFacts:
         check_distinct(schema.names, path)
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
         for field in schema:
-            leaves = range(leaf, leaf := leaf + _count_leaves(field.type))
+            leaves = range(leaf, leaf := leaf + count_leaves(field.type))
             if wanted is None or field.name in wanted:
                 columns[field.name] = _column_facts(file, field, groups, leaves)
         return FileFacts(path, [group.num_rows for group in groups], schema.names, columns)
-
-
-def _count_leaves(kind: Any) -> int:
-    """Count the Parquet columns that hold an Arrow type."""
-    kind = getattr(kind, "storage_type", kind)
-    return sum(_count_leaves(kind.field(n).type) for n in range(kind.num_fields)) or 1
 
 
 def _column_facts(file: Any, field: Any, groups: list[Any], leaves: range) -> ColumnFacts:

@@ -52,7 +52,7 @@ def parsed(line, keys):
     return [record.get(name) for name in SOURCES] if keys is None or keys >= {*record} else line
 
 
-def compare(lines, keys=None, block_bytes=2**16, arrow_bytes=1):
+def compare(lines, keys=None, block_bytes=2**16, arrow_bytes=1, first=None):
     """Check a file's blocks against its lines, and count the chunks that Arrow has parsed."""
     batches = []
 
@@ -63,7 +63,7 @@ def compare(lines, keys=None, block_bytes=2**16, arrow_bytes=1):
     changes = {"_ARROW_BYTES": arrow_bytes, "_BLOCK_BYTES": block_bytes}
     changes["_batch_by_arrow"] = by_arrow
     with tempfile.TemporaryDirectory() as folder, mock.patch.multiple(json_blocks, **changes):
-        Path(path := f"{folder}/a.jsonl").write_bytes(b"\n".join([line_with(), *lines]))
+        Path(path := f"{folder}/a.jsonl").write_bytes(b"\n".join([first or line_with(), *lines]))
         expected = list(JSONLinesReader([], 10**6).read_part(path, None))
         entries = list(json_blocks.read_blocks(path, None, sources=SOURCES, keys=keys, limit=10**6))
     values = []
@@ -87,6 +87,12 @@ def test_arrow_parses_usual_lines(ending):
 
 def test_arrow_keeps_whole_numbers_among_floats_as_they_were_written():
     assert compare([line_with("f", number) for number in (b"1", b"1.0", b"-0", b"2.5")]) == 1
+
+
+@pytest.mark.parametrize(("count", "chunks"), [(50, 1), (500, 0)])
+def test_arrow_is_spared_a_first_line_with_very_many_keys(count, chunks):
+    wide = line_with("meta", json.dumps(dict.fromkeys(range(count), 1)).encode())
+    assert compare([line_with("meta", b"{}")] * 5, first=wide) == chunks
 
 
 @pytest.mark.parametrize("name", USUAL)
