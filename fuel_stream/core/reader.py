@@ -31,6 +31,11 @@ class Block(NamedTuple):
     resume: Any
 
 
+def resume_after(entry: tuple[Any, Any, Any]) -> Any:
+    """Give the `resume` that follows all of what a `ReadBlocks` has yielded."""
+    return entry[0].resume if isinstance(entry[0], Block) else entry[2]
+
+
 class Reader(Iterator[_Record]):
     """The state of a dataset that is read in order. With it, the dataset's stream seeks.
 

@@ -52,6 +52,9 @@ class JSONLinesDataset(ReaderDataset):
         return JSONLinesReader(self.files, self.max_line_length)
 
     def block_reader(self) -> ReadBlocks | None:
+        own = type(self)
+        if own.open is not JSONLinesDataset.open or own._fields is not parse_record:
+            return None
         keys = None if self._has_chosen_sources else frozenset(self.provides_sources)
         limit = self.max_line_length
         return functools.partial(read_blocks, sources=self.sources, keys=keys, limit=limit)

@@ -5,6 +5,7 @@ in a temporary file until it is their turn.
 """
 
 import contextlib
+import multiprocessing
 import os
 import pickle
 import tempfile
@@ -15,7 +16,7 @@ from shutil import disk_usage
 from time import monotonic, process_time
 from typing import Any
 
-from fuel_stream.core.reader import Block, ReadBlocks, Reader
+from fuel_stream.core.reader import ReadBlocks, Reader, resume_after
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.workers import WorkerConfig, Workers, WorkerTask
 from fuel_stream.preprocess.fan_out import read_in_blocks
@@ -75,7 +76,7 @@ class _FilesAhead:
             with contextlib.closing(_unpickled(spilled[0])) as entries:
                 for entry in entries:
                     yield entry
-                    resume = entry[0].resume if type(entry[0]) is Block else entry[2]
+                    resume = resume_after(entry)
             if spilled[1]:
                 return
         with contextlib.closing(self._read(path, resume)) as entries:
@@ -94,11 +95,10 @@ class _FilesAhead:
             return
         self._unplanned = max(self._unplanned, self._reader.part + 1)
         while len(tasks) < self._at_once and self._unplanned < len(paths):
-            with contextlib.suppress(OSError):
-                if os.path.getsize(path := paths[self._unplanned]) >= _LEAST_BYTES:
-                    tasks.append((self._unplanned, WorkerTask(path)))
-                    self._workers.submit(tasks[-1][1])
-            self._unplanned += 1
+            part, self._unplanned = self._unplanned, self._unplanned + 1
+            if os.path.isfile(paths[part]) and os.path.getsize(paths[part]) >= _LEAST_BYTES:
+                tasks.append((part, WorkerTask(paths[part])))
+                self._workers.submit(tasks[-1][1])
 
     def close(self) -> None:
         self._workers.close()
@@ -121,7 +121,8 @@ def reading_blocks(stream: Any, workers: int) -> Iterator[None]:
     reader, read = root.data_state, root.dataset.block_reader()
     assert read is not None
     with contextlib.ExitStack() as stack:
-        if workers:
+        # A daemonic process may start no others, and must not fail for that halfway through.
+        if workers and not multiprocessing.current_process().daemon:
             read = stack.enter_context(contextlib.closing(_FilesAhead(reader, read, workers)))
         reader.read_in_blocks(read)
         stack.callback(reader.read_in_blocks, None)

@@ -117,6 +117,15 @@ def _plain_bytes(value: Any) -> int | None:
     return 0 if type(value) in (int, float, str, bytes) or isinstance(value, np.number) else None
 
 
+def _gains_by_a_thread(block: Any) -> bool:
+    types = set(map(type, block))
+    if PackedStrings in types:
+        # The reader's own threads keep a second core busy.
+        return (os.cpu_count() or 1) > 2
+    # Lists are written with the GIL held, so a thread would only take turns with this one.
+    return list not in types
+
+
 def _start_download(tensor: Any) -> tuple[Any, Any]:
     """Queue a copy to the host after the work that makes a tensor. Give it, and its event."""
     cuda = sys.modules["torch"].cuda
@@ -160,11 +169,7 @@ class WriteBehind:
         """Write examples that have come as one batch, by the next `wait` at the latest."""
         held, self._held = self._held, []
         self.wait()
-        # Lists are written with the GIL held, so a thread would only take turns with this one.
-        # Strings are packed by a reader's threads, which have the other core if there are two.
-        types = set(map(type, block))
-        is_no_gain = (os.cpu_count() or 1) <= 2 if PackedStrings in types else list in types
-        if self._must_copy or is_no_gain:
+        if self._must_copy or not _gains_by_a_thread(block):
             self._write_block(held, block)
         else:
             self.task = submit(self._write_block, held, block)

@@ -7,16 +7,23 @@ where it is sure to agree with `parse_record`, so that it changes the speed and 
 import functools
 import importlib.util
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import groupby, islice, repeat
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.reader import Block
+from fuel_stream.core.reader import Block, resume_after
 from fuel_stream.core.threads import few_threads, ordered_map
 from fuel_stream.core.values import Item, PackedStrings
 from fuel_stream.readers.arrow import count_leaves, packed
-from fuel_stream.readers.json_lines import Chunk, parse_record, parse_records, read_chunks
+from fuel_stream.readers.json_lines import (
+    Chunk,
+    JSONLinesReader,
+    parse_record,
+    parse_records,
+    read_chunks,
+)
 
 _BLOCK_BYTES = 2**22
 _BLOCKS_AT_ONCE = 3
@@ -26,8 +33,6 @@ _PYTHON_BYTES, _MOST_RECORDS = 2**19, 4096
 _FEWEST_LINES = 3
 # Arrow parses so much at a time, within the processor's cache. Less is not worth importing it for.
 _ARROW_BYTES = 2**20
-# Arrow makes room in every line for each key of the first.
-_MOST_KEYS = 100
 
 
 def read_blocks(
@@ -37,7 +42,18 @@ def read_blocks(
 
     A sound line is one that `parse_record` takes, and that has no key outside `keys`.
     """
+    with suppress(Exception), closing(_entries(path, resume, sources, keys, limit)) as entries:
+        for entry in entries:
+            yield entry
+            resume = resume_after(entry)
+        return
+    # A fault of the file has been met far ahead. Line by line, it is raised in its turn.
+    yield from JSONLinesReader([path], limit).read_part(path, resume)
 
+
+def _entries(
+    path: str, resume: Any, sources: Sequence[str], keys: frozenset[str] | None, limit: int
+) -> Generator[tuple[Any, int, Any], None, None]:
     def parse(chunk: Chunk) -> tuple[Chunk, Item | None]:
         return chunk, _batch_by_arrow(chunk, sources, keys)
 
@@ -115,8 +131,10 @@ def _table(chunk: Chunk, first: dict[str, Any]) -> Any:
 
     # Left to itself, Arrow would take some strings for timestamps.
     schema = pyarrow.schema(kind := pyarrow.infer_type([first]))
-    if count_leaves(kind) > _MOST_KEYS:
-        raise ValueError("There are too many keys.")
+    has_lists = b"[" in chunk.line(0)
+    objects = np.count_nonzero(chunk.data == ord("{")) if has_lists else len(chunk.ends)
+    if count_leaves(kind) * objects > len(chunk.data):
+        raise ValueError("Arrow would make room in each object for many keys that it lacks.")
     size = max(_ARROW_BYTES, int(np.diff(chunk.ends, prepend=0).max()))
     table = pyarrow.json.read_json(
         pyarrow.BufferReader(chunk.data.data),

@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import math
+import multiprocessing
 import shutil
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from fuel_stream.datasets import JSONLinesDataset, ParquetDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.preprocess import drive, file_blocks
 from fuel_stream.readers import json_blocks
+from fuel_stream.readers.json_lines import JSONLinesReader
 from fuel_stream.transformers import Mapping, SkipErrors
 
 LATE = [None, 0.5, float("nan"), 2**70, True, "\ud83d", [1], {"a": [None]}]
@@ -84,6 +86,39 @@ def test_fault_of_the_file_inside_a_block_stops_the_save_at_its_line(line, error
     stream = JSONLinesDataset(quick_path / "a.jsonl", max_line_length=80).stream()
     with pytest.raises(error, match="line 31 "):
         preprocess_dataset(stream.pipe(SkipErrors), quick_path / "s.zarr")
+
+
+def test_fault_far_ahead_does_not_overtake_a_bad_line(read_singly, quick_path):
+    lines = [*lines_of(rows_up_to(30)), "{]", *lines_of(rows_up_to(30)), "{" + " " * 99 + "}"]
+    (quick_path / "a.jsonl").write_text("\n".join(lines))
+    dataset = JSONLinesDataset(quick_path / "a.jsonl", max_line_length=80)
+    with pytest.raises(ValueError, match="line 31 is not valid"):
+        preprocess_dataset(dataset, quick_path / "a.zarr")
+    with pytest.raises(ValueError, match="line 62 is longer") as caught:
+        preprocess_dataset(dataset.stream().pipe(SkipErrors), quick_path / "b.zarr")
+    assert "at item 61" in " ".join(caught.value.__notes__)
+
+
+class OddLines(JSONLinesReader):
+    def read_part(self, path, resume):
+        yield from (entry for entry in super().read_part(path, resume) if entry[1] % 2)
+
+
+class WithOwnReader(JSONLinesDataset):
+    def open(self):
+        return OddLines(self.files, self.max_line_length)
+
+
+class WithOwnParser(JSONLinesDataset):
+    def _fields(self, record):
+        return {**json.loads(record), "text": "own"}
+
+
+@pytest.mark.parametrize("kind", [WithOwnReader, WithOwnParser])
+def test_subclass_is_saved_as_it_reads(kind, quick_path):
+    (quick_path / "a.jsonl").write_text("\n".join(lines_of(rows := rows_up_to(20))))
+    dataset = kind(quick_path / "a.jsonl")
+    assert list(preprocess_dataset(dataset, quick_path / "a.h5")) == list(dataset.stream()) != rows
 
 
 def test_interrupted_save_goes_on_after_its_last_block(read_singly, quick_path, monkeypatch):
@@ -196,6 +231,13 @@ def test_rest_of_a_file_is_read_here_if_temporary_room_runs_out(read_here, quick
     saved = preprocess_dataset(dataset.stream().pipe(SkipErrors), quick_path / "a.h5", workers=1)
     assert list(saved) == [row for row in rows_up_to(150) if row[1] not in (70, 120)]
     assert read_here == [("0", True), ("1", False), ("2", False)]
+
+
+def test_daemonic_process_reads_alone(read_here, quick_path, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    dataset = write_shards(quick_path, [5, 5])
+    assert list(preprocess_dataset(dataset, quick_path / "a.h5", workers=2)) == rows_up_to(10)
+    assert read_here == [("0", True), ("1", True)]
 
 
 def test_short_save_starts_no_workers(quick_path, monkeypatch):

@@ -89,10 +89,13 @@ def test_arrow_keeps_whole_numbers_among_floats_as_they_were_written():
     assert compare([line_with("f", number) for number in (b"1", b"1.0", b"-0", b"2.5")]) == 1
 
 
-@pytest.mark.parametrize(("count", "chunks"), [(50, 1), (500, 0)])
-def test_arrow_is_spared_a_first_line_with_very_many_keys(count, chunks):
-    wide = line_with("meta", json.dumps(dict.fromkeys(range(count), 1)).encode())
-    assert compare([line_with("meta", b"{}")] * 5, first=wide) == chunks
+@pytest.mark.parametrize(("count", "chunks"), [(5, 1), (500, 0)])
+@pytest.mark.parametrize("in_lists", [False, True])
+def test_arrow_is_spared_objects_that_lack_very_many_keys(count, chunks, in_lists):
+    wide = json.dumps(dict.fromkeys(range(count), 1)).encode()
+    first = line_with("meta", b"[%s]" % wide if in_lists else wide)
+    rest = [line_with("meta", b"[%s{}]" % (b"{}, " * 4))] * 3
+    assert compare(rest if in_lists else [line_with("meta", b"{}")] * 50, first=first) == chunks
 
 
 @pytest.mark.parametrize("name", USUAL)
