@@ -28,6 +28,7 @@ from fuel_stream.preprocess.shard_tasks import (
 )
 from fuel_stream.preprocess.shardable import ShardableChain
 from fuel_stream.storage import disk
+from fuel_stream.storage.block_layout import doublings_within
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.writer import SplitWriter, StoreWriter
@@ -167,7 +168,7 @@ class DirectSave:
             most_bytes / sum(staged.info.row_bytes for staged in self._arrays.values()),
             max(rows_in_time, total / _MOST_SHARDS_FOR_TIME),
         )
-        return self._item_rows << max(int(rows // self._item_rows).bit_length() - 1, 0)
+        return self._item_rows * doublings_within(self._item_rows, int(rows))
 
     def write(self, iterator: DataIterator) -> Generator[Step, None, None]:
         """Add whole shards, from where `iterator` stands, for as long as that works."""

@@ -11,7 +11,7 @@ from fuel_stream.transformers.parallel import Parallel
 from fuel_stream.transformers.skipping import SkipErrors
 
 
-def read_in_blocks(stream: Any) -> DataStream | None:
+def root_with_blocks(stream: Any) -> DataStream | None:
     """Give the start of a chain that is saved in blocks, as it does nothing but read."""
     if type(stream) is SkipErrors and stream.data_stream.iteration_scheme is None:
         stream = stream.data_stream
@@ -22,7 +22,7 @@ def read_in_blocks(stream: Any) -> DataStream | None:
 def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStream]:
     """Give a stream with the same items and cursors, run on the job's workers."""
     # Blocks cost less than taking examples from workers one by one.
-    if job.executor is None and (not job.workers or read_in_blocks(stream)):
+    if job.executor is None and (not job.workers or root_with_blocks(stream)):
         yield stream
         return
     parallel = Parallel(stream, job.workers, executor=job.executor)

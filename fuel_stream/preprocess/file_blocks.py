@@ -19,7 +19,7 @@ from typing import Any
 from fuel_stream.core.reader import ReadBlocks, Reader, resume_after
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.workers import WorkerConfig, Workers, WorkerTask
-from fuel_stream.preprocess.fan_out import read_in_blocks
+from fuel_stream.preprocess.fan_out import root_with_blocks
 
 # A save that ends sooner than this would not win back the time that workers take to start.
 _SECONDS_ALONE = 2.0
@@ -114,7 +114,7 @@ def _unpickled(path: str) -> _Entries:
 @contextlib.contextmanager
 def reading_blocks(stream: Any, workers: int) -> Iterator[None]:
     """Have a started chain that only reads files of records hold its examples as blocks."""
-    root = read_in_blocks(stream)
+    root = root_with_blocks(stream)
     if root is None or root.iteration_scheme is not None:
         yield
         return

@@ -107,8 +107,10 @@ def _batch_by_arrow(
         first = parse_record(chunk.line(0))
         if not {type(first.get(name)) for name in sources} <= {str, int, float, bool}:
             return None
+        if keys is not None and not keys.issuperset(first):
+            return None
         table = _table(chunk, first)
-        if len(table) != len(chunk.ends) or not (keys is None or keys.issuperset(first)):
+        if len(table) != len(chunk.ends):
             return None
         if any(table[name].null_count for name in sources) or not _is_finite(table.columns):
             return None

@@ -105,16 +105,18 @@ class MappedColumn(Column):
         return self._as_rows(data, len(rows))
 
     def _take_large(self, rows: Array, out: Array | None) -> Array:
+        if self._mapped.is_all_checked:
+            return self._gather.take(rows, out)
         size = self.row_bytes
-        data = np.ndarray(
-            (len(rows), size), np.uint8, batch_memory(len(rows) * size) if out is None else out
-        )
-        # A check holds the GIL, so it takes a few rows, which the copy has just put in the cache.
-        step = len(rows) if self._mapped.is_all_checked else _CHECKED_BYTES // size
-        for start in range(0, len(rows), step := max(step, 1)):
-            self._gather.take(some := rows[start : start + step], data[start : start + step])
-            if not self._mapped.is_all_checked:
-                self._mapped.check(some // self.block_rows)
+        memory = batch_memory(len(rows) * size) if out is None else out
+        data = np.ndarray((len(rows), size), np.uint8, memory)
+        # A check holds the GIL, so it takes a few rows at a time.
+        step = max(_CHECKED_BYTES // size, 1)
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            # The copy goes first, since it faults the pages in without the GIL.
+            self._gather.take(some, data[start : start + step])
+            self._mapped.check(some // self.block_rows)
         return data
 
     def read(self, start: int, stop: int) -> Array:

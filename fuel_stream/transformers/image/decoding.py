@@ -88,7 +88,8 @@ class ImagesFromBytes(SourcewiseTransformer):
                 f"{type(source_example).__name__}. Choose the sources with which_sources, or put "
                 "ToBytes before it."
             )
-        picture = (decode := partial(self._picture, source_example, source_name))()
+        decode = partial(self._picture, source_example, source_name)
+        picture = decode()
         if picture.mode in ("RGB", "L") and source_name in self._receivers:
             return self._receivers[source_name](picture, source_name, decode)
         return array_of(picture)
