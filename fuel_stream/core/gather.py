@@ -1,11 +1,19 @@
 """Copies scattered rows out of a memory map with one vectorised index."""
 
+import functools
+import os
+import sys
+import threading
+from typing import Any
+
 import numpy as np
 
 from fuel_stream.core.buffers import batch_memory
 from fuel_stream.core.values import Array
 
 LARGE_ROW_BYTES = 1 << 16
+# Linux's limit on the ranges in one call.
+_IOV_MAX = 1024
 
 
 class Gather:
@@ -47,7 +55,7 @@ class Gather:
         return np.ndarray(len(addresses), f"V{size}", out)
 
     def _copy_large(self, addresses: Array, rows: Array) -> None:
-        """Copy as bytes, for which NumPy releases the GIL: once, if the rows are evenly spaced."""
+        """Copy as bytes, and release the GIL once: a busy thread may keep it 5 ms each time."""
         if not len(addresses):
             return
         memory, size = self._memory, rows.shape[1]
@@ -58,6 +66,36 @@ class Gather:
             matrix = memory[offsets[0] :][: (numbers.max() + 1) * size].reshape(-1, size)
             # In its default mode, NumPy fills a buffer of its own and copies that to `out`.
             matrix.take(numbers, 0, rows, "clip")
-        else:
-            for row, address in zip(rows, addresses.tolist(), strict=True):
-                row[:] = memory[address : address + size]
+            return
+        # The main thread has no loop to wait for, and its own copies are faster than the kernel's.
+        is_behind = threading.current_thread() is not threading.main_thread()
+        done = _copy_in_kernel(memory.ctypes.data + addresses, rows) if is_behind else 0
+        for row, address in zip(rows[done:], addresses[done:].tolist(), strict=True):
+            row[:] = memory[address : address + size]
+
+
+@functools.cache
+def _process_vm_readv() -> Any:
+    import ctypes
+
+    call = ctypes.CDLL(None).process_vm_readv
+    ranges = ctypes.c_void_p, ctypes.c_ulong
+    call.argtypes, call.restype = (ctypes.c_int, *ranges, *ranges, ctypes.c_ulong), ctypes.c_ssize_t
+    return call
+
+
+def _copy_in_kernel(addresses: Array, rows: Array) -> int:
+    """Fill `rows` from addresses in this process, and give how many: a sandbox may allow none.
+
+    NumPy has no call that gathers from uneven addresses into memory that is there already.
+    """
+    done, size = 0, rows.shape[1]
+    while sys.platform == "linux" and done < len(rows):
+        some = addresses[done : done + _IOV_MAX]
+        sources = np.stack([some, np.full_like(some, size)], 1).astype(np.uintp)
+        target = np.array([rows[done].ctypes.data, len(some) * size], np.uintp)
+        copied = _process_vm_readv()(os.getpid(), target.ctypes, 1, sources.ctypes, len(some), 0)
+        if copied < size:
+            break
+        done += copied // size
+    return done

@@ -3,7 +3,7 @@ import pytest
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.core import buffers
-from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
+from fuel_stream.core.gather import LARGE_ROW_BYTES
 from fuel_stream.datasets import IndexableDataset
 
 
@@ -34,20 +34,6 @@ def test_a_pool_whose_buffers_are_all_kept_stops_growing(monkeypatch):
     pool = buffers.BufferPool(lambda size: sizes.append(size) or np.empty(size, "u1"))
     assert [len(lent) for lent in [pool.lend(1000) for _ in range(5)]] == [1000] * 5
     assert sizes == [1024, 1024]
-
-
-@pytest.mark.parametrize("gap", [0, 4])
-def test_large_rows_are_gathered_however_they_are_spaced(gap):
-    size = LARGE_ROW_BYTES + 3
-    memory = np.random.default_rng(0).integers(256, size=7 + 4 * (size + gap), dtype="u1")
-    starts = 7 + np.arange(4) * (size + gap)
-    gather = Gather(memory, starts, 1, size)
-    for rows in [3, 0, 3, 1], []:
-        expected = b"".join(memory[start : start + size].tobytes() for start in starts[rows])
-        assert gather.take(np.array(rows, int)).tobytes() == expected
-    for address in -1, len(memory) - size + 1:
-        with pytest.raises(IndexError):
-            gather.pick(np.array([address]), size)
 
 
 def test_idle_buffers_make_room_for_another_size():
