@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,16 +15,29 @@ from fuel_stream.core.failures import blame
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, whole_number
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers.image.loading import array_of, checked_limit, load_picture, pillow
+from fuel_stream.transformers.image.loading import (
+    RowsNeeded,
+    array_of,
+    checked_limit,
+    load_picture,
+    pillow,
+)
 from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 
 IMAGE_AXES = ("channel", "height", "width")
 
-# Takes a Pillow image, its source, and a function that decodes it again.
-Receiver: TypeAlias = Callable[[Any, str, Callable[[], Any]], Any]
+_HANDED_OVER = ("RGB", "L")
 
 # TIFF tags.
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC = 254, 258, 262
+
+
+class Receiver(NamedTuple):
+    """What the next stage makes of a source's Pillow images, in place of arrays."""
+
+    # Takes an image, and a function that decodes all of it again.
+    take: Callable[[Any, Callable[[], Any]], Any]
+    rows_needed: RowsNeeded | None = None
 
 
 class ImagesFromBytes(SourcewiseTransformer):
@@ -53,7 +66,7 @@ class ImagesFromBytes(SourcewiseTransformer):
     stateless = True
     min_size: int | None = None
     max_pixels: Transient[int | None] = None
-    # By source, what the stage that is waiting for an item makes of a Pillow image.
+    # By source, those of the stage that is waiting for an item.
     _receivers: Transient[Mapping[str, Receiver]] = MappingProxyType({})
 
     def __init__(
@@ -89,13 +102,16 @@ class ImagesFromBytes(SourcewiseTransformer):
                 "ToBytes before it."
             )
         decode = partial(self._picture, source_example, source_name)
-        picture = decode()
-        if picture.mode in ("RGB", "L") and source_name in self._receivers:
-            return self._receivers[source_name](picture, source_name, decode)
+        receiver = self._receivers.get(source_name)
+        # In any other mode, the picture may go on as an array, for which it must be whole.
+        is_taken = self.color_mode in _HANDED_OVER
+        picture = decode(receiver.rows_needed if receiver and is_taken else None)
+        if receiver and picture.mode in _HANDED_OVER:
+            return receiver.take(picture, decode)
         return array_of(picture)
 
-    def _picture(self, encoded: bytes, name: str) -> Any:
-        picture = load_picture(encoded, name, self.max_pixels, self.min_size)
+    def _picture(self, encoded: bytes, name: str, rows_needed: RowsNeeded | None = None) -> Any:
+        picture = load_picture(encoded, name, self.max_pixels, self.min_size, rows_needed)
         return _first_frame(picture, encoded, self.color_mode, name)
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> list[Array]:

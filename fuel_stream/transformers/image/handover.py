@@ -12,13 +12,14 @@ from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.values import Array
 from fuel_stream.transformers.image.base import ImageTransformer
 from fuel_stream.transformers.image.decoding import ImagesFromBytes, Receiver
+from fuel_stream.transformers.image.loading import pillow, whole_size
 
 
 class Decoded:
     """Stands for a picture's array between the two stages. `load` gives its Pillow image."""
 
     def __init__(self, picture: Any, load: Callable[[], Any]) -> None:
-        self.shape, self._load = (len(picture.mode), picture.height, picture.width), load
+        self.shape, self._load = (len(picture.mode), *whole_size(picture)), load
         # Windows of it that have been resized already.
         self.resized: dict[tuple[int, ...], Array] = {}
 
@@ -26,14 +27,18 @@ class Decoded:
         return self
 
     def window(self, top: int, left: int, height: int, width: int) -> Any:
-        return self._load().crop((left, top, left + width, top + height))
+        picture = self._load()
+        # Unlike `crop`, this is not held to Pillow's limit on pixels, which ours replaces.
+        window = pillow().new(picture.mode, (width, height), None)
+        window.paste(picture, (-left, -top))
+        return window
 
 
 class TakesPillowImages(ImageTransformer):
     """A stage that tells the decoder what to make of each RGB or grey picture."""
 
-    def _receiver(self) -> Receiver:
-        """Give the function for the next item. It must not hold the stage: a cycle."""
+    def _receiver(self, name: str) -> Receiver:
+        """Give a source's receiver for the next item. It must not hold the stage: a cycle."""
         raise NotImplementedError
 
     def _choose_hook(self) -> str:
@@ -43,7 +48,7 @@ class TakesPillowImages(ImageTransformer):
         if is_ours and type(decoder) is ImagesFromBytes and "get_data" not in vars(decoder):
             is_decoded = set(self.which_sources) <= set(decoder.which_sources)
             sources = self.which_sources if is_decoded else ()
-            receivers = dict.fromkeys(sources, self._receiver())
+            receivers = {name: self._receiver(name) for name in sources}
             # The iterator is this stage's alone, whoever else reads the decoder.
             self.child_epoch_iterator.get_data_override = partial(decoder._get_data_for, receivers)
             # It is asked again for the next item, since a setting may be assigned in between.

@@ -1,15 +1,19 @@
 """Pillow's images: loading one within a limit on its size, and the way to and from arrays."""
 
+import contextlib
 import io
 import logging
 import struct
 import threading
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fuel_stream.core.compat import require
 from fuel_stream.core.values import Array, whole_number
+from fuel_stream.transformers.image import jpeg
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +21,13 @@ logger = logging.getLogger(__name__)
 MAX_PIXELS = 2**28
 _PILLOW_DEFAULT = 89_478_485
 _limit_lock = threading.Lock()
+_ORIENTATION = 0x0112
+_EXIF_ERRORS = SyntaxError, ValueError, TypeError, struct.error
+# A key in an image's `info`. A file can set any that is a string.
+_WHOLE_HEIGHT = object()
+
+# Says how many of a picture's top rows will be used, given its height and width.
+RowsNeeded: TypeAlias = Callable[[tuple[int, int]], int]
 
 
 class _TooLargeError(OSError):
@@ -53,15 +64,23 @@ def checked_limit(max_pixels: int | None) -> int | None:
 
 
 def load_picture(
-    encoded: bytes, name: str, max_pixels: int | None = None, min_size: int | None = None
+    encoded: bytes,
+    name: str,
+    max_pixels: int | None = None,
+    min_size: int | None = None,
+    rows_needed: RowsNeeded | None = None,
 ) -> Any:
-    """Give a file's first frame as an upright Pillow image, or raise `OSError`."""
+    """Give a file's first frame as an upright Pillow image, or raise `OSError`.
+
+    With `rows_needed`, it may lack rows after those: `whole_size` then gives its true size.
+    """
     images, operations = pillow(), pillow("ImageOps")
+    load = partial(_load, encoded, name, min_size, rows_needed)
     try:
         try:
-            picture = _load(encoded, name, max_pixels, min_size)
+            picture = load(max_pixels)
         except (images.DecompressionBombError, images.DecompressionBombWarning):
-            picture = _load_large(encoded, name, max_pixels, min_size)
+            picture = _load_large(load, name, max_pixels)
     except (MemoryError, _TooLargeError):
         raise
     except Exception as error:  # Pillow's plugins raise many types on damaged data.
@@ -73,26 +92,60 @@ def load_picture(
         ) from error
     try:
         operations.exif_transpose(picture, in_place=True)
-    except (SyntaxError, ValueError, TypeError, struct.error) as error:
+    except _EXIF_ERRORS as error:
         # The pixels are sound, and viewers show such a picture as it is stored.
         logger.warning("Ignoring the damaged EXIF data of a picture in %r: %s", name, error)
     return picture
 
 
-def _load(encoded: bytes, name: str, limit: int | None, min_size: int | None) -> Any:
+def whole_size(picture: Any) -> tuple[int, int]:
+    return picture.info.get(_WHOLE_HEIGHT, picture.height), picture.width
+
+
+def _load(
+    encoded: bytes,
+    name: str,
+    min_size: int | None,
+    rows_needed: RowsNeeded | None,
+    limit: int | None,
+) -> Any:
     picture = pillow().open(io.BytesIO(encoded))
     if limit is not None and picture.width * picture.height > limit:
         raise _too_large(name, f"{picture.height} x {picture.width}", limit)
-    if min_size is not None:
-        picture.draft(None, (min_size, min_size))
-    if picture.format == "JPEG":
-        # libjpeg takes a slower way near the end of each piece that it is given.
-        picture.decodermaxblock = len(encoded)
+    if picture.format in ("JPEG", "MPO"):
+        width = picture.width
+        drafted = picture.draft(None, (min_size, min_size)) if min_size else None
+        scale = round(width / drafted[1][2]) if drafted else 1
+        # Whatever is wrong with the file, decoding all of it will tell.
+        with contextlib.suppress(OSError, *_EXIF_ERRORS):
+            if rows_needed and (top := _top_of(picture, encoded, scale, rows_needed)):
+                return top
+        return _decoded_jpeg(picture, encoded)
     picture.load()
     return picture
 
 
-def _load_large(encoded: bytes, name: str, limit: int | None, min_size: int | None) -> Any:
+def _top_of(picture: Any, encoded: bytes, scale: int, rows_needed: RowsNeeded) -> Any:
+    """Decode the rows that are needed of an opened JPEG; None if it takes the whole of it."""
+    rows = rows_needed(whole_size(picture)) + jpeg.SPARE_ROWS
+    if rows >= picture.height or picture.getexif().get(_ORIENTATION, 1) != 1:
+        return None
+    if (file := jpeg.with_height(encoded, rows * scale)) is None:
+        return None
+    top = pillow().open(file)
+    top.draft(None, (1, rows))
+    top.info[_WHOLE_HEIGHT] = picture.height
+    return _decoded_jpeg(top, encoded)
+
+
+def _decoded_jpeg(picture: Any, encoded: bytes) -> Any:
+    # libjpeg takes a slower way near the end of each piece that it is given.
+    picture.decodermaxblock = len(encoded)
+    picture.load()
+    return picture
+
+
+def _load_large(load: Callable[[int], Any], name: str, limit: int | None) -> Any:
     """Load under our limit in place of Pillow's, which can only be set for the whole process."""
     images = pillow()
     with _limit_lock:
@@ -101,7 +154,7 @@ def _load_large(encoded: bytes, name: str, limit: int | None, min_size: int | No
         limit = limit or (MAX_PIXELS if before in (_PILLOW_DEFAULT, None) else 2 * before)
         images.MAX_IMAGE_PIXELS = limit
         try:
-            return _load(encoded, name, limit, min_size)
+            return load(limit)
         except (images.DecompressionBombError, images.DecompressionBombWarning):
             raise _too_large(name, "too many", limit) from None
         finally:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from fuel_stream.core.declarations import Transient
@@ -70,13 +70,13 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
         self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
         self.seed = resolve_seed(seed)
 
-    def _receiver(self) -> Receiver:
-        if not (self.stage_is_batched and self.which_sources):
-            return _kept
+    def _receiver(self, name: str) -> Receiver:
+        if name != self.which_sources[0]:
+            return Receiver(_kept)
         choose = partial(_window, self.scale, self.ratio)
         rng = stage_rng(self, self.child_epoch_iterator.position)
-        name = self.which_sources[0]
-        return partial(_cut_at_once, name, choose, rng, self.shape, self.resample[name])
+        cutter = _Cutter(choose, rng, self.shape, self.resample[name])
+        return Receiver(cutter.cut, cutter.rows_needed)
 
     def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
         for name in self.which_sources[:1]:
@@ -153,24 +153,30 @@ def _kept(picture: Any, *_: Any) -> Decoded:
     return Decoded(picture, lambda: picture)
 
 
-def _cut_at_once(
-    first_source: str,
-    choose: Callable[..., tuple[int, ...]],
-    rng: Any,
-    shape: Size,
-    resample: str,
-    picture: Any,
-    name: str,
-    decode: Callable[[], Any],
-) -> Decoded:
-    """Keep only the window that a picture is due, so that a batch never holds it at full size.
+class _Cutter:
+    """Keeps only the window that each picture is due, so that a batch never holds it at full size.
 
-    It is decoded again if it gets another, because a picture before it has been dropped.
+    A picture is decoded again if it gets another, because one before it has been dropped.
     """
-    whole = _kept(picture)
-    if name != first_source:
-        return whole
-    window = choose(whole.shape[1:], rng.random((_TRIES, 4)).tolist())
-    cut = Decoded(picture, decode)
-    cut.resized[window] = resized_picture(whole.window(*window), *shape, resample)
-    return cut
+
+    def __init__(
+        self, choose: Callable[..., tuple[int, ...]], rng: Any, shape: Size, resample: str
+    ) -> None:
+        self._choose, self._rng, self._shape, self._resample = choose, rng, shape, resample
+
+    @cached_property
+    def _draws(self) -> Any:
+        """Those of the picture that is being decoded."""
+        return self._rng.random((_TRIES, 4)).tolist()
+
+    def rows_needed(self, size: Size) -> int:
+        top, _, height, _ = self._choose(size, self._draws)
+        return top + height
+
+    def cut(self, picture: Any, decode: Callable[[], Any]) -> Decoded:
+        result = Decoded(picture, decode)
+        window = self._choose(result.shape[1:], self._draws)
+        del self._draws
+        part = _kept(picture).window(*window)
+        result.resized[window] = resized_picture(part, *self._shape, self._resample)
+        return result

@@ -146,8 +146,8 @@ class Resize(_Rescaling, TakesPillowImages):
             return self.shape if isinstance(self.shape, tuple) else (None, None)
         return _size_for(self.shape, height, width)
 
-    def _receiver(self) -> Receiver:
-        return partial(_shrunk, self.shape, self.resample)
+    def _receiver(self, name: str) -> Receiver:
+        return Receiver(partial(_shrunk, self.shape, self.resample[name]))
 
     def _joined(self, images: list[Array]) -> Any:
         return stack(images) if images else images
@@ -160,14 +160,12 @@ def _size_for(shape: int | Size, height: int, width: int) -> Size:
     return height * shape // shorter, width * shape // shorter
 
 
-def _shrunk(
-    shape: int | Size, filters: Mapping[str, str], picture: Any, name: str, _: Any
-) -> Array:
+def _shrunk(shape: int | Size, resample: str, picture: Any, _: Any) -> Array:
     """Shrink a picture as soon as it is decoded, so that a batch never holds it at full size."""
     height, width = _size_for(shape, picture.height, picture.width)
     if height * width >= picture.height * picture.width:
         return array_of(picture)  # Resize checks the limit before it enlarges.
-    return resized_picture(picture, height, width, filters[name])
+    return resized_picture(picture, height, width, resample)
 
 
 class CenterCrop(ImageTransformer):
