@@ -35,11 +35,15 @@ _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter, MappingProxyType}
 _DICT_VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()"}
+# Each layer of a model has a dozen.
+_EMPTY = {cls: Node(f"{cls.__name__}([], [])") for cls in (dict, OrderedDict)}
 
 
 def describe_value(walk: Walk, value: Any) -> Node | Steps:
     """Give a value's node, or the steps that lead to it."""
     cls = type(value)  # Unlike isinstance, this runs none of the object's code.
+    if cls in _EMPTY and not value:
+        return _EMPTY[cls]
     if cls in (str, np.str_) or issubclass(cls, PurePath):
         return _text(walk, value)
     if cls in (bytes, bytearray, memoryview) and len(value) > _SMALL:
@@ -179,8 +183,6 @@ def _container(walk: Walk, value: Any) -> Steps:
     cls = type(value)
     if not walk.deep and not _is_small(value):
         return Node(f"{cls.__name__} of {len(value)}")
-    if cls in (dict, OrderedDict) and not value:  # Each layer of a model has a dozen.
-        return Node(f"{cls.__name__}([], [])")
     if cls in _BRACKETS and not walk.as_released and value and {*map(type, value)} == {InputFile}:
         return _files(walk, value)
     if walk.reads_content:
@@ -238,8 +240,9 @@ def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
     elif kinds <= _SCALARS and walk.reads_content:  # Such rows come by the million.
         return Node(shorten(f"{brackets[0]}{repr(list(items))[1:-1]}{brackets[1]}"))
     nodes = []
-    for item in items:
-        with walk.within(data=not callable(item)):
+    with walk.within(data=True):
+        for item in items:
+            walk.in_data = not callable(item)
             nodes.append((yield item))
     return combine("", nodes, brackets)
 

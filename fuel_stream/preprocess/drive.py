@@ -199,7 +199,7 @@ def _write_through(
     while split.info.items < stop:
         # A commit needs a mark: the place before an item, and that item's digest. One is made
         # when a commit looks near, and otherwise as often as is cheap, in case the stream fails.
-        started, cursor = now, None
+        started, cursor, cost = now, None, 0.0
         if now >= mark_due or now + 2 * took >= committer.due:
             cursor = iterator.tell()
             cost = monotonic() - now
@@ -218,8 +218,11 @@ def _write_through(
             raise
         # A mark and a stop each need an exact count, and a stream of blocks needs no gathering.
         if cursor is not None or stop != math.inf:
+            made, was_behind = monotonic(), behind.task is not None
             behind.wait()
             buffer.write(item)
+            # Work that would have overlapped the next item, on a GPU too, is part of a mark's cost.
+            cost += monotonic() - made if was_behind else 0
         elif block:
             behind.add_after_block(item)
         elif took > SLOW_SECONDS or behind.task:

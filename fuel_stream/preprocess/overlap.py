@@ -35,6 +35,7 @@ SLOW_SECONDS = 0.0005
 # Reading is slow if so many items, or fewer, take as long as so many slow ones.
 _ITEMS_TIMED = 64
 _ITEMS_AHEAD = 2
+_LEAST_BYTES_AHEAD = 1 << 23
 _LEAST_BYTES_BEHIND = 1 << 18
 
 
@@ -44,18 +45,25 @@ class _AdaptivePrefetcher(Prefetcher):
     def __init__(self, stage: Any) -> None:
         super().__init__(stage.child_epoch_iterator, _ITEMS_AHEAD)
         self._stage, self._pool = stage, BufferPool()
-        self._items, self._seconds = 0, 0.0
+        self._items, self._seconds, self._is_ahead = 0, 0.0, False
 
     def __next__(self) -> Any:
-        if self._seconds >= _ITEMS_TIMED * SLOW_SECONDS:
+        if self._is_ahead:
             return call_with(current_pool, self._pool, super().__next__)
         if self._items == _ITEMS_TIMED:
             self.remove()
+            return next(self.source)
         began = perf_counter()
         item = next(self.source)
-        # The first read also opens files and imports modules.
-        self._seconds += perf_counter() - began if self._items else 0
+        if self._items:
+            self._seconds += perf_counter() - began
+            self._is_ahead = self._seconds >= _ITEMS_TIMED * SLOW_SECONDS
+        else:
+            # The first read also opens files and imports modules, so its time tells nothing.
+            self._is_ahead = sum(_plain_bytes(value) or 0 for value in item) >= _LEAST_BYTES_AHEAD
         self._items += 1
+        if self._is_ahead:
+            call_with(current_pool, self._pool, self._resume)
         return item
 
     @property

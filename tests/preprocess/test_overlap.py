@@ -1,4 +1,6 @@
 import threading
+import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.preprocess import drive, overlap
+from fuel_stream.storage.writing.example_buffer import ExampleBuffer
 from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Mapping, Normalize, OneHot
 from fuel_stream.transformers.image import RandomFixedSizeCrop
@@ -74,6 +77,44 @@ def test_a_small_save_starts_no_thread(monkeypatch, tmp_path):
     stream = IndexableDataset(np.arange(400)).stream(2).pipe(Mapping, tuple)
     assert_same(preprocess_dataset(stream, tmp_path / "a.h5"), stream)
     assert found["read"] | found["write"] == {threading.current_thread()}
+
+
+def test_large_batches_are_read_ahead_from_the_first_one_on(monkeypatch, tmp_path):
+    monkeypatch.setattr(overlap, "perf_counter", lambda: 0.0)
+    monkeypatch.setattr(overlap, "_LEAST_BYTES_AHEAD", X[:4].nbytes)
+    found = note_threads(monkeypatch)
+
+    def wait_for_the_reader(item):
+        deadline = time.monotonic() + 30
+        while len(found["read"]) < 2:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        return item
+
+    stream = batches().pipe(Mapping, wait_for_the_reader)
+    assert_same(preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1"), batches())
+
+
+def test_slow_writes_are_seldom_waited_for(threads, work, monkeypatch, tmp_path):
+    """A mark waits for its item, which on a GPU would leave the queue empty."""
+    monkeypatch.setattr(drive, "_WORK_PER_MARK", 100)
+    waited, digest, write = [], drive._digest, ExampleBuffer.write
+
+    def slow_write(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            waited.append(work.seconds)
+            work.seconds += 0.05
+        write(*arguments)
+
+    def slow(seconds, function, item):
+        work.seconds += seconds
+        return function(item)
+
+    monkeypatch.setattr(ExampleBuffer, "write", slow_write)
+    monkeypatch.setattr(drive, "_digest", partial(slow, 0.0005, digest))
+    stream = IndexableDataset(np.arange(400)).stream(2).pipe(Mapping, partial(slow, 0.05, tuple))
+    assert len(preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1")) == 400
+    assert 2 < len(waited) < 6
 
 
 def test_a_dataset_of_the_users_is_read_on_the_callers_thread(threads, tmp_path):
