@@ -1,6 +1,7 @@
 import threading
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -178,3 +179,39 @@ def test_a_save_that_was_stopped_goes_on_to_the_same_result(
     with pytest.raises(KeyboardInterrupt):
         preprocess_dataset(chain(), tmp_path / "a.h5", **options)
     assert_same(preprocess_dataset(chain(), tmp_path / "a.h5", **options), chain())
+
+
+def test_only_the_writing_thread_waits_for_results_that_are_still_on_a_gpu(
+    threads, monkeypatch, tmp_path
+):
+    """With a stand-in for CUDA, whose copies arrive only when their event is waited for."""
+    torch = pytest.importorskip("torch")
+    waiters, copies = [], []
+
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+        def numpy(self, **options):
+            waiters.append(threading.current_thread())
+            return self.as_subclass(torch.Tensor).numpy(**options)
+
+        def to(self, device, non_blocking):
+            copies.append((torch.zeros(self.shape, dtype=self.dtype), self))
+            return copies[-1][0]
+
+    class Event:
+        def __init__(self, blocking):
+            self.copy, self.source = copies.pop()
+
+        def synchronize(self):
+            self.copy.numpy()[:] = self.source.numpy()
+
+    queue = SimpleNamespace(record_event=lambda event: event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: queue)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    stream = batches().pipe(
+        Mapping, lambda item: (torch.from_numpy(item[0]).as_subclass(OnGpu), item[1])
+    )
+    assert_same(preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1"), batches())
+    # The first batch is marked, for which it is written at once and hashed.
+    assert (waiters.count(threading.current_thread()), len(waiters)) == (2, 13)
