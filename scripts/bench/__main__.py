@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from scripts.bench import (
+    feeding,
     files,
     growth,
     parallel,
@@ -33,7 +34,8 @@ JOBS = {
         saving.save_batches,
         saving.save_zstd,
         saving.save_examples,
-        saving.save_outputs,
+        feeding.training,
+        feeding.embedding,
         files.json_lines,
         files.json_lines_gzip,
         files.parquet,

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import os
+import statistics
 import time
 from collections.abc import Iterator
 from functools import cache, partial
@@ -187,8 +188,11 @@ def crops(folder: Path, scale: float) -> Iterator[Result]:
         yield Result(f"Crop to {side} × {side} and flip, from a store", rates).versus("limit")
 
 
-def _steady_rate(make, warm_up: int, seconds: float) -> float:
-    """Time a loader by itself, from when its workers have started and its queue has run dry."""
+def _steady_rate(make, warm_up: int, seconds: float, loads: list[float]) -> float:
+    """Time a loader by itself, from when its workers have started and its queue has run dry.
+
+    The share of a core that this process uses meanwhile is added to `loads`.
+    """
     loader = make()
     with contextlib.closing(loader) if hasattr(loader, "close") else contextlib.nullcontext():
         batches = (batch for _ in itertools.count() for batch in loader)
@@ -197,7 +201,10 @@ def _steady_rate(make, warm_up: int, seconds: float) -> float:
         end = time.perf_counter() + seconds / 3
         while time.perf_counter() < end:
             next(batches)
-        return read_rate(lambda: batches, seconds)
+        began, used = time.perf_counter(), time.process_time()
+        rate = read_rate(lambda: batches, seconds)
+        loads.append((time.process_time() - used) / (time.perf_counter() - began))
+        return rate
 
 
 def _in_workers(root: Path, workers: int, backend: str, resample: str = "bilinear"):
@@ -215,18 +222,21 @@ def picture_workers(folder: Path, scale: float) -> Iterator[Result]:
         f"{OURS}, processes, {_OPENCV}": partial(_in_workers, root, cores, "process", "opencv"),
         f"{OURS}, threads, {_OPENCV}": partial(_in_workers, root, cores, "thread", "opencv"),
     }
+    loads, seconds = {name: [] for name in makers}, 2 * min(scale, 1)
     turns = {
         name: partial(
-            _steady_rate, make, 1 if name == "no workers" else 3 * cores, 2 * min(scale, 1)
+            _steady_rate, make, 1 if name == "no workers" else 3 * cores, seconds, loads[name]
         )
         for name, make in makers.items()
     }
     rates = prepared(turns)
-    again = best_of({name: rates[name] and turn for name, turn in turns.items()}, rounds=3)
+    again = best_of({name: rates[name] and turn for name, turn in turns.items()}, rounds=6)
     rates = {name: rate and max(rate, again[name]) for name, rate in rates.items()}
     result = Result(f"500 × 375 JPEGs on {cores} cores: random resized crop and flip", rates)
     if cores == 2:
         result.versus("no workers")
     if theirs := rates[f"{_TORCHVISION}'s DataLoader"]:
         result.ratios[f"× {_TORCHVISION}, with processes"] = rates[f"{OURS}, processes"] / theirs
+    load = statistics.median(loads[f"{OURS}, processes"])
+    result.ratios["worker processes that the loop could keep up with"] = cores / load
     yield result

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import IterableDataset
 from fuel_stream.transformers import Mapping
 from scripts.bench import data, peers
 from scripts.bench.harness import BATCH, FORMATS, LIMIT, OURS, Result, best_of, remove, sync
@@ -83,38 +82,3 @@ def save_examples(folder: Path, scale: float) -> Iterator[Result]:
     mapped = dataset.stream().pipe(Mapping, lambda example: example)
     rates = race_writers(folder, source, mapped, peer_writers)
     yield Result("Save examples that each pass through a Mapping", rates).versus("best peer")
-
-
-def save_outputs(folder: Path, scale: float) -> Iterator[Result]:
-    """Save what a model gives. A wait stands in for the GPU, at ResNet-50's rates on an H100."""
-    batch = np.random.default_rng(0).integers(0, 256, (BATCH, 3, 256, 256), np.uint8)
-    batches = max(int(60 * scale), 2)
-    pictures = IterableDataset({"features": [batch] * batches}).stream()
-    pictures.produces_examples = False
-    source = preprocess_dataset(pictures, folder / "a.h5", fingerprint="random", progress=False)
-    weights = np.ones(25_000_000, np.float32)
-
-    def embed(rate, item):
-        time.sleep(BATCH / rate)
-        return (item[0][:, 0, :8].reshape(BATCH, -1) * weights[0],)
-
-    def alone(rate):
-        start = time.perf_counter()
-        for _ in range(batches):
-            embed(rate, (batch,))
-        return len(source) / (time.perf_counter() - start)
-
-    def save(rate):
-        remove(path := folder / "embeddings.h5")
-        start = time.perf_counter()
-        stream = PreprocessedDataset(source.path).stream(BATCH).pipe(Mapping, partial(embed, rate))
-        saved = preprocess_dataset(stream, path, progress=False)
-        seconds = time.perf_counter() - start
-        if not np.array_equal(saved[-BATCH:][0], embed(rate, (batch,))[0]):
-            raise AssertionError("The store holds wrong values.")
-        return len(source) / seconds
-
-    for name, rate in ("float32", 5700), ("bfloat16", 9900):
-        turns = {f"{LIMIT}the function alone": partial(alone, rate), OURS: partial(save, rate)}
-        title = f"Saving embeddings, with a wait for a GPU in {name}"
-        yield Result(title, best_of(turns, rounds=3)).versus("limit")
