@@ -5,7 +5,7 @@ import io
 import logging
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -22,7 +22,6 @@ MAX_PIXELS = 2**28
 _PILLOW_DEFAULT = 89_478_485
 _limit_lock = threading.Lock()
 _ORIENTATION = 0x0112
-_EXIF_ERRORS = SyntaxError, ValueError, TypeError, struct.error
 # A key in an image's `info`. A file can set any that is a string.
 _WHOLE_HEIGHT = object()
 
@@ -90,12 +89,18 @@ def load_picture(
             f"{encoded[:12]!r}: {'its format is unknown' if is_unknown else error}. "
             "Mend or remove the file; ImageFolder.find_broken() lists such files."
         ) from error
-    try:
+    with _ignoring_damaged_exif(name):
         operations.exif_transpose(picture, in_place=True)
-    except _EXIF_ERRORS as error:
+    return picture
+
+
+@contextlib.contextmanager
+def _ignoring_damaged_exif(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (SyntaxError, ValueError, TypeError, struct.error) as error:
         # The pixels are sound, and viewers show such a picture as it is stored.
         logger.warning("Ignoring the damaged EXIF data of a picture in %r: %s", name, error)
-    return picture
 
 
 def whole_size(picture: Any) -> tuple[int, int]:
@@ -112,30 +117,28 @@ def _load(
     picture = pillow().open(io.BytesIO(encoded))
     if limit is not None and picture.width * picture.height > limit:
         raise _too_large(name, f"{picture.height} x {picture.width}", limit)
-    if picture.format in ("JPEG", "MPO"):
-        width = picture.width
-        drafted = picture.draft(None, (min_size, min_size)) if min_size else None
-        scale = round(width / drafted[1][2]) if drafted else 1
+    if picture.format not in ("JPEG", "MPO"):
+        picture.load()
+        return picture
+    width = picture.width
+    drafted = picture.draft(None, (min_size, min_size)) if min_size else None
+    scale = round(width / drafted[1][2]) if drafted else 1
+    rows = rows_needed(whole_size(picture)) + jpeg.SPARE_ROWS if rows_needed else picture.height
+    is_short = rows < picture.height and _is_upright(picture, name)
+    if is_short and (shortened := jpeg.with_height(encoded, rows * scale)):
         # Whatever is wrong with the file, decoding all of it will tell.
-        with contextlib.suppress(OSError, *_EXIF_ERRORS):
-            if rows_needed and (top := _top_of(picture, encoded, scale, rows_needed)):
-                return top
-        return _decoded_jpeg(picture, encoded)
-    picture.load()
-    return picture
+        with contextlib.suppress(OSError, SyntaxError):
+            top = pillow("JpegImagePlugin").JpegImageFile(io.BytesIO(shortened))
+            top.draft(None, (1, rows))
+            top.info[_WHOLE_HEIGHT] = picture.height
+            return _decoded_jpeg(top, shortened)
+    return _decoded_jpeg(picture, encoded)
 
 
-def _top_of(picture: Any, encoded: bytes, scale: int, rows_needed: RowsNeeded) -> Any:
-    """Decode the rows that are needed of an opened JPEG; None if it takes the whole of it."""
-    rows = rows_needed(whole_size(picture)) + jpeg.SPARE_ROWS
-    if rows >= picture.height or picture.getexif().get(_ORIENTATION, 1) != 1:
-        return None
-    if (file := jpeg.with_height(encoded, rows * scale)) is None:
-        return None
-    top = pillow().open(file)
-    top.draft(None, (1, rows))
-    top.info[_WHOLE_HEIGHT] = picture.height
-    return _decoded_jpeg(top, encoded)
+def _is_upright(picture: Any, name: str) -> bool:
+    with _ignoring_damaged_exif(name):
+        return bool(picture.getexif().get(_ORIENTATION, 1) == 1)
+    return True
 
 
 def _decoded_jpeg(picture: Any, encoded: bytes) -> Any:

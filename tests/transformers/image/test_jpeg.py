@@ -110,3 +110,26 @@ def test_a_window_is_held_to_our_limit_on_pixels_and_not_pillows(monkeypatch):
     expected = epoch(RandomResizedCrop(decoded([PLAIN] * 4), 9))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5)
     assert_array_equal(epoch(RandomResizedCrop(decoded([PLAIN] * 4, max_pixels=4000), 9)), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"exif": b"Exif\0\0garbagegarbage", "dpi": (72, 72)},
+        {"exif": exif(1).tobytes()[:-6]},
+        {"extra": b"\xff\xe2\0\x0aMPF\0junk"},
+        {},
+    ],
+)
+def test_warnings_are_those_of_whole_arrays(options, caplog, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10**6 if options else 1600)
+    files = [file_of(noise(64, 48), **options)] * 6
+
+    def complaints(stream):
+        caplog.clear()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            epoch(RandomResizedCrop(stream, 9, which_sources="features"))
+        texts = [str(warning.message) for warning in caught] + caplog.messages
+        return sorted(text for text in texts if "axis labels" not in text)
+
+    assert complaints(decoded(files)) == complaints(apart(decoded(files))) != []
