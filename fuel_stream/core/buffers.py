@@ -44,7 +44,7 @@ class BufferPool:
     def __init__(
         self, allocate: Callable[[int], Array] = aligned_memory, most_bytes: int | None = None
     ) -> None:
-        self._allocate, self._lock = allocate, threading.Lock()
+        self._allocate, self._lock, self.pid = allocate, threading.Lock(), os.getpid()
         self._free: dict[int, list[Array]] = defaultdict(list)
         self._room = _MOST_POOL_BYTES if most_bytes is None else most_bytes
 
@@ -83,4 +83,8 @@ def batch_memory(size: int) -> Array:
     """Give bytes for a reader to fill, which are the caller's own."""
     if size < LEAST_POOLED_BYTES:
         return aligned_memory(size)
-    return (current_pool.get() or _usual_pool(int(config.cache_bytes), os.getpid())).lend(size)
+    pool, pid = current_pool.get(), os.getpid()
+    # An executor may fork its workers while a pool is set, and they cannot pin memory.
+    if pool is None or pool.pid != pid:
+        pool = _usual_pool(int(config.cache_bytes), pid)
+    return pool.lend(size)

@@ -1,3 +1,7 @@
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -5,6 +9,7 @@ from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.core import buffers
 from fuel_stream.core.gather import LARGE_ROW_BYTES
 from fuel_stream.datasets import IndexableDataset
+from fuel_stream.streams.delegation import call_with
 
 
 @pytest.mark.parametrize(
@@ -56,3 +61,16 @@ def test_a_large_batch_reuses_the_memory_of_one_that_was_let_go(name, tmp_path):
     decoy = np.ones(20 * LARGE_ROW_BYTES + 64, "u1")
     assert dataset[rows - 2][0].ctypes.data == address != decoy.ctypes.data
     assert np.array_equal(kept, values[rows[3:]])
+
+
+def _size_of_new_batch():
+    return len(buffers.batch_memory(1 << 20))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_worker_that_is_forked_while_a_pool_is_set_does_not_use_it():
+    pool = buffers.BufferPool(lambda size: pytest.fail("A forked child cannot pin memory."))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        future = call_with(buffers.current_pool, pool, executor.submit, _size_of_new_batch)
+        assert future.result() == 1 << 20
