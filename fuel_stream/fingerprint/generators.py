@@ -16,7 +16,7 @@ _CONSTRUCTOR = re.compile(
 )
 _GLOBAL_DRAW = re.compile(
     r"(numpy\.)?random(\.(?!default_rng|seed|[gs]et_?state|bit_generator|mtrand)[a-z][a-z_0-9]*)?"
-    r"|random\.SystemRandom|(os|posix|nt)\.urandom|uuid\.uuid4|secrets\.\w+"
+    r"|random\.SystemRandom|(os|posix|nt)\.urandom|uuid\.uuid4|secrets\.(?!compare_digest)\w+"
     r"|torch\.(rand(n|int|perm)?(_like)?|normal|bernoulli|multinomial|poisson)"
     r"|torch\.nn\.functional\.dropout(\dd)?"
 )

@@ -110,16 +110,21 @@ def place(root: Stage, obstacle: Callable[[Stage], str | None] = lambda stage: N
     return result
 
 
+def advice_on_generators(stage: Stage) -> str:
+    """Say how a stage can do without a generator from outside it."""
+    if stage.stage_seed is None:
+        return "Use RandomMapping, which gives each item a generator of its own"
+    other_way = "" if getattr(stage, "seed_globals", True) else ", or pass seed_globals=True"
+    return f"Draw from the generator that it is given{other_way}"
+
+
 def warn_of_outside_generators(stage: Stage, cost: str) -> None:
     """Warn, if a stage is stateful only through a generator that it uses, of what that costs."""
     carried = stage.carried_state()
     if carried.outside and not carried.is_declared:
-        advice = "Use RandomMapping, which gives each item a generator of its own"
-        if stage.stage_seed is not None:
-            advice = "Draw from the generator that it is given, or pass seed_globals=True"
         warnings.warn(
             f"{stage.stage_title} draws from {carried.outside[0][0]}, which makes it stateful and "
-            f"rules out {cost}. {advice}.",
+            f"rules out {cost}. {advice_on_generators(stage)}.",
             stacklevel=2,
         )
 

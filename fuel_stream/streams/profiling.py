@@ -209,7 +209,7 @@ def _remedy(stream: Stage, stage: Any, row: StageTime) -> str:
         return f"it already runs outside this thread, so give Parallel more workers{saving}"
     if reason := placement.why_kept(stage):
         if stage.carried_state().outside and not stage.carried_state().is_declared:
-            return f"workers cannot take it, as {reason}, so make it a RandomMapping"
+            return f"workers cannot take it, as {reason}. {placement.advice_on_generators(stage)}"
         return f"workers cannot take it, as {reason}, so read ahead with Prefetch{saving}"
     return f"spread it over workers with Parallel{saving}"
 

@@ -1,6 +1,7 @@
 """What goes to the workers, and how."""
 
 import os
+import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +22,7 @@ from fuel_stream.transformers import (
     MultiProcessing,
     Parallel,
     Prefetch,
+    RandomMapping,
 )
 from tests.parallel.pipelines import (
     FuelNoise,
@@ -112,6 +114,20 @@ def test_a_mapping_that_draws_from_a_captured_generator_stays_with_a_warning():
 
     with pytest.warns(UserWarning, match="rules out workers. Use RandomMapping"):
         assert_same(Parallel(build(), backend="thread"), build())
+
+
+@pytest.mark.parametrize(("seed_globals", "end"), [(False, "seed_globals=True"), (True, "given")])
+def test_seed_globals_is_not_advised_where_it_has_been_passed(seed_globals, end):
+    def draw(item, rng):
+        return (secrets.randbelow(9),)
+
+    stream = rows().pipe(RandomMapping, draw, seed_globals=seed_globals)
+    with pytest.warns(UserWarning, match=rf"secrets.randbelow.*{end}\.$"):
+        list(Parallel(stream, backend="thread"))
+
+
+def test_comparing_secrets_is_no_draw():
+    assert rows().pipe(Mapping, lambda item: (secrets.compare_digest("a", "b"),)).stateless
 
 
 def test_a_function_that_cannot_be_pickled_stays_with_a_warning(processes):
