@@ -191,6 +191,8 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=100, help="in an epoch; 50 MB each")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    if options.batches < FEW:
+        parser.error(f"--batches must be {FEW} or more.")
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device.")
     torch.backends.cudnn.benchmark = True

@@ -60,7 +60,8 @@ class _AdaptivePrefetcher(Prefetcher):
             self._is_ahead = self._seconds >= _ITEMS_TIMED * SLOW_SECONDS
         else:
             # The first read also opens files and imports modules, so its time tells nothing.
-            self._is_ahead = sum(_plain_bytes(value) or 0 for value in item) >= _LEAST_BYTES_AHEAD
+            size = sum(value.nbytes for value in item if type(value) is np.ndarray)
+            self._is_ahead = size >= _LEAST_BYTES_AHEAD
         self._items += 1
         if self._is_ahead:
             call_with(current_pool, self._pool, self._resume)
@@ -116,12 +117,12 @@ def _is_on_gpu(value: Any) -> bool:
 
 def _plain_bytes(value: Any) -> int | None:
     """Give the size of a value, unless a copy of it might be written otherwise or run user code."""
-    if type(value) is list or is_object_array(value):
+    if type(value) is list or (is_object_array(value) and value.ndim):
         return 0 if set(map(type, value)) <= {str, bytes} else None
     if type(value) is np.ndarray:
         return value.nbytes if is_plain(value.dtype) and value.flags.c_contiguous else None
     if is_tensor(value) and (value.is_cpu or value.is_cuda) and not value.requires_grad:
-        return int(value.nbytes) if value.is_contiguous() else None
+        return int(value.nbytes) if value.is_cuda or value.is_contiguous() else None
     return 0 if type(value) in (int, float, str, bytes) or isinstance(value, np.number) else None
 
 
@@ -137,7 +138,7 @@ def _gains_by_a_thread(block: Any) -> bool:
 def _start_download(tensor: Any) -> tuple[Any, Any]:
     """Queue a copy to the host after the work that makes a tensor. Give it, and its event."""
     cuda = sys.modules["torch"].cuda
-    copy = tensor.to("cpu", non_blocking=True)
+    copy = tensor.contiguous().to("cpu", non_blocking=True)
     return copy, cuda.current_stream(tensor.device).record_event(cuda.Event(blocking=True))
 
 

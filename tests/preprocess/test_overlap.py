@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fuel_stream import preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.preprocess import drive, overlap
 from fuel_stream.storage.writing.example_buffer import ExampleBuffer
@@ -118,6 +118,12 @@ def test_slow_writes_are_seldom_waited_for(threads, work, monkeypatch, tmp_path)
     assert 2 < len(waited) < 6
 
 
+def test_an_object_in_an_array_of_no_axes_passes_in_and_out(threads, tmp_path):
+    stream = IterableDataset([np.array({"label": 1})] * 3).stream().pipe(Mapping, tuple)
+    saved = preprocess_dataset(stream, tmp_path / "a.records")
+    assert [value.item() for (value,) in saved.stream()] == [{"label": 1}] * 3
+
+
 def test_a_dataset_of_the_users_is_read_on_the_callers_thread(threads, tmp_path):
     class Computed:
         def __len__(self):
@@ -209,9 +215,12 @@ def test_only_the_writing_thread_waits_for_results_that_are_still_on_a_gpu(
     queue = SimpleNamespace(record_event=lambda event: event)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: queue)
     monkeypatch.setattr(torch.cuda, "Event", Event)
-    stream = batches().pipe(
-        Mapping, lambda item: (torch.from_numpy(item[0]).as_subclass(OnGpu), item[1])
-    )
+
+    def strided(item):
+        twice = torch.from_numpy(np.stack([item[0]] * 2, -1))
+        return twice[..., 0].as_subclass(OnGpu), item[1]
+
+    stream = batches().pipe(Mapping, strided)
     assert_same(preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1"), batches())
     # The first batch is marked, for which it is written at once and hashed.
     assert (waiters.count(threading.current_thread()), len(waiters)) == (2, 13)
