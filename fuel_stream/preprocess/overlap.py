@@ -6,7 +6,6 @@ one thread only.
 
 import contextlib
 import itertools
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,7 +18,7 @@ from fuel_stream.core.buffers import BufferPool, current_pool
 from fuel_stream.core.copying import copied
 from fuel_stream.core.tensors import is_tensor
 from fuel_stream.core.threads import Task, submit
-from fuel_stream.core.values import PackedStrings, is_object_array, is_plain
+from fuel_stream.core.values import is_object_array, is_plain
 from fuel_stream.parallel.prefetching import Prefetcher
 from fuel_stream.storage.writing.example_buffer import ExampleBuffer
 from fuel_stream.streams.built_in import is_all_built_in, is_built_in
@@ -126,15 +125,6 @@ def _plain_bytes(value: Any) -> int | None:
     return 0 if type(value) in (int, float, str, bytes) or isinstance(value, np.number) else None
 
 
-def _gains_by_a_thread(block: Any) -> bool:
-    types = set(map(type, block))
-    if PackedStrings in types:
-        # The reader's own threads keep a second core busy.
-        return (os.cpu_count() or 1) > 2
-    # Lists are written with the GIL held, so a thread would only take turns with this one.
-    return list not in types
-
-
 def _start_download(tensor: Any) -> tuple[Any, Any]:
     """Queue a copy to the host after the work that makes a tensor. Give it, and its event."""
     cuda = sys.modules["torch"].cuda
@@ -178,7 +168,8 @@ class WriteBehind:
         """Write examples that have come as one batch, by the next `wait` at the latest."""
         held, self._held = self._held, []
         self.wait()
-        if self._must_copy or not _gains_by_a_thread(block):
+        # Lists are written with the GIL held, so a thread would only take turns with this one.
+        if self._must_copy or list in map(type, block):
             self._write_block(held, block)
         else:
             self.task = submit(self._write_block, held, block)
