@@ -1,14 +1,14 @@
 """Copies scattered rows out of a memory map with one vectorised index."""
 
-import functools
 import os
-import sys
 import threading
+from ctypes import c_int, c_ssize_t, c_ulong, c_void_p
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.buffers import batch_memory
+from fuel_stream.core.libc import linux_function
 from fuel_stream.core.values import Array
 
 LARGE_ROW_BYTES = 1 << 16
@@ -74,14 +74,9 @@ class Gather:
             row[:] = memory[address : address + size]
 
 
-@functools.cache
 def _process_vm_readv() -> Any:
-    import ctypes
-
-    call = ctypes.CDLL(None).process_vm_readv
-    ranges = ctypes.c_void_p, ctypes.c_ulong
-    call.argtypes, call.restype = (ctypes.c_int, *ranges, *ranges, ctypes.c_ulong), ctypes.c_ssize_t
-    return call
+    ranges = c_void_p, c_ulong
+    return linux_function("process_vm_readv", c_int, *ranges, *ranges, c_ulong, result=c_ssize_t)
 
 
 def _copy_in_kernel(addresses: Array, rows: Array) -> int:
@@ -89,12 +84,12 @@ def _copy_in_kernel(addresses: Array, rows: Array) -> int:
 
     NumPy has no call that gathers from uneven addresses into memory that is there already.
     """
-    done, size = 0, rows.shape[1]
-    while sys.platform == "linux" and done < len(rows):
+    call, done, size = _process_vm_readv(), 0, rows.shape[1]
+    while call and done < len(rows):
         some = addresses[done : done + _IOV_MAX]
         sources = np.stack([some, np.full_like(some, size)], 1).astype(np.uintp)
         target = np.array([rows[done].ctypes.data, len(some) * size], np.uintp)
-        copied = _process_vm_readv()(os.getpid(), target.ctypes, 1, sources.ctypes, len(some), 0)
+        copied = call(os.getpid(), target.ctypes, 1, sources.ctypes, len(some), 0)
         if copied < size:
             break
         done += copied // size

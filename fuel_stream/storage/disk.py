@@ -1,16 +1,15 @@
 """Every write, sync and rename of a save goes through here."""
 
-import ctypes
 import errno
-import functools
 import importlib
 import os
-import sys
 import warnings
 from collections.abc import Iterator
 from ctypes import c_char_p, c_int, c_int64, c_uint
 from pathlib import Path
 from typing import IO, Any
+
+from fuel_stream.core.libc import linux_function
 
 fcntl: Any = importlib.import_module("fcntl") if os.name == "posix" else None
 
@@ -81,19 +80,9 @@ def _sync_descriptor(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-@functools.cache
-def _libc(name: str, *argument_types: Any) -> Any:
-    """Give a function of the C library that only Linux has, or None."""
-    if sys.platform != "linux":
-        return None
-    if (function := getattr(ctypes.CDLL(None), name, None)) is not None:
-        function.argtypes = argument_types
-    return function
-
-
 def start_sync(file: IO[bytes]) -> None:
     """Let the disk start on what has been written, so that `sync` has little left to wait for."""
-    if function := _libc("sync_file_range", c_int, c_int64, c_int64, c_uint):
+    if function := linux_function("sync_file_range", c_int, c_int64, c_int64, c_uint):
         # This is only a hint. Any error shows when the file is synced.
         function(file.fileno(), 0, 0, _SYNC_FILE_RANGE_WRITE)
 
@@ -104,7 +93,7 @@ def rename(source: Path, target: Path) -> None:
 
 def exchange(first: Path, second: Path) -> bool:
     """Swap two paths in one step. Give False, with nothing changed, where that cannot be done."""
-    function = _libc("renameat2", c_int, c_char_p, c_int, c_char_p, c_uint)
+    function = linux_function("renameat2", c_int, c_char_p, c_int, c_char_p, c_uint)
     # Any failure but the lack of support recurs, and is reported, when the caller renames instead.
     return function is not None and not function(
         _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE
