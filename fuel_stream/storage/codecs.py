@@ -7,6 +7,7 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
+import fastcrc
 import numpy as np
 from google_crc32c import extend, value
 
@@ -38,6 +39,30 @@ def extend_crc32c(crc: int, data: Any) -> int:
 
 def crc32c(data: Any) -> int:
     return extend_crc32c(0, data)
+
+
+def rows_have_crcs(rows: Array, crcs: Iterable[int]) -> bool:
+    """Check rows of bytes in one call without the GIL, against the checksum that `crcs` imply."""
+    a, b, c, d = _carries(rows.shape[1])
+    total = 0
+    for crc in crcs:
+        carry = a[total & 255] ^ b[total >> 8 & 255] ^ c[total >> 16 & 255] ^ d[total >> 24]
+        total = (carry ^ crc) & 0xFFFFFFFF
+    return fastcrc.crc32.iscsi(rows.data) == total
+
+
+@cache
+def _carries(size: int) -> list[list[int]]:
+    """Tabulate what each byte of a checksum adds to the checksum `size` bytes further on.
+
+    A CRC is linear, so that depends on no data, and follows from what each bit adds.
+    """
+    zeros, tables = np.zeros(size, np.uint8), [[0], [0], [0], [0]]
+    plain = extend(0, zeros)
+    for bit in range(32):
+        carry = extend(1 << bit, zeros) ^ plain
+        tables[bit // 8] += [entry ^ carry for entry in tables[bit // 8]]
+    return tables
 
 
 def piece_edges(block_bytes: int, pieces: int, start: int) -> list[int]:

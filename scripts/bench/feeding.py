@@ -46,6 +46,10 @@ def _on_device(path: Path):
     return TorchStream(PreprocessedDataset(path).stream(BATCH, shuffle=True), device="meta")
 
 
+def _first_epoch(path: Path, seconds: float) -> float:
+    return read_rate(lambda: _steps(_on_device(path)), seconds)
+
+
 def training(folder: Path, scale: float) -> Iterator[Result]:
     """The loop's step is all Python, which is the worst case for the threads that read."""
     paths = save_each_format(_pictures(int(40 * scale)), folder / "ours")
@@ -57,6 +61,9 @@ def training(folder: Path, scale: float) -> Iterator[Result]:
     }
     title = "196 kB examples read ahead of a loop that holds the GIL"
     yield Result(title, best_of(turns, rounds=4)).versus("limit")
+    for name, path in paths.items():
+        turns[name] = turns[name] and partial(_first_epoch, path, 2 * scale)
+    yield Result(f"{title}, first epoch", best_of(turns, rounds=4)).versus("limit")
 
 
 def embedding(folder: Path, scale: float) -> Iterator[Result]:

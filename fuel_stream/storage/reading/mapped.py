@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fuel_stream.core.buffers import LEAST_POOLED_BYTES, batch_memory
+from fuel_stream.core.buffers import LEAST_POOLED_BYTES
 from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
 from fuel_stream.core.rows import RowNumbers, row_array, take_rows
 from fuel_stream.core.values import Array, prefix_mask
@@ -16,7 +16,6 @@ from fuel_stream.storage.reading.compressed import CompressedColumn, FramedColum
 from fuel_stream.storage.reading.memory import MappedBlocks, map_shards
 
 _MOST_ITEM_BYTES = 1 << 24
-_CHECKED_BYTES = 1 << 22
 # Labels and offsets in several pieces are joined, to spare each batch the search for its blocks.
 _MOST_JOINED_BYTES = 1 << 24
 # The copies are private memory, so all stores together get only so much.
@@ -105,18 +104,14 @@ class MappedColumn(Column):
         return self._as_rows(data, len(rows))
 
     def _take_large(self, rows: Array, out: Array | None) -> Array:
+        # The copy goes first, since it faults the pages in without the GIL.
+        data = self._gather.take(rows, out)
         if self._mapped.is_all_checked:
-            return self._gather.take(rows, out)
-        size = self.row_bytes
-        memory = batch_memory(len(rows) * size) if out is None else out
-        data = np.ndarray((len(rows), size), np.uint8, memory)
-        # A check holds the GIL, so it takes a few rows at a time.
-        step = max(_CHECKED_BYTES // size, 1)
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            # The copy goes first, since it faults the pages in without the GIL.
-            self._gather.take(some, data[start : start + step])
-            self._mapped.check(some // self.block_rows)
+            return data
+        if self.block_rows == 1:
+            self._mapped.check_copies(rows, data.view(np.uint8).reshape(-1, self.row_bytes))
+        else:
+            self._mapped.check(rows // self.block_rows)
         return data
 
     def read(self, start: int, stop: int) -> Array:

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.core.read_ahead import ReadAhead, advise, disk_reads
 from fuel_stream.core.values import Array
-from fuel_stream.storage.codecs import extend_array_crc32c, piece_edges
+from fuel_stream.storage.codecs import extend_array_crc32c, piece_edges, rows_have_crcs
 from fuel_stream.storage.reading.blocks import Blocks
 from fuel_stream.storage.reading.column import Column, cut_ranges
 
@@ -82,6 +82,14 @@ class MappedBlocks:
             if extend_array_crc32c(0, data := memory[start : start + size]) != crc:
                 self._blocks.check(block, data)
         self._note_checked(unchecked)
+
+    def check_copies(self, blocks: Array, copies: Array) -> None:
+        """Check blocks, given a copy of each. Unlike `check`, this lets a training loop run."""
+        is_mostly_new = 2 * self.checked[blocks].sum() < len(blocks)
+        if is_mostly_new and rows_have_crcs(copies, self.entries(blocks)[:, 2].tolist()):
+            self._note_checked(blocks)
+        else:
+            self.check(blocks)
 
     def _note_checked(self, blocks: Array) -> None:
         self.checked[blocks] = True
