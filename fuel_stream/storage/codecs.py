@@ -46,8 +46,10 @@ def rows_have_crcs(rows: Array, crcs: Iterable[int]) -> bool:
     a, b, c, d = _carries(rows.shape[1])
     total = 0
     for crc in crcs:
-        carry = a[total & 255] ^ b[total >> 8 & 255] ^ c[total >> 16 & 255] ^ d[total >> 24]
-        total = (carry ^ crc) & 0xFFFFFFFF
+        # A table's entry has 64 bits, and a checksum only 32.
+        if crc >> 32:
+            return False
+        total = crc ^ a[total & 255] ^ b[total >> 8 & 255] ^ c[total >> 16 & 255] ^ d[total >> 24]
     return fastcrc.crc32.iscsi(rows.data) == total
 
 

@@ -7,9 +7,10 @@ import pytest
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.storage import open_store
 from fuel_stream.storage.codecs import rows_have_crcs
 from fuel_stream.storage.reading import memory
-from tests.storage.samples import files_of, flip
+from tests.storage.samples import files_of, flip, forge_table, manifest_of
 from tests.stores import array_formats, assert_same, every_format
 
 # Two rows of the first width share a block. A row of the second has its own.
@@ -42,8 +43,7 @@ def test_rows_match_their_own_checksums_and_no_others(count, width):
     for bit in range(64):
         wrong = np.array(crcs, np.uint64)
         wrong[bit % count] ^= np.uint64(1 << bit)
-        # A table's entry has 64 bits, and a checksum only 32.
-        assert rows_have_crcs(rows, wrong.view(np.int64).tolist()) == (bit >= 32)
+        assert not rows_have_crcs(rows, wrong.view(np.int64).tolist())
     for row in rows:
         row[-1] ^= 1
         assert not rows_have_crcs(rows, crcs)
@@ -71,6 +71,17 @@ def test_the_same_damage_in_two_rows_does_not_cancel_out(path):
     damage(path, rows[3])
     with pytest.raises(CorruptStoreError):
         PreprocessedDataset(path)[[2, 3]]
+
+
+@array_formats
+@pytest.mark.parametrize("error", [(0, 1, 0), (0, 0, 1 << 40)], ids=["length", "checksum"])
+def test_a_wrong_entry_of_the_table_is_refused_even_if_its_row_is_whole(path, error):
+    save_rows(path, OWN)
+    table = open_store(path).table("s0.values").copy()
+    table[6] += error
+    forge_table(path, manifest_of(path), "s0.values", table)
+    with pytest.raises(CorruptStoreError, match=r"rows 6 to 6 .* fails its checksum"):
+        PreprocessedDataset(path)[[5, 6, 7]]
 
 
 @array_formats

@@ -85,11 +85,13 @@ class MappedBlocks:
 
     def check_copies(self, blocks: Array, copies: Array) -> None:
         """Check blocks, given a copy of each. Unlike `check`, this lets a training loop run."""
-        is_mostly_new = 2 * self.checked[blocks].sum() < len(blocks)
-        if is_mostly_new and rows_have_crcs(copies, self.entries(blocks)[:, 2].tolist()):
-            self._note_checked(blocks)
-        else:
-            self.check(blocks)
+        # One call sums the checked blocks again, so it is worth it only if most are new.
+        if 2 * self.checked[blocks].sum() < len(blocks):
+            _, lengths, crcs = self.entries(blocks).T
+            if (lengths == copies.shape[1]).all() and rows_have_crcs(copies, crcs.tolist()):
+                self._note_checked(blocks)
+                return
+        self.check(blocks)
 
     def _note_checked(self, blocks: Array) -> None:
         self.checked[blocks] = True
