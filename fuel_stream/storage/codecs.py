@@ -7,7 +7,6 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-import fastcrc
 import numpy as np
 from google_crc32c import extend, value
 
@@ -43,6 +42,8 @@ def crc32c(data: Any) -> int:
 
 def rows_have_crcs(rows: Array, crcs: Iterable[int]) -> bool:
     """Check rows of bytes in one call without the GIL, against the checksum that `crcs` imply."""
+    import fastcrc
+
     a, b, c, d = _carries(rows.shape[1])
     total = 0
     for crc in crcs:

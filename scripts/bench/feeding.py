@@ -14,7 +14,7 @@ from fuel_stream.schemes import SequentialScheme
 from fuel_stream.streams import DataStream
 from fuel_stream.transformers import Mapping
 from scripts.bench.harness import BATCH, LIMIT, OURS, Result, best_of, prepared, read_rate, remove
-from scripts.bench.replay import save_each_format
+from scripts.bench.replay import fresh_epoch, save_each_format
 
 SHAPE = (3, 256, 256)
 # About 20 ms, as ResNet-18's step takes on an H100.
@@ -43,7 +43,7 @@ def _on_device(path: Path):
     from fuel_stream.pytorch import TorchStream
 
     # Like a GPU, and unlike "cpu", this device needs no core for the copy.
-    return TorchStream(PreprocessedDataset(path).stream(BATCH, shuffle=True), device="meta")
+    return TorchStream(fresh_epoch(path), device="meta")
 
 
 def _first_epoch(path: Path, seconds: float) -> float:
