@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fuel_stream import _migration as _migration
 from fuel_stream.config_parser import config
 from fuel_stream.core import compat as _compat  # noqa: F401
 from fuel_stream.core.spec import SourceSpec
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
     from fuel_stream.preprocess import preprocess_dataset
     from fuel_stream.preprocess.preshuffle import preshuffle
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["PreprocessedDataset", "SourceSpec", "config", "preprocess_dataset", "preshuffle"]
 

@@ -96,6 +96,13 @@ def _marked(cls: type, mark: str) -> dict[str, Any]:
     return found
 
 
+def own_members(owner: Any) -> dict[str, Any]:
+    """Give the attributes of a class or function, less the defaults that `Declaring` put there."""
+    members = dict(vars(owner))
+    added = members.pop("_reset_declarations", ())
+    return {name: member for name, member in members.items() if name not in added}
+
+
 class Declaring:
     """Resets a subclass's inherited declarations when it overrides a working data hook."""
 

@@ -8,7 +8,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
-from fuel_stream._migration import formerly
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.values import Item, batch_length
 
@@ -55,9 +54,9 @@ class Reader(Iterator[_Record]):
     # What a label is the name or number of.
     unit: ClassVar[str]
 
-    parts: Sequence[str] = formerly("_paths")
-    part: int = formerly("_index")
-    record: int = formerly("_lines_read")
+    parts: Sequence[str]
+    part: int
+    record: int
     label: Any = None
     # What lets `read_part` start at the next record, if that is known.
     _resume: Any = None

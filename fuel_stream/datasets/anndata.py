@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._migration import renamed_in
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.open_files import make_room
 from fuel_stream.core.rows import RowNumbers
@@ -23,8 +22,6 @@ from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File
 from fuel_stream.readers.columns import SelectedColumns, StackedColumns
 from fuel_stream.readers.csr import CSRArray
 from fuel_stream.readers.zarr import ZarrArray
-
-__getattr__ = renamed_in(__name__)
 
 
 class AnnDataDataset(IndexableDataset):

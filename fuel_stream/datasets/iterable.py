@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._migration import renamed_in
 from fuel_stream.core.declarations import Transient, assignable, data_hook
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.randomness import CarriedState, generators_in
@@ -15,7 +14,6 @@ from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, is_table
 from fuel_stream.datasets.base import Dataset
 
-__getattr__ = renamed_in(__name__)
 logger = logging.getLogger(__name__)
 
 _END: Any = object()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._migration import fingerprinted_members
+from fuel_stream.core.declarations import own_members
 from fuel_stream.fingerprint import libraries
 from fuel_stream.fingerprint.bytecode import code_digest
 from fuel_stream.fingerprint.files import common_folder
@@ -170,7 +170,7 @@ def _members(walk: Walk, owner: Any, name: str) -> Parts:
     """Describe the attributes of a class or function."""
     parts = []
     cls = owner if isinstance(owner, type) else object
-    for key, value in sorted(fingerprinted_members(owner).items()):
+    for key, value in sorted(own_members(owner).items()):
         if (
             key not in _BOOKKEEPING
             and (key in _PYDANTIC_SETTINGS or not key.startswith("__pydantic_"))

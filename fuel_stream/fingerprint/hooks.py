@@ -53,3 +53,8 @@ def upstream(obj: object) -> dict[str, Any]:
     """Return the attributes that hold the inputs of a stage."""
     kind: type = type(obj)
     return {name: getattr(obj, name, None) for name in marked_names(kind, "upstream")}
+
+
+def described(obj: Any) -> dict[str, Any]:
+    """Give the values that describe an instance of our class or the user's."""
+    return obj._fingerprint() if hasattr(type(obj), "_fingerprint") else attributes(obj)

@@ -22,7 +22,7 @@ from fuel_stream.fingerprint.functions import (
     is_tally,
     methods,
 )
-from fuel_stream.fingerprint.hooks import attributes, upstream
+from fuel_stream.fingerprint.hooks import attributes, described, upstream
 from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, concealed, named, unknown
 from fuel_stream.fingerprint.origins import class_name, is_foreign, is_users, origin
 from fuel_stream.fingerprint.scopes import Scope, is_users_function
@@ -99,7 +99,7 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
 
 def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str, Node]]:
     cls: Any = type(value)
-    fields = value._fingerprint() if hasattr(cls, "_fingerprint") else attributes(value)
+    fields = described(value)
     changing = set()
     if not walk.deep:
         changing = _changing_attributes(cls).union(marked_names(cls, "not in checkpoints"))

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._migration import renamed_in
 from fuel_stream.core.compat import require
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
@@ -27,7 +26,6 @@ from fuel_stream.grids.batch_dataset import (
 from fuel_stream.grids.tagged_json import decode, encode
 from fuel_stream.preprocess import preprocess_dataset
 
-__getattr__ = renamed_in(__name__)
 _KEY = "xarray_batches"
 _VERSION = 1
 _SIZES = "__sizes__"

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fuel_stream._migration import formerly
 from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Array, ceil_div
@@ -43,8 +42,8 @@ class PatchReader:
         For tiles; several readers may share one, under different `key`s.
     """
 
-    _tiles: Transient[TileCache] = formerly("_cells")
-    tile_shape: Transient[tuple[int, ...]] = formerly("cell")
+    _tiles: Transient[TileCache]
+    tile_shape: Transient[tuple[int, ...]]
     is_cached: Transient[bool]
 
     def __init__(

@@ -9,15 +9,12 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from fuel_stream._migration import renamed_in
 from fuel_stream.core.failures import Failure, Interrupted
 from fuel_stream.core.values import whole_number
 from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import Backend, Foreign, Threads, WorkerJob, width_of
 from fuel_stream.parallel.copies import Checked, Doubted
 from fuel_stream.parallel.observed import Observed
-
-__getattr__ = renamed_in(__name__)
 
 
 def _is_dask_client(executor: Any) -> bool:

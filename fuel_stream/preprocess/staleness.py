@@ -25,7 +25,6 @@ from fuel_stream.fingerprint.inputs import Inputs, likeliest_change
 from fuel_stream.fingerprint.mentions import Mentions
 from fuel_stream.fingerprint.moves import Locator, Move, landmarks, possible_moves
 from fuel_stream.fingerprint.nodes import digest
-from fuel_stream.fingerprint.release import release_differences
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, Manifest
@@ -37,6 +36,8 @@ from fuel_stream.transformers.mapping import CallsFunction
 
 Record: TypeAlias = dict[str, Any]
 
+# Raised when descriptions are made in another way, so that older ones cannot be compared.
+DESCRIPTION_VERSION = 2
 _ITEMS_SEARCHED = 64
 
 
@@ -116,6 +117,7 @@ class Pipeline:
             name: list(map(self._stage_record, chain)) for name, chain in self._chains.items()
         }
         record: Record = {"settings": self._settings, "fingerprint": self._job.fingerprint}
+        record["description"] = DESCRIPTION_VERSION
         if self._job.fingerprint is None:
             record["landmarks"] = self._landmarks
             for name, arguments in self._arguments.items():
@@ -180,8 +182,6 @@ class Pipeline:
                     found.append(f"the data of split {name!r} changed")
             # A fingerprint vouches for the values, but a position means nothing in another chain.
             return found + (self._stage_changes(splits, lambda *_: []) if to_resume else [])
-        if "landmarks" not in old:
-            return found + self._stage_changes(splits, _changes_since_release)
         # The first stages that are compared without their parts, by the id of their records.
         loose = {id(splits[n][0]): n for n in any_parts if n in splits and n in self._arguments}
         loose = {key: n for key, n in loose.items() if "arguments" in splits[n][0]}
@@ -276,11 +276,6 @@ class Pipeline:
             if any(folder.encode(code, "surrogatepass") in rows for code in ("utf-8", "utf-32-le")):
                 return True
         return False
-
-
-def _changes_since_release(old: Record, stage: AbstractDataStream) -> list[str]:
-    now = describe(stage, as_released=True)
-    return release_differences(old["facts"], now) + _unknowns(old, now)
 
 
 def _unknowns(old: Record, now: Description) -> list[str]:

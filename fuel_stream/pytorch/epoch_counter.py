@@ -18,7 +18,6 @@ from fuel_stream.pytorch.tensors import torch
 # The workers of an abandoned pass may still be starting when those of the next arrive.
 _REMEMBERED = 8
 _PASS = np.dtype([(name, "i8") for name in ("seed", "workers", "begun", "finished", "epoch")])
-# Old pickles hold the first three fields.
 _RECORD = np.dtype(
     [("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _REMEMBERED)]
     + [(name, "i8") for name in ("is_set", "extent", "owner")]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._migration import formerly
 from fuel_stream.core.declarations import Transient, open_hook, safe_default
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.values import Array, ceil_div, whole_number
@@ -148,7 +147,7 @@ class EpochRequests(SeekableRequests):
     """One rank's requests in one epoch. Its position can be restored on any rank."""
 
     # The checksum of the plan, once the epoch has begun.
-    checksum: int | None = formerly("mark")
+    checksum: int | None = None
     # Called with rows some steps before they are requested.
     prefetch: Callable[[Array], None] | None = None
     _scattered: tuple[Any, int] | None = None

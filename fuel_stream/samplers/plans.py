@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._migration import renamed_in
 from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.samplers.lazy import LazyRows, rows_at
 from fuel_stream.samplers.runs import Runs
 from fuel_stream.samplers.windows import BatchRequest, RowWindow, example_requests
 
-__getattr__ = renamed_in(__name__)
 _CHECKED_ROWS = 4096  # The rows or runs that a plan's checksum covers.
 _ROWS_AT_ONCE = 4096  # The rows that are looked up, or become Python ints, at a time.
 

@@ -9,13 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream._migration import renamed_in
 from fuel_stream.core.batches import take, take_one
 from fuel_stream.core.failures import is_general_fault
 from fuel_stream.core.values import Array, Item, batch_length
 from fuel_stream.samplers.runs import Runs
-
-__getattr__ = renamed_in(__name__)
 
 
 class RowWindow:

@@ -149,10 +149,6 @@ class SplitSource:
     shaped: bool = False
 
 
-# The name in old pickles.
-Part = SplitSource
-
-
 @dataclass
 class SplitInfo:
     # The split's arrays have the keys "p<number>.<role>".

@@ -9,7 +9,6 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fuel_stream._migration import formerly
 from fuel_stream.core.failures import Place, blamed, locate, may_skip, never_skip, place_of
 from fuel_stream.core.randomness import get_states, set_states
 from fuel_stream.core.values import Item, batch_length
@@ -40,11 +39,11 @@ class DataIterator(Iterator[Any]):
         Yield dicts from source name to value, not tuples.
     """
 
-    stage_progress: Progress = formerly("_epoch_progress")
+    stage_progress: Progress
     # Computes the items in place of the stream, as workers do.
     delegate: Delegate | None = None
     # Gives the items in place of the stream's `get_data`, for a consumer that knows better.
-    get_data_override: Callable[[Any], Any] | None = formerly("_short_cut")
+    get_data_override: Callable[[Any], Any] | None = None
 
     _request: Any = None
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.

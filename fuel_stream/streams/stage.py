@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
 
-from fuel_stream._migration import formerly
 from fuel_stream.core.declarations import Declaring, SafeDefault, Transient, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in
@@ -86,7 +85,7 @@ class FirstEpoch:
     scheme_state: Any
     # Not all 0 if the upstream had been read before.
     root_epochs: list[int | None]
-    shares_state: bool = formerly("is_tangled")
+    shares_state: bool
 
 
 class Stage(Declaring, ABC):
@@ -104,10 +103,10 @@ class Stage(Declaring, ABC):
     is_rowwise: SafeDefault[bool] = False
 
     # The engine's own records.
-    stage_progress: Transient[Progress | None] = formerly("_epoch_progress")
-    stage_outset: Transient[FirstEpoch | None] = formerly("_epoch_origin")
-    stage_digest: Transient[str | None] = formerly("_stage_digest")
-    stage_key: Transient[tuple[int, int] | None] = formerly("_stage_key")
+    stage_progress: Transient[Progress | None] = None
+    stage_outset: Transient[FirstEpoch | None] = None
+    stage_digest: Transient[str | None] = None
+    stage_key: Transient[tuple[int, int] | None] = None
 
     @abstractmethod
     def get_data(self, request: Any = None) -> Any: ...

@@ -35,7 +35,6 @@ class Batch(KeepsExamples, Transformer):
     """
 
     stage_kind = Kind.BATCH
-    _reads_at_once: Transient[Any]  # Only old pickles hold it.
     _blocks: Transient[BlockReader | None] = None
     _origins: Transient[Sequence[Origin]] = ()
     _keep: Transient[Callable[[Item], Item] | None] = None

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from fuel_stream._migration import formerly
 from fuel_stream.core.declarations import Transient
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
@@ -130,8 +129,8 @@ class Parallel(_PassThrough):
 
     moves_stages = True
     _workers: Transient[Workers]
-    _config: Transient[WorkerConfig] = formerly("_staff")
-    _dispatchers: Transient[list[Dispatcher]] = formerly("_runs")
+    _config: Transient[WorkerConfig]
+    _dispatchers: Transient[list[Dispatcher]]
     # The dispatchers by the id of their last stage.
     _delegates: Transient[dict[int, Dispatcher] | None] = None
     # What the stages were like when the workers' copies were made.

@@ -79,19 +79,6 @@ class _ScatteredSplits(RowView):
         return {"array": self.array, "ends": self._ends, "shifts": self._shifts}
 
 
-class _StoredView(_ScatteredSplits):
-    """What old pickles hold where a store's source was put in an `IndexableDataset`."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if (old := state.get("reader")) is None:
-            vars(self).update(state)
-            return
-        allow_pickle = vars(old).get("_allow_pickle", False)
-        reader = reader_for(old.store, old.name, state["spec"], allow_pickle)
-        sizes = np.diff(state["_ends"], prepend=0)
-        super().__init__(reader, state["_shifts"] + state["_ends"] - sizes, sizes)
-
-
 def _rows_of(reader: SourceReader, splits: Sequence[SplitInfo]) -> Rows:
     sizes = np.array([split.examples or 0 for split in splits])
     starts = np.array([split.parts[reader.name].start for split in splits])

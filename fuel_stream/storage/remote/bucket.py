@@ -4,11 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fuel_stream._migration import renamed_in
 from fuel_stream.storage.remote import client, request_subprocess
 from fuel_stream.storage.remote.client import Client, Conflict, Fetched, ServiceError, Version
-
-__getattr__ = renamed_in(__name__)
 
 
 class BucketClient:
