@@ -13,8 +13,9 @@ from fuel_stream.fingerprint import libraries
 from fuel_stream.fingerprint.bytecode import code_digest
 from fuel_stream.fingerprint.files import common_folder
 from fuel_stream.fingerprint.generators import draws_globally, unseeded_calls
+from fuel_stream.fingerprint.hooks import own_name
 from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, concealed, digest, named
-from fuel_stream.fingerprint.origins import class_name, is_users, origin, qualified
+from fuel_stream.fingerprint.origins import class_name, is_foreign, is_users, origin, qualified
 from fuel_stream.fingerprint.scopes import (
     MISSING,
     LibraryName,
@@ -70,7 +71,7 @@ def describe_function(walk: Walk, function: FunctionType) -> Steps:
 def describe_class(walk: Walk, cls: type) -> Steps:
     name = class_name(cls)
     if not is_users(cls):
-        return walk.library(cls.__module__, name)
+        return walk.library(cls.__module__, name) if is_foreign(cls) else Node(own_name(cls))
     if not walk.deep:
         call = next((vars(c)["__call__"] for c in cls.__mro__ if "__call__" in vars(c)), None)
         return combine(name, [(yield call)]) if is_users_function(call) else Node(name)

@@ -55,6 +55,18 @@ def upstream(obj: object) -> dict[str, Any]:
     return {name: getattr(obj, name, None) for name in marked_names(kind, "upstream")}
 
 
-def described(obj: Any) -> dict[str, Any]:
+def described(obj: Any, *, in_checkpoint: bool = False) -> dict[str, Any]:
     """Give the values that describe an instance of our class or the user's."""
-    return obj._fingerprint() if hasattr(type(obj), "_fingerprint") else attributes(obj)
+    found = obj._fingerprint() if hasattr(type(obj), "_fingerprint") else attributes(obj)
+    left_out = marked_names(type(obj), "not in checkpoints") if in_checkpoint else ()
+    return {name: value for name, value in found.items() if name not in left_out}
+
+
+def users_attributes(obj: object) -> dict[str, Any]:
+    """Give the attributes of an instance that are not this library's own."""
+    return attributes(obj)
+
+
+def own_name(cls: type) -> str:
+    """Give what one of our classes is called in a description."""
+    return cls.__name__

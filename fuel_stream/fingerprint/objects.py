@@ -13,7 +13,6 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from fuel_stream.core.compat import is_instance
-from fuel_stream.core.declarations import marked_names
 from fuel_stream.fingerprint import arrays, libraries
 from fuel_stream.fingerprint.functions import (
     CONSTRUCTORS,
@@ -99,10 +98,8 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
 
 def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str, Node]]:
     cls: Any = type(value)
-    fields = described(value)
-    changing = set()
-    if not walk.deep:
-        changing = _changing_attributes(cls).union(marked_names(cls, "not in checkpoints"))
+    fields = described(value, in_checkpoint=not walk.deep)
+    changing = () if walk.deep else _changing_attributes(cls)
     nodes, is_own = {}, not is_users(cls) and not is_foreign(cls)
     if hasattr(cls, "get_data"):
         walk.mentions.streams.append(value)

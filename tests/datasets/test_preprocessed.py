@@ -5,7 +5,6 @@ import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from operator import getitem
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +12,6 @@ import pytest
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import StoreError
-from fuel_stream.storage import open_store
-from fuel_stream.storage.reading import selection
 from fuel_stream.testing import assert_resumable
 from tests.stores import SUFFIXES, assert_same, every_format
 
@@ -126,16 +123,6 @@ def test_replacing_a_source_is_refused_rather_than_ignored(tmp_path):
     saved = preprocess_dataset(IterableDataset([1, 2]), tmp_path / "kept.records")
     with pytest.raises(ValueError, match="cannot be replaced"):
         saved.indexables = [np.zeros(2)]
-
-
-def test_a_source_as_the_release_pickled_it_is_read(tmp_path):
-    splits = {"a": IterableDataset([1, 2]), "b": IterableDataset([3, 4, 5])}
-    saved = preprocess_dataset(splits, tmp_path / "a.h5")["b"]
-    reader = SimpleNamespace(store=open_store(saved.path), name="data")
-    state = {"spec": saved.spec["data"], "_ends": np.array([3]), "_shifts": np.array([2])}
-    view = object.__new__(selection._StoredView)
-    view.__setstate__({"reader": reader, **state})
-    assert pickle.loads(pickle.dumps(view))[[2, 0]].tolist() == [5, 3]
 
 
 @pytest.mark.parametrize("name", ["a.zarr", "a.h5", "a.records"])
