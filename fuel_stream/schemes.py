@@ -9,7 +9,7 @@ import numpy as np
 
 from fuel_stream.config_parser import config
 from fuel_stream.core.compat import chain, repeat
-from fuel_stream.core.declarations import Declaring, SafeDefault, open_hook, safe_default
+from fuel_stream.core.declarations import Declaring, SafeDefault, left_out, open_hook, safe_default
 from fuel_stream.core.randomness import generators_in, get_states, set_states
 from fuel_stream.core.values import Array, ceil_div, whole_number
 
@@ -69,6 +69,9 @@ class IterationScheme(Declaring, ABC):
 
     def set_epoch_state(self, state: Any) -> None:
         set_states(generators_in(self), state)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"requests_examples": vars(self).get("requests_examples")}
 
 
 class _Undeclared(IterationScheme):
@@ -138,6 +141,13 @@ class BatchScheme(IterationScheme):
         self.indices = _as_indices(examples)
         self.batch_size = whole_number(batch_size, "batch_size")
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return {
+            **super()._fingerprint(),
+            **left_out("examples"),
+            "indices": vars(self).get("indices"),
+        }
+
 
 class IndexScheme(IterationScheme):
     """A scheme whose requests are single indices.
@@ -152,6 +162,13 @@ class IndexScheme(IterationScheme):
 
     def __init__(self, examples: int | Iterable[Any]) -> None:
         self.indices = _as_indices(examples)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {
+            **super()._fingerprint(),
+            **left_out("examples"),
+            "indices": vars(self).get("indices"),
+        }
 
 
 def batch_counts(examples: int, batch_size: int, drop_last: bool = False) -> tuple[int, int]:

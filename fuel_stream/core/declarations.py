@@ -10,12 +10,14 @@ _Value = TypeVar("_Value")
 
 # The annotation that does for a class attribute what `safe_default` does for a method.
 SafeDefault: TypeAlias = Annotated[_Value, "safe default"]
-# An attribute that does not identify its instance: a place, a cache, a handle or a limit.
-Transient: TypeAlias = Annotated[_Value, "transient"]
-# A stage's input. It is described by itself, unless the stage is found inside another value.
-Upstream: TypeAlias = Annotated[_Value, "transient", "upstream"]
-# An attribute, such as the rank, that identifies a save but not a checkpoint.
-NotInCheckpoints: TypeAlias = Annotated[_Value, "not in checkpoints"]
+# What a stage or sampler gathers as it runs, which `streams/cloning.py` resets in a copy.
+EpochState: TypeAlias = Annotated[_Value, "epoch state"]
+# What `_fingerprint()` gives for an argument that changes no result, or that another value covers.
+LEFT_OUT: Any = object()
+
+
+def left_out(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, LEFT_OUT)
 
 
 class assignable(Generic[_Value]):
@@ -23,6 +25,9 @@ class assignable(Generic[_Value]):
 
     def __init__(self, compute: Callable[[Any], _Value]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"property": self._compute}
 
     def __get__(self, instance: object, owner: type | None = None) -> _Value:
         return self if instance is None else self._compute(instance)  # type: ignore[return-value]
@@ -60,31 +65,19 @@ def is_own_hook(method: Any) -> bool:
 
 
 def _annotated(cls: type, mark: str) -> list[str]:
-    """List the attributes and cached properties that one class annotates with a mark."""
+    """List the attributes that one class annotates with a mark."""
     try:
         hints = inspect.get_annotations(cls)
-        for name, member in vars(cls).items():
-            if isinstance(member, functools.cached_property):
-                hints[name] = getattr(member.func, "__annotations__", {}).get("return")
     except NameError:  # From Python 3.14 on, a user's class may name what is never imported.
         return []
     return [name for name, hint in hints.items() if mark in getattr(hint, "__metadata__", ())]
 
 
 @functools.lru_cache(maxsize=1024)
-def marked_names(cls: type, mark: str) -> tuple[str, ...]:
-    """List the attributes that a class or its bases annotate with a mark."""
-    return tuple(dict.fromkeys(name for base in cls.__mro__ for name in _annotated(base, mark)))
-
-
-@functools.lru_cache(maxsize=1024)
-def transient_names(cls: type) -> frozenset[str]:
-    """Name the attributes that do not identify an instance."""
-    names = set(marked_names(cls, "transient"))
-    for base in cls.__mro__:
-        # Decorators such as `do_not_pickle_attributes` cannot annotate, so they list.
-        names.update(vars(base).get("_transient", ()))
-    return frozenset(names)
+def epoch_state_names(cls: type) -> frozenset[str]:
+    """Name the attributes that our bases of a class annotate as `EpochState`."""
+    bases = filter(is_own_code, cls.__mro__)
+    return frozenset(name for base in bases for name in _annotated(base, "epoch state"))
 
 
 def _marked(cls: type, mark: str) -> dict[str, Any]:
@@ -107,6 +100,10 @@ class Declaring:
     """Resets a subclass's inherited declarations when it overrides a working data hook."""
 
     _reset_declarations: list[str]
+
+    def _fingerprint(self) -> dict[str, Any]:
+        """Give what a description needs beside the arguments. See `fingerprint/hooks.py`."""
+        return {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

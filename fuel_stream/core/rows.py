@@ -65,6 +65,7 @@ class Rows(ABC):
         A name for every axis, with ``""`` for one that has none; None if none has.
     """
 
+    _public_name = "array"
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     axis_labels: tuple[str, ...] | None = None
@@ -206,6 +207,9 @@ class MemoryRows(Rows):
         self._is_array = self._is_sparse or isinstance(values, np.ndarray)
         self.shape = values.shape if self._is_array else (length_hint(values),)
         self.dtype = values.dtype if self._is_array else np.dtype(object)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"values": self._values}
 
     @property
     def native(self) -> Any:

@@ -51,8 +51,6 @@ class SourceSpec:
         var_names: Names | None = None
     else:
         categories = var_names = None
-    # A store compares these itself, so that older fingerprints still hold.
-    _transient = ("categories", "var_names")
 
     def __init__(
         self,
@@ -82,6 +80,9 @@ class SourceSpec:
         for kind, names in (("categories", categories), ("var_names", var_names)):
             if names is not None:
                 vars(self)[kind] = _checked_names(names, kind)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {name: tuple(v) if type(v) is _CheckedNames else v for name, v in vars(self).items()}
 
     def named(
         self, categories: Iterable[Any] | None = None, var_names: Iterable[Any] | None = None

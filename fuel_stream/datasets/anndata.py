@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.open_files import make_room
 from fuel_stream.core.rows import RowNumbers
 from fuel_stream.core.spec import SourceSpec
@@ -55,8 +55,7 @@ class AnnDataDataset(IndexableDataset):
         For each categorical column, what its codes stand for.
     """
 
-    _store: Transient["_AnnDataFile"]
-    _frame_columns: Transient[Mapping[str, list[str]]] = MappingProxyType({})
+    _frame_columns: Mapping[str, list[str]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -85,7 +84,7 @@ class AnnDataDataset(IndexableDataset):
             if genes != own:
                 positions = _gene_positions(genes, own, missing, store.path)
                 arrays["X"] = SelectedColumns(arrays["X"], positions)
-                # Unlike var_names, this counts in the fingerprint.
+                # `var_names` is otherwise read on first use, so it cannot describe the dataset.
                 self._genes = self.var_names = np.array(genes, object)
         for name in columns:
             key = store.member("obs", name)
@@ -103,8 +102,16 @@ class AnnDataDataset(IndexableDataset):
         store.forget_root()
         super().__init__(arrays, **kwargs)
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return {
+            **super()._fingerprint(),
+            **left_out("path", "obs", "obsm", "missing"),
+            "var": vars(self).get("_genes"),
+            "categories": self.categories,
+        }
+
     @cached_property
-    def var_names(self) -> Transient[Array]:
+    def var_names(self) -> Array:
         """The names of the columns of ``'X'``."""
         index = self._store.root["var"].attrs["_index"]
         names: Array = _column(self._store, f"var/{index}")[:]
@@ -194,6 +201,9 @@ class _Widened(ForeignArray):
 
     def __init__(self, array: ForeignArray, dtype: type) -> None:
         self.array, self.shape, self.dtype = array, array.shape, np.dtype(dtype)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"array": self.array, "dtype": self.dtype}
 
     @property
     def native(self) -> Any:

@@ -69,6 +69,18 @@ class Dataset(DataSource):
         if spec is not None:
             self._given_spec = checked_spec(spec, provided)
 
+    def _fingerprint(self) -> dict[str, Any]:
+        # Only what was given or assigned, since working out a spec may read the data.
+        own = vars(self)
+        return {
+            "provides_sources": own.get("_provides_sources"),
+            "sources": own.get("_sources"),
+            "spec": self._given_spec or None,
+            "axis_labels": self._axis_labels,
+            "num_examples": own.get("num_examples"),
+            "example_iteration_scheme": own.get("_example_iteration_scheme"),
+        }
+
     @property
     def provides_sources(self) -> tuple[str, ...]:
         """The names of all the sources that the dataset has."""

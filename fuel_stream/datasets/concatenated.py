@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.categories import agreed_var_names, categories_of, recoded, shared_numbering
-from fuel_stream.core.declarations import Transient
 from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import (
     Names,
@@ -29,7 +28,6 @@ from fuel_stream.datasets.rows import (
     checked_datasets,
 )
 from fuel_stream.exceptions import SpecError
-from fuel_stream.fingerprint import attributes
 
 # Attributes that say what a dataset's columns or label numbers stand for.
 _MEANINGS = ("var_names", "classes")
@@ -67,12 +65,12 @@ class ConcatenatedDataset(Dataset):
     """
 
     takes_arrays = True
-    var_names: Transient[Any]
-    classes: Transient[Any]
-    _recodings: Transient[list[dict[str, Array]]]
-    _spec: Transient[dict[str, SourceSpec]]
-    _is_ragged: Transient[dict[str, bool]]
-    _joined_rows: Transient[tuple[tuple[str, ...], ConcatenatedRows] | None] = None
+    var_names: Any
+    classes: Any
+    _recodings: list[dict[str, Array]]
+    _spec: dict[str, SourceSpec]
+    _is_ragged: dict[str, bool]
+    _joined_rows: tuple[tuple[str, ...], ConcatenatedRows] | None = None
 
     def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
         self.datasets = _checked_datasets(datasets)
@@ -154,8 +152,7 @@ class ConcatenatedDataset(Dataset):
         vars(self).update(_agreed_meanings(self.datasets, set(_MEANINGS) - set(vars(self))))
 
     def _fingerprint(self) -> dict[str, Any]:
-        # Release 0.1 always had this attribute.
-        return {"categories": {}, **attributes(self)}
+        return super()._fingerprint() | {"categories": vars(self).get("categories")}
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]
@@ -241,6 +238,7 @@ class ConcatenatedDataset(Dataset):
 class _AdvancingConcatenation(ConcatenatedDataset):
     """Its state holds, by number, that of each dataset that changes between epochs."""
 
+    _public_name = "the datasets of a MixedDataset"
     stated_spec = ConcatenatedDataset.stated_spec
 
     def open(self) -> dict[int, Any]:

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.values import object_array
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
@@ -28,6 +29,9 @@ class FileDataset(IndexableDataset):
         start = len(os.path.join(os.path.commonpath(folders), ""))
         names = object_array([path[start:].replace(os.sep, "/") for path in paths])
         super().__init__({"path": names, "data": FileContents(paths)}, **kwargs)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("files")
 
     def describe_origin(self, key: Any) -> str:
         contents: FileContents = self._indexables["data"]

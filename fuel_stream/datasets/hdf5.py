@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient, assignable
+from fuel_stream.core.declarations import assignable, left_out
 from fuel_stream.core.rows import Rows
 from fuel_stream.core.values import Item, row_number, row_numbers
 from fuel_stream.datasets.hdf5_store import read_contents
@@ -50,10 +50,7 @@ class H5PYDataset(IndexableDataset):
     stateless = True
     takes_arrays = gives_copies = True
     stated_spec = IndexableDataset.stated_spec
-    _hdf5_file: Transient[Any]
-    _subsets: Transient[dict[str, Subset]]
-    driver: Transient[str | None]
-    sort_indices: Transient[bool]
+    _hdf5_file: Any
 
     create_split_array = staticmethod(create_split_array)
     """Make a file's ``split`` attribute from ``{split: {source: (start, stop)}}``."""
@@ -92,6 +89,9 @@ class H5PYDataset(IndexableDataset):
             self.indexables = [LoadedArray(self._indexables[name]) for name in self.sources]
         self.load()
         self._hdf5_file.release()
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("file_or_path", "subset", "driver", "sort_indices")
 
     def _chosen_rows(self, arrays: dict[str, Rows]) -> dict[str, Rows]:
         return {name: arrays[name].select(subset.rows) for name, subset in self._subsets.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
@@ -45,14 +45,12 @@ class ImageFolder(IndexableDataset):
         The paths of the files whose suffix is not that of a picture.
     """
 
-    root: Transient[str]
-    skipped: Transient[list[str]]
     # The codes as they were made. Any that are put in their place may mean something else.
-    _targets: Transient[Any] = None
+    _targets: Any = None
 
     def __init__(self, root: str | os.PathLike[str], **kwargs: Any) -> None:
         self.root = os.path.abspath(root)
-        self.skipped = []
+        self.skipped: list[str] = []
         entries = entries_of(self.root)
         loose = self._pictures([entry.path for entry in entries if not entry.is_dir()])
         above = frozenset({os.path.realpath(self.root)})
@@ -85,6 +83,9 @@ class ImageFolder(IndexableDataset):
                 logger.warning("The classes %s under %s have no pictures.", empty, self.root)
         super().__init__(sources, **kwargs)
         self._targets = self._indexables.get("targets")
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {**super()._fingerprint(), **left_out("root"), "classes": self.classes}
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         spec = dict(super().stated_spec())

@@ -11,7 +11,7 @@ from fuel_stream.core.reader import Reader
 from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
-from fuel_stream.fingerprint import InputFile, attributes
+from fuel_stream.fingerprint import InputFile
 
 logger = logging.getLogger(__name__)
 
@@ -90,4 +90,8 @@ class ReaderDataset(Dataset):
         return f"{self.files[key[0]]}, {self.open().unit} {key[1]}"
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {**attributes(self), "files": [InputFile(path) for path in self.files]}
+        return {
+            **super()._fingerprint(),
+            "files": [InputFile(path) for path in self.files],
+            "the use of sources=": self._has_chosen_sources or None,
+        }

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
-from fuel_stream.core.declarations import Transient
 from fuel_stream.core.labels import Labels, labels_of
 from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.spec import SourceSpec
@@ -49,8 +48,9 @@ class IndexableDataset(Dataset):
 
     stateless = True
     takes_arrays = gives_copies = True
-    _scanned: Transient[dict[str, SourceSpec]]
-    _rows_by_source: Transient[Mapping[str, Rows]] = MappingProxyType({})
+    _example_scheme: IterationScheme | None
+    _scanned: dict[str, SourceSpec]
+    _rows_by_source: Mapping[str, Rows] = MappingProxyType({})
 
     def __init__(
         self, indexables: Any, start: int | None = None, stop: int | None = None, **kwargs: Any
@@ -67,6 +67,13 @@ class IndexableDataset(Dataset):
             lazy = {n: v for n, v in self._indexables.items() if isinstance(v, Rows)}
             labelled = {n: v.example_spec() for n, v in lazy.items() if v.axis_labels}
             self._adopt_labels(labels_of(labelled, True))
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # The data stands for any argument of a subclass that only says where to find it.
+        return super()._fingerprint() | {
+            "indexables": vars(self).get("_indexables"),
+            "example_iteration_scheme": vars(self).get("_example_scheme"),
+        }
 
     def _adopt_labels(self, labels: Labels) -> None:
         # Assigned labels, unlike the spec, survive in a subclass that overrides get_data.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient, assignable, data_hook
+from fuel_stream.core.declarations import assignable, data_hook
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
@@ -53,12 +53,12 @@ class IterableDataset(Dataset):
     """
 
     example_iteration_scheme = None
-    _scanned: Transient[dict[str, SourceSpec]]
+    _scanned: dict[str, SourceSpec]
 
     # For subclasses that make their own data and never call __init__.
     _iterables: Mapping[str, Any] = {}
-    _unstarted: Transient[Sequence[str]] = ()
-    _was_read: Transient[bool] = False
+    _unstarted: Sequence[str] = ()
+    _was_read: bool = False
 
     def __init__(self, iterables: Mapping[str, Any] | Iterable[Any], **kwargs: Any) -> None:
         are_named = isinstance(iterables, Mapping) or is_table(iterables)
@@ -66,6 +66,9 @@ class IterableDataset(Dataset):
         self.provides_sources = tuple(given)
         super().__init__(**kwargs)
         self._hold(given)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"iterables": self._iterables}
 
     def _hold(self, iterables: Mapping[str, Any]) -> None:
         self._iterables = iterables

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.reader import ReadBlocks
 from fuel_stream.core.values import whole_number
 from fuel_stream.datasets.in_order import ReaderDataset
@@ -33,7 +33,6 @@ class JSONLinesDataset(ReaderDataset):
         As for `Dataset`.
     """
 
-    max_line_length: Transient[int]
     _fields = staticmethod(parse_record)  # type: ignore[assignment]
 
     def __init__(
@@ -47,6 +46,9 @@ class JSONLinesDataset(ReaderDataset):
         self.max_line_length = whole_number(max_line_length, "max_line_length")
         paths = find_files(files, (".jsonl", ".ndjson", ".json")).paths
         super().__init__(paths, sources, **kwargs)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("max_line_length")
 
     def open(self) -> JSONLinesReader:
         return JSONLinesReader(self.files, self.max_line_length)

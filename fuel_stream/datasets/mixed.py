@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.values import Array, whole_number
@@ -66,6 +68,9 @@ class MixedDataset(DatasetView):
         self.seed = resolve_seed(seed)
         self._keys = np.random.SeedSequence(self.seed).generate_state(len(parts), np.uint64)
         super().__init__((concatenated_with_epochs(parts),), sum(self.counts))
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {**super()._fingerprint(), **left_out("weights"), "counts": self.counts}
 
     def _translate(self, rows: RowNumbers) -> Array:
         owners, draws = _spread(row_array(rows), self.counts)

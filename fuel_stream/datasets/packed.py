@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.filling import fill_value, fills_by_source
 from fuel_stream.core.randomness import CarriedState, resolve_seed
@@ -22,7 +21,7 @@ from fuel_stream.core.values import (
     whole_number,
 )
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.datasets.packing import Packing, Pieces, best_fit, end_to_end, ranges
+from fuel_stream.datasets.packing import Pieces, best_fit, end_to_end, ranges
 from fuel_stream.datasets.spans import checked_lengths
 
 _METHODS = {"concat": end_to_end, "best_fit": best_fit}
@@ -60,8 +59,6 @@ class PackedDataset(Dataset):
     """
 
     takes_arrays = gives_copies = True
-    _packing: Transient[Packing]
-    _is_short: Transient[Array]
 
     def __init__(
         self,
@@ -98,6 +95,9 @@ class PackedDataset(Dataset):
         self._packing = _METHODS[method](examples, sizes[examples], self.length)
         self._is_short = sizes <= max(2 * self.length, _HINTED_TOKENS)
         self.num_examples = len(self._packing)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"shuffle": self.seed is not None, "pad_value": self._fills}
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.values import Item, as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
@@ -35,9 +35,6 @@ class ParquetDataset(IndexableDataset):
         As for `IndexableDataset`.
     """
 
-    _places: Transient[ParquetColumn]
-    _rows: Transient[range]
-
     def __init__(self, files: Files, sources: Sequence[str] | None = None, **kwargs: Any) -> None:
         paths, folders = find_files(files, (".parquet", ".parq", ".pq"))
         wanted = None if sources is None else as_tuple(sources)
@@ -52,6 +49,9 @@ class ParquetDataset(IndexableDataset):
         super().__init__(columns, **kwargs)
         self._places = columns[names[0]]
         self._rows = range(len(self._places))[self.start : self.stop]
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("files")
 
     def usual_row_bytes(self) -> int:
         columns = (self._indexables[name] for name in self.sources)

@@ -8,13 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient, assignable
+from fuel_stream.core.declarations import assignable, left_out
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_number
 from fuel_stream.datasets.attributes import unless_source
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import StoreError
-from fuel_stream.fingerprint import attributes
 from fuel_stream.readers.handmade import HandmadeSelection
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
@@ -70,11 +69,10 @@ class PreprocessedDataset(IndexableDataset):
     stateless = True
     takes_arrays = gives_copies = True
     lengths_in_source, get_spans = IndexableDataset.lengths_in_source, IndexableDataset.get_spans
-    _selection: Transient[Selection]
-    _indexables: Transient[dict[str, Any]]
-    _options: Transient[dict[str, Any]]
-    path: Transient[str]
-    _last_update: Transient[UpdateCounts | None] = None
+    _selection: Selection
+    _indexables: dict[str, Any]
+    _options: dict[str, Any]
+    _last_update: UpdateCounts | None = None
 
     def __init__(
         self,
@@ -231,7 +229,19 @@ class PreprocessedDataset(IndexableDataset):
 
     def _fingerprint(self) -> dict[str, Any]:
         # A copy of a store is the same data, and a store saved again at the same path is not.
-        return {**attributes(self), "store": self._selection.identity}
+        return {
+            **super()._fingerprint(),
+            **left_out(
+                "path",
+                "indexables",
+                "allow_pickle",
+                "verify",
+                "storage_options",
+                "cache_dir",
+                "cache_bytes",
+            ),
+            "store id": self._selection.identity,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_selection": self._selection.identity, "_indexables": None}
@@ -294,12 +304,15 @@ class _SavedBatchRequests(SeekableRequests):
 class _SavedBatches(IterationScheme):
     """Requests saved batches in the order in which another scheme requests examples."""
 
+    _public_name = "PreprocessedDataset.stream"
     requests_examples = False
     can_seek = True
-    _examples: Transient[int | None]
 
     def __init__(self, order: IterationScheme, examples: int | None) -> None:
         self.order, self._examples = order, examples
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("examples")
 
     def get_request_iterator(self) -> Iterator[SavedBatch]:
         return _SavedBatchRequests(self.order.get_request_iterator())

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.pytables import TablesArray, TablesFile
@@ -39,8 +39,6 @@ class PytablesDataset(IndexableDataset):
     stateless = True
     takes_arrays = gives_copies = True
     stated_spec = IndexableDataset.stated_spec
-    path: Transient[str | os.PathLike[str]]
-    _file: Transient[TablesFile]
 
     def __init__(
         self,
@@ -65,6 +63,9 @@ class PytablesDataset(IndexableDataset):
         self._whole = list(arrays.values())
         if stop is None:
             self.stop = len(self._whole[0])
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("path")
 
     @property
     def nodes(self) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import as_tuple, whole_number
 from fuel_stream.datasets.in_order import ReaderDataset
@@ -31,9 +31,6 @@ class TarDataset(ReaderDataset):
         As for `Dataset`.
     """
 
-    max_member_size: Transient[int]
-    _wanted: Transient[tuple[Any, ...] | None]
-
     def __init__(
         self,
         files: Files,
@@ -47,6 +44,9 @@ class TarDataset(ReaderDataset):
         if any(name != name.lower().lstrip(".") for name in self._wanted or ()):
             raise ValueError(f"Write suffixes in lower case with no first dot, not {sources!r}.")
         super().__init__(find_files(files, (".tar", ".tgz")).paths, self._wanted, **kwargs)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("max_member_size")
 
     def open(self) -> TarReader:
         return TarReader(self.files, self._wanted, self.max_member_size)

@@ -8,12 +8,12 @@ from functools import cached_property
 from types import MethodDescriptorType
 from typing import Any, Literal
 
-from fuel_stream.core.declarations import Transient, assignable
+from fuel_stream.core.declarations import assignable, left_out
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import no_such_file
-from fuel_stream.fingerprint import InputFile, attributes
+from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.lines import MAX_LINE_LENGTH, LineReader
 
 __all__ = ["TextFile"]
@@ -49,7 +49,7 @@ class TextFile(Dataset):
     _provides_sources = ("features",)
     example_iteration_scheme = None
     gives_copies = True
-    max_line_length: Transient[int] = MAX_LINE_LENGTH
+    max_line_length: int = MAX_LINE_LENGTH
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class TextFile(Dataset):
         return ids, [token for token, known in zip(tokens, ids, strict=True) if known is None]
 
     @cached_property
-    def _ids_spec(self) -> Transient[SourceSpec]:
+    def _ids_spec(self) -> SourceSpec:
         values = list(self.dictionary.values()) if isinstance(self.dictionary, Mapping) else []
         one = spec_of_examples(values)
         if one.shape is None or isinstance(one.dtype, type):
@@ -156,4 +156,8 @@ class TextFile(Dataset):
         return {"features": self._ids_spec}
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {**attributes(self), "files": [InputFile(path) for path in self.files]}
+        return {
+            **super()._fingerprint(),
+            **left_out("max_line_length"),
+            "files": [InputFile(path) for path in self.files],
+        }

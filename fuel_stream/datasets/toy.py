@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Array, whole_number
 from fuel_stream.datasets.indexable import IndexableDataset
@@ -51,6 +52,9 @@ class Spiral(IndexableDataset):
         features = _points([radius * np.sin(angle), radius * np.cos(angle)], noise, rng)
         super().__init__({"features": features, "position": turns, "label": arms}, **kwargs)
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("classes", "cycles", "noise", "seed")
+
 
 class SwissRoll(IndexableDataset):
     """Points on a sheet that is rolled up in space.
@@ -84,3 +88,6 @@ class SwissRoll(IndexableDataset):
         features = _points([radius * np.cos(angle), radius * np.sin(angle), across], noise, rng)
         position = np.stack([along, across], axis=1).astype(np.float32)
         super().__init__({"features": features, "position": position}, **kwargs)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("noise", "seed")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient, assignable
+from fuel_stream.core.declarations import assignable, left_out
 from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.rows import RowNumbers, picked_rows, row_array
 from fuel_stream.core.spec import SourceSpec, declared_spec
@@ -24,13 +24,16 @@ class DatasetView(Dataset):
     """The sources of `datasets` side by side. A subclass may renumber the rows."""
 
     takes_arrays = True
-    _readers: Transient[tuple[tuple[str, ...], dict[int, DatasetRows]] | None] = None
+    _readers: tuple[tuple[str, ...], dict[int, DatasetRows]] | None = None
 
     def __init__(self, datasets: Sequence[Dataset], length: int, **kwargs: Any) -> None:
         self.datasets, self.num_examples = datasets, length
         self.provides_sources = [name for dataset in datasets for name in dataset.sources]
         self.example_iteration_scheme = SequentialExampleScheme(length)
         super().__init__(**kwargs)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {**super()._fingerprint(), **left_out("length"), "datasets": self.datasets}
 
     def _translate(self, rows: RowNumbers) -> RowNumbers:
         return rows
@@ -176,14 +179,18 @@ class SelectedDataset(DatasetView):
         The number, in that dataset, of each row.
     """
 
-    rows: Transient[Array | range]
-    is_split_by_group: Transient[bool] = False
+    _public_name = "Dataset.select"
+    rows: Array | range
 
     def __init__(self, dataset: Dataset, rows: Any) -> None:
         self.rows = _checked_selection(rows, indexable_length(dataset))
         # A checkpoint counts a long array only by its shape, which two splits may share.
         self._rows_digest = _digest(self.rows)
+        self.is_split_by_group = False
         super().__init__((dataset,), len(self.rows))
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {**super()._fingerprint(), **left_out("datasets"), "rows": self._rows_digest}
 
     @property
     def dataset(self) -> Dataset:
@@ -200,7 +207,7 @@ class SelectedDataset(DatasetView):
         return int(self.rows[row])
 
     @cached_property
-    def stored_block_rows(self) -> Transient[int | None]:  # type: ignore[override]
+    def stored_block_rows(self) -> int | None:  # type: ignore[override]
         whole = super().stored_block_rows
         if whole is None or type(self.rows) is range or not len(self):
             return whole

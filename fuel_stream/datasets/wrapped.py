@@ -51,6 +51,9 @@ class WrappedDataset(Dataset):
         self.provides_sources = self._first_sources() if sources is None else as_tuple(sources)
         super().__init__(**kwargs)
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"the use of sources=": self._has_chosen_sources or None}
+
     def _first_sources(self) -> tuple[str, ...]:
         first_error = None
         for row in range(min(self.num_examples, _FIRST_EXAMPLES)):

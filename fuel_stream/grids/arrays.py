@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
-from fuel_stream.core.declarations import Transient
 from fuel_stream.core.rows import Rows
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
@@ -30,7 +29,7 @@ class GridArray:
         For each axis with coordinates, whether they rise or fall; None if they do neither.
     """
 
-    rising: Transient[dict[Any, bool | None]]
+    rising: dict[Any, bool | None]
 
     def __init__(self, array: Any, name: str) -> None:
         if not hasattr(array, "shape") or not hasattr(array, "dtype"):

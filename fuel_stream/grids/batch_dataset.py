@@ -54,13 +54,14 @@ def fields_of(data: Any) -> dict[str, Field]:
 
 def describe_xarray(data: Any) -> dict[str, Any]:
     """Give what stands for a Dataset or DataArray in a fingerprint. Lazy data is not read."""
-    fields = {f"variable {name}": field for name, field in sorted(fields_of(data).items())}
+    fields = {f"variable {name}": tuple(field) for name, field in sorted(fields_of(data).items())}
     return fields | {"attrs": data.attrs, "stacked": stacked_levels(data), "type": type(data)}
 
 
 class BatchDataset(Dataset):
     """Example `i` holds the variables of batch `i`."""
 
+    _public_name = "BatchGenerator.as_dataset"
     stateless = True
     takes_arrays = gives_copies = True
 

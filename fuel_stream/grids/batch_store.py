@@ -34,6 +34,8 @@ _SIZES = "__sizes__"
 class BatchRows(BatchDataset):
     """The batches in the form in which they are stored, and the `schema` that rebuilds them."""
 
+    _public_name = "BatchGenerator.to_zarr"
+
     def __init__(self, generator: XarrayBatches) -> None:
         super().__init__(generator)
         self.sources = self.provides_sources

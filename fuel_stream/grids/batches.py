@@ -217,6 +217,8 @@ class BatchGenerator:
 
 
 class _SavedGenerator(BatchGenerator):
+    _public_name = "BatchGenerator.from_zarr"
+
     def __init__(self, saved: BatchStore) -> None:
         self.ds, self.preload_batch, self._saved = None, True, saved
         vars(self).update({name: saved.arguments[name] for name in _ARGUMENTS})

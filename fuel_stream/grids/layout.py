@@ -56,8 +56,6 @@ class Layout:
         For each source whose resolution is not that of the grid.
     """
 
-    scales: Mapping[str, Scales] = {}
-
     def __init__(
         self,
         images: Mapping[str, Level],
@@ -120,8 +118,7 @@ class Layout:
             raise ValueError("Leave one array out of scale: size and positions count its pixels.")
         self.lengths = dict(zip(self.size, self.lengths_of(first), strict=True))
         scales = {name: self._find_scales(name, first, stated, images) for name in self.arrays}
-        if scaled := {name: own for name, own in scales.items() if own != unscaled}:
-            self.scales = scaled
+        self.scales = {name: own for name, own in scales.items() if own != unscaled}
 
     def _find_scales(
         self, name: str, first: str, stated: Mapping[str, Scales], images: Mapping[str, Level]

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
@@ -133,6 +133,26 @@ class PatchDataset(Dataset):
         grid, wanted = Grid(self._axes, self._tiles), layout.mask(mask, min_coverage)
         self._set_boxes(grid if wanted is None else wanted.select(grid))
 
+    def _fingerprint(self) -> dict[str, Any]:
+        layout, axes = self._layout, self._axes
+        return {
+            **super()._fingerprint(),
+            # The arrays stand for the level, and the positions for the mask.
+            **left_out("level", "mask", "min_coverage", "storage_options", "cache_bytes"),
+            "arrays": {name: array.data for name, array in layout.arrays.items()},
+            "positions": None if isinstance(self._boxes, Grid) else self._boxes,
+            "lengths": layout.lengths,
+            "chunks": self._tiles,  # They decide the order of the patches.
+            "size": layout.size,
+            "axis_labels": layout.labels,
+            "assigned axis_labels": self._axis_labels,
+            "overlap": tuple(axis.size - axis.step for axis in axes),
+            "halo": self._halo,
+            "edge": axes[0].edge,
+            "pad_mode": next(iter(self._readers.values())).pad_mode,
+            "scale": {name: tuple(map(float, own)) for name, own in layout.scales.items()} or None,
+        }
+
     def _largest_tile(self) -> tuple[int, ...] | None:
         """Give what is decoded at once of the largest chunked array, in the grid's pixels."""
         chunked = {name: r for name, r in self._readers.items() if r.array.chunks}
@@ -200,7 +220,7 @@ class PatchDataset(Dataset):
         self.example_iteration_scheme = SequentialExampleScheme(len(boxes))
 
     @cached_property
-    def coverage(self) -> Transient[float]:
+    def coverage(self) -> float:
         """The share of the array that lies in at least one patch, not counting halos."""
         if isinstance(self._boxes, Grid):
             reached: float = math.prod(axis.reach for axis in self._axes)

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fuel_stream.core.cache import BlockCache
-from fuel_stream.core.declarations import Transient
 from fuel_stream.core.values import Array, ceil_div
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.padding import PadMode, padded_indices, runs_of
@@ -41,10 +40,6 @@ class PatchReader:
     cache
         For tiles; several readers may share one, under different `key`s.
     """
-
-    _tiles: Transient[TileCache]
-    tile_shape: Transient[tuple[int, ...]]
-    is_cached: Transient[bool]
 
     def __init__(
         self,

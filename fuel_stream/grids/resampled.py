@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item, row_number, row_numbers, whole_number
 from fuel_stream.datasets.base import Dataset
@@ -21,8 +21,9 @@ from fuel_stream.streams import AbstractDataStream, DataStream
 class ResampledPatches(Dataset):
     """What ``PatchDataset.random(resample=True)`` gives. Indexing it reads epoch 0."""
 
+    _public_name = "PatchDataset.random"
     takes_arrays = gives_copies = True
-    _latest: Transient[tuple[int, Any] | None] = None
+    _latest: tuple[int, Any] | None = None
 
     def __init__(self, patches: Any, boxes: RandomBoxes) -> None:
         self._patches, self._boxes = patches, boxes
@@ -30,6 +31,15 @@ class ResampledPatches(Dataset):
         self.stored_block_rows = patches.stored_block_rows
         self.example_iteration_scheme = SequentialExampleScheme(len(patches))
         super().__init__()
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {
+            **super()._fingerprint(),
+            **left_out("boxes"),
+            "patches": self._patches,
+            "seed": self._boxes.seed,
+            "mask": self._boxes.mask,
+        }
 
     def for_epoch(self, epoch: int) -> Any:
         """Give the `PatchDataset` of one epoch, counted from 0. All share one cache."""
@@ -70,6 +80,7 @@ class ResampledPatches(Dataset):
 class AllEpochs(Dataset):
     """The epochs of `ResampledPatches`, laid end to end. A request stays within one epoch."""
 
+    _public_name = "PatchDataset.random.stream"
     stateless = True
     takes_arrays = gives_copies = True
 
@@ -77,6 +88,9 @@ class AllEpochs(Dataset):
         self._patches, self.provides_sources = patches, patches.sources
         self.num_examples = 2**62
         super().__init__()
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"patches": self._patches}
 
     def get_data(self, state: Any = None, request: Any = None) -> Item:
         count = len(self._patches)
@@ -92,6 +106,8 @@ class AllEpochs(Dataset):
 
 class _EpochRowSampler(EvenSampler):
     """Another sampler's order, moved to each epoch's own rows of `AllEpochs`."""
+
+    _public_name = "the order of PatchDataset.random"
 
     def __init__(self, sampler: EvenSampler) -> None:
         super().__init__(sampler._total, sampler.batch_size, sampler.drop_last, sampler.seed)

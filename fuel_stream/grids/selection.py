@@ -35,6 +35,8 @@ class Mask:
         The share of a box in which the mask must be true. Even at 0, some of it must be.
     """
 
+    _public_name = "mask"
+
     def __init__(
         self,
         array: GridArray,
@@ -47,6 +49,10 @@ class Mask:
         self._places = [place for place, axis in enumerate(axes) if axis is not None]
         self.lengths = np.array(lengths)[self.axes, None]
         self.shape = np.array(array.shape)[self._places, None]
+
+    def _fingerprint(self) -> dict[str, Any]:
+        places = dict(zip(self._places, self.axes, strict=True))
+        return {"array": self.array.data, "axes": places, "min_coverage": self.min_coverage}
 
     def select(self, grid: Grid, sizes: Array | None = None) -> Array:
         """List the grid's boxes that pass `accepts`."""

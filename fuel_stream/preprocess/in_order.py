@@ -10,7 +10,8 @@ import numpy as np
 
 from fuel_stream.core.values import Array, Item, is_object_array
 from fuel_stream.datasets.preprocessed import SavedBatch, _SavedBatches
-from fuel_stream.fingerprint import attributes, reached_generators
+from fuel_stream.fingerprint import reached_generators
+from fuel_stream.fingerprint.hooks import described
 from fuel_stream.preprocess.parts import Parts, parts_of
 from fuel_stream.samplers import DistributedSampler
 from fuel_stream.samplers.rows import RowSampler
@@ -90,7 +91,7 @@ class InOrderChain:
         """Give all that decides the first stage's items, other than its parts."""
         own = {
             k: v
-            for k, v in attributes(self.root).items()
+            for k, v in sorted(described(self.root).items())
             if k not in ("dataset", "iteration_scheme")
         }
         size = "as saved" if self._saved_ends is not None else self._root_size

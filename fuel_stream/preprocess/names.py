@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from fuel_stream.core.categories import agreed_var_names, recoded, united
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, Names, SourceSpec, declared_spec
 from fuel_stream.core.values import Array
@@ -26,12 +26,16 @@ logger = logging.getLogger("fuel_stream.preprocess.save")
 class TranslateCodes(AgnosticSourcewiseTransformer):
     """Gives one source the store's codes for its categories."""
 
+    _public_name = "translation of codes"
     stateless = is_rowwise = True
-    names: Transient[Names]
 
     def __init__(self, stream: AbstractDataStream, source: str, table: Array, names: Names) -> None:
         super().__init__(stream, which_sources=source)
         self.table, self.names = table, names
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # The source is in `which_sources`, and a store compares the names itself.
+        return super()._fingerprint() | left_out("stream", "source", "names")
 
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         return recoded(source_data, self.table, source_name)

@@ -18,7 +18,8 @@ from fuel_stream.core.tables import printable
 from fuel_stream.core.values import Array
 from fuel_stream.datasets import IndexableDataset, ParquetDataset, PreprocessedDataset
 from fuel_stream.datasets.views import SelectedDataset
-from fuel_stream.fingerprint import attributes, content_digests
+from fuel_stream.fingerprint import content_digests
+from fuel_stream.fingerprint.hooks import described
 from fuel_stream.preprocess.row_digests import joined_digests, row_digests
 from fuel_stream.readers.file_contents import FileContents
 from fuel_stream.storage.reading.provenance import (
@@ -30,10 +31,10 @@ from fuel_stream.storage.reading.provenance import (
     StoredParts,
 )
 
-# The attributes of our datasets that follow from the files, and so change with them.
+# What follows from the files in a dataset's description, and so changes with them.
 _FROM_FILES = {
-    *("files", "_indexables", "num_examples", "classes"),
-    *("datasets", "_rows_digest", "_example_iteration_scheme"),
+    *("files", "indexables", "store id", "classes"),
+    *("num_examples", "example_iteration_scheme"),
 }
 _ROWS_AT_ONCE = 4096
 
@@ -64,8 +65,8 @@ class Parts(ABC):
     def arguments(self) -> dict[str, Any]:
         """Give all that decides the dataset's examples, other than its parts."""
         dataset = self.dataset
-        own = {name: v for name, v in attributes(dataset).items() if name not in _FROM_FILES}
-        return {"class": type(dataset), "sources": dataset.sources, **own}
+        own = {n: v for n, v in sorted(described(dataset).items()) if n not in _FROM_FILES}
+        return {"(class)": type(dataset), "(sources)": dataset.sources, **own}
 
     def digest(self, count: int | None = None) -> str:
         """Digest the identities of the first so many parts, or of all."""
@@ -200,7 +201,8 @@ class _SelectedParts(Parts):
         return table
 
     def arguments(self) -> dict[str, Any]:
-        return {**super().arguments(), "dataset": self._whole.arguments()}
+        own = {name: value for name, value in super().arguments().items() if name != "rows"}
+        return {**own, "dataset": self._whole.arguments()}
 
     def find(self, where: str) -> int | None:
         number = self._whole.find(where)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.batches import joined, take, take_one
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState, left_out
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec, Spec, declared_spec
 from fuel_stream.core.values import Item, batch_length, is_sparse, whole_number
@@ -85,7 +85,7 @@ def preshuffle(
 class _Pass(AbstractDataStream):
     """A dataset's rows in batches, of which nothing is read until the first is asked for."""
 
-    _batches: Transient[Generator[Item, None, None]]
+    _batches: EpochState[Generator[Item, None, None]]
 
     def __init__(self, dataset: Dataset, seed: int, pile_bytes: int) -> None:
         super().__init__()
@@ -116,6 +116,8 @@ class _Pass(AbstractDataStream):
 
 class _Piles(_Pass):
     """The first pass. It notes the rows in each pile, and the bytes in all."""
+
+    _public_name = "the piles of preshuffle"
 
     def _generate(self) -> Generator[Item, None, None]:
         rng = np.random.default_rng([self.seed, 0])
@@ -157,11 +159,14 @@ class _Piles(_Pass):
 class _Buckets(_Pass):
     """The second pass, which runs the first."""
 
-    _location: Transient[str]
+    _public_name = "the buckets of preshuffle"
 
     def __init__(self, dataset: Dataset, seed: int, pile_bytes: int, location: str) -> None:
         super().__init__(dataset, seed, pile_bytes)
         self._location = location
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("location")
 
     def _generate(self) -> Generator[Item, None, None]:
         folder = _scratch_folder(self._location)
@@ -182,12 +187,16 @@ class _Buckets(_Pass):
 class _Examples(Transformer):
     """Like `Unpack`, but a save may take the rest of a batch whole, which spares cutting it up."""
 
-    _batch: Transient[Item]
-    _left: Transient[range]
+    _public_name = "preshuffle"
+    _batch: EpochState[Item]
+    _left: EpochState[range]
     stage_title = "preshuffle"
 
     def __init__(self, batches: AbstractDataStream) -> None:
         super().__init__(batches, produces_examples=True)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("batches")
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         self._batch = ()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient, open_hook, safe_default
+from fuel_stream.core.declarations import EpochState, open_hook, safe_default
 from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
@@ -38,15 +38,18 @@ class Sampler(IterationScheme):
 
     requests_examples = False
     seed: int | None = None
-    epoch: Transient[int] = 0
+    epoch: EpochState[int] = 0
 
     can_seek = True
-    _next_epoch: Transient[int] = 0
+    _next_epoch: int = 0
     # The number of rows that a dataset must have, as far as is known before sampling.
     _reach = 0
 
     def __init__(self, seed: int | None = None) -> None:
         self.seed = resolve_seed(seed)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"seed": self.seed}
 
     @abstractmethod
     @open_hook
@@ -121,6 +124,14 @@ class EvenSampler(Sampler):
         self._total, self.drop_last = total, bool(drop_last)
         self.batch_size = None if batch_size is None else whole_number(batch_size, "batch_size")
         self.requests_examples = batch_size is None
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {
+            **super()._fingerprint(),
+            "examples": self._total,
+            "batch_size": self.batch_size,
+            "drop_last": self.drop_last,
+        }
 
     @abstractmethod
     def _arrange(self, rng: "np.random.Generator") -> Plan:

@@ -1,5 +1,7 @@
 """Shuffling by runs of rows, for data on which single rows cost too much."""
 
+from typing import Any
+
 import numpy as np
 
 from fuel_stream.core.values import ceil_div, whole_number
@@ -53,6 +55,9 @@ class ChunkSampler(EvenSampler):
         self.chunk_size = whole_number(chunk_size, "chunk_size")
         self.preload_nchunks = whole_number(preload_nchunks, "preload_nchunks")
         self._reach = examples.stop if examples else 0
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"examples": self.examples}
 
     def _order_key(self, world_size: int) -> tuple[int, ...]:
         """Give what decides the shuffled order, apart from the seed and the number of rows."""

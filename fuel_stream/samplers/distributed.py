@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import NotInCheckpoints
 from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
@@ -66,8 +65,6 @@ class DistributedSampler(Sampler):
         super().__init__(sampler.seed)
         self.sampler, self.requests_examples = sampler, sampler.requests_examples
         self.drop_last = bool(drop_last or getattr(sampler, "drop_last", False))
-        # Fingerprints hold it.
-        self._reach = sampler._reach
         if rank is not None:
             self.rank = whole_number(rank, "rank", 0)
         if world_size is not None:
@@ -82,11 +79,11 @@ class DistributedSampler(Sampler):
             )
 
     @cached_property
-    def rank(self) -> NotInCheckpoints[int]:
+    def rank(self) -> int:
         return _from_job("rank")
 
     @cached_property
-    def world_size(self) -> NotInCheckpoints[int]:
+    def world_size(self) -> int:
         return whole_number(_from_job("world_size"), "world_size")
 
     def _find_job(self) -> bool:
@@ -99,11 +96,9 @@ class DistributedSampler(Sampler):
         return True
 
     def _fingerprint(self) -> dict[str, Any]:
-        from fuel_stream.fingerprint.hooks import attributes
-
-        # The rank must be in the fingerprint, or one rank would reuse another's store.
+        # The rank must be in the description, or one rank would reuse another's store.
         self._find_job()
-        return attributes(self)
+        return super()._fingerprint() | {n: vars(self).get(n) for n in ("rank", "world_size")}
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
         # A subclass that overrides this method has the default `_plan` and `_share`, so use ours.

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +43,9 @@ class LengthSampler(Sampler):
         self.max_tokens = whole_number(max_tokens, "max_tokens")
         self._lengths = _checked_lengths(lengths, self.max_tokens)
         self._edges = _batch_edges(np.sort(self._lengths)[::-1], self.max_tokens)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"lengths": self._lengths}
 
     def sample(self, rng: "np.random.Generator") -> Iterator[LoadRequest]:
         # A subclass that overrides this method has a `_plan` that calls it, so use our own.

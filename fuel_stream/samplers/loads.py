@@ -38,6 +38,9 @@ class LoadRequest:
     slices: Sequence[slice]
     batches: Sequence[ArrayLike]
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"slices": self.slices, "batches": self.batches}
+
 
 def _checked_run(run: Any) -> tuple[int, int]:
     if not isinstance(run, slice) or run.stop is None or run.step not in (None, 1):

@@ -23,6 +23,7 @@ _WINDOW_BYTES = 256 * 2**20
 class RowSampler(EvenSampler):
     """Every row once, in order or uniformly shuffled, with one read for each item."""
 
+    _public_name = "Dataset.stream"
     reads_windows = False
 
     def __init__(
@@ -48,6 +49,8 @@ class RowSampler(EvenSampler):
 
 class LazyRowSampler(RowSampler):
     """Shuffles in constant memory, into other orders than `RowSampler` does."""
+
+    _public_name = "MixedDataset.stream"
 
     def _order_key(self, world_size: int) -> tuple[int, ...]:
         return (0,)

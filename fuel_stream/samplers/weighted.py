@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fuel_stream.core.declarations import LEFT_OUT
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.plans import Plan, RowPlan, RunPlan
@@ -52,6 +53,13 @@ class WeightedSampler(EvenSampler):
             )
         super().__init__(total, batch_size, False, seed)
         self._reach = len(self._weights)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        found = {"examples": LEFT_OUT, "weights": self._weights, "num_samples": self._total}
+        if runs := self._classes:
+            found["labels"] = runs.members, runs.counts
+            found.update(chunk_size=runs.chunk_size, preload_nchunks=runs.preload_nchunks)
+        return super()._fingerprint() | found
 
     @classmethod
     def by_class(

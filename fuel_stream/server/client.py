@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import SourceSpec, checked_spec
 from fuel_stream.core.values import Item, as_tuple, whole_number
@@ -147,7 +148,11 @@ class ServerDataStream(AbstractDataStream):
 
     def _fingerprint(self) -> dict[str, Any]:
         # What the server runs cannot be seen from here, so it counts as a one-shot iterator.
-        return {"sources": self.sources, "the server's items": (item for item in self.sources)}
+        return {
+            **super()._fingerprint(),
+            **left_out("host", "port", "hwm", "timeout"),
+            "the server's items": (item for item in self.sources),
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_connection": None}

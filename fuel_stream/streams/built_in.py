@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import is_own_code, transient_names
+from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.values import is_sparse
+from fuel_stream.streams.delegation import ErrorHandler
 from fuel_stream.streams.source import DataSource
 from fuel_stream.streams.stage import Stage, stages
 
@@ -34,15 +35,20 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, list | tuple | set | frozenset | Mapping):
         held = value.values() if isinstance(value, Mapping) else value
         return list(itertools.islice(held, _PARTS_CHECKED))
-    if not is_own_code(kind):
+    # Reading an error handler ahead would report failures that its consumer has not reached.
+    if not is_own_code(kind) or isinstance(value, ErrorHandler):
         return None
-    # What changes as a thing runs is data or a place, and a reader of a file holds handles.
-    transient = transient_names(kind)
-    attributes = dict(getattr(value, "__dict__", {}))
-    parts = [part for name, part in attributes.items() if name not in transient]
-    if isinstance(value, Rows) and not isinstance(value, MemoryRows):
-        return [part for part in parts if isinstance(part, Rows | DataSource)]
-    return [part for part in parts if not isinstance(part, Stage)]
+    if isinstance(value, MemoryRows):
+        return [value.native]
+    if isinstance(value, Rows):  # Describing one may open its file.
+        return [part for part in vars(value).values() if isinstance(part, Rows | DataSource)]
+    from fuel_stream.fingerprint.hooks import InputFile, NoPublicDescription, described
+
+    try:
+        values = () if kind is InputFile else described(value).values()
+    except NoPublicDescription:
+        return None
+    return [part for part in values if not isinstance(part, Stage)]
 
 
 def _runs_only_our_code(value: Any, levels: int) -> bool:

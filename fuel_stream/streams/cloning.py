@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import transient_names
+from fuel_stream.core.declarations import epoch_state_names
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.stage import Kind, Stage, stages
 
@@ -18,10 +18,9 @@ from fuel_stream.streams.stage import Kind, Stage, stages
 def unstarted(stage: Stage) -> Any:
     """Copy a stage, without its place in an epoch."""
     twin: Any = copy.copy(stage)
-    for name in transient_names(type(stage)):
-        # The private ones that have a default are caches. The public ones are settings.
-        is_cache = name.startswith("_") and hasattr(type(stage), name)
-        if is_cache or name in (*transient_names(Stage), "child_epoch_iterator"):
+    for name in epoch_state_names(type(stage)):
+        # State with no default is set by the constructor, or when an epoch starts.
+        if hasattr(type(stage), name) or name == "child_epoch_iterator":
             vars(twin).pop(name, None)
     return twin
 
@@ -82,7 +81,7 @@ def _own(stage: Stage, name: str, value: Any, memo: dict[int, Any]) -> Any:
         return _copied(value, memo)
     if isinstance(value, DataIterator):
         return None
-    if name in transient_names(type(stage)):
+    if name in epoch_state_names(type(stage)):
         return copy.copy(value)
     if stage.stateless:
         return value

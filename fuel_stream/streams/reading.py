@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import Transient, assignable, data_hook
+from fuel_stream.core.declarations import EpochState, assignable, data_hook
 from fuel_stream.core.labels import Labels, rebatch
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import Reader
@@ -34,9 +34,9 @@ class DataStream(AbstractDataStream):
         Labels to use in place of the dataset's.
     """
 
-    data_state: Transient[Any]
-    _fresh_state: Transient[bool]
-    _window_reader: Transient[WindowReader]
+    data_state: EpochState[Any]
+    _fresh_state: EpochState[bool]
+    _window_reader: EpochState[WindowReader]
     _sources: tuple[str, ...] | None = None
 
     def __init__(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
 
-from fuel_stream.core.declarations import Declaring, SafeDefault, Transient, safe_default
+from fuel_stream.core.declarations import Declaring, EpochState, SafeDefault, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec
@@ -103,10 +103,10 @@ class Stage(Declaring, ABC):
     is_rowwise: SafeDefault[bool] = False
 
     # The engine's own records.
-    stage_progress: Transient[Progress | None] = None
-    stage_outset: Transient[FirstEpoch | None] = None
-    stage_digest: Transient[str | None] = None
-    stage_key: Transient[tuple[int, int] | None] = None
+    stage_progress: EpochState[Progress | None] = None
+    stage_outset: EpochState[FirstEpoch | None] = None
+    stage_digest: EpochState[str | None] = None
+    stage_key: EpochState[tuple[int, int] | None] = None
 
     @abstractmethod
     def get_data(self, request: Any = None) -> Any: ...
@@ -194,6 +194,17 @@ class Stage(Declaring, ABC):
     def pop_examples(self) -> Item | None:
         """Give up, as one batch, the examples that come next, if the stage holds them so."""
         return None
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # Only what was given or assigned: the rest follows from the inputs, which count themselves.
+        own = vars(self)
+        return {
+            "sources": own.get("_sources", own.get("sources")),
+            "spec": own.get("_given_spec") or None,
+            "axis_labels": own.get("_axis_labels"),
+            "produces_examples": own.get("_produces_examples"),
+            "iteration_scheme": self.iteration_scheme,
+        }
 
 
 def stages(stream: _Stage) -> list[_Stage]:

@@ -109,6 +109,9 @@ class Normalize(_ArrayTransformer):
         self.axis, self._floatx = axis, np.dtype(config.floatX)
         self._axes = {name: self._axis_in(name) for name in self.which_sources}
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"floatX": self._floatx}
+
     def _axis_in(self, name: str) -> int:
         if self.axis is not None:
             return self._axis_number(self.axis, name)

@@ -9,9 +9,8 @@ import numpy as np
 from fuel_stream.core.batches import take
 from fuel_stream.core.copying import copied
 from fuel_stream.core.declarations import (
+    EpochState,
     SafeDefault,
-    Transient,
-    Upstream,
     data_hook,
     open_hook,
     safe_default,
@@ -74,16 +73,15 @@ class Transformer(AbstractDataStream):
         ``iteration_scheme`` and ``axis_labels``, as for `AbstractDataStream`.
     """
 
-    data_stream: Upstream[AbstractDataStream]
-    child_epoch_iterator: Transient[DataIterator]
-    _verified: Transient[set[str]]
+    data_stream: AbstractDataStream
+    child_epoch_iterator: EpochState[DataIterator]
     _sources: tuple[str, ...] | None = None
     # Whether a batch comes out with as many examples as it went in with.
     _keeps_examples: SafeDefault[bool] = False
     # The name of the hook for this epoch's items: looking it up once keeps get_data cheap.
-    _hook_name: Transient[str | None] = None
+    _hook_name: EpochState[str | None] = None
     # The position of the last batch that has lost examples to `SkipErrors`, and the rows left.
-    _kept_rows: Transient[tuple[int, list[int]] | None] = None
+    _kept_rows: EpochState[tuple[int, list[int]] | None] = None
 
     def __init__(
         self, data_stream: AbstractDataStream, produces_examples: bool | None = None, **kwargs: Any

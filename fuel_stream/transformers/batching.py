@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.values import Item, examples_of, is_python, stack
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.streams import AbstractDataStream
@@ -35,11 +35,11 @@ class Batch(KeepsExamples, Transformer):
     """
 
     stage_kind = Kind.BATCH
-    _blocks: Transient[BlockReader | None] = None
-    _origins: Transient[Sequence[Origin]] = ()
-    _keep: Transient[Callable[[Item], Item] | None] = None
+    _blocks: EpochState[BlockReader | None] = None
+    _origins: EpochState[Sequence[Origin]] = ()
+    _keep: EpochState[Callable[[Item], Item] | None] = None
     # For each source, whether its batches have so far been made of Python's own values.
-    _are_python: Transient[Sequence[bool]] = ()
+    _are_python: EpochState[Sequence[bool]] = ()
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class Unpack(KeepsExamples, Splitting):
         As for `Transformer`.
     """
 
-    _examples: Transient[list[Item]]
+    _examples: EpochState[list[Item]]
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, produces_examples=True, **kwargs)

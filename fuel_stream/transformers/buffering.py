@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import Transient, data_hook, safe_default
+from fuel_stream.core.declarations import EpochState, data_hook, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
@@ -62,8 +62,8 @@ class Buffering(Transformer):
     restored by reading again from there.
     """
 
-    _origins: Transient[Sequence[Origin]] = ()
-    _keep: Transient[Callable[[Item], Item]] = staticmethod(_own_copy)
+    _origins: EpochState[Sequence[Origin]] = ()
+    _keep: EpochState[Callable[[Item], Item]] = staticmethod(_own_copy)
 
     @abstractmethod
     def _empty(self) -> None:
@@ -107,9 +107,9 @@ class Splitting(Buffering):
     """A stage that reads one or more items, and then gives out the pieces that it makes of them."""
 
     stage_kind = Kind.SPLIT
-    _before: Transient[dict[str, Any]]
-    _pieces: Transient[int] = 0
-    _taken: Transient[int] = 0
+    _before: EpochState[dict[str, Any]]
+    _pieces: EpochState[int] = 0
+    _taken: EpochState[int] = 0
 
     @abstractmethod
     def _read_pieces(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, examples_of, is_plain, stack
@@ -37,9 +37,9 @@ class Cache(Buffering):
     """
 
     stage_kind = Kind.SPLIT
-    _held: Transient[deque[_Held]]
-    _taken: Transient[int]
-    _waiting: Transient[int]
+    _held: EpochState[deque[_Held]]
+    _taken: EpochState[int]
+    _waiting: EpochState[int]
 
     def __init__(
         self, data_stream: AbstractDataStream, iteration_scheme: BatchSizeScheme, **kwargs: Any

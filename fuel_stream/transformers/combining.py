@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fuel_stream.core.categories import agreed_var_names, recoded, shared_numbering
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, resolve_seed
@@ -84,7 +84,7 @@ class Repeat(KeepsExamples, Transformer):
     _counts_steps = True
     # The upstream's epoch with which this stage's first ends. Later ones are counted from it, so
     # that an epoch that was only read ahead leaves no trace.
-    _first_end: Transient[int | None] = None
+    _first_end: EpochState[int | None] = None
 
     def __init__(
         self, data_stream: AbstractDataStream, epochs: int | None = None, **kwargs: Any
@@ -159,10 +159,10 @@ class _Interleaved(JoinedStream):
     """Takes each item from one of several streams, whose sources are matched by name."""
 
     stage_kind = Kind.BUFFER
-    _open: Transient[list[int]]
-    _chosen: Transient[int] = 0
-    # What codes become, by stream and source. Unset, it leaves older fingerprints as they were.
-    _recodings: Mapping[int, Mapping[str, Array]] = {}
+    _open: EpochState[list[int]]
+    _chosen: EpochState[int] = 0
+    # What codes become, by stream and source.
+    _recodings: dict[int, dict[str, Array]]
 
     def __init__(
         self, data_streams: Iterable[AbstractDataStream], axis_labels: Mapping[str, Any] | None
@@ -185,14 +185,12 @@ class _Interleaved(JoinedStream):
             [list(stream.sources).index(name) for name in self.sources]
             for stream in self.data_streams
         ]
-        recodings: dict[int, dict[str, Array]] = {}
+        self._recodings = {}
         for name, specs in self._specs().items():
             agreed_var_names(name, {f"stream {number}": s for number, s in enumerate(specs)})
             for number, table in enumerate(shared_numbering(name, specs)[1]):
                 if table is not None:
-                    recodings.setdefault(number, {})[name] = table
-        if recodings:
-            self._recodings = recodings
+                    self._recodings.setdefault(number, {})[name] = table
 
     def _specs(self) -> dict[str, list[SourceSpec]]:
         specs = [declared_spec(stream) for stream in self.data_streams]
@@ -288,7 +286,7 @@ class Mix(Seeded, _Interleaved):
         throughout. ``'all'`` goes on with the others, so every item comes once.
     """
 
-    _uniforms: Transient[Uniforms]
+    _uniforms: EpochState[Uniforms]
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.streams import AbstractDataStream
@@ -30,6 +31,9 @@ class ToBytes(SourcewiseTransformer):
 
     def __init__(self, stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(stream, **kwargs)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("stream")
 
     def transform_source_example(self, source_example: Any, source_name: str) -> bytes:
         if isinstance(source_example, bytes | bytearray):

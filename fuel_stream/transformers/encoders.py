@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import xxhash
 
 from fuel_stream.core.compat import is_instance
-from fuel_stream.core.declarations import Transient
 from fuel_stream.fingerprint.libraries import is_tokenizer
 
 Encoder: TypeAlias = Callable[[list[str]], list[list[int]]]
@@ -43,7 +42,7 @@ def encoder_for(tokenizer: Any) -> Encoder:
 class _Tokenizers:
     """A copy of a ``tokenizers.Tokenizer``. It finds no offsets, and workers import little."""
 
-    tokenizer: Transient[Any]
+    _public_name = "tokenizer"
 
     def __init__(self, tokenizer: Any, splits_special_tokens: bool, truncates: bool) -> None:
         self.tokenizer, self.splits_special_tokens = copy.copy(tokenizer), splits_special_tokens
@@ -52,6 +51,9 @@ class _Tokenizers:
         if not truncates:
             self.tokenizer.no_truncation()
         self.definition = xxhash.xxh3_128_hexdigest(self.tokenizer.to_str().encode())
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"tokenizers": self.definition, "split_special_tokens": self.splits_special_tokens}
 
     def __call__(self, texts: list[str]) -> list[list[int]]:
         # A pickle leaves this setting out.
@@ -63,32 +65,43 @@ class _Tokenizers:
 class _Compiled:
     """The only kind that encodes in tokenizers 1.0 and later. It cannot be changed."""
 
-    tokenizer: Transient[Any]
+    _public_name = "tokenizer"
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.definition = xxhash.xxh3_128_hexdigest(pickle.dumps(tokenizer, protocol=5))
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"compiled": self.definition}
 
     def __call__(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.tokenizer.encode_batch(texts, padding=None)]
 
 
 class _Transformers:
+    _public_name = "tokenizer"
+
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"transformers": self.tokenizer}
 
     def __call__(self, texts: list[str]) -> Any:
         return self.tokenizer(texts, return_attention_mask=False, verbose=False)["input_ids"]
 
 
 class _Tiktoken:
-    encoding: Transient[Any]
+    _public_name = "tokenizer"
 
     def __init__(self, encoding: Any) -> None:
         self.encoding = encoding
         # It has no public way to tell its pattern. Its name says nothing of a handmade one.
         ranks = sorted(encoding._mergeable_ranks.items())
         self.definition = xxhash.xxh3_128_hexdigest(repr((encoding._pat_str, ranks)).encode())
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"tiktoken": self.definition}
 
     def __call__(self, texts: list[str]) -> Any:
         # The batch method starts threads, which one text is not worth.

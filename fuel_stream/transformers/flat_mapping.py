@@ -5,7 +5,7 @@ from collections.abc import Mapping as MappingType
 from typing import Any
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.failures import locate
 from fuel_stream.core.spec import SourceSpec, checked_spec
 from fuel_stream.core.values import Item
@@ -34,7 +34,7 @@ class FlatMapping(Splitting, MapsItems):
     """
 
     stateless = MapsItems.stateless
-    _items: Transient[list[Item]] = []  # noqa: RUF012
+    _items: EpochState[list[Item]] = []  # noqa: RUF012
 
     def __init__(
         self,

@@ -38,6 +38,9 @@ class ForceFloatX(AgnosticSourcewiseTransformer):
         super().__init__(data_stream, **kwargs)
         self.dtype = resolve_dtype("floatX")
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"dtype": self.dtype}
+
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) in (list, tuple):
             return type(source_data)(self.transform_any_source(v, source_name) for v in source_data)

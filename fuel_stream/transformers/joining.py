@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import Transient, Upstream
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.failures import place_of
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec, declared_spec
@@ -27,8 +27,8 @@ logger = logging.getLogger(__name__)
 class JoinedStream(AbstractDataStream):
     """A stream made of several, all of examples or all of batches, which start together."""
 
-    child_epoch_iterators: Transient[list[DataIterator]]
-    data_streams: Upstream[list[AbstractDataStream]]
+    child_epoch_iterators: EpochState[list[DataIterator]]
+    data_streams: list[AbstractDataStream]
 
     def __init__(
         self,

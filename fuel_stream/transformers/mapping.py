@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
-from fuel_stream.core.declarations import Transient, assignable
+from fuel_stream.core.declarations import LEFT_OUT, EpochState, assignable
 from fuel_stream.core.failures import locate
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in, has_state
@@ -39,7 +39,7 @@ class Reordering:
 class CallsFunction(Transformer):
     """What the stages that call a user's function share: is it stateless, and what is it called."""
 
-    _reached: Transient[list[tuple[str, Any]] | None] = None
+    _reached: EpochState[list[tuple[str, Any]] | None] = None
     stateful = False
 
     @property
@@ -72,11 +72,14 @@ class CallsFunction(Transformer):
     def stage_title(self) -> str:
         return f"{type(self).__name__}({function_name(self._user_function)})"
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"stateful": True if self.stateful else LEFT_OUT}
+
 
 class MapsItems(CallsFunction):
     """What the stages whose function makes whole items share."""
 
-    # Whether ``sources=`` has named the result. Unset, it leaves old fingerprints as they were.
+    # Whether ``sources=`` has named the result.
     _names_result = False
 
     def _set_mapping(self, mapping: Callable[..., Any], accepts: type, stateful: bool) -> None:
@@ -122,6 +125,9 @@ class MapsItems(CallsFunction):
                 "them all in sources=."
             )
         return tuple(result)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"the use of sources=": self._names_result or None}
 
 
 class Mapping(MapsItems, AgnosticTransformer):

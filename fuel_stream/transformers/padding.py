@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.filling import fill_value, fills_by_source
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import Shape, SourceSpec, declared_spec
@@ -83,11 +83,7 @@ class Padding(Transformer):
 
     stateless = True
     _keeps_examples = True
-    _shapes: Transient[Mapping[str, Shape | None] | None] = None
-    # An instance has these only if they differ, so that older fingerprints still hold.
-    _fills: Mapping[str, Any] = {}
-    _pads_left = False
-    _multiple = 1
+    _shapes: EpochState[Mapping[str, Shape | None] | None] = None
 
     def __init__(
         self,
@@ -118,15 +114,19 @@ class Padding(Transformer):
             raise ValueError(f"Padding would repeat a name in {self._sources}: Rename it first.")
         if side not in ("right", "left"):
             raise ValueError(f'side must be "right" or "left", not {side!r}.')
-        given = {
-            "_fills": fills_by_source(value, self.mask_sources, "value"),
-            "_pads_left": side == "left",
-            "_multiple": whole_number(multiple, "multiple"),
-        }
-        vars(self).update({name: v for name, v in given.items() if v != getattr(Padding, name)})
+        self._fills = fills_by_source(value, self.mask_sources, "value")
+        self._pads_left, self._multiple = side == "left", whole_number(multiple, "multiple")
         for name in self._fills:
             if isinstance(dtype := declared_spec(data_stream)[name].dtype, np.dtype):
                 fill_value(self._fills, name, dtype)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {
+            **super()._fingerprint(),
+            "value": self._fills or 0,
+            "side": "left" if self._pads_left else "right",
+            "multiple": self._multiple,
+        }
 
     def _choose_hook(self) -> str:
         # This runs before an epoch's first item. A store pads rows faster than it cuts them apart.

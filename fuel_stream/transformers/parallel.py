@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import whole_number
@@ -128,13 +128,11 @@ class Parallel(_PassThrough):
     """
 
     moves_stages = True
-    _workers: Transient[Workers]
-    _config: Transient[WorkerConfig]
-    _dispatchers: Transient[list[Dispatcher]]
+    _dispatchers: list[Dispatcher]
     # The dispatchers by the id of their last stage.
-    _delegates: Transient[dict[int, Dispatcher] | None] = None
+    _delegates: dict[int, Dispatcher] | None = None
     # What the stages were like when the workers' copies were made.
-    _sent_facts: Transient[dict[str, str] | None] = None
+    _sent_facts: dict[str, str] | None = None
 
     def __init__(
         self,
@@ -149,6 +147,9 @@ class Parallel(_PassThrough):
         self._config = WorkerConfig(workers, backend, executor)
         self._workers = Workers(SegmentsJob(), self._config)
         self._dispatchers = []
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("workers", "backend", "executor")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_delegates": None}
@@ -240,13 +241,15 @@ class Prefetch(_PassThrough):
         The most items to hold ready.
     """
 
-    _prefetcher: Transient[Prefetcher | Background | None]
-    size: Transient[int]
+    _prefetcher: Prefetcher | Background | None
 
     def __init__(self, data_stream: AbstractDataStream, size: int = 4, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
         self.size = whole_number(size, "size")
         self._prefetcher = None
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("size")
 
     def __getstate__(self) -> dict[str, Any]:
         # The upstream is pickled first, and must hold still for it.
@@ -298,13 +301,15 @@ class MultiProcessing(Prefetch):
     """
 
     moves_stages = True
-    max_store: Transient[int]
 
     def __init__(
         self, data_stream: AbstractDataStream, max_store: int = 100, **kwargs: Any
     ) -> None:
         super().__init__(data_stream, whole_number(max_store, "max_store"), **kwargs)
         self.max_store = self.size
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("max_store")
 
     def reset(self) -> None:
         self._move("reset")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState, left_out
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.core.values import Item, whole_number
@@ -38,7 +38,7 @@ class Window(Splitting):
         The name of the added source.
     """
 
-    _sequence: Transient[Any]
+    _sequence: EpochState[Any]
 
     def __init__(
         self,
@@ -66,6 +66,10 @@ class Window(Splitting):
         self.offset, self.overlapping = operator.index(offset), overlapping
         self.source_window = whole_number(source_window, "source_window")
         self.target_window = whole_number(target_window, "target_window")
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # It is the last of `sources`.
+        return super()._fingerprint() | left_out("target_source")
 
     def _starts(self) -> tuple[int, int]:
         """Give where the first pair's source and target start."""
@@ -161,6 +165,10 @@ class NGrams(Window):
     ) -> None:
         order = whole_number(ngram_order, "ngram_order")
         super().__init__(0, order, 1, False, data_stream, target_source, **kwargs)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # It is `source_window`.
+        return super()._fingerprint() | left_out("ngram_order")
 
     def _piece(self, index: int) -> Item:
         source, target = super()._piece(index)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fuel_stream.core.borrowing import global_generators, put_back, reseed, sole_borrower
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.randomness import CarriedState, resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, whole_number
@@ -48,7 +48,7 @@ class RandomMapping(Seeded, Mapping):
     """
 
     seed_globals = False
-    _seeding: Transient["Seeding | None"] = None
+    _seeding: EpochState["Seeding | None"] = None
 
     def __init__(
         self,
@@ -62,9 +62,7 @@ class RandomMapping(Seeded, Mapping):
     ) -> None:
         super().__init__(data_stream, mapping, spec=spec, **kwargs)
         self.seed = resolve_seed(seed)
-        if seed_globals:
-            # Unset, it leaves old fingerprints as they were.
-            self.seed_globals = True
+        self.seed_globals = bool(seed_globals)
 
     def _surveyed(self) -> "Seeding":
         if self._seeding is None:
@@ -153,12 +151,12 @@ class Shuffle(Seeded, KeepsExamples, Buffering):
     # An item's slot depends only on its position. So reading again from before the oldest item
     # held rebuilds the buffer, and a state need not list what is in it.
     stage_kind = Kind.BUFFER
-    _held: Transient[OrderedDict[int, tuple[Any, ...]]]
-    _slots: Transient[dict[int, int]]
-    _read: Transient[int]
-    _mark: Transient[_Mark | None]
-    _uniforms: Transient[Uniforms]
-    _last_slots: Transient[list[int] | None]
+    _held: EpochState[OrderedDict[int, tuple[Any, ...]]]
+    _slots: EpochState[dict[int, int]]
+    _read: EpochState[int]
+    _mark: EpochState[_Mark | None]
+    _uniforms: EpochState[Uniforms]
+    _last_slots: EpochState[list[int] | None]
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState, left_out
 from fuel_stream.core.failures import Skipped, blame, is_general_fault, never_skip, place_of
 from fuel_stream.core.tables import printable
 from fuel_stream.core.values import Item, whole_number
@@ -50,14 +50,13 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     """
 
     stage_kind = Kind.FILTER
-    _catchers: Transient[set[int]]
-    _retried: Transient[set[int]]
-    limit: Transient[int]
+    _catchers: EpochState[set[int]]
+    _retried: EpochState[set[int]]
     # By a stage's epoch, position and number, and the row, which a restored run finds again.
-    _skipped: Transient[Mapping[tuple[int, ...], Skipped]] = MappingProxyType({})
+    _skipped: EpochState[Mapping[tuple[int, ...], Skipped]] = MappingProxyType({})
     # The number of each stage before this one, by id.
-    _numbers: Transient[dict[int, int] | None] = None
-    _is_restoring: Transient[bool] = False
+    _numbers: EpochState[dict[int, int] | None] = None
+    _is_restoring: EpochState[bool] = False
 
     def __init__(
         self,
@@ -74,6 +73,9 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
             raise TypeError(f"errors must be classes such as (OSError, KeyError), not {errors!r}.")
         self.limit = whole_number(limit, "limit", 0)
         _check_coverable(data_stream)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("limit")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_numbers": None}

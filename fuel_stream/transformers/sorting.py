@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Item, is_sparse, stack, whole_number
 from fuel_stream.schemes import Counts, batch_counts
@@ -36,6 +36,9 @@ class SortMapping(Reordering):
 
     def __init__(self, key: Callable[[Item], Any], reverse: bool = False) -> None:
         self.key, self.reverse = key, reverse
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"key": self.key, "reverse": self.reverse}
 
     @property
     def only_reorders(self) -> bool:
@@ -101,7 +104,7 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
     """
 
     stateless = False
-    _batches: Transient[list[list[Any]]]
+    _batches: EpochState[list[list[Any]]]
 
     def __init__(
         self,
@@ -121,6 +124,9 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
         self.key = _first_length if key is None else key
         self._check_function()
         self.seed = resolve_seed(seed)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"key": None if self.key is _first_length else self.key}
 
     @property
     def _user_function(self) -> Callable[..., Any]:

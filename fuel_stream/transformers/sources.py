@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
@@ -53,6 +54,9 @@ class Rename(AgnosticTransformer):
         if len(set(self.sources)) < len(self.sources):
             raise KeyError(f"Rename would give two sources one name: {self.sources}.")
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("on_non_existent")
+
     def transform_any(self, data: Item) -> Item:
         return data
 
@@ -86,6 +90,10 @@ class FilterSources(AgnosticTransformer):
         wanted = checked_names(sources, data_stream, "FilterSources")
         self._kept = [index for index, name in enumerate(data_stream.sources) if name in wanted]
         self.sources = [data_stream.sources[index] for index in self._kept]
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # `sources` alone would not tell, as assigning to it renames them.
+        return super()._fingerprint() | {"kept columns": self._kept}
 
     def transform_any(self, data: Item) -> Item:
         return tuple([data[index] for index in self._kept])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fuel_stream.core.declarations import Transient, open_hook, safe_default
+from fuel_stream.core.declarations import EpochState, open_hook, safe_default
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec
 from fuel_stream.core.values import Item, as_tuple, map_arrays
@@ -28,7 +28,7 @@ class SourcewiseTransformer(Transformer):
         The sources to change. By default, all.
     """
 
-    _chosen_sources: Transient[list[tuple[int, str]] | None] = None
+    _chosen_sources: EpochState[list[tuple[int, str]] | None] = None
 
     def __init__(
         self,
@@ -160,6 +160,8 @@ class ElementwiseTransformer(AgnosticSourcewiseTransformer):
 
 class ExpectsAxisLabels:
     """A mixin for transformers that need their input's axes in a certain order."""
+
+    _verified: EpochState[set[str]]
 
     def verify_axis_labels(
         self, expected: Sequence[str], actual: Sequence[str] | None, source_name: str

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.copying import copied
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.failures import Failure, blame
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec, declared_spec, dtype_name
@@ -49,10 +49,10 @@ class Tokenize(Transformer):
     stateless = True
     _keeps_examples = True
     # The examples that have been read ahead, each with its result unless that failed.
-    _ready: Transient[deque[tuple[Item, Item | None]] | None] = None
+    _ready: EpochState[deque[tuple[Item, Item | None]] | None] = None
     # How many were asked for last time, and the input's position after the last example.
-    _ahead: Transient[int] = 0
-    _position: Transient[int] = 0
+    _ahead: EpochState[int] = 0
+    _position: EpochState[int] = 0
 
     def __init__(
         self,
@@ -69,6 +69,9 @@ class Tokenize(Transformer):
         self._columns = [n for n, name in enumerate(self.sources) if name in self.which_sources]
         self.eos = None if eos is None else whole_number(eos, "eos", 0)
         self._encoder = encoder_for(tokenizer)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"tokenizer": self._encoder}
 
     def transform_batch(self, batch: Item) -> Item:
         values = list(batch)

@@ -9,8 +9,13 @@ _Class = TypeVar("_Class", bound=type)
 class _Restored:
     """An attribute, kept as ``_name``, that the instance's ``load`` sets when it is missing."""
 
+    _public_name = "do_not_pickle_attributes"
+
     def __init__(self, name: str) -> None:
         self.name, self.key = name, f"_{name}"
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"name": self.name}
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -57,6 +62,7 @@ def do_not_pickle_attributes(*names: str) -> Callable[[_Class], _Class]:
             is_property = isinstance(getattr(cls, name, None), property)
             setattr(cls, f"_{name}" if is_property else name, _Restored(name))
         cls.__getstate__ = __getstate__
+        # Descriptions leave these out.
         cls._transient = (*vars(cls).get("_transient", ()), *keys)
         return cls
 

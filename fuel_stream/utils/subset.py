@@ -63,6 +63,9 @@ class Subset:
             raise ValueError(f"A subset cannot have a step, as {list_or_slice} has. Use a list.")
         self._slice, self.rows = list_or_slice, checked_slice(list_or_slice, original_num_examples)
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"rows": self.rows, "slice": self._slice, "of": self.original_num_examples}
+
     @classmethod
     def empty_subset(cls, original_num_examples: int) -> Self:
         """Make a subset with no examples."""

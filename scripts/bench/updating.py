@@ -21,10 +21,11 @@ _FOLDERS = 100
 class Embed:
     """Takes a millisecond for each file, unless it is only setting a store up."""
 
-    _transient = ("seconds",)
-
     def __init__(self) -> None:
         self.seconds = 0.001
+
+    def _fingerprint(self) -> dict[str, object]:
+        return {}
 
     def __call__(self, data: bytes) -> np.ndarray:
         end = time.perf_counter() + self.seconds

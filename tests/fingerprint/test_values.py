@@ -18,8 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tqdm import tqdm
 
-from fuel_stream.core.declarations import Upstream
-from fuel_stream.fingerprint import InputFile, attributes, describe, differences
+from fuel_stream.fingerprint import describe, differences
 
 BUILDERS = {
     "dtype": lambda n: np.zeros(4, ["i4", "f4"][n]),
@@ -162,40 +161,6 @@ def test_an_object_that_raises_is_unknown(deep):
 
     assert bool(describe(Odd(), deep=deep).unknown) == deep
     assert bool(describe([Odd()], deep=deep).unknown) == deep
-
-
-class Reader:
-    _transient = ("handle",)
-
-    def __init__(self, path):
-        self.path, self.handle = path, iter([])
-
-    def _fingerprint(self):
-        return {**attributes(self), "file": InputFile(self.path)}
-
-
-class Scaled(Reader):
-    _transient = ("position",)
-
-
-def test_transient_attributes_merge_and_a_subclass_keeps_its_own(tmp_path):
-    reader = Scaled(tmp_path / "a")
-    reader.scale, reader.position = 2, 0
-    before = describe(reader)
-    assert before.unknown == ()
-    reader.scale, reader.position = 3, 9
-    assert differences(before.facts, describe(reader).facts) == ["scale changed from 2 to 3"]
-
-
-def test_upstream_attributes_count_only_inside_another_value():
-    class Link:
-        source: Upstream[int]
-
-        def __init__(self, source):
-            self.source = source
-
-    assert describe(Link(1)) == describe(Link(2))
-    assert describe([Link(1)]) != describe([Link(2)])
 
 
 def test_differences_names_what_came_and_went():

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item, is_object_array, whole_number
@@ -67,7 +67,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
 
     _ranks: tuple[int, ...] = (2, 3)
     _rank_error: type[Exception] = ValueError
-    _must_check_sources: Transient[bool] = False
+    _must_check_sources: EpochState[bool] = False
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState, left_out
 from fuel_stream.core.failures import blame
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, whole_number
@@ -65,9 +65,9 @@ class ImagesFromBytes(SourcewiseTransformer):
 
     stateless = True
     min_size: int | None = None
-    max_pixels: Transient[int | None] = None
+    max_pixels: int | None = None
     # By source, those of the stage that is waiting for an item.
-    _receivers: Transient[Mapping[str, Receiver]] = MappingProxyType({})
+    _receivers: EpochState[Mapping[str, Receiver]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -83,9 +83,10 @@ class ImagesFromBytes(SourcewiseTransformer):
         if color_mode is not None and color_mode not in modes:
             raise ValueError(f"color_mode must be None or one of {modes}, not {color_mode!r}.")
         self.color_mode, self.max_pixels = color_mode, checked_limit(max_pixels)
-        if min_size is not None:
-            # Unset, it leaves old fingerprints as they were.
-            self.min_size = whole_number(min_size, "min_size")
+        self.min_size = None if min_size is None else whole_number(min_size, "min_size")
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("max_pixels")
 
     def _get_data_for(self, receivers: Mapping[str, Receiver], request: Any) -> Any:
         self._receivers = receivers

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Array, Item, stack
 from fuel_stream.streams import AbstractDataStream
@@ -49,7 +49,7 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
 
     stateless = True
     # For each example of the present item: its first source's size, and the window in that.
-    _windows: Transient[Sequence[tuple[Size, tuple[int, ...]]]] = ()
+    _windows: EpochState[Sequence[tuple[Size, tuple[int, ...]]]] = ()
 
     def __init__(
         self,

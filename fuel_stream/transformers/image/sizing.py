@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.declarations import Transient
+from fuel_stream.core.declarations import left_out
 from fuel_stream.core.values import Array, stack, whole_number
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.base import (
@@ -32,7 +32,7 @@ class _Rescaling(ImageTransformer):
     """Resamples each picture to its `_new_size`."""
 
     stateless = True
-    max_pixels: Transient[int] = MAX_PIXELS
+    max_pixels: int = MAX_PIXELS
 
     def __init__(
         self,
@@ -44,6 +44,9 @@ class _Rescaling(ImageTransformer):
         super().__init__(data_stream, **kwargs)
         self.max_pixels = whole_number(max_pixels, "max_pixels")
         self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("max_pixels")
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
         image = self._checked_image(source_example, source_name)
