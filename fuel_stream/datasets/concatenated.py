@@ -152,7 +152,12 @@ class ConcatenatedDataset(Dataset):
         vars(self).update(_agreed_meanings(self.datasets, set(_MEANINGS) - set(vars(self))))
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | {"categories": vars(self).get("categories")}
+        lengths = tuple(np.diff(self._edges).tolist())
+        return {
+            **super()._fingerprint(),
+            "lengths": lengths,
+            "categories": vars(self).get("categories"),
+        }
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]

@@ -29,6 +29,7 @@ from fuel_stream.transformers import (
     SourcewiseMapping,
     Unpack,
 )
+from fuel_stream.utils import do_not_pickle_attributes
 
 
 @pytest.fixture(autouse=True)
@@ -190,8 +191,23 @@ def test_an_update_stores_the_new_names(folder, tmp_path, fingerprint):
 
 def test_a_store_is_stale_if_only_its_declared_names_change():
     preprocess_dataset(coded([0], ["a"]), "a.h5")
-    with pytest.raises(StaleStoreError, match="the names in 'data' changed"):
+    with pytest.raises(StaleStoreError, match="dataset changed"):
         preprocess_dataset(coded([0], ["b"]), "a.h5")
+
+
+def test_a_store_compares_names_that_no_description_holds():
+    @do_not_pickle_attributes("spec")
+    class Loaded(IndexableDataset):
+        def __init__(self, name):
+            super().__init__([0])
+            self.spec = {"data": SourceSpec(int, (), categories=[name])}
+
+        def load(self):
+            raise AssertionError
+
+    preprocess_dataset(Loaded("a"), "a.h5")
+    with pytest.raises(StaleStoreError, match="the names in 'data' changed"):
+        preprocess_dataset(Loaded("b"), "a.h5")
 
 
 def test_var_names_are_saved_and_must_agree():

@@ -148,8 +148,18 @@ def renamed_copy(folder):
             if second == "class":
                 classes.add(name)
     classes -= {cls.__name__ for cls in public_classes()}
-    # Other libraries use these names too.
-    theirs = {"_fields", "_index", "_replace", "_thread", "Pool", "Store", "Variable"}
+    # Other libraries use these names too, and "_mask" ends the name of a source.
+    theirs = {
+        "_data",
+        "_mask",
+        "_fields",
+        "_index",
+        "_replace",
+        "_thread",
+        "Pool",
+        "Store",
+        "Variable",
+    }
     private = (attributes | classes) - theirs
     assert len(private) > 500
     assert {"_indexables", "_sources", "RowSampler", "_SavedBatches", "HDF5Array"} <= private
