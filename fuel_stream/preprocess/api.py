@@ -86,7 +86,9 @@ def preprocess_dataset(  # type: ignore[misc]
         ``"reuse"`` returns a store that the same pipeline made and refuses any other;
         ``"refresh"`` rebuilds any other; ``"update"`` ends as that would, but computes only the
         input files that are new or changed; ``"overwrite"`` always rebuilds; ``"append"`` adds to
-        the last split, or adds a split.
+        the last split, or adds a split. ``"adopt"`` is for a change that you know to be harmless,
+        and for a store of an earlier version: it compares the spec, the input files and the first
+        few items, and then records this pipeline as the store's maker without computing the rest.
     fingerprint
         A string that stands in for the description of the pipeline. Change it to mark an edit.
         Under ``"update"`` it stands for the code only, and the data is still compared.
@@ -110,7 +112,7 @@ def preprocess_dataset(  # type: ignore[misc]
     SpecError
         If an item contradicts its spec, or the format cannot hold it.
     StaleStoreError
-        If the store at the path was made by another pipeline.
+        If the store at the path was made by another pipeline, or cannot be adopted.
     StoreBusyError
         If another writer is saving to the path, for longer than `wait`.
     """

@@ -23,7 +23,7 @@ from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import record_names
 from fuel_stream.preprocess.part_recorder import PartRecorder, is_unchanged
 from fuel_stream.preprocess.splice import SplicedStream
-from fuel_stream.preprocess.staleness import Pipeline
+from fuel_stream.preprocess.staleness import Pipeline, is_comparable
 from fuel_stream.preprocess.update import Update
 from fuel_stream.storage.appending import continue_store
 from fuel_stream.storage.location import StoreLocation
@@ -72,12 +72,17 @@ def build(
             committer.commit()
     if update is not None:
         update.close()
+    publish(job, target, staging, writer)
+    return writer.manifest, bool(state.get("kept"))
+
+
+def publish(job: Job, target: StoreLocation, staging: BaseStaging, writer: StoreWriter) -> None:
+    """Assemble a sealed store, and move it to its place."""
     store = writer.assemble()
     target.check_assembled(store)
     # The save may have taken days, and the path may no longer hold what it did.
     check_replaceable(target, existing_manifest(job, target))
     staging.publish(store)
-    return writer.manifest, bool(state.get("kept"))
 
 
 def _hash_sample(pipeline: Pipeline) -> int | None:
@@ -104,11 +109,16 @@ def _resume(
     if job.if_exists == "overwrite" and journal.job["if_exists"] != "overwrite":
         # The reason for overwriting may be a change that no description shows.
         return None
+    if not is_comparable(journal.manifest.pipelines[-1]):
+        logger.warning(
+            "Starting %s again, as another version of fuel_stream began it.", staging.path
+        )
+        return None
     mendable = _mendable_splits(pipeline, journal)
     found = pipeline.changes(journal.manifest, to_resume=True, any_parts=mendable)
     if journal.job["base"] != base_id:
         found.append("it did not start from the same store")
-    if found and job.if_exists in ("reuse", "append"):
+    if found and job.if_exists in ("reuse", "adopt", "append"):
         raise stale_error(
             f"The unfinished save at {staging.folder}, of {journal.progress},",
             found,

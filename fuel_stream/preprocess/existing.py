@@ -10,6 +10,7 @@ from fuel_stream.preprocess.staleness import Pipeline
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
 
+APPENDED = "more data has been appended to it"
 _MOST_CHANGES_SHOWN = 12
 
 
@@ -32,7 +33,7 @@ def existing_manifest(job: Job, target: StoreLocation) -> Manifest | None:
         # The store is not kept open: Windows cannot replace an open file, nor NFS remove one.
         return target.open().manifest
     except CorruptStoreError:
-        if job.if_exists in ("reuse", "append"):
+        if job.if_exists in ("reuse", "adopt", "append"):
             raise
         return None
 
@@ -52,8 +53,7 @@ def check_replaceable(target: StoreLocation, manifest: Manifest | None) -> None:
 
 
 def store_changes(manifest: Manifest, pipeline: Pipeline) -> list[str]:
-    is_appended = len(manifest.pipelines) > 1
-    return ["more data has been appended to it"] if is_appended else pipeline.changes(manifest)
+    return [APPENDED] if len(manifest.pipelines) > 1 else pipeline.changes(manifest)
 
 
 def stale_error(what: str, found: Sequence[str], remedy: str | None = None) -> StaleStoreError:
@@ -103,7 +103,7 @@ def spec_to_append(
         if not holders:
             continue
         old = common_spec([manifest.spec(name, source) for name in holders])
-        if old.dtype is not object and not _agrees(new, old):
+        if not specs_agree(new, old):
             raise SpecError(
                 f"source {source!r}: expected {old}, got {new}.\nMake the stream match the store, "
                 "or save it to another path."
@@ -113,7 +113,10 @@ def spec_to_append(
     return result
 
 
-def _agrees(new: SourceSpec, old: SourceSpec) -> bool:
+def specs_agree(new: SourceSpec, old: SourceSpec) -> bool:
+    """Tell whether a stream's source may fit a stored one."""
+    if old.dtype is object:
+        return True
     # Objects may be tensors or images, which are saved as arrays.
     is_open = new.dtype is None or new.dtype is object
     dtypes_agree = is_open or old.dtype is None or same_dtype(new.dtype, old.dtype)

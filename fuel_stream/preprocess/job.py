@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from fuel_stream.streams import AbstractDataStream
 
-IfExists: TypeAlias = Literal["reuse", "refresh", "update", "overwrite", "append"]
+IfExists: TypeAlias = Literal["reuse", "refresh", "update", "adopt", "overwrite", "append"]
 
 
 @dataclass

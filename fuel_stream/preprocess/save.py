@@ -1,4 +1,4 @@
-"""Decides whether to reuse, wait, rebuild, update or append, and sees the save through."""
+"""Decides whether to reuse, wait, rebuild, update, adopt or append, and sees the save through."""
 
 import contextlib
 import logging
@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from fuel_stream.core.failures import place_of
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
-from fuel_stream.exceptions import IncompleteStoreError, SpecError, StoreBusyError
+from fuel_stream.exceptions import IncompleteStoreError, SpecError, StaleStoreError, StoreBusyError
+from fuel_stream.preprocess.adopt import adopt, reasons_not_to_adopt
 from fuel_stream.preprocess.build import build, last_commit
 from fuel_stream.preprocess.existing import (
     check_replaceable,
@@ -21,7 +22,7 @@ from fuel_stream.preprocess.existing import (
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import name_changes, with_store_codes
 from fuel_stream.preprocess.partial_run import MustRebuild
-from fuel_stream.preprocess.staleness import Pipeline
+from fuel_stream.preprocess.staleness import OTHER_VERSION, Pipeline, is_comparable
 from fuel_stream.preprocess.update import (
     obstacles,
     plan_update,
@@ -38,11 +39,6 @@ from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.streams import epochs
 
 logger = logging.getLogger(__name__)
-
-_UPDATE_HINT = (
-    "Pass if_exists='update' to compute only the inputs that are new or changed, or "
-    "if_exists='refresh' to rebuild it"
-)
 
 
 def save(job: Job) -> dict[str, PreprocessedDataset]:
@@ -72,10 +68,13 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
         journal = last_commit(staging)
         if journal is not None and store is not None and journal.manifest.id == store.id:
             # That save was stopped after its store had been moved into place.
-            if base is not None and _was_this_append(journal, pipeline, target):
+            if base is not None and _was_this_append(job, journal, pipeline, staging):
                 return _finish(job, staging, journal.job["done"])
             staging.clear()
             journal = None
+        if job.if_exists == "adopt" and store is not None:
+            adopt(job, pipeline, target, staging, store)
+            return _finish(job, staging, list(job.streams))
         job = job if base is None else with_store_codes(fit_to_append(job, base), base)
         if job.if_exists != "update":
             build(job, pipeline, target, staging, journal, base)
@@ -88,14 +87,16 @@ def _reuse_or_lock(
     job: Job, pipeline: Pipeline, target: StoreLocation, stack: contextlib.ExitStack
 ) -> dict[str, PreprocessedDataset] | tuple[BaseStaging, Manifest | None]:
     """Open the store if it will do. Or else take the writer's lock, and describe what is there."""
-    patience, staging, seen = Patience(job.wait), None, list[str | None]()
+    patience, staging, seen = Patience(job.wait), None, list[Manifest | None]()
     while True:
         try:
             store = existing_manifest(job, target)
-            if (found := None if store is None else store.id) not in seen:
-                seen.append(found)
+            # Not by id, which stays when another writer adopts the store.
+            if store not in seen:
+                seen.append(store)
+                is_new = len({each and each.id for each in seen}) > 1
                 # Reuse takes no lock, so that it works on a read-only disk and in many processes.
-                if store and (saved := _reused(job, pipeline, store, is_new=len(seen) > 1)):
+                if store and (saved := _reused(job, pipeline, store, is_new)):
                     if staging is None:
                         target.tidy(store.id)
                     return saved
@@ -118,18 +119,54 @@ def _reused(
         if not (is_new and job.wait) or pipeline.changes(store):
             return None
         return _opened(job, job.streams if job.names_splits else list(store.splits)[-1:])
-    if found := store_changes(store, pipeline) or name_changes(job, store):
-        if job.if_exists != "reuse":
-            return None
-        can_update = len(obstacles(pipeline, store)) < len(job.streams)
-        raise stale_error(
-            f"The store at {job.location}", found, _UPDATE_HINT if can_update else None
-        )
+    found = store_changes(store, pipeline) or name_changes(job, store)
+    is_old = not is_comparable(store.pipelines[-1])
+    if job.if_exists == "adopt" and (found or is_old):
+        return None
+    if found and is_old:
+        # Rebuilding may take days, and nothing says that the pipeline has changed.
+        if job.if_exists != "update" or not _can_keep_rows(job, pipeline, store):
+            raise _old_store_error(job, pipeline, store, found)
+    elif found and job.if_exists == "reuse":
+        raise _stale_store_error(job, pipeline, store, found)
+    if found:
+        return None
     if job.if_exists == "update":
         counts = retried_counts(job, pipeline, store)
         return counts and with_counts(_opened(job, job.streams), counts)  # type: ignore[return-value]
     logger.info("Reusing %s.", job.location)
     return _opened(job, job.streams)
+
+
+def _can_keep_rows(job: Job, pipeline: Pipeline, store: Manifest) -> bool:
+    return len(obstacles(pipeline, store)) < len(job.streams)
+
+
+def _stale_store_error(
+    job: Job, pipeline: Pipeline, store: Manifest, found: list[str]
+) -> StaleStoreError:
+    remedies = ["if_exists='refresh' to rebuild it"]
+    if _can_keep_rows(job, pipeline, store):
+        remedies.insert(0, "if_exists='update' to compute only the inputs that are new or changed")
+    elif not reasons_not_to_adopt(job, pipeline, store):
+        remedies.append("if_exists='adopt' to keep it if you know that its rows would be the same")
+    return stale_error(f"The store at {job.location}", found, "Pass " + ", or ".join(remedies))
+
+
+def _old_store_error(
+    job: Job, pipeline: Pipeline, store: Manifest, found: list[str]
+) -> StaleStoreError:
+    reasons = reasons_not_to_adopt(job, pipeline, store)
+    remedy = "Pass if_exists='adopt' once to keep it, or if_exists='overwrite' to rebuild it"
+    if reasons:
+        remedy = (
+            "To keep it, pass if_exists='adopt' once, with the call and the inputs that made it. "
+            "Or pass if_exists='overwrite' to rebuild it"
+        )
+    if len(store.pipelines) > 1:
+        remedy = "Pass if_exists='overwrite' to rebuild it"
+    lines = list(dict.fromkeys([OTHER_VERSION, *(reasons or found)]))
+    return stale_error(f"The store at {job.location}", lines, remedy)
 
 
 def _update(
@@ -179,10 +216,18 @@ def _finish(job: Job, staging: BaseStaging, splits: list[str]) -> dict[str, Prep
     return saved
 
 
-def _was_this_append(journal: Journal, pipeline: Pipeline, target: StoreLocation) -> bool:
+def _was_this_append(job: Job, journal: Journal, pipeline: Pipeline, staging: BaseStaging) -> bool:
     if journal.job["if_exists"] != "append":
         return False
+    record = journal.manifest.pipelines[-1]
+    if not is_comparable(record) and record["fingerprint"] is job.fingerprint is None:
+        raise StaleStoreError(
+            f"The last append to {staging.path} was stopped after all its rows had been added. "
+            "Another version of fuel_stream made it, so this call cannot tell whether it would "
+            f"add the same rows again.\nNothing was changed. Remove {staging.folder}, and then "
+            "append only rows that the store does not have yet."
+        )
     if pipeline.changes(journal.manifest):
-        logger.warning("The last append to %s did finish; this one adds to it.", target.name)
+        logger.warning("The last append to %s did finish; this one adds to it.", staging.path)
         return False
     return True

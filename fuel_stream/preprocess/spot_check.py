@@ -1,7 +1,6 @@
 """Computes a few kept rows again, to see that they depend on nothing but their own inputs."""
 
 import contextlib
-import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,8 +13,6 @@ from fuel_stream.core.tensors import is_tensor, with_arrays
 from fuel_stream.core.values import (
     Array,
     Item,
-    as_array,
-    is_masked,
     is_object_array,
     is_python,
     is_sparse,
@@ -23,6 +20,7 @@ from fuel_stream.core.values import (
     stack,
 )
 from fuel_stream.fingerprint import Accesses
+from fuel_stream.preprocess.comparison import is_same
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
 from fuel_stream.preprocess.plan import SplitPlan
@@ -30,9 +28,6 @@ from fuel_stream.preprocess.plan import SplitPlan
 _MOST_PARTS = 4
 # The inputs that are read of each part. More are needed only if a filter drops the first.
 _INPUTS = (1, 8, 64, 512, None)
-# How far floats of so many bytes may differ, as a share of an example's largest value.
-_ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4}
-_FINEST_ROUNDING = 1e-6
 _LIKE_PYTHONS = (np.bool_, np.int64, np.float64)
 
 
@@ -89,53 +84,13 @@ def _compare(plan: SplitPlan, part: int, rows: list[Item]) -> None:
     start, size = int(plan.starts[part]), int(plan.sizes[part])
     stored = plan.stored_rows(range(start, start + min(size, len(rows))))
     for number, row in enumerate(rows):
-        if number >= size or not _is_same(row, stored[number]):
+        if number >= size or not is_same(row, stored[number]):
             raise MustRebuild(
                 f"row {start + number} comes out differently when it is computed again, so a "
                 "function depends on its batch, on earlier rows or on something unseen. One that "
                 "remembers earlier rows has now seen this check's too: give it stateful=True and "
                 "run again"
             )
-
-
-def _is_same(new: Any, old: Any) -> bool:
-    if type(new) is type(old) and type(new) in (str, bytes, int, type(None)):
-        return bool(new == old)
-    if is_sparse(new) and is_sparse(old):
-        return _is_same(new.toarray(), old.toarray())
-    if isinstance(new, Mapping) and isinstance(old, Mapping):
-        return list(new) == list(old) and all(_is_same(new[key], old[key]) for key in new)
-    with contextlib.suppress(ValueError):  # A palette image has no array.
-        new, old = with_arrays(new), with_arrays(old)
-    if is_masked(new) and is_masked(old):
-        return _is_same(*([np.ma.getmaskarray(v), np.ma.filled(v, 0)] for v in (new, old)))
-    # The sources of a row, and any other tuple, each have their own scale.
-    if type(new) is not tuple or type(old) is not tuple:
-        first, second = as_array(new), as_array(old)
-        if (
-            first is not None
-            and second is not None
-            and "O" not in first.dtype.kind + second.dtype.kind
-        ):
-            return _are_close(first, second)
-    if all(isinstance(v, list | tuple) or is_object_array(v) for v in (new, old)):
-        return len(new) == len(old) and all(map(_is_same, new, old))
-    with contextlib.suppress(TypeError, ValueError):
-        if new == old:
-            return True
-    return pickle.dumps(new) == pickle.dumps(old)
-
-
-def _are_close(new: Array, old: Array) -> bool:
-    if new.shape != old.shape:
-        return not new.size and not old.size and len(new) == len(old)
-    is_complex = old.dtype.kind == "c"
-    if not is_complex and "float" not in old.dtype.name:
-        return new.tobytes() == old.tobytes() or bool(np.array_equal(new, old))
-    share = _ROUNDING.get(old.itemsize >> is_complex, _FINEST_ROUNDING)
-    new, old = new.astype(np.complex128), old.astype(np.complex128)
-    largest = np.abs(old[np.isfinite(old)]).max(initial=0)
-    return bool(np.allclose(new, old, rtol=0, atol=share * largest, equal_nan=True))
 
 
 def _is_python(value: Any) -> bool:

@@ -38,7 +38,13 @@ Record: TypeAlias = dict[str, Any]
 
 # Raised when descriptions are made in another way, so that older ones cannot be compared.
 DESCRIPTION_VERSION = 2
+OTHER_VERSION = "another version of fuel_stream saved it, which described pipelines in another way"
 _ITEMS_SEARCHED = 64
+
+
+def is_comparable(record: Record) -> bool:
+    """Tell a record whose descriptions were made as this version makes them."""
+    return record.get("description") == DESCRIPTION_VERSION
 
 
 class Pipeline:
@@ -96,7 +102,7 @@ class Pipeline:
         for name, chain in self.in_order.items():
             if isinstance(chain, InOrderChain):
                 found[name] = chain.parts.digest()
-            elif self._job.if_exists == "update":
+            elif self._job.if_exists in ("update", "adopt"):
                 roots = [stage for stage in self._chains[name] if not stage.stage_inputs()]
                 found[name] = digest([json.dumps(describe(roots).facts, sort_keys=True)])
         return found
@@ -140,7 +146,7 @@ class Pipeline:
     @contextmanager
     def observing(self, record: Record) -> Iterator[Callable[[], object]]:
         """Watch a save. Calling what is given adds the `accesses` so far to `record`."""
-        if "landmarks" not in record:  # It has a fingerprint, or release 0.1 began the save.
+        if "landmarks" not in record:  # It has a fingerprint.
             yield self.accesses.take
             return
 
@@ -182,6 +188,8 @@ class Pipeline:
                     found.append(f"the data of split {name!r} changed")
             # A fingerprint vouches for the values, but a position means nothing in another chain.
             return found + (self._stage_changes(splits, lambda *_: []) if to_resume else [])
+        if not is_comparable(old):
+            return [*found, OTHER_VERSION]
         # The first stages that are compared without their parts, by the id of their records.
         loose = {id(splits[n][0]): n for n in any_parts if n in splits and n in self._arguments}
         loose = {key: n for key, n in loose.items() if "arguments" in splits[n][0]}
@@ -203,9 +211,18 @@ class Pipeline:
         found += edits + self._stage_changes(
             splits, lambda o, s: [] if id(o) in loose else self._file_changes(o, s), is_first=False
         )
+        return found + self.input_changes(old, move)
+
+    def input_changes(self, old: Record, move: Move | None) -> list[str]:
+        """Compare the files that an earlier save read and listed, beyond the declared ones."""
         self.compared_inputs = self._new_inputs()
         locate = Locator(old["landmarks"], self._landmarks, move, self.mentions)
-        return found + self.compared_inputs.changes(old["inputs"], locate)
+        return self.compared_inputs.changes(old["inputs"], locate)
+
+    def declared_files(self, split: str) -> list[tuple[tuple[str, ...], ...]]:
+        """Give the lists of files of each stage that declares any."""
+        lists = (self._descriptions[id(stage)].files for stage in self._chains[split])
+        return [own for own in lists if any(own)]
 
     def start(self, inputs: Inputs | None = None) -> None:
         """Begin with the files that were read for the rows which a save keeps, or with none."""

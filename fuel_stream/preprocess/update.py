@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
 from fuel_stream.fingerprint import running
 from fuel_stream.fingerprint.inputs import Inputs
+from fuel_stream.preprocess.existing import APPENDED
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
 from fuel_stream.preprocess.plan import SplitPlan
@@ -55,7 +56,7 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
         if problem:
             found[name] = problem
     if len(store.pipelines) > 1:
-        changes = ["more data has been appended to it"]
+        changes = [APPENDED]
     elif pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
         changes = ["it calls hash(), which gives other values in every run"]
     elif len(found) < len(pipeline.in_order):

@@ -1,4 +1,4 @@
-"""Make the fixtures by running the release: ``python -m tests.release.make``.
+"""Make a release's archive by running it: ``python -m tests.release.make COMMIT``.
 
 It takes the release from the repository's history, and uses only its public API.
 """
@@ -8,104 +8,119 @@ import io
 import json
 import os
 import pickle
-import secrets
-import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
-RELEASE = "1d8cc2c"
 REPOSITORY = Path(__file__).parents[2]
-# A whole second, which an archive keeps exactly.
-MODIFIED = 1_700_000_000
-# Those whose versions the stores record.
-PACKAGES = ("numpy", "pandas", "picklable_itertools", "scipy", "xarray", "zarr")
 IN_PROCESSES = ("Parallel-processes", "MultiProcessing")
 
 
-def main():
+def main(commit):
     with tempfile.TemporaryDirectory() as folder:
-        command = ["git", "archive", RELEASE, "fuel_stream"]
-        with tarfile.open(
-            fileobj=io.BytesIO(subprocess.check_output(command, cwd=REPOSITORY))
-        ) as t:
-            t.extractall(folder, filter="data")
-        sys.path.insert(0, folder)
-        # Once Dask has imported it, pickles of errors need it to load.
-        sys.modules["tblib"] = None
+        code = subprocess.check_output(["git", "archive", commit, "fuel_stream"], cwd=REPOSITORY)
+        with tarfile.open(fileobj=io.BytesIO(code)) as archive:
+            archive.extractall(folder, filter="data")
+        # Workers must import the release too.
+        sys.path[:0] = paths = [folder, str(REPOSITORY)]
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
         import fuel_stream
+        from tests.release.recording import archive_of
 
         assert fuel_stream.__file__.startswith(folder)
-        # Stores and pickles hold their inputs' absolute paths, partly as digests, so the tests
-        # put the inputs back in this same place.
-        home = Path("/tmp", f"fuel-stream-inputs-{secrets.token_hex(4)}")
-        home.mkdir()
-        try:
-            with contextlib.chdir(home), mock.patch.dict(os.environ, FUEL_DATA_PATH=str(home)):
-                make(home, Path(folder, "fixtures"))
-        finally:
-            shutil.rmtree(home)
+        out = Path(folder, "fixtures")
+        for name in (
+            "inputs",
+            "pickles",
+            "pipelines",
+            "stores",
+            "edits",
+            "unfinished",
+            "published",
+        ):
+            (out / name).mkdir(parents=True)
+        os.environ["FUEL_DATA_PATH"] = str(out / "inputs")
+        with contextlib.chdir(out / "inputs"):
+            write_inputs(commit)
+            record = record_streams(commit, out) | record_saves(commit, out)
+        (out / "record.json").write_text(json.dumps(record))
+        with tarfile.open(archive_of(commit), "w:xz") as archive:
+            archive.add(out, ".", filter=without_owner)
 
 
-def make(home, out):
-    from fuel_stream import preprocess_dataset
-    from fuel_stream.pytorch import TorchStream
-    from tests.release import inputs, recording, saves, sources
+def write_inputs(commit):
+    from tests.release import added, inputs
 
     inputs.write_files()
-    for path in home.rglob("*"):
-        os.utime(path, (MODIFIED, MODIFIED))
-    for name in ("pickles", "pipelines", "stores", "edits", "unfinished"):
-        (out / name).mkdir(parents=True)
-    record = {"python": sys.version_info[:2], "home": str(home)}
-    record["packages"] = {name: metadata.version(name) for name in PACKAGES}
-    record |= {"pipelines": {}, "torch": {}, "datasets": {}, "stores": {}, "unfinished": {}}
+    if commit != "1d8cc2c":
+        added.write_files()
 
-    def keep(name, value):
-        # Under earlier protocols, NumPy swaps the bytes of a big-endian array.
-        (out / "pickles" / name).write_bytes(pickle.dumps(value, protocol=5))
 
-    for name, build in recording.PIPELINES.items():
-        entry = record["pipelines"][name] = run(build, recording.items, name in IN_PROCESSES)
-        entry["saved"] = recording.contents(preprocess_dataset(build(), out / "pipelines" / name))
-        if name in recording.PICKLED:
-            keep(f"{name}.stream", build())
-            for number, (epoch, position, _) in enumerate(entry["states"]):
-                with stopped(build(), epoch, position) as iterator:
-                    keep(f"{name}.{number}", iterator)
-    for name in recording.IN_TORCH:
-        stream = TorchStream(recording.PIPELINES[name]())
-        epochs = [recording.items(stream) for _ in range(3)]
-        stream = TorchStream(recording.PIPELINES[name]())
-        keep(f"{name}.torch", stream)
+def record_streams(commit, out):
+    from fuel_stream import preprocess_dataset
+    from fuel_stream.pytorch import TorchStream
+    from tests.release.recording import RELEASES, contents, items
+
+    release, record = RELEASES[commit], {"pipelines": {}, "torch": {}}
+    for name, build in release.pipelines.items():
+        entry = record["pipelines"][name] = run(build, items, name in IN_PROCESSES)
+        entry["saved"] = contents(preprocess_dataset(build(), out / "pipelines" / name))
+    for name in release.in_torch:
+        stream = TorchStream(release.pipelines[name]())
+        epochs = [items(stream) for _ in range(3)]
+        stream = TorchStream(release.pipelines[name]())
         list(stream)
-        next(iterator := iter(stream))
+        iterator = iter(stream)
+        next(iterator)
         record["torch"][name] = {"epochs": epochs, "state": stream.state_dict()}
-    for name, build in sources.DATASETS.items():
-        keep(f"{name}.dataset", build())
-        keep(f"{name}.spec", dict(build().spec))
-        record["datasets"][name] = recording.plain_spec(build().spec)
-    for name, save in saves.STORES.items():
-        record["stores"][name] = recording.contents(save(out / "stores" / name))
+    build = release.pipelines["augmented"]
+    with stopped(build(), 0, 1) as started:
+        pickled = {"stream": build(), "iterator": started, "torch": TorchStream(build())}
+        pickled["dataset"] = release.pipelines["IndexableDataset-cut-examples"]().dataset
+        for name, value in pickled.items():
+            (out / "pickles" / name).write_bytes(pickle.dumps(value))
+    return record
+
+
+def record_saves(commit, out):
+    from fuel_stream import preprocess_dataset
+    from tests.release import saves
+    from tests.release.recording import RELEASES, contents
+
+    record = {"stores": {}, "unfinished": {}}
+    for name, save in (
+        RELEASES[commit].stores | dict.fromkeys(saves.APPENDED, saves.appended)
+    ).items():
+        record["stores"][name] = contents(save(out / "stores" / name))
     for name, save in saves.UNFINISHED.items():
-        record["unfinished"][name] = recording.contents(save(out.with_name(name)))
+        record["unfinished"][name] = contents(save(out.with_name(name)))
         with mock.patch.dict(os.environ, {saves.OUTAGE: "1"}), contextlib.suppress(ConnectionError):
             save(out / "unfinished" / name)
         assert (out / "unfinished" / f"{name}.partial").exists()
+    for name, save in saves.PUBLISHED.items():
+        preprocess_dataset(saves.numbers(3), path := out / "published" / name)
+        with keeping_journals():
+            save(path)
+        assert (out / "published" / f"{name}.partial" / "journal").exists()
     for name, build in saves.EDITS.items():
         preprocess_dataset(build(False), out / "edits" / name)
-    for path in home.glob("edited.*"):
+    for path in Path().glob("edited.*"):
         path.write_text(path.read_text().replace("1", "2").replace("cat", "dog"))
-        os.utime(path, (MODIFIED + 60, MODIFIED + 60))
+    return record
 
-    shutil.copytree(home, out / "inputs")
-    (out / "record.json").write_text(json.dumps(record))
-    with tarfile.open(recording.ARCHIVE, "w:xz") as archive:
-        archive.add(out, ".", filter=without_owner)
+
+def keeping_journals():
+    """Leave what a kill would just before a save's last step, which removes its journal."""
+    unlink = Path.unlink
+
+    def unless_journal(path, **options):
+        if path.name != "journal":
+            unlink(path, **options)
+
+    return mock.patch.object(Path, "unlink", unless_journal)
 
 
 def without_owner(info):
@@ -135,4 +150,4 @@ def stopped(stream, epoch, position):
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -2,16 +2,47 @@
 
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from tests.release import sources, stages, user_code
+from tests.release import added, saves, sources, stages, user_code
 
-ARCHIVE = Path(__file__).with_name("fixtures.tar.xz")
-PIPELINES = {**stages.PIPELINES, **sources.PIPELINES, **user_code.PIPELINES}
-PICKLED = [name for name in PIPELINES if name not in user_code.UNPICKLABLE]
-IN_TORCH = ["augmented", "ChunkSampler", "Shuffle-dense-batches", "stream-shuffle-True-rank-0-of-2"]
+
+class Release(NamedTuple):
+    """What a release was run over."""
+
+    pipelines: dict
+    in_torch: list
+    stores: dict
+
+
+_FIRST = Release(
+    {**stages.PIPELINES, **sources.PIPELINES, **user_code.PIPELINES},
+    ["augmented", "ChunkSampler", "Shuffle-dense-batches", "stream-shuffle-True-rank-0-of-2"],
+    saves.STORES,
+)
+# By commit, as both call themselves 0.1.0.
+RELEASES = {
+    "1d8cc2c": _FIRST,
+    "ffb74d0": Release(
+        _FIRST.pipelines | added.PIPELINES,
+        _FIRST.in_torch + added.IN_TORCH,
+        _FIRST.stores | added.STORES,
+    ),
+}
+# The last release has them all.
+PIPELINES, _, STORES = list(RELEASES.values())[-1]
+
+
+def archive_of(commit):
+    return Path(__file__).with_name(f"{commit}.tar.xz")
+
+
+def cases(field):
+    """List (commit, name) for each entry that a field of `Release` has in each release."""
+    return [(commit, name) for commit, each in RELEASES.items() for name in getattr(each, field)]
 
 
 def plain(value):
@@ -50,7 +81,11 @@ def contents(saved):
     """Give all that a user sees of what `preprocess_dataset` returned."""
     if isinstance(saved, dict):
         return {name: contents(split) for name, split in saved.items()}
-    return {"spec": plain_spec(saved.spec), "attrs": saved.attrs, "items": items(saved.stream())}
+    found = {"spec": plain_spec(saved.spec), "attrs": saved.attrs, "items": items(saved.stream())}
+    # The first release has neither of these.
+    found["failures"] = list(map(list, getattr(saved, "failures", [])))
+    found["categories"] = plain(dict(getattr(saved, "categories", {})))
+    return found
 
 
 def stamps(folder):

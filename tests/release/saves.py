@@ -27,32 +27,46 @@ def splits():
     return {"train": every_kind().stream(3), "wide": wide, "test": every_kind()}
 
 
-def in_layout(name, path):
+def in_layout(name, path, **options):
     attrs = {"classes": ["cat", "dog"], "mean": 0.5}
-    return preprocess_dataset(splits(), path, compression=LAYOUTS[name], attrs=attrs)
+    return preprocess_dataset(splits(), path, compression=LAYOUTS[name], attrs=attrs, **options)
 
 
-def objects(path):
+def objects():
     values = [{"a": 1, "b": [None, 2.5]}, None, (1, "x"), {3}]
-    return preprocess_dataset(IndexableDataset({"note": np.fromiter(values, object)}), path)
+    return IndexableDataset({"note": np.fromiter(values, object)})
 
 
-def listing_stages(path):
+def listing_stages(path, **options):
     stages = [(t.Cast, ["float32"], {}), (t.ScaleAndShift, [2, 1], {"which_sources": "features"})]
-    return preprocess_dataset(dense().dataset, stages, path)
+    return preprocess_dataset(dense().dataset, stages, path, **options)
+
+
+def saving(build, save=preprocess_dataset, **fixed):
+    return lambda path, **options: save(build(), path, **fixed, **options)
 
 
 STORES = {
     **{name: partial(in_layout, name) for name in LAYOUTS},
-    "objects.records": objects,
+    "objects.records": saving(objects),
     "listed-stages.h5": listing_stages,
-    "empty.zarr": lambda path: preprocess_dataset(numbers(0), path),
-    "named-format.bin": lambda path: preprocess_dataset(text(2), path, format="hdf5"),
-    "fingerprint.h5": lambda path: preprocess_dataset(ragged(), path, fingerprint="v1"),
-    "workers.zarr": lambda path: preprocess_dataset(augmented(), path, workers=2),
-    "preshuffled.zarr": lambda path: preshuffle(numbers(), path, seed=1, compression="zstd"),
-    "preshuffled-store.h5": lambda path: preshuffle(PreprocessedDataset("store.h5", "train"), path),
+    "empty.zarr": saving(partial(numbers, 0)),
+    "named-format.bin": saving(partial(text, 2), format="hdf5"),
+    "fingerprint.h5": saving(ragged, fingerprint="v1"),
+    "fingerprint-attrs.zarr": saving(ragged, fingerprint="v1", attrs={"note": "long " * 40}),
+    "workers.zarr": saving(augmented, workers=2),
+    "preshuffled.zarr": saving(numbers, preshuffle, seed=1, compression="zstd"),
+    "preshuffled-store.h5": saving(partial(PreprocessedDataset, "store.h5", "train"), preshuffle),
 }
+
+
+def appended(path):
+    preprocess_dataset(ragged(), path)
+    preprocess_dataset(shuffled(ragged), path, if_exists="append")
+    return preprocess_dataset({"train": ragged(), "test": text(2)}, path, if_exists="append")
+
+
+APPENDED = [f"appended.{suffix}" for suffix in ("h5", "zarr", "records")]
 
 # Each is saved as edit(False), and the files named "edited" are changed afterwards.
 EDITS = {
@@ -61,7 +75,6 @@ EDITS = {
     "batch-size": lambda edited: dense(2 + edited),
     "array": lambda edited: IndexableDataset(np.arange(5) + edited).stream(),
     "stage": lambda edited: t.Flatten(dense()) if edited else dense(),
-    "store": lambda edited: PreprocessedDataset(f"store.{'h5' if edited else 'zarr'}", "train"),
     "closure": lambda edited: on_targets(times(2 + edited)),
     "code": lambda edited: on_targets((lambda x: x + 1) if edited else (lambda x: x - 1)),
     "dataset-file": lambda edited: TextFile(["edited.txt"], WORDS).stream(),
@@ -81,11 +94,11 @@ def interruptible(path, **options):
     return preprocess_dataset(data, path, commit_interval=0, **options)
 
 
-def interruptible_append(path):
+def interruptible_append(path, **options):
     if not os.path.exists(path):
         preprocess_dataset(numbers(3), path)
     stream = t.Mapping(numbers(8).stream(), unreliable)
-    return preprocess_dataset(stream, path, commit_interval=0, if_exists="append")
+    return preprocess_dataset(stream, path, commit_interval=0, if_exists="append", **options)
 
 
 UNFINISHED = {
@@ -95,4 +108,10 @@ UNFINISHED = {
     "fingerprint.h5": partial(interruptible, compression="gzip", fingerprint="v1"),
     "fingerprint.zarr": partial(interruptible, fingerprint="v1"),
     "append.zarr": interruptible_append,
+}
+
+# Each is stopped when its new store is in place, and only its journal is left to remove.
+PUBLISHED = {
+    "described.zarr": interruptible_append,
+    "fingerprint.h5": partial(interruptible_append, fingerprint="v1"),
 }

@@ -1,7 +1,4 @@
-"""Pipelines with a user's functions and classes, whose bytecode is part of their identity.
-
-Their code names no package that is still being released, as its version would count too.
-"""
+"""Pipelines with a user's functions and classes."""
 
 import dataclasses
 import json
@@ -254,4 +251,3 @@ PIPELINES = {
         numbers(), DistributedSampler(Episodes(4), rank=1, world_size=2)
     ),
 }
-UNPICKLABLE = {"closure", "lambda", "own-iterable"}
