@@ -49,7 +49,7 @@ def spec_of_type(kind: Any) -> SourceSpec:
 def count_leaves(kind: Any) -> int:
     """Count the flat columns that hold an Arrow type."""
     kind = getattr(kind, "storage_type", kind)
-    return sum(count_leaves(kind.field(n).type) for n in range(kind.num_fields)) or 1
+    return sum(count_leaves(field.type) for field in _fields(kind)) or 1
 
 
 def _is_list(kind: Any) -> bool:
@@ -76,9 +76,35 @@ def has_nulls(column: Any) -> bool:
     return any(level.null_count for chunk in column.chunks for level in _levels(chunk))
 
 
-def without_views(column: Any) -> Any:
-    """Store text and bytes in a way from which Arrow can take rows."""
+def stored_type(kind: Any) -> Any:
+    """Replace each extension type that Python defines with the type that stores it.
+
+    Arrow does the same in a process that has not registered the extension, such as a worker.
+    """
     pa = pyarrow()
+    if isinstance(kind, pa.ExtensionType):
+        return stored_type(kind.storage_type)
+    fields = [field.with_type(stored_type(field.type)) for field in _fields(kind)]
+    if fields == _fields(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, keys_sorted=kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(*fields)
+    return pa.list_(*fields, getattr(kind, "list_size", -1)) if _is_list(kind) else kind
+
+
+def _fields(kind: Any) -> list[Any]:
+    return [kind.field(number) for number in range(kind.num_fields)]
+
+
+def normalised(column: Any) -> Any:
+    """Give a chunked array in its `stored_type`, and in a form from which Arrow can take rows."""
+    pa = pyarrow()
+    if (kind := stored_type(column.type)) != column.type:
+        column = pa.chunked_array([chunk.view(kind) for chunk in column.chunks], kind)
     if pa.types.is_string_view(column.type):
         return column.cast(pa.large_string())
     return column.cast(pa.large_binary()) if pa.types.is_binary_view(column.type) else column
@@ -195,8 +221,8 @@ class ArrowColumn(ArrowRows):
     """A column of a table in memory."""
 
     def __init__(self, column: Any) -> None:
-        self._column = without_views(column)
-        spec = spec_of_type(column.type)
+        self._column = normalised(column)
+        spec = spec_of_type(self._column.type)
         sizes = [len(chunk) for chunk in self._column.chunks]
         super().__init__(sizes, spec, spec.dtype is object or has_nulls(self._column))
 

@@ -21,9 +21,10 @@ from fuel_stream.readers.arrow import (
     check_distinct,
     count_leaves,
     has_nulls,
+    normalised,
     pyarrow,
     spec_of_type,
-    without_views,
+    stored_type,
 )
 
 _WORTH_A_THREAD = 2**20
@@ -71,7 +72,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 
 def _read(file: Any, group: int, name: str) -> Any:
-    return file.read_row_group(group, [name], use_threads=False).column(name)
+    return normalised(file.read_row_group(group, [name], use_threads=False).column(name))
 
 
 def survey(path: str, wanted: Sequence[str] | None) -> FileFacts:
@@ -89,9 +90,9 @@ def survey(path: str, wanted: Sequence[str] | None) -> FileFacts:
 
 def _column_facts(file: Any, field: Any, groups: list[Any], leaves: range) -> ColumnFacts:
     nbytes = sum(group.column(n).total_uncompressed_size for group in groups for n in leaves)
-    if pyarrow().types.is_null(field.type):
+    if pyarrow().types.is_null(kind := stored_type(field.type)):
         return ColumnFacts(None, True, nbytes)
-    spec = spec_of_type(field.type)
+    spec = spec_of_type(kind)
 
     def may_have_nulls(number: int) -> bool:
         statistics = groups[number].column(leaves[0]).statistics
@@ -196,7 +197,7 @@ class ParquetColumn(ArrowRows):
                 or (not self._may_have_nulls and has_nulls(values))
             ):
                 raise ValueError("The file has changed since the dataset was made. Make it again.")
-        return without_views(values)
+        return values
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": (-1, None), "_started": {}}
