@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import stat
-import struct
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.fingerprint.nodes import digest
+from fuel_stream.fingerprint.snapshot import files_in, snapshot, statuses
 
 MISSING = bytes(16)
 ALL_FILES = "the declared files"
@@ -45,11 +45,12 @@ def content_digests(paths: Sequence[str]) -> "np.ndarray[Any, np.dtype[np.void]]
     import xxhash
 
     rows = np.zeros(len(paths), _ROW)
-    statuses = _statuses(paths)
-    rows["status"], kinds = statuses[:, 1:], statuses[:, 0] & 0o170000
+    found = statuses(paths)
+    snapshot().note(paths, found)
+    rows["status"], kinds = found[:, 1:], found[:, 0] & 0o170000
     names = map(str.encode, paths, itertools.repeat("utf-8"), itertools.repeat("surrogatepass"))
     rows["key"] = np.fromiter(map(xxhash.xxh3_64_intdigest, names), "<u8", len(paths))
-    is_hashed = (kinds == stat.S_IFREG) & (statuses[:, 2] <= LARGEST_HASHED)
+    is_hashed = (kinds == stat.S_IFREG) & (found[:, 2] <= LARGEST_HASHED)
     for index in np.flatnonzero(~is_hashed & (kinds != 0)).tolist():
         is_folder = kinds[index] == stat.S_IFDIR
         rows["digest"][index] = (_folder_digest if is_folder else _stamp_digest)(paths[index])
@@ -60,13 +61,13 @@ def content_digests(paths: Sequence[str]) -> "np.ndarray[Any, np.dtype[np.void]]
         chosen, table = np.flatnonzero(is_hashed & (numbers == number)), _load(number)
         if len(table):
             places = np.searchsorted(table["key"].copy(), rows["key"][chosen])
-            found = table.take(places, mode="clip")
-            is_same = (found["status"] == rows["status"][chosen]).all(axis=1)
-            is_same &= found["key"] == rows["key"][chosen]
-            rows["digest"][chosen[is_same]] = found["digest"][is_same]
+            known = table.take(places, mode="clip")
+            is_same = (known["status"] == rows["status"][chosen]).all(axis=1)
+            is_same &= known["key"] == rows["key"][chosen]
+            rows["digest"][chosen[is_same]] = known["digest"][is_same]
             is_new[chosen[is_same]] = False
     if is_new.any():
-        is_kept = is_new & _have_settled(statuses[:, 4])
+        is_kept = is_new & _have_settled(found[:, 4])
         for index in np.flatnonzero(is_new).tolist():
             rows["digest"][index] = _file_digest(paths[index])
         is_kept &= rows["digest"] != np.void(MISSING)
@@ -106,19 +107,6 @@ def common_folder(paths: Iterable[str]) -> str:
     return os.path.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071
 
 
-def _statuses(paths: Iterable[str]) -> Any:
-    """Give a row for each path: its mode, inode, size and two times, or zeros if it is missing."""
-    # The time of the last change of status cannot be set back, unlike that of the last edit.
-    pack, packed = struct.Struct("<3Q2q").pack, bytearray()
-    for path in paths:
-        try:
-            s = os.stat(path)
-            packed += pack(s.st_mode, s.st_ino % 2**64, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
-        except (OSError, ValueError):
-            packed += pack(0, 0, 0, 0, 0)
-    return np.frombuffer(packed, "<u8").reshape(-1, 5)
-
-
 def _have_settled(changed_ns: Any) -> Any:
     """Tell the files whose next edit will show in their times, after waiting a tick if need be."""
     age = time.time() - changed_ns / 1e9
@@ -141,20 +129,16 @@ def _file_digest(path: str) -> bytes:
 
 
 def _stamp_digest(path: str) -> bytes:
-    ((_, _, size, modified, _),) = _statuses([path])
+    ((_, _, size, modified, _),) = statuses([path])
     return bytes.fromhex(digest([f"{size} {modified}"])[1:])
 
 
 def _folder_digest(root: str) -> bytes:
-    files, seen = [], set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders.sort()
-        if (real := os.path.realpath(folder)) in seen:  # A link leads back up.
-            subfolders.clear()
-        else:
-            seen.add(real)
-            files += [os.path.join(folder, name) for name in sorted(names)]
-    is_large = _statuses(files)[:, 2].sum() > LARGEST_HASHED
+    files = files_in(root)
+    found = statuses(files)
+    snapshot().note_folder(root, files)
+    snapshot().note(files, found)
+    is_large = found[:, 2].sum() > LARGEST_HASHED
     contents = b"".join(map(_stamp_digest, files)) if is_large else content_digests(files).tobytes()
     return bytes.fromhex(digest([*(f"{file[len(root) :]}\0" for file in files), contents])[1:])
 

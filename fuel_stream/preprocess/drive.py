@@ -6,13 +6,14 @@ import hashlib
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from typing import Any
 
 from fuel_stream.core.values import Item
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import describe
+from fuel_stream.fingerprint.snapshot import snapshot
 from fuel_stream.preprocess.direct import DirectSave
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.file_blocks import reading_blocks
@@ -36,6 +37,8 @@ _SECONDS_BETWEEN_UPDATES = 0.1
 _SECONDS_WORTH_KEEPING = 1.0
 # Noting the stream's place may take one part in so many of the time.
 _WORK_PER_MARK = 100
+# Spend about 1% of the time on checking the input files that rows are not traced to.
+_WORK_PER_CHECK = 100
 # Each read is handed to the thread that writes, which has a fixed cost.
 _BLOCKS_IN_A_READ = 4
 
@@ -54,17 +57,27 @@ class Committer:
         self.before_commit: Callable[[], object] = lambda: None
         # That of the split which is being written.
         self.parts: Any = None
+        # Its other input files, which any row may have come from.
+        self.files: Sequence[str] = ()
 
     @property
     def is_worth_keeping(self) -> bool:
         return self._staging.has_commit or monotonic() - self._started >= _SECONDS_WORTH_KEEPING
 
+    def check_files(self) -> None:
+        snapshot().check_files([*self.files, *self.parts.untraced_files, *snapshot().undeclared])
+
     def commit(self) -> None:
+        # The check comes first, so that a save that is killed has kept no rows of other content.
+        started = monotonic()
+        if self.parts is not None:
+            self.check_files()
+        pause = max(self._interval, _WORK_PER_CHECK * min(monotonic() - started, self._interval))
         self.before_commit()
         if self.parts is not None:
             self.parts.before_commit()
         self._staging.commit(self.writer.commit(self.state))
-        self.due = monotonic() + self._interval
+        self.due = monotonic() + pause
 
 
 def _digest(item: Any) -> str:
@@ -98,6 +111,7 @@ def drive(
             with reading_blocks(source, job.workers):
                 for count in _write_items(iterator, split, committer, at["first"]):
                     update(count)
+    committer.check_files()
     parts.finish()
     committer.parts = None
     state["done"].append(split.name)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fuel_stream.core.failures import Skipped
 from fuel_stream.core.values import Array, Item
+from fuel_stream.fingerprint.snapshot import snapshot
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.parts import ReaderParts
 from fuel_stream.preprocess.splice import SplicedStream
@@ -80,6 +81,9 @@ class PartRecorder:
             self._chain.parts.digest()
             self._part = self._write_ends() // 8
             self._watches_reader = not is_spliced and _reader_is_never_behind(self._chain)
+        self._paths: Sequence[str] = () if chain is None else chain.parts.paths
+        # The rows of the parts before this one have been committed, so their files may change.
+        self._first_unchecked = self._part
 
     def note(self, iterator: DataIterator, item: Item, count: int | None = None) -> None:
         """Count the item that an iterator has just given, or a block of so many examples."""
@@ -139,14 +143,28 @@ class PartRecorder:
         """Note in the journal which parts must stay as they are for the save to be resumed."""
         self._used.pop(self._split.name, None)
         failures = [] if self._chain is None else self._stream.stage_skips()
-        if (chain := self._chain) is None or (failed := self._numbers_of(failures)) is None:
+        if (chain := self._chain) is None:
             return
+        if (failed := self._numbers_of(failures)) is None:
+            self._check_files()
+            return
+        self._check_files(1 + max([self._part, *failed]))
+        self._first_unchecked = self._part
         self._write_ends()
         count = None if self._is_short else 1 + max([self._part if self._rows else -1, *failed])
         used: dict[str, Any] = {}
         if count and self._part > max(failed, default=-1) and (start := self._used_start(chain)):
             count, used = count - 1, {"start": start}
         self._used[self._split.name] = {"count": count, "digest": chain.parts.digest(count), **used}
+
+    @property
+    def untraced_files(self) -> Sequence[str]:
+        """The files of parts that any new row may have come from, once this has given up."""
+        return self._paths[self._first_unchecked :] if self._chain is None else ()
+
+    def _check_files(self, stop: int | None = None) -> None:
+        """Raise if new rows may be of other content than their parts' digests."""
+        snapshot().check_files(self._paths[self._first_unchecked : stop])
 
     def _used_start(self, chain: InOrderChain) -> tuple[int, str] | None:
         """Count and digest the used records of a file that failed halfway, so it can be mended."""
@@ -161,6 +179,8 @@ class PartRecorder:
 
     def finish(self) -> None:
         """Write the split's failures and its table of parts."""
+        if self._chain is not None:
+            self._check_files()
         failures = self._stream.stage_skips()
         self._used.pop(self._split.name, None)
         if (chain := self._chain) is None or (failed := self._numbers_of(failures)) is None:
