@@ -33,6 +33,9 @@ class ForeignArray(Rows):
     def _fingerprint(self) -> dict[str, Any]:
         return {"array": self.native}
 
+    def _has_layout_of(self, array: Any) -> bool:
+        return (self.shape, self.dtype) == (tuple(array.shape), array.dtype)
+
     def _check_unchanged(self, shape: tuple[int, ...], dtype: Any, where: str) -> None:
         """Refuse a reopened array that is not the one first seen. It may have gained rows."""
         if dtype != self.dtype or shape[1:] != self.shape[1:] or shape[:1] < self.shape[:1]:

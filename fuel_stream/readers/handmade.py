@@ -12,6 +12,7 @@ from fuel_stream.core.rows import MemoryRows, RowNumbers, Rows, row_array, shape
 from fuel_stream.core.spec import SourceSpec, common_spec, spec_of_value
 from fuel_stream.core.values import Array, as_array, object_array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
+from fuel_stream.fingerprint import InputFile
 from fuel_stream.storage.npy import PickleRefusedError, load_record, read_npy_header
 from fuel_stream.storage.reading.selection import Selection, chosen_splits
 
@@ -49,6 +50,9 @@ class _InMemorySource(MemoryRows):
         batch = self._values[row_array(rows)]
         return batch.astype(object) if batch.dtype.kind in "UST" and batch.ndim == 1 else batch
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"values": self._values}
+
 
 class _Records(Rows):
     def __init__(self, path: Path, starts: list[int], spec: SourceSpec, allow_pickle: bool) -> None:
@@ -78,6 +82,9 @@ class _Records(Rows):
         if self.dtype == object:
             return object_array(examples)
         return np.array(examples, self.dtype).reshape(len(examples), *self.shape[1:])
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"file": InputFile(self._path)}
 
 
 def _columns(record: Any) -> dict[str, Any] | None:

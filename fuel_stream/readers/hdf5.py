@@ -1,5 +1,6 @@
 """A dataset in an HDF5 file."""
 
+import os
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.fingerprint.snapshot import check_before_saving
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 from fuel_stream.readers.hdf5_file import Handle, HDF5File
 from fuel_stream.readers.hdf5_map import MappedDataset, map_dataset
@@ -136,11 +138,18 @@ class HDF5Array(ChunkedArray):
             error.add_note(f"While reading {self.where}.")
             raise
 
+    def _is_current(self, path: str) -> bool:
+        return self.file.is_current(self.name, lambda now: _layout(now) == (self.shape, self.dtype))
+
     def _fingerprint(self) -> dict[str, Any]:
-        # Opening the file would lock it against writers for as long as this array lives.
-        if self.file.path is None or self.file.has_writer or self._is_elsewhere:
+        # A file that has moved while it was open counts by its values.
+        if (path := self.file.path) is None or not os.path.isfile(path):
             return super()._fingerprint()
-        return {"file": InputFile(self.file.path), "name": self.name}
+        check_before_saving(self, [path], self._is_current)
+        # Opening the file would lock it against writers for as long as this array lives.
+        if self.file.has_writer or self._is_elsewhere:
+            return super()._fingerprint()
+        return {"file": InputFile(path), "name": self.name}
 
 
 def _layout(dataset: Any) -> tuple[tuple[int, ...], Any]:

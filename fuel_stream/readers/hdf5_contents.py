@@ -10,7 +10,7 @@ from fuel_stream.core.labels import Labels
 from fuel_stream.core.rows import Rows
 from fuel_stream.readers.hdf5_file import HDF5File
 from fuel_stream.readers.ragged import is_ragged, open_source, source_labels
-from fuel_stream.readers.splits import read_splits
+from fuel_stream.readers.splits import read_splits, splits_summary
 from fuel_stream.utils import Subset
 
 
@@ -63,6 +63,7 @@ class FuelContents(HDF5Contents):
     def __init__(self, file: HDF5File) -> None:
         self.file, self._root = file, file.handle.file
         table = read_splits(self._root)
+        file.rely_on(splits_summary)
         self._entries = {(entry.source, entry.split): entry for entry in table}
         self.sources = tuple(dict.fromkeys(entry.source for entry in table))
         self.splits = {entry.split: () for entry in table}

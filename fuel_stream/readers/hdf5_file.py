@@ -3,11 +3,14 @@
 import io
 import mmap
 import os
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from fuel_stream.core.open_files import make_room, note_closed, note_opening
 from fuel_stream.exceptions import no_such_file
+from fuel_stream.fingerprint.arrays import hdf5_paths
+from fuel_stream.fingerprint.open_arrays import hdf5_is_current
 
 
 class Handle:
@@ -47,6 +50,7 @@ class HDF5File:
         self._image: bytes | None = None
         self._is_borrowed = not isinstance(file_or_path, str | bytes | os.PathLike)
         self.has_writer = False
+        self._relied_on: dict[Callable[[Any], object], object] = {}
         if not self._is_borrowed:
             self.path = os.path.abspath(os.fsdecode(file_or_path))
             return
@@ -80,6 +84,29 @@ class HDF5File:
         if not self._is_borrowed:
             self._handle = None
             note_closed(self)
+
+    def rely_on(self, read: Callable[[Any], object]) -> None:
+        """Note a fact of the open file that a dataset keeps, and so cannot follow a change in."""
+        self._relied_on[read] = read(self.handle.file)
+
+    def is_current(self, name: str, fits: Callable[[Any], bool]) -> bool:
+        """Tell whether reading a dataset now gives what is in the file, and whether it `fits`."""
+        import h5py
+
+        self.release()
+        try:
+            file = self.handle.file
+            # libhdf5 keeps one cache for all who have a file open.
+            is_fresh = not self._is_borrowed and h5py.h5f.get_obj_count(file.id) == 1
+            paths = hdf5_paths(dataset := file[name])
+            return (
+                (is_fresh or not paths or hdf5_is_current(dataset, paths))
+                and fits(dataset)
+                and all(read(file) == fact for read, fact in self._relied_on.items())
+            )
+        finally:
+            # A store that is reused reads nothing, and must not leave the file locked.
+            self.release()
 
     def _open(self) -> Any:
         import h5py

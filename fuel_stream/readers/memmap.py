@@ -9,6 +9,7 @@ import numpy as np
 from fuel_stream.core.read_ahead import ReadAhead, locate_rows
 from fuel_stream.core.rows import RowNumbers, Rows, row_array, take_rows
 from fuel_stream.core.values import Array, mapped_root
+from fuel_stream.fingerprint.snapshot import snapshot
 from fuel_stream.readers.base import ForeignArray
 
 
@@ -40,6 +41,12 @@ class MappedArray(ForeignArray):
         if isinstance(rows, range) and rows.step > 0:
             return MappedArray(self._array[rows.start : rows.stop : rows.step])
         return super().select(rows)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        root = mapped_root(self._array)
+        if root is not None and root.mode != "r":
+            snapshot().undeclared.add(str(root.filename))
+        return super()._fingerprint()
 
     def __reduce__(self) -> tuple[Any, ...]:
         array, root = self._plain, mapped_root(self._array)

@@ -16,6 +16,7 @@ from fuel_stream.core.spec import SourceSpec, dtype_name, is_dense
 from fuel_stream.core.threads import Task, few_threads
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.fingerprint.snapshot import check_before_saving, refresh_before_saving, stamps
 from fuel_stream.readers.arrow import (
     ArrowRows,
     check_distinct,
@@ -45,6 +46,17 @@ class FileFacts(NamedTuple):
     group_sizes: list[int]
     names: list[str]
     columns: dict[str, ColumnFacts]
+    stamp: list[bytes]
+
+    def is_current(self) -> bool:
+        """Tell whether the file can still be read by these facts, whatever its values are now."""
+        if stamps([self.path]) == self.stamp:
+            return True
+        return self._layout() == survey(self.path, list(self.columns))._layout()
+
+    def _layout(self) -> object:
+        columns = {name: (facts.spec, facts.may_have_nulls) for name, facts in self.columns.items()}
+        return self.group_sizes, self.names, columns
 
 
 @functools.lru_cache(maxsize=4)
@@ -77,6 +89,7 @@ def _read(file: Any, group: int, name: str) -> Any:
 
 def survey(path: str, wanted: Sequence[str] | None) -> FileFacts:
     """Read a file's footer, and describe the wanted columns."""
+    stamp = stamps([path])
     with _opened(path) as file:
         schema, columns, leaf = file.schema_arrow, {}, 0
         check_distinct(schema.names, path)
@@ -85,7 +98,7 @@ def survey(path: str, wanted: Sequence[str] | None) -> FileFacts:
             leaves = range(leaf, leaf := leaf + count_leaves(field.type))
             if wanted is None or field.name in wanted:
                 columns[field.name] = _column_facts(file, field, groups, leaves)
-        return FileFacts(path, [group.num_rows for group in groups], schema.names, columns)
+        return FileFacts(path, [group.num_rows for group in groups], schema.names, columns, stamp)
 
 
 def _column_facts(file: Any, field: Any, groups: list[Any], leaves: range) -> ColumnFacts:
@@ -202,5 +215,13 @@ class ParquetColumn(ArrowRows):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": (-1, None), "_started": {}}
 
+    def _forget_row_groups(self) -> None:
+        self._last, self._started = (-1, None), {}
+
     def _fingerprint(self) -> dict[str, Any]:
-        return {"name": self._name, "files": [InputFile(file.path) for file in self._files]}
+        paths = [file.path for file in self._files]
+        refresh_before_saving(self, self._forget_row_groups)
+        # The columns of a dataset share their facts.
+        facts = dict(zip(paths, self._files, strict=True))
+        check_before_saving(self._files, paths, lambda path: facts[path].is_current())
+        return {"name": self._name, "files": [InputFile(path) for path in paths]}

@@ -13,6 +13,7 @@ from fuel_stream.core.open_files import note_closed, note_opening
 from fuel_stream.core.spec import UNKNOWN, SourceSpec
 from fuel_stream.core.values import Array, object_array
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.fingerprint.snapshot import check_before_saving, stamps
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 
 _SPAN_BYTES = 1 << 16
@@ -23,6 +24,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
+
+# The stamp that each file had when it was last opened.
+_opened: "weakref.WeakKeyDictionary[TablesFile, list[bytes]]" = weakref.WeakKeyDictionary()
 
 
 def _close(files: list[Any]) -> None:
@@ -46,6 +50,7 @@ class TablesFile:
         with _lock:
             if not self._files or not self._files[-1].isopen or self._pid != os.getpid():
                 note_opening(self, self.path)
+                _opened[self] = stamps([self.path])
                 self._files.append(self._tables.open_file(self.path, "r"))
                 self._pid = os.getpid()
             file = self._files[-1]
@@ -98,5 +103,14 @@ class TablesArray(ChunkedArray):
                 parts.append(span[group - group[0]])
         return np.concatenate(parts, dtype=self.dtype)
 
+    def _is_current(self, path: str) -> bool:
+        with _lock:
+            # libhdf5 keeps one cache for all who have a file open, so they must all let go.
+            for file, stamp in list(_opened.items()):
+                if file.path == path and stamp != stamps([path]):
+                    file.release()
+            return self._layout(self._file.node(self._where)) == (self.shape, self.dtype)
+
     def _fingerprint(self) -> dict[str, Any]:
+        check_before_saving(self, [self._file.path], self._is_current)
         return {"file": InputFile(self._file.path), "node": self._where}

@@ -1,9 +1,11 @@
 """Fuel's table of splits: the ``split`` attribute, with a row for each split and source."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fuel_stream.core.values import Array
+from fuel_stream.fingerprint.arrays import content_digest
 from fuel_stream.storage.containers.split_table import split_table
 from fuel_stream.utils import Subset
 
@@ -43,6 +45,18 @@ def read_splits(file: Any) -> list[SplitEntry]:
 
     rows = zip(*map(column, SplitEntry._fields), strict=True)
     return [SplitEntry(as_text(split), as_text(source), *rest) for split, source, *rest in rows]
+
+
+def splits_summary(file: Any) -> list[SplitEntry]:
+    """Read the table with digests for its references, so that it can be compared and pickled."""
+
+    def indices(reference: Any) -> str | None:
+        # A broken reference matters only to a dataset of that split.
+        with contextlib.suppress(KeyError, ValueError):
+            return content_digest(file[reference]) if reference else None
+        return None
+
+    return [entry._replace(indices=indices(entry.indices)) for entry in read_splits(file)]
 
 
 def as_text(name: str | bytes) -> str:

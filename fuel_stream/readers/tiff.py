@@ -9,6 +9,7 @@ import numpy as np
 from fuel_stream.core.compat import is_instance, require
 from fuel_stream.core.values import Array
 from fuel_stream.fingerprint.hooks import InputFile
+from fuel_stream.fingerprint.snapshot import check_before_saving
 from fuel_stream.readers.base import ChunkedArray
 from fuel_stream.readers.zarr import axis_names
 
@@ -110,6 +111,7 @@ class TiffArray(ChunkedArray):
         ]
 
     def _fingerprint(self) -> dict[str, Any]:
+        check_before_saving(self, [self._path], lambda _: self._has_layout_of(self._open()))
         series, paths = self._opened_series(), {self._path}
         if series.is_multifile:
             paths |= {page.parent.filehandle.path for page in series.pages if page is not None}

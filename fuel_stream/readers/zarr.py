@@ -8,6 +8,7 @@ import numpy as np
 from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.open_files import note_closed, note_opening
 from fuel_stream.core.values import Array
+from fuel_stream.fingerprint.snapshot import check_before_saving
 from fuel_stream.readers.base import ChunkedArray, is_run, split_by_block
 
 
@@ -61,6 +62,12 @@ class ZarrArray(ChunkedArray):
         array = zarr.open_array(store, path=self._inner_path, mode=mode)
         self._check_unchanged(array.shape, array.dtype, f"{self._path}/{self._inner_path}")
         return array
+
+    def _fingerprint(self) -> dict[str, Any]:
+        if self._path is not None:
+            # The user may have resized the array since it was wrapped.
+            check_before_saving(self, [self._path], lambda _: self._has_layout_of(self.native))
+        return super()._fingerprint()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_array": self._array if self._path is None else None}
