@@ -20,7 +20,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entries:
     """Arrays by owner and key, with the one that was used longest ago first."""
 
@@ -37,6 +37,15 @@ class _Entries:
 
 _shared = _Entries()
 _owners = itertools.count()
+_in_use: weakref.WeakSet[_Entries] = weakref.WeakSet()
+
+
+def forget_blocks() -> None:
+    """Empty every cache, as the files may have changed since their blocks were decoded."""
+    with _lock:
+        for entries in _in_use:
+            entries.arrays.clear()
+            entries.nbytes = 0
 
 
 class BlockCache:
@@ -74,6 +83,7 @@ class BlockCache:
         with _lock:
             if not self._is_used:
                 self._is_used = True
+                _in_use.add(entries)
                 weakref.finalize(self, entries.drop, self._owner).atexit = False
             for key, array in arrays:
                 if array.nbytes <= max_bytes and (self._owner, key) not in entries.arrays:

@@ -18,6 +18,8 @@ from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import no_such_file
+from fuel_stream.fingerprint import attributes
+from fuel_stream.fingerprint.snapshot import check_before_saving
 from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File
 from fuel_stream.readers.columns import SelectedColumns, StackedColumns
 from fuel_stream.readers.csr import CSRArray
@@ -89,7 +91,7 @@ class AnnDataDataset(IndexableDataset):
         for name in columns:
             key = store.member("obs", name)
             if store.encoding(key) == "categorical":
-                self.categories[name] = _column(store, f"{key}/categories")[:]
+                self.categories[name] = store.names(f"{key}/categories")
                 arrays[name] = _Widened(store.array(f"{key}/codes"), np.int64)
             else:
                 arrays[name] = _column(store, key)
@@ -114,7 +116,7 @@ class AnnDataDataset(IndexableDataset):
     def var_names(self) -> Array:
         """The names of the columns of ``'X'``."""
         index = self._store.root["var"].attrs["_index"]
-        names: Array = _column(self._store, f"var/{index}")[:]
+        names = self._store.names(f"var/{index}")
         self._store.forget_root()
         return names
 
@@ -128,6 +130,10 @@ class AnnDataDataset(IndexableDataset):
             spec["X"] = spec["X"].named(var_names=self.var_names)
         return spec
 
+    def _fingerprint(self) -> dict[str, Any]:
+        check_before_saving(self._store, [self._store.path], self._store.has_same_names)
+        return attributes(self)
+
 
 class _AnnDataFile:
     """The same view of an HDF5 file and of a zarr store. It pickles as its path."""
@@ -136,6 +142,7 @@ class _AnnDataFile:
         import h5py
 
         self.path = os.path.abspath(path)
+        self._names: dict[str, list[Any]] = {}
         if not os.path.exists(self.path):
             raise no_such_file(self.path)
         self._file = HDF5File(self.path) if h5py.is_hdf5(self.path) else None
@@ -166,7 +173,17 @@ class _AnnDataFile:
         vars(self).pop("_zarr_root", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "_file": self._file}
+        return {"path": self.path, "_file": self._file, "_names": self._names}
+
+    def names(self, key: str) -> Array:
+        """Read categories or genes, which the dataset keeps."""
+        names: Array = _column(self, key)[:]
+        self._names[key] = names.tolist()
+        return names
+
+    def has_same_names(self, path: str) -> bool:
+        now = _AnnDataFile(path)
+        return all(now.names(key).tolist() == names for key, names in self._names.items())
 
     def _not_anndata(self) -> ValueError:
         return ValueError(
@@ -211,6 +228,9 @@ class _Widened(ForeignArray):
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         return self.array.take(rows).astype(self.dtype)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {"array": self.array}
 
     def example_spec(self) -> SourceSpec:
         return self.array.example_spec() if self.dtype.hasobject else super().example_spec()

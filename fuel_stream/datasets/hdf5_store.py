@@ -12,6 +12,7 @@ from fuel_stream.core.spec import SourceSpec, common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.fingerprint.snapshot import check_before_saving
 from fuel_stream.readers.hdf5_contents import FuelContents, HDF5Contents
 from fuel_stream.readers.hdf5_file import HDF5File
 from fuel_stream.storage.manifest import RESERVED
@@ -57,6 +58,9 @@ class StoreFile:
     def release(self) -> None:
         self._store, self._readers = None, {}
 
+    def is_current(self, path: str) -> bool:
+        return open_store(path).manifest.id == self._identity
+
     def __reduce__(self) -> tuple[Any, ...]:
         return StoreFile, (self.path, self._identity)
 
@@ -82,6 +86,7 @@ class StoredArray(Rows):
         return self._spec
 
     def _fingerprint(self) -> dict[str, Any]:
+        check_before_saving(self._file, [self._file.path], self._file.is_current)
         return {"file": InputFile(self._file.path), "source": self._source}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from fuel_stream.core.values import whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
+from fuel_stream.fingerprint.snapshot import taking_snapshot
 from fuel_stream.preprocess.job import IfExists, Job
 from fuel_stream.preprocess.save import save
 from fuel_stream.preprocess.waiting import seconds_to_wait
@@ -150,7 +151,8 @@ def preprocess_dataset(  # type: ignore[misc]
         progress=progress,
         storage_options=storage_options,
     )
-    saved = save(job)
+    with taking_snapshot():
+        saved = save(job)
     return saved if job.names_splits else next(iter(saved.values()))
 
 

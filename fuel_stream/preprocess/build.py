@@ -223,6 +223,7 @@ def _write_splits(
                     own_job = replace(job, workers=0, executor=None)
                 chain = chain if isinstance(chain, InOrderChain) else None
                 parts = PartRecorder(source, chain, split, committer.state["parts"])
+                committer.files = pipeline.files_beside_parts(name)
                 drive(own_job, source, split, committer, parts)
         except SpecError as error:
             if settled and place_of(error) is None:

@@ -62,6 +62,11 @@ class Parts(ABC):
     def find(self, where: str) -> int | None:
         """Give the number of the part that a failure's place names."""
 
+    @property
+    def paths(self) -> Sequence[str]:
+        """The file that each part is read from; none for a store."""
+        return ()
+
     def arguments(self) -> dict[str, Any]:
         """Give all that decides the dataset's examples, other than its parts."""
         dataset = self.dataset
@@ -88,6 +93,10 @@ class _FileParts(Parts):
     @property
     def ends(self) -> Array | None:
         return self._ends
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return self._paths
 
     @functools.cached_property
     def table(self) -> Array:
@@ -192,6 +201,11 @@ class _SelectedParts(Parts):
     @property
     def ends(self) -> Array:
         return self._ends
+
+    @property
+    def paths(self) -> Sequence[str]:
+        paths = self._whole.paths
+        return paths and [paths[number] for number in self._numbers.tolist()]
 
     @functools.cached_property
     def table(self) -> Array:

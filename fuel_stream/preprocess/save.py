@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
+from fuel_stream.core.cache import forget_blocks
 from fuel_stream.core.failures import place_of
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
 from fuel_stream.exceptions import IncompleteStoreError, SpecError, StaleStoreError, StoreBusyError
+from fuel_stream.fingerprint.snapshot import snapshot
 from fuel_stream.preprocess.adopt import adopt, reasons_not_to_adopt
 from fuel_stream.preprocess.build import build, last_commit
 from fuel_stream.preprocess.existing import (
@@ -49,6 +51,8 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
         epochs.rewind(stream)
     job = with_store_codes(job)
     pipeline = Pipeline(job)
+    snapshot().check_objects()
+    forget_blocks()
     if pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
         warnings.warn(
             "This pipeline calls hash(), which gives text and bytes other values in every run of "

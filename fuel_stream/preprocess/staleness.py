@@ -111,6 +111,15 @@ class Pipeline:
     def _landmarks(self) -> dict[str, str]:
         return landmarks(self._job.location, self.mentions)
 
+    def files_beside_parts(self, split: str) -> list[str]:
+        """List the files that a split's stages declare, other than as its parts."""
+        if split not in self._chains:  # An append has given a lone stream the store's last name.
+            return list(self._declared)
+        found = [self._descriptions.get(id(stage)) for stage in self._chains[split]]
+        if found[0] and split in self._arguments:
+            found[0] = self._arguments[split]
+        return list({path for each in found if each for paths in each.files for path in paths})
+
     def _new_inputs(self) -> Inputs:
         def is_target(path: str) -> bool:
             return any(is_under(path, target) for target in self._targets)
