@@ -1,4 +1,4 @@
-"""A subclass may use these everyday names for its own ends, as it could in release 0.1."""
+"""A subclass may use these everyday names for its own ends."""
 
 import numpy as np
 import pytest

@@ -19,7 +19,7 @@ class Numbering(Transformer):
 
 
 class FalselyStateless(Numbering):
-    stateless = True
+    stateless, stateful = True, False
 
 
 def test_a_false_declaration_is_caught_and_located():

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import random
 import sys
 import threading
@@ -22,6 +23,14 @@ def global_generators() -> dict[str, Any]:
     if (generator := getattr(sys.modules.get("torch"), "default_generator", None)) is not None:
         found["torch"] = generator
     return found
+
+
+def global_states() -> dict[str, bytes]:
+    """Give the state of each global generator, in a form that can be compared."""
+    # Another thread may have seeded them for one item, and will put them back.
+    with _lock:
+        states = {name: _state_of(each) for name, each in global_generators().items()}
+    return {n: pickle.dumps(s.numpy() if hasattr(s, "numpy") else s) for n, s in states.items()}
 
 
 def reseed(generator: Any, seed: int) -> None:

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
+from fuel_stream.core.pickles import OneVersion
+
 _Member = TypeVar("_Member")
 _Value = TypeVar("_Value")
 
@@ -96,7 +98,7 @@ def own_members(owner: Any) -> dict[str, Any]:
     return {name: member for name, member in members.items() if name not in added}
 
 
-class Declaring:
+class Declaring(OneVersion):
     """Resets a subclass's inherited declarations when it overrides a working data hook."""
 
     _reset_declarations: list[str]

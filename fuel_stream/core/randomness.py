@@ -2,6 +2,7 @@
 
 import base64
 import random
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.config_parser import config
+from fuel_stream.core.compat import is_instance
 from fuel_stream.core.values import whole_number
 
 # Stage 0 is the iteration scheme; seeded transformers count on from 1.
@@ -23,8 +25,10 @@ class CarriedState:
     generators: list[Any] = field(default_factory=list)
     # The generators that a user's function reaches, by name. A global one is None.
     outside: Sequence[tuple[str, Any]] = ()
-    # Whether the user has said that there is more, with ``stateful=True``.
-    is_declared: bool = False
+    # What shows that there is more, as in "it was given stateful=True".
+    remembers: str = ""
+    # Of a dataset: the user's objects and functions that run when it is read.
+    code: Sequence[Any] = ()
     # Whether it reads a one-shot iterator that has been read from.
     is_spent: bool = False
     # Whether it seeds the global generators for each item, which other threads would disturb.
@@ -35,6 +39,13 @@ class CarriedState:
     @property
     def draws_globally(self) -> bool:
         return any(generator is None for _, generator in self.outside)
+
+
+def carried_by(datasets: Iterable[Any]) -> CarriedState:
+    """Give what a dataset carries that only reads others."""
+    parts = [dataset.carried_state() for dataset in datasets]
+    generators = [generator for part in parts for generator in part.generators]
+    return CarriedState(generators, code=[code for part in parts for code in part.code])
 
 
 def resolve_seed(seed: int | None) -> int:
@@ -52,7 +63,8 @@ def keyed_rng(
 def has_state(value: object) -> bool:
     """Tell a generator whose state can be saved."""
     kinds = (np.random.RandomState, np.random.Generator, random.Random)
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+    is_torchs = is_instance(value, "torch", "Generator")
+    return is_torchs or (isinstance(value, kinds) and not isinstance(value, random.SystemRandom))
 
 
 def generators_in(owner: object) -> list[Any]:
@@ -81,6 +93,8 @@ def set_states(generators: Iterable[Any], states: Iterable[Any]) -> None:
             generator.set_state(state)
         elif isinstance(generator, np.random.Generator):
             generator.bit_generator.state = state
+        elif not isinstance(generator, random.Random):
+            generator.set_state(sys.modules["torch"].from_numpy(state))
         else:
             generator.setstate((state["version"], tuple(state["key"].tolist()), state["gauss"]))
 
@@ -90,6 +104,8 @@ def _state(generator: Any) -> Any:
         return generator.get_state(legacy=False)
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
+    if not isinstance(generator, random.Random):
+        return generator.get_state().numpy()
     version, key, gauss = generator.getstate()
     return {"version": version, "key": np.array(key, np.uint32), "gauss": gauss}
 

@@ -18,7 +18,6 @@ from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import no_such_file
-from fuel_stream.fingerprint import attributes
 from fuel_stream.fingerprint.snapshot import check_before_saving
 from fuel_stream.readers import ForeignArray, HDF5Array, HDF5File
 from fuel_stream.readers.columns import SelectedColumns, StackedColumns
@@ -105,6 +104,7 @@ class AnnDataDataset(IndexableDataset):
         super().__init__(arrays, **kwargs)
 
     def _fingerprint(self) -> dict[str, Any]:
+        check_before_saving(self._store, [self._store.path], self._store.has_same_names)
         return {
             **super()._fingerprint(),
             **left_out("path", "obs", "obsm", "missing"),
@@ -129,10 +129,6 @@ class AnnDataDataset(IndexableDataset):
         with contextlib.suppress(KeyError, ValueError):
             spec["X"] = spec["X"].named(var_names=self.var_names)
         return spec
-
-    def _fingerprint(self) -> dict[str, Any]:
-        check_before_saving(self._store, [self._store.path], self._store.has_same_names)
-        return attributes(self)
 
 
 class _AnnDataFile:
@@ -228,9 +224,6 @@ class _Widened(ForeignArray):
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Any:
         return self.array.take(rows).astype(self.dtype)
-
-    def _fingerprint(self) -> dict[str, Any]:
-        return {"array": self.array}
 
     def example_spec(self) -> SourceSpec:
         return self.array.example_spec() if self.dtype.hasobject else super().example_spec()

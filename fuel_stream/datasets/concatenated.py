@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.categories import agreed_var_names, categories_of, recoded, shared_numbering
-from fuel_stream.core.randomness import CarriedState
+from fuel_stream.core.randomness import CarriedState, carried_by
 from fuel_stream.core.spec import (
     Names,
     SourceSpec,
@@ -172,7 +172,7 @@ class ConcatenatedDataset(Dataset):
         return all(dataset.gives_copies for dataset in self.datasets)
 
     def carried_state(self) -> CarriedState:
-        return CarriedState([rng for d in self.datasets for rng in d.carried_state().generators])
+        return carried_by(self.datasets)
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec

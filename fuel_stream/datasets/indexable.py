@@ -1,6 +1,7 @@
 """A dataset over anything that can be indexed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.labels import Labels, labels_of
+from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
@@ -21,6 +23,7 @@ from fuel_stream.core.values import (
     row_number,
 )
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.fingerprint.origins import is_users
 from fuel_stream.readers import wrap
 from fuel_stream.readers.arrow import arrow_columns, is_arrow_table
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
@@ -141,6 +144,11 @@ class IndexableDataset(Dataset):
             return tuple([readers[name].take(rows) for name in self.sources])
         except StopIteration as error:
             raise RuntimeError("A source's __getitem__ raised StopIteration.") from error
+
+    def carried_state(self) -> CarriedState:
+        own, held = super().carried_state(), vars(self).get("_indexables", {}).values()
+        # A sequence of the user's own may do anything when it is indexed.
+        return replace(own, code=[*own.code, *(each for each in held if is_users(type(each)))])
 
     def prefetch_rows(self, rows: Array | range) -> None:
         readers = self._rows_by_source or self._wrap_sources()

@@ -4,11 +4,13 @@ import codecs
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from types import MethodDescriptorType
 from typing import Any, Literal
 
 from fuel_stream.core.declarations import assignable, left_out
+from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.datasets.base import Dataset
@@ -148,6 +150,10 @@ class TextFile(Dataset):
         if one.shape is None or isinstance(one.dtype, type):
             return UNKNOWN
         return SourceSpec(one.dtype, (None, *one.shape))
+
+    def carried_state(self) -> CarriedState:
+        own = super().carried_state()
+        return replace(own, code=[*own.code, *filter(None, [self.preprocess])])
 
     def describe_origin(self, key: Any) -> str:
         return f"{self.files[key[0]]}, line {key[1]}"

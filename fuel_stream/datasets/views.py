@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.declarations import assignable, left_out
-from fuel_stream.core.randomness import CarriedState
+from fuel_stream.core.randomness import CarriedState, carried_by
 from fuel_stream.core.rows import RowNumbers, picked_rows, row_array
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Array, Item, checked_rows, row_number
@@ -143,7 +143,7 @@ class DatasetView(Dataset):
         return self.takes_arrays and all(reader.dataset.gives_dense_arrays() for reader in readers)
 
     def carried_state(self) -> CarriedState:
-        return CarriedState([rng for d in self.datasets for rng in d.carried_state().generators])
+        return carried_by(self.datasets)
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {name: own for d in self.datasets for name, own in declared_spec(d).items()}

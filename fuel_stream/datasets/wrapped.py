@@ -1,11 +1,14 @@
 """A dataset over another library's."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.declarations import assignable
+from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.values import Item, as_tuple, object_array, row_number, row_numbers, stack
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
@@ -28,13 +31,27 @@ class WrappedDataset(Dataset):
         For dicts, the keys to read; one that an example lacks is None. By default the first
         example's keys, and then an example with any other raises `SpecError`. For tuples, a name
         for each value: by default ``features`` and ``targets``, or ``data`` for a single value.
+    stateful
+        As for `Mapping`. By default, `dataset` is watched as a mapping's function is.
     **kwargs
         As for `Dataset`.
     """
 
-    stateless = takes_arrays = True
+    takes_arrays = True
+    stateful: bool | None = None
 
-    def __init__(self, dataset: Any, sources: Sequence[str] | None = None, **kwargs: Any) -> None:
+    @assignable
+    def stateless(self) -> bool:
+        return not self.stateful
+
+    def __init__(
+        self,
+        dataset: Any,
+        sources: Sequence[str] | None = None,
+        *,
+        stateful: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
         kind = type(dataset)
         if is_instance(dataset, "pandas", "DataFrame", "Series"):
             raise TypeError(
@@ -47,12 +64,16 @@ class WrappedDataset(Dataset):
                 "split of a dict of splits, or use IterableDataset for what can only be iterated."
             )
         self.dataset, self.num_examples = dataset, len(dataset)
-        self._has_chosen_sources = sources is not None
+        self._has_chosen_sources, self.stateful = sources is not None, stateful
         self.provides_sources = self._first_sources() if sources is None else as_tuple(sources)
         super().__init__(**kwargs)
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | {"the use of sources=": self._has_chosen_sources or None}
+        chosen = {"the use of sources=": self._has_chosen_sources or None}
+        return super()._fingerprint() | chosen | {"stateful": self.stateful or None}
+
+    def carried_state(self) -> CarriedState:
+        return replace(super().carried_state(), code=[self])
 
     def _first_sources(self) -> tuple[str, ...]:
         first_error = None

@@ -1,14 +1,11 @@
-"""Compiled code as a plain list of operations, free of lines, docstrings and file names.
-
-Source text would not do: a notebook may have none, and a file may have changed since its import.
-"""
+"""Compiled code as a plain list of operations, free of lines, docstrings and file names."""
 
 import bisect
 import dis
 import functools
 import inspect
 import re
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from fuel_stream.fingerprint.nodes import digest
@@ -28,12 +25,28 @@ class Operation(NamedTuple):
     jump_effect: int | None = None
 
 
+class Original(NamedTuple):
+    """The last constant of code that has been rewritten to report its calls."""
+
+    code: CodeType
+
+
+def code_of(function: FunctionType) -> CodeType:
+    """Give a function's code as it was compiled, also while a save is watching it."""
+    return original_of(function.__code__)
+
+
+def original_of(code: CodeType) -> CodeType:
+    last = code.co_consts[-1] if code.co_consts else None
+    return last.code if type(last) is Original else code
+
+
 def operations(code: CodeType) -> list[Operation]:
     return _decode(code)[0]
 
 
 @functools.lru_cache(maxsize=4096)
-def code_digest(code: CodeType) -> str:
+def bytecode_digest(code: CodeType) -> str:
     """Hash what a piece of code does, nested code included."""
     steps, handlers = _decode(code)
     signature = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
@@ -51,7 +64,7 @@ def parameters(code: CodeType) -> tuple[str, ...]:
 
 def _literal(value: object) -> str:
     if isinstance(value, CodeType):
-        return code_digest(value)
+        return bytecode_digest(value)
     if isinstance(value, tuple):
         return f"({','.join(map(_literal, value))})"
     if isinstance(value, frozenset):

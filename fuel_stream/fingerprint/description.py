@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,10 +12,10 @@ from fuel_stream.fingerprint.files import file_facts
 from fuel_stream.fingerprint.hooks import InputFile
 from fuel_stream.fingerprint.mentions import Mentions
 from fuel_stream.fingerprint.moves import Move
-from fuel_stream.fingerprint.nodes import DIGEST_MARK, Node, Steps, combine, shorten
+from fuel_stream.fingerprint.nodes import DIGEST_MARK, Node, Steps, combine, digest, shorten
 from fuel_stream.fingerprint.origins import class_name
 from fuel_stream.fingerprint.values import describe_value
-from fuel_stream.fingerprint.walk import Purpose, Walk
+from fuel_stream.fingerprint.walk import Walk
 
 _DIGEST = re.compile(DIGEST_MARK + "[0-9a-f]{32}")
 _MOST_PARTS = 100
@@ -50,7 +50,6 @@ def describe(
     deep: bool = True,
     files: bool = True,
     move: Move | None = None,
-    as_released: bool = False,
     before: drift.Before | None = None,
 ) -> Description:
     """Describe a value, with the code, data and declared files that it reaches.
@@ -66,14 +65,11 @@ def describe(
         If false, the facts say nothing of the declared files, not even how many there are.
     move : Move
         Describe the paths that it holds as they were before this move.
-    as_released : bool
-        Give the facts that release 0.1 did, less those about files.
     before : Before
         Takes note of each variable, which spares `running` a pass.
     """
     if deep:
-        purpose: Purpose = "release" if as_released else "staleness"
-        walk = _deep_walk(value, purpose, before or drift.Drift(), move)
+        walk = _deep_walk(value, before or drift.Drift(), move)
     else:
         walk = Walk(describe_value, "checkpoint")
     parts: dict[str, Node] = {}
@@ -92,9 +88,20 @@ def describe(
         # The text of the node covers them all; they only help to name a change.
         if len(details) <= _MOST_DETAILS:
             facts.update({key: shorten(" and ".join(texts)) for key, texts in details.items()})
-    if files and not walk.as_released:
+    if files:
         facts |= file_facts(whole.files)
     return Description(facts, tuple(unknown), whole.files, walk.mentions)
+
+
+def present_node(value: object) -> Node:
+    """Describe a value as it is now, also if a save has changed it. Its files are not read."""
+    walk = _deep_walk(value, None)
+    return walk.run(_split(walk, value, {}))
+
+
+def present_digest(value: object) -> str:
+    node = present_node(value)
+    return digest([node.text, repr(node.files)])
 
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
@@ -132,7 +139,7 @@ def running(values: Iterable[object], before: drift.Before | None = None) -> Ite
 
     def visit(memory: drift.Drift) -> None:
         for value in values:
-            walk = _deep_walk(value, "staleness", memory)
+            walk = _deep_walk(value, memory)
             walk.run(_split(walk, value, {}))
 
     if before is None:
@@ -143,27 +150,36 @@ def running(values: Iterable[object], before: drift.Before | None = None) -> Ite
         visit(drift.After(before))
 
 
-def reached_generators(function: Callable[..., Any]) -> list[tuple[str, object | None]]:
-    """List the random generators that a callable draws from.
+def survey(*values: object) -> Walk:
+    """Find the code, variables and random generators that some values reach. No data is read.
 
-    Returns
-    -------
-    list of (str, object or None)
-        A readable name with the captured generator, or with None for a global generator or fresh
-        entropy. One that is made from a seed inside the function, or passed to it, is not listed.
+    The walk's `generators` pair a readable name with a captured generator, or with None for a
+    global generator or fresh entropy. One that is made from a seed, or is passed in, is not listed.
     """
-    walk = Walk(describe_value, "survey")
-    walk.run(_split(walk, function, {}))
-    return list(walk.generators.values())
+    # Which attributes are tallies is known only once all the code has been seen.
+    first = _visited(Walk(describe_value, "survey"), values)
+    second = Walk(describe_value, "survey", survey=first)
+    if second.tallies:
+        return _visited(second, values)
+    first.names = second.names
+    return first
 
 
-def _deep_walk(
-    value: object, purpose: Purpose, memory: drift.Drift, move: Move | None = None
-) -> Walk:
-    # Which attributes are never read is known only once all the code has been seen.
-    survey = Walk(describe_value, "survey")
-    survey.run(_split(survey, value, {}))
-    return Walk(describe_value, purpose, memory, survey, move)
+def describe_files(value: object) -> Description:
+    """Find the files that a value declares, without describing its code or its data in memory."""
+    walk = Walk(describe_value, "files")
+    return Description({}, (), walk.run(_split(walk, value, {})).files, walk.mentions)
+
+
+def _visited(walk: Walk, values: Iterable[object]) -> Walk:
+    for value in values:
+        walk.run(_split(walk, value, {}))
+    return walk
+
+
+def _deep_walk(value: object, memory: drift.Drift | None, move: Move | None = None) -> Walk:
+    first = _visited(Walk(describe_value, "survey"), [value])
+    return Walk(describe_value, "staleness", memory, first, move)
 
 
 def _split(walk: Walk, value: Any, parts: dict[str, Node]) -> Steps:
@@ -190,5 +206,5 @@ def _shown(template: str, *texts: str) -> str:
 
 def _is_detail(label: str, of: str) -> bool:
     if of == "value":
-        return label.startswith(("function ", "constant ", "argument ", "package "))
+        return label.startswith(("function ", "constant ", "argument ", "package ", "docstring "))
     return label.startswith(f"{of}: ")

@@ -60,9 +60,17 @@ def draws_globally(dotted: str) -> bool:
     return not dotted.startswith("torch") and bool(_GLOBAL_DRAW.fullmatch(dotted))
 
 
+def module_of_draw(name: str) -> str | None:
+    """Say whose global generator is behind a name from a survey. None is fresh entropy."""
+    if name.endswith("()"):
+        return "numpy.random" if name == "rvs()" else "torch"
+    modules = (m for m in ("random", "numpy.random", "torch") if f"{name}.".startswith(f"{m}."))
+    return None if name == "random.SystemRandom" else next(modules, None)
+
+
 def unseeded_calls(scope: Scope) -> Iterator[str]:
     """Name the calls in a function that draw from a global generator or from fresh entropy."""
-    for call in scope.usage.calls:
+    for call in scope.usage.all_calls:
         callee, *arguments = call.operands
         if {"generator", "random_state"}.intersection(call.value):
             continue

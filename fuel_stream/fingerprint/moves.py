@@ -54,6 +54,12 @@ def possible_moves(old: Mapping[str, str], new: Mapping[str, str]) -> list[Move]
     return sorted(dict.fromkeys(moves), key=lambda move: len(move.old))
 
 
+def likely_move(old: Mapping[str, str], new: Mapping[str, str], mentions: Mentions) -> Move | None:
+    """Tell how a project has moved by the paths that it holds, where no descriptions can tell."""
+    moves = possible_moves(old, new)
+    return next((m for m in moves if any(is_under(text, m.new) for text in mentions.held)), None)
+
+
 class Locator:
     """Finds recorded paths again. `move` is the one under which the descriptions agree, if any."""
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from fuel_stream.core.compat import is_instance
 from fuel_stream.fingerprint import arrays, libraries
+from fuel_stream.fingerprint.bytecode import code_of
 from fuel_stream.fingerprint.functions import (
     CONSTRUCTORS,
     as_users,
@@ -21,7 +22,7 @@ from fuel_stream.fingerprint.functions import (
     is_tally,
     methods,
 )
-from fuel_stream.fingerprint.hooks import attributes, described, upstream
+from fuel_stream.fingerprint.hooks import attributes, described, upstream, users_attributes
 from fuel_stream.fingerprint.nodes import Node, Note, Steps, combine, concealed, named, unknown
 from fuel_stream.fingerprint.origins import class_name, is_foreign, is_users, origin
 from fuel_stream.fingerprint.scopes import Scope, is_users_function
@@ -37,6 +38,14 @@ _INERT = (
     *("concurrent.futures.thread.", "concurrent.futures.process.", "multiprocessing.pool.Pool"),
     *("xarray.backends.locks.", "dask.utils.SerializableLock"),
 )
+READ_ON_DEMAND = {"h5py", "zarr", "xarray"}
+# Models, tokenizers, transforms, caches and clients. What their calls change is no result.
+_WITHOUT_MEMORY = {
+    *("torch", "transformers", "keras", "tensorflow", "flax", "onnxruntime", "spacy", "nltk"),
+    *("tokenizers", "tiktoken", "sentencepiece", "albumentations", "audiomentations", "monai"),
+    *("cachetools", "requests", "urllib3", "httpx", "botocore", "fsspec", "PIL", "absl"),
+    *READ_ON_DEMAND,
+}
 # What Dask notes in a graph as it runs it.
 _GRAPH_CACHES = {
     "_dims",
@@ -75,25 +84,53 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
             return combine("", parts)
     if not walk.deep and cls.__module__ not in _VALUE_MODULES and not issubclass(cls, tuple):
         return combine("", parts)
+    if walk.is_survey and not ours and issubclass(cls, Iterator):
+        return combine("", parts)
     if cls is itertools.count:
         return Node(repr(value))
     if issubclass(cls, Iterator | AsyncIterator) and cls not in (io.BytesIO, io.StringIO):
         kind = "an open file" if issubclass(cls, io.IOBase) else "a one-shot iterator"
         return unknown(f"{kind} ({class_name(cls)})")
-    if not walk.as_released and libraries.is_flags(value):
+    if libraries.is_flags(value):
         for name, flag in libraries.flag_values(value, walk.names).items():
             parts += yield from captured(walk, value, name, flag, f"--{name}")
-    elif not walk.as_released and is_instance(value, "absl.flags", "FlagHolder"):
+    elif is_instance(value, "absl.flags", "FlagHolder"):
         parts += yield from captured(walk, value, value.name, value.value, f"--{value.name}")
-    elif not walk.as_released and libraries.is_tokenizer(value) and not ours:
+    elif libraries.is_tokenizer(value) and not ours:
         if walk.reads_content:
             parts.append(concealed((yield libraries.tokenizer_state(value, walk.names))))
-    elif walk.reads_content or not hasattr(cls, "shape"):
-        parts.append(concealed((yield _essence(value, without_attributes=ours))))
-        if walk.reads_content and not ours and cls is not argparse.Namespace:
-            # The library's own code may read any of them.
-            walk.mentions.hold(attributes(value).values())
+    elif not walk.is_survey:
+        with walk.within(owner=None if ours or cls is argparse.Namespace else "library"):
+            parts.append(concealed((yield _essence(value, without_attributes=ours))))
+            if walk.reads_content and walk.owner == "library":
+                walk.hold(attributes(value).values())
+    elif not hasattr(cls, "shape") or (walk.finds_files and _packages(cls) & READ_ON_DEMAND):
+        parts.append((yield from _survey_of_library_object(walk, value, ours)))
     return combine("", parts)
+
+
+def _survey_of_library_object(walk: Walk, value: Any, ours: bool) -> Steps:
+    """Only an object's public attributes count as memory: the others hold its library's caches."""
+    if ours or type(value).__module__ == "collections":
+        return (yield _essence(value, without_attributes=ours))
+    if walk.owner != "nobody" and not is_quiet(type(value)):
+        with walk.within(owner="library"):
+            for name, attribute in attributes(value).items():
+                if not name.startswith("_"):
+                    yield from walk.variable(value, name, attribute, f"{walk.place}.{name}")
+    with walk.within(owner="nobody"):
+        return (yield _essence(value, without_attributes=False))
+
+
+@functools.lru_cache(maxsize=256)
+def _packages(cls: type) -> frozenset[str]:
+    return frozenset(str(base.__module__).partition(".")[0] for base in cls.__mro__)
+
+
+def is_quiet(cls: type) -> bool:
+    """Tell a library's class whose instances keep no memory that would change a result."""
+    is_known = not _packages(cls).isdisjoint(_WITHOUT_MEMORY) or hasattr(cls, "shape")
+    return is_foreign(cls) and (is_known or _is_inert(cls) or issubclass(cls, io.IOBase))
 
 
 def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str, Node]]:
@@ -101,15 +138,22 @@ def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str
     fields = described(value, in_checkpoint=not walk.deep)
     changing = () if walk.deep else _changing_attributes(cls)
     nodes, is_own = {}, not is_users(cls) and not is_foreign(cls)
+    is_ours = not is_foreign(cls)
+    theirs = users_attributes(value) if is_ours else {}
+    if is_users(cls):
+        with walk.within(owner="user"):
+            walk.reach(value, None, walk.place or class_name(cls))
     if hasattr(cls, "get_data"):
         walk.mentions.streams.append(value)
     for name in sorted(fields, key=str):
         if name not in changing and not is_tally(walk, cls, name, fields[name]):
-            node = yield from walk.variable(value, name, fields[name])
+            # In a survey, our own arguments hold data, which no code of the user's changes.
+            with walk.within(owner="user" if name in theirs else "nobody" if is_ours else None):
+                node = yield from walk.variable(value, name, fields[name])
             if node is not None:
                 nodes[name] = node if is_own else as_users(walk, node)
                 if not is_own and walk.may_read(name):
-                    walk.mentions.hold([fields[name]])
+                    walk.hold([fields[name]])
     return nodes
 
 
@@ -125,7 +169,8 @@ def describe_partial(walk: Walk, value: "functools.partial[Any]") -> Steps:
     scope = None
     if type(function) is FunctionType and names:
         scope = Scope(function)
-    walk.mentions.hold([*value.args, *value.keywords.values()])
+    with walk.within(owner=None if is_users_function(function) else "library"):
+        walk.hold([*value.args, *value.keywords.values()])
     for name, argument in (*arguments.items(), *value.keywords.items()):
         if scope and scope.usage.only_tallies(name) and type(argument) in TALLY_TYPES:
             continue
@@ -143,7 +188,7 @@ def _users_methods(cls: type) -> list[FunctionType]:
 
 @functools.lru_cache(maxsize=256)
 def _changing_attributes(cls: type) -> set[str]:
-    codes = [m.__code__ for m in _users_methods(cls) if m.__name__ not in CONSTRUCTORS]
+    codes = [code_of(m) for m in _users_methods(cls) if m.__name__ not in CONSTRUCTORS]
     cached = {
         name
         for base in cls.__mro__

@@ -38,6 +38,10 @@ def qualified(module: object, name: str) -> str:
     """Give the name that a class or function goes by in a description."""
     if origin(module).kind == "own" or module == "builtins":
         return name.rpartition(".")[2]
+    if origin(module).kind == "standard":
+        # Pythons differ in which private module holds a name, as with pathlib._local and _io.
+        package, *inner = str(module).lstrip("_").split(".")
+        return ".".join([package, *(part for part in inner if part[0] != "_"), name])
     # A spawned process knows the main script under another name.
     return f"{'__main__' if module == '__mp_main__' else module}.{name}"
 

@@ -1,5 +1,6 @@
 """The values that the expressions in a function may have, worked out without calling it."""
 
+import builtins
 import contextlib
 import importlib.util
 import inspect
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from fuel_stream.fingerprint.bytecode import code_of
 from fuel_stream.fingerprint.origins import origin
 from fuel_stream.fingerprint.usage import Expression, usage
 
@@ -64,7 +66,7 @@ class Scope:
 
     def __init__(self, function: FunctionType) -> None:
         self.function = function
-        self.usage = usage(function.__code__)
+        self.usage = usage(code_of(function))
         self._defaults = defaults(function)
         self._known: dict[Expression, list[Any]] = {}
 
@@ -109,7 +111,7 @@ class Scope:
         if kind == "free":
             return [cell_value(cells(self.function)[name])]
         if kind == "global":
-            return [self.function.__globals__.get(name, MISSING)]
+            return [self.function.__globals__.get(name, vars(builtins).get(name, MISSING))]
         return [self._defaults.get(name, MISSING)]
 
     def _import(self, name: str, level: int, names: tuple[str, ...] | None) -> Any:

@@ -4,8 +4,7 @@ import functools
 import inspect
 from typing import Any, NamedTuple
 
-from fuel_stream.fingerprint.description import reached_generators
-from fuel_stream.fingerprint.generators import IN_CONSTRUCTOR
+from fuel_stream.fingerprint.generators import IN_CONSTRUCTOR, module_of_draw
 from fuel_stream.fingerprint.scopes import Scope, dotted_name, is_users_function
 
 _SEEDS = {
@@ -23,34 +22,26 @@ class Seeding(NamedTuple):
     is_by_hand: bool
     # The generators that it holds, for its caller to seed.
     held: list[Any]
-    # Those that nothing seeds, as `reached_generators` lists them.
+    # Those that nothing seeds, as a survey lists them.
     unseeded: list[tuple[str, Any]]
 
 
-def seeding_of(function: Any, caller_seeds: bool) -> Seeding:
-    """Survey a function. With `caller_seeds`, the global and the held generators get seeded."""
-    reached, by_hand = reached_generators(function), _seeded_modules(function)
+def seeding_of(function: Any, reached: list[tuple[str, Any]], caller_seeds: bool) -> Seeding:
+    """Sort a function's generators. With `caller_seeds`, global and held ones get seeded."""
+    by_hand = seeded_modules(function)
     held = [generator for _, generator in reached if generator is not None and caller_seeds]
 
     def is_seeded(name: str, generator: Any) -> bool:
         # What a constructor made is among those held.
         if generator is not None or name.endswith(IN_CONSTRUCTOR):
             return bool(held)
-        module = _module_of_draw(name)
+        module = module_of_draw(name)
         return module is not None and (caller_seeds or module in by_hand)
 
     return Seeding(bool(by_hand), held, [each for each in reached if not is_seeded(*each)])
 
 
-def _module_of_draw(name: str) -> str | None:
-    """Say whose global generator is behind a name from `reached_generators`. None is entropy."""
-    if name.endswith("()"):
-        return "numpy.random" if name == "rvs()" else "torch"
-    modules = (module for module in _SEEDS.values() if f"{name}.".startswith(f"{module}."))
-    return None if name == "random.SystemRandom" else next(modules, None)
-
-
-def _seeded_modules(function: Any, levels: int = 2) -> set[str]:
+def seeded_modules(function: Any, levels: int = 2) -> set[str]:
     """Name those that a callable, or a helper that it calls, seeds with a computed number."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -59,12 +50,12 @@ def _seeded_modules(function: Any, levels: int = 2) -> set[str]:
     if not levels or not is_users_function(function := getattr(function, "__func__", function)):
         return set()
     scope, found = Scope(function), set()
-    for call in scope.usage.calls:
+    for call in scope.usage.all_calls:
         callee, *arguments = call.operands
         # A fixed seed is likely to be set once, and not for each item.
         if all(seed.kind != "local" and scope.values(seed) for seed in arguments):
             continue
         for value in scope.values(callee):
             module = _SEEDS.get(dotted_name(value))
-            found |= {module} if module else _seeded_modules(value, levels - 1)
+            found |= {module} if module else seeded_modules(value, levels - 1)
     return found

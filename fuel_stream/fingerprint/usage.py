@@ -18,6 +18,10 @@ _MUTATORS = ADDERS | {
     *("clear", "discard", "fill", "insert", "move_to_end", "pop", "popitem", "popleft", "put"),
     *("remove", "reverse", "rotate", "setdefault", "shuffle", "sort", "subtract"),
 }
+_CHANGE_THEIR_ARGUMENT = {
+    *("next", "setattr", "heappush", "heappop", "heappushpop", "heapreplace"),
+    *("insort", "insort_left", "insort_right"),
+}
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _NO_RESULT = ("POP_", "STORE_", "DELETE_", "END_", "LIST_APPEND", "SET_ADD", "MAP_ADD", "RETURN_")
 _NO_CHANGE = {"PRECALL", "GET_ITER", "FORMAT_SIMPLE", "MAKE_CELL", "COPY_FREE_VARS"}
@@ -31,6 +35,7 @@ class Expression:
     value: Any = None
     operands: tuple["Expression", ...] = ()
     attribute: "Expression | None" = None  # The attribute that is taken of it straight away.
+    key: "Expression | None" = None  # What it is indexed with straight away.
     tally: bool = False
     copied: bool = False
 
@@ -49,11 +54,27 @@ class Usage:
 
     loads: list[Expression] = field(default_factory=list)  # Of kind global, free or local.
     attributes: list[Expression] = field(default_factory=list)
-    calls: list[Expression] = field(default_factory=list)
+    # For each code object, in the order of its instructions.
+    calls: dict[CodeType, list[Expression]] = field(default_factory=dict)
     changed: list[Expression] = field(default_factory=list)  # Assigned or mutated.
     assigned: dict[str, list[Expression]] = field(default_factory=lambda: defaultdict(list))
     strings: set[str] = field(default_factory=set)
     strings_in_tuples: set[str] = field(default_factory=set)
+
+    @property
+    def all_calls(self) -> list[Expression]:
+        return [call for calls in self.calls.values() for call in calls]
+
+    @property
+    def changed_names(self) -> set[str]:
+        """Name the variables and attributes that it visibly assigns or changes."""
+        names = set()
+        for place in self.changed:
+            while place.kind == "item":
+                place = place.operands[0]
+            if place.kind in ("attribute", "global", "free", "local"):
+                names.add(place.value)
+        return names
 
     @property
     def keeps_state(self) -> bool:
@@ -100,6 +121,7 @@ class _Machine:
         self.found, self.free, self.code = found, free, code
         self.stack: list[Expression] = []
         self.keywords: tuple[str, ...] = ()
+        self.calls = found.calls[code] = []
 
     def run(self) -> None:
         arrivals: dict[int, list[Expression]] = {}
@@ -177,7 +199,8 @@ class _Machine:
             (module,) = self.pop(1)
             self.stack += [module, Expression("attribute", argument, (module,))]
         elif name == "BINARY_SUBSCR" or (name, argument) == ("BINARY_OP", "[]"):
-            self.push("item", None, 2)
+            base, key = self.push("item", None, 2).operands
+            base.key = key
         elif name == "BINARY_OP":
             self.push("binary", argument, 2)
         elif name in ("BUILD_STRING", "BUILD_TUPLE", "BUILD_LIST"):
@@ -242,9 +265,11 @@ class _Machine:
         made = Expression("call", self.keywords, (function, *arguments))
         self.keywords = ()
         self.stack.append(made)
-        self.found.calls.append(made)
+        self.calls.append(made)
         if function.kind == "other" and len(arguments) == 1:
             self.found.assigned[".0"].append(arguments[0])  # What a comprehension runs over.
+        if arguments and type(function.value) is str and function.value in _CHANGE_THEIR_ARGUMENT:
+            self.found.changed.append(arguments[0])
         if function.kind == "attribute" and function.value in _MUTATORS:
             (target,) = function.operands
             self.found.changed.append(target)

@@ -19,17 +19,19 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.declarations import is_own_code
 from fuel_stream.fingerprint import arrays, functions, generators, objects
-from fuel_stream.fingerprint.bytecode import code_digest
+from fuel_stream.fingerprint.bytecode import bytecode_digest
 from fuel_stream.fingerprint.hooks import InputFile, InputFiles
 from fuel_stream.fingerprint.nodes import Node, Steps, combine, digest, shorten
-from fuel_stream.fingerprint.origins import class_name, is_users
+from fuel_stream.fingerprint.origins import class_name, is_users, qualified
 from fuel_stream.fingerprint.scopes import LibraryName, dotted_name
 from fuel_stream.fingerprint.usage import ADDERS
 from fuel_stream.fingerprint.variables import TALLY_TYPES
 from fuel_stream.fingerprint.walk import Walk
 
 _SMALL = 64  # The most elements that a checkpoint looks at in one container or array.
+_SAMPLED = 16
 _BATCH = 10_000
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter, MappingProxyType}
@@ -67,9 +69,11 @@ def describe_value(walk: Walk, value: Any) -> Node | Steps:
     if cls is InputFile:
         return _files(walk, [value])
     if cls is InputFiles:
-        if walk.deep and not walk.as_released and value.paths:
-            return Node("<files>", files=(value.paths,)) if walk.reads_content else Node("<path>")
-        return _container(walk, list(map(InputFile, value.paths)))
+        if walk.finds_files and value.paths:
+            return Node("<files>", files=(value.paths,))
+        return Node(f"{len(value.paths)} files")
+    if value is os.environ:  # The variables that are read count one by one.
+        return Node("os.environ")
     if generators.is_generator(value):
         return _generator(walk, value)
     return _code(walk, value) or objects.describe_instance(walk, value)
@@ -87,16 +91,21 @@ def _code(walk: Walk, value: Any) -> Node | Steps | None:
     if issubclass(cls, functools.partial):
         return objects.describe_partial(walk, value)
     if cls is CodeType:
-        return Node(code_digest(value))
+        return Node(bytecode_digest(value))
     if cls in (staticmethod, classmethod):
         return _made_of(cls.__name__, value.__func__)
     if cls in (functools.cached_property, functools._lru_cache_wrapper):
         cached = inspect.unwrap(getattr(value, "func", value))
-        walk.mentions.caches += [cached.__code__] if type(cached) is FunctionType else []
+        walk.mentions.caches += [cached] if type(cached) is FunctionType else []
+        walk.mentions.has_filled_cache |= cls is functools.cached_property or bool(
+            value.cache_info().currsize
+        )
     if accessors := functions.accessors(value):
         return _made_of(cls.__name__, *accessors)
     if cls is functools._lru_cache_wrapper:
-        return _made_of("cached", value.__wrapped__)
+        return _cached(walk, value.__wrapped__)
+    if value is hash:
+        walk.mentions.hands_on_hash = True
     if cls is np.vectorize:  # It caches a ufunc when called.
         return _made_of("vectorize", value.pyfunc, value.otypes, value.excluded, value.signature)
     if cls is np.ufunc:
@@ -106,6 +115,11 @@ def _code(walk: Walk, value: Any) -> Node | Steps | None:
     if cls in (MethodType, BuiltinMethodType, MethodWrapperType):
         return _method(walk, value)
     return None
+
+
+def _cached(walk: Walk, function: object) -> Steps:
+    with walk.setting_up(True):
+        return (yield from _made_of("cached", function))
 
 
 def _made_of(name: str, *parts: object) -> Steps:
@@ -118,11 +132,10 @@ def _made_of(name: str, *parts: object) -> Steps:
 def _method(walk: Walk, method: Any) -> Node | Steps:
     owner, name = method.__self__, getattr(method, "__name__", "")
     if owner is None or inspect.ismodule(owner):
-        walk.mentions.calls_hash |= method is hash
         walk.mentions.names.add(name)
         if generators.draws_globally(dotted := dotted_name(method)):
-            walk.generators[dotted] = dotted, None
-        return walk.library(method.__module__, f"{method.__module__}.{method.__qualname__}")
+            walk.note_draw(dotted)
+        return walk.library(method.__module__, qualified(method.__module__, method.__qualname__))
     if generators.is_generator(owner) and (shared := generators.global_name(owner)):
         return functions.describe_module(walk, LibraryName(f"{shared}.{name}"))
     if type(owner) in TALLY_TYPES and (name in ADDERS or not walk.deep):
@@ -141,15 +154,15 @@ def _text(walk: Walk, value: str | PurePath) -> Node:
 
 
 def _files(walk: Walk, files: Iterable[InputFile]) -> Node:
-    if not walk.reads_content:
+    if not walk.finds_files:
         return Node("<path>")
     paths = tuple([os.path.abspath(os.fsdecode(file.path)) for file in files])
-    return Node(shorten(f"file {paths[0]!r}") if walk.as_released else "<files>", files=(paths,))
+    return Node("<files>", files=(paths,))
 
 
 def _generator(walk: Walk, generator: Any) -> Steps:
     if name := generators.global_name(generator):
-        walk.generators[name] = name, None
+        walk.note_draw(name)
         return Node(name)
     walk.generators.setdefault(id(generator), (walk.place, generator))
     if not walk.reads_content:
@@ -183,10 +196,10 @@ def _container(walk: Walk, value: Any) -> Steps:
     cls = type(value)
     if not walk.deep and not _is_small(value):
         return Node(f"{cls.__name__} of {len(value)}")
-    if cls in _BRACKETS and not walk.as_released and value and {*map(type, value)} == {InputFile}:
+    if cls in _BRACKETS and walk.deep and value and {*map(type, value)} == {InputFile}:
         return _files(walk, value)
     if walk.reads_content:
-        walk.mentions.hold(_read_members(walk, value), in_list=cls is list)
+        walk.hold(_read_members(walk, value))
     if cls in _BRACKETS:
         return (yield from _items(walk, value, _BRACKETS[cls]))
     if cls in _MAPPINGS:
@@ -204,7 +217,7 @@ def _container(walk: Walk, value: Any) -> Steps:
     with walk.within(data=True):
         # The classes are described once here, instead of anew for each member.
         yield from _made_of("", *sorted(set(map(type, value)), key=class_name))
-        for member in value:
+        for member in _sample(list(value)) if walk.is_survey else value:
             with walk.forgetting():
                 nodes.append((yield member))
     return combine("", sorted(nodes, key=lambda node: (node.text, node.files)), "{}")
@@ -232,9 +245,11 @@ def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
     kinds = set(map(type, items))
     if walk.move and str in kinds and kinds <= _SCALARS:
         items = type(items)(walk.move.back(i) if type(i) is str else i for i in items)
-    if walk.deep and not walk.reads_content and kinds <= {*_SCALARS, np.ndarray}:
-        if not any(type(item) is np.ndarray and item.dtype.hasobject for item in items):
+    if walk.is_survey:
+        if kinds <= _SCALARS:
             return Node("data")
+        if not walk.finds_files or kinds.isdisjoint((InputFile, np.memmap)):
+            items = _sample(items)
     elif len(items) > _SMALL and kinds <= _SCALARS:
         return _scalars(items, brackets)
     elif kinds <= _SCALARS and walk.reads_content:  # Such rows come by the million.
@@ -245,6 +260,23 @@ def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
             walk.in_data = not callable(item)
             nodes.append((yield item))
     return combine("", nodes, brackets)
+
+
+def _sample(items: Any) -> Any:
+    """Keep a survey of data short: all code, one item of each class, and a few others."""
+    if len(items) <= _SMALL:
+        return items
+    by_class = dict(zip(map(type, items), items, strict=True))
+    # Datasets and arrays in files differ in their files, so none stands for another.
+    whole = {
+        cls for cls, item in by_class.items() if callable(item) or is_own_code(cls) or _is_lazy(cls)
+    }
+    others = [item for item in items if type(item) in whole] if whole else []
+    return [*by_class.values(), *others, *items[:: len(items) // _SAMPLED]]
+
+
+def _is_lazy(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in objects.READ_ON_DEMAND
 
 
 def _scalars(items: Any, brackets: str) -> Node:

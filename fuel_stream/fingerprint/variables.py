@@ -1,5 +1,6 @@
 """The variables outside a function that it reads: defaults, closure cells and globals."""
 
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuel_stream.fingerprint.bytecode import code_of
 from fuel_stream.fingerprint.origins import qualified
 from fuel_stream.fingerprint.scopes import (
     MISSING,
@@ -21,6 +23,7 @@ from fuel_stream.fingerprint.usage import Expression, usage
 
 # Adding to one of these runs no code of the user's and returns nothing.
 TALLY_TYPES = {int, float, list, dict, set, deque, Counter, defaultdict, OrderedDict, np.ndarray}
+_ARGUMENT_PARSERS = {"parse_args", "parse_known_args"}
 
 
 class Variable(NamedTuple):
@@ -31,7 +34,7 @@ class Variable(NamedTuple):
 
 
 def variables_read(scope: Scope, name: str) -> list[Variable]:
-    """List what a function reads, leaving out what it only adds to."""
+    """List what a function reads, leaving out what it only adds to. Some may be `MISSING`."""
     found: dict[tuple[str, str], Variable] = {}
     for load in scope.usage.loads:
         for start, imported in _starts(scope, load, name):
@@ -40,9 +43,27 @@ def variables_read(scope: Scope, name: str) -> list[Variable]:
             for _ in range(taken - len(imported)):
                 use = use.attribute or use
             is_tally = use.tally and type(variable.value) in TALLY_TYPES
-            if variable.value is not MISSING and not is_tally:
+            if not is_tally:
+                variable = _as_command_line(variable, use)
                 found.setdefault((start.label, variable.label), variable)
-    return [*_defaults(scope, name), *found.values()]
+    if any(use.value in _ARGUMENT_PARSERS for use in scope.usage.attributes):
+        found["", ""] = Variable(sys, "sys.argv", tuple(sys.argv[1:]), "sys.argv")
+    # Pythons compile the same source into different orders.
+    return [*_defaults(scope, name), *(found[key] for key in sorted(found))]
+
+
+def _as_command_line(variable: Variable, use: Expression) -> Variable:
+    """Give what is read of ``sys.argv``; any other variable as it is."""
+    value = variable.value
+    if value is not sys.argv and not (
+        type(value) is LibraryName and value.dotted[:8] == "sys.argv"
+    ):
+        return variable
+    if use.key is not None and use.key.kind == "constant" and type(index := use.key.value) is int:
+        label = f"sys.argv[{index}]"
+        return Variable(sys, label, tuple(sys.argv[index:][:1]), label)
+    # The script's own path says nothing of what it computes.
+    return Variable(sys, "sys.argv", tuple(sys.argv[1:]), "sys.argv")
 
 
 def fixed_variables(scope: Scope, name: str) -> list[Variable]:
@@ -53,7 +74,7 @@ def fixed_variables(scope: Scope, name: str) -> list[Variable]:
         id(cell)
         for function in (scope.function, *siblings)
         for key, cell in cells(function).items()
-        if key in usage(function.__code__).assigned
+        if key in usage(code_of(function)).assigned
     }
     fixed = [
         Variable(cell, key, cell_value(cell), f"{name}.{key}")
@@ -76,6 +97,8 @@ def _starts(
 ) -> Iterator[tuple[Variable, tuple[str, ...]]]:
     """Yield what a name may stand for, with the attributes that an import took of it."""
     function, key = scope.function, load.value
+    if key == "__class__":  # Only newer Pythons load it for super(). The class counts anyway.
+        return
     if load.kind == "free":
         cell = cells(function)[key]
         yield Variable(cell, key, cell_value(cell), f"{name}.{key}"), ()

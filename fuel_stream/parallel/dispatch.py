@@ -1,12 +1,15 @@
 """A segment's items from workers, delivered in order."""
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from fuel_stream.core.copying import copied
 from fuel_stream.core.failures import Failure, Place, locate, may_skip, place_of
+from fuel_stream.parallel.checks import SegmentChecks
 from fuel_stream.parallel.payloads import pickling_problem
-from fuel_stream.parallel.tasks import InputTasks, SpanTasks, TaskQueue
+from fuel_stream.parallel.tasks import InputTasks, SegmentKey, SpanTasks, TaskQueue
 from fuel_stream.parallel.workers import Workers
 from fuel_stream.streams import checkpoint, epochs
 from fuel_stream.streams.delegation import Delegate, retrier_of
@@ -32,31 +35,42 @@ class Dispatcher(Delegate):
     # Whether the last item was computed in this process, in spite of the tasks.
     _was_here = False
 
-    def __init__(self, members: Sequence[Any], number: int, workers: Workers) -> None:
-        self.members, self._number, self._workers = members, number, workers
+    def __init__(
+        self, members: Sequence[Any], key: SegmentKey, workers: Workers, root: Stage
+    ) -> None:
+        self.members, self._key, self._workers, self._root = members, key, workers, root
         self._splits = members[-1].stage_kind is Kind.SPLIT
         self._iterator: Any = None
         self._tasks: TaskQueue | None = None
-        self._task_size = 1
+        self._checks = SegmentChecks(members, workers.config, root)
+        self._task_size = self._checks.first_task_size
         self._ready: deque[Outcome] = deque()
         # Of a stage that splits: the cursor before its present input, and the items since.
         self._before: checkpoint.Cursor | None = None
         self._taken = 0
+        # Whether it is known, for this epoch, which stages may go to the workers.
+        self._is_settled = False
+        # If only some may, those that serve them in this one's place.
+        self._parts: list[Dispatcher] = []
 
     def attach(self, iterator: DataIterator) -> None:
         self.discard_read_ahead()
         self.detach()
-        self._iterator, iterator.delegate = iterator, self
+        self._iterator, iterator.delegate, self._is_settled = iterator, self, False
 
     def detach(self) -> None:
+        while self._parts:
+            self._parts.pop().detach()
         if self._iterator is not None:
             self._iterator.delegate = None
 
     def discard_read_ahead(self) -> None:
+        for part in reversed(self._parts):
+            part.discard_read_ahead()
         self._ready.clear()
-        tasks, self._tasks, self._before = self._tasks, None, None
+        tasks, self._tasks, self._before, self._is_settled = self._tasks, None, None, False
         if tasks is not None:
-            self._task_size = tasks.size
+            self._task_size = max(tasks.size, self._checks.first_task_size)
             tasks.close()
 
     def cursor(self) -> checkpoint.Cursor | None:
@@ -64,11 +78,14 @@ class Dispatcher(Delegate):
 
     def next_item(self) -> Any:
         iterator = self._iterator
-        may_hold = self._splits and (self._tasks is None or self._was_here)
+        may_hold = self._splits and (not self._is_settled or self._was_here)
         if may_hold and self.members[-1].get_stage_state()["taken"]:
             # A restore or a retry has left the rest of one input's items with the stage here.
             return iterator.compute_item()
         self._was_here = False
+        if not self._is_settled and not self._settle():
+            # As a worker's would be, since the stage may refill it.
+            return copied(self._serve_without_tasks())
         tasks = self._tasks or self._open_tasks()
         while self._ready or self._collect(tasks):
             reached, outcome, place = self._ready.popleft()
@@ -76,6 +93,8 @@ class Dispatcher(Delegate):
             # A stage has ended the epoch by itself, or a batch is to be tried example by example.
             if outcome is NoItem.END or (has_failed and any(map(retrier_of, self.members))):
                 return self._compute_here(tasks)
+            if has_failed:
+                self._checks.try_here(outcome, tasks.argument_for, reached, place)
             if self._splits:
                 self._count_piece(reached, count)
             iterator.take_inputs(count, len(self.members))
@@ -85,7 +104,41 @@ class Dispatcher(Delegate):
             if outcome is not NoItem.DROPPED:
                 return outcome
         # The input's end or error comes next, and the stages here meet it as they always would.
-        return iterator.compute_item()
+        return self._serve_without_tasks()
+
+    def _serve_without_tasks(self) -> Any:
+        delegate = self._iterator.delegate
+        is_taken_over = delegate is not None and delegate is not self
+        return delegate.next_item() if is_taken_over else self._iterator.compute_item()
+
+    def _settle(self) -> bool:
+        """Tell whether the workers may take the next items of the whole segment."""
+        if self._checks.follows_watched_stages:
+            tasks = self._tasks or self._open_tasks()
+            assert isinstance(tasks, InputTasks)
+            tasks.read_first()
+        if self._checks.is_on_trial:
+            return False
+        if len(movable := self._checks.movable()) < len(self.members):
+            self._divide(movable)
+            return False
+        self._is_settled = True
+        return True
+
+    def _divide(self, movable: list[int]) -> None:
+        """Leave in this process the stages that have turned out to be stateful."""
+        self._ready.clear()
+        if isinstance(self._tasks, InputTasks):
+            self._tasks.drop()  # Their inputs have been read, and are still to be used.
+        else:
+            self.discard_read_ahead()
+        iterators = [*(stage.child_epoch_iterator for stage in self.members[1:]), self._iterator]
+        self._iterator.delegate, (number, offset, _) = None, self._key
+        for _, pairs in itertools.groupby(enumerate(movable), lambda pair: pair[1] - pair[0]):
+            start, stop = (run := [index for _, index in pairs])[0], run[-1] + 1
+            key = number, offset + start, offset + stop
+            self._parts.append(Dispatcher(self.members[start:stop], key, self._workers, self._root))
+            self._parts[-1].attach(iterators[stop - 1])
 
     def _compute_here(self, tasks: TaskQueue) -> Any:
         if isinstance(tasks, SpanTasks):
@@ -125,14 +178,17 @@ class Dispatcher(Delegate):
         is_reader = not head.stage_inputs() and head.iteration_scheme is None
         numbers = [epochs.progress_of(stage).epoch for stage in self.members]
         kind = SpanTasks if is_reader else InputTasks
-        self._tasks = kind(first, self._workers, self._number, numbers, self._task_size)
+        self._tasks = kind(first, self._workers, self._key, numbers, self._task_size)
         return self._tasks
 
     def _collect(self, tasks: TaskQueue) -> bool:
         try:
-            while (outcomes := tasks.next_outcomes()) is not None:
-                if outcomes:
-                    self._ready.extend(outcomes)
+            while (result := tasks.next_result(self._checks.must_repeat)) is not None:
+                if not self._checks.accepts(result):
+                    self._divide(self._checks.movable())
+                    return False
+                if result.outcomes:
+                    self._ready.extend(result.outcomes)
                     return True
         except Exception as error:
             name = " > ".join(stage.stage_title for stage in self.members)

@@ -80,7 +80,7 @@ class Tracer:
             declared(stage.iteration_scheme).set_epoch_state(trace.scheme_state)
         if progress is not None:
             carried = stage.carried_state()
-            if (carried.is_declared or carried.is_spent) and progress.position != trace.position:
+            if (carried.remembers or carried.is_spent) and progress.position != trace.position:
                 logger.warning(
                     "An epoch was left unfinished after %s had been read %d items ahead. It "
                     "cannot be put back, so later epochs may differ from those of a serial run.",

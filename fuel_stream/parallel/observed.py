@@ -1,35 +1,63 @@
-"""Brings the files that workers read back to the coordinator, for the staleness check."""
+"""Brings what workers read back to the coordinator, for the staleness check."""
 
+import contextlib
 import itertools
+import threading
 from typing import Any
 
-from fuel_stream.fingerprint import Accesses, report
+from fuel_stream.exceptions import WorkerError
+from fuel_stream.fingerprint import survey
 from fuel_stream.parallel.backends import WorkerJob
+from fuel_stream.watching import accesses, calls, environment
 
 _MOST_REPEATED = 32
+_starting = threading.Lock()
 
 
 class Observed(WorkerJob):
-    """A job whose every result comes with what the worker has opened and listed."""
+    """A job whose every result comes with the files and variables that the worker has read."""
 
     def __init__(self, job: WorkerJob) -> None:
         self._job, self.stages = job, job.stages
-        self._accesses = Accesses()
+        self._is_for_save = accesses.is_recording()
+        self._accesses: accesses.Accesses | None = None
+        self._watching = contextlib.ExitStack()
         # A worker's first reads may fill a cache, in a task whose result is never asked for.
         self._first: dict[Any, Any] = {}
 
+    def _started(self) -> accesses.Accesses:
+        with _starting:
+            if self._accesses is None:
+                code = [code for stage in self.stages for code in stage.users_code()]
+                functions = survey(*code).mentions.functions if self._is_for_save else {}
+                self._watching.enter_context(calls.watched(functions))
+                self._accesses = accesses.Accesses(functions)
+            return self._accesses
+
     def __call__(self, argument: Any) -> Any:
-        with self._accesses.recording():
+        recorder = self._started()
+        with recorder.recording():
             result = self._job(argument)
-        log = self._accesses.take()
+        log = recorder.take()
         self._first = dict(itertools.islice((self._first | log).items(), _MOST_REPEATED))
         return result, self._first | log
 
     @staticmethod
     def unwrap(outcome: Any) -> Any:
         result, log = outcome
-        report(log)
+        variables = {each.path: value for each, value in log.items() if each.kind == "variable"}
+        if environment.HASH in variables and accesses.is_recording():
+            environment.check_hash_seed()
+        if found := environment.changes(variables):
+            raise WorkerError(
+                f"A worker would not compute what this process does, as for it {found[0]}. Start "
+                "the workers with the same environment, or pass the value as an argument."
+            )
+        accesses.report(log)
         return result
 
     def close(self) -> None:
         self._job.close()
+        with _starting:
+            self._watching.close()
+            self._accesses = None

@@ -1,6 +1,7 @@
 """Values on their way to or from a worker: pickled, and put in shared memory."""
 
 import contextlib
+import functools
 import io
 import mmap
 import os
@@ -20,11 +21,16 @@ _INLINE_BYTES = 2048
 # Smaller arrays are cheaper inside the pickle than beside it.
 _BUFFER_BYTES = 32 * 1024
 _ALIGNMENT = 64
+_CACHED = type(functools.cache(int))
 
 
 def _mapped_again(path: str, start: int, shape: Any, dtype: Any, strides: Any) -> Array:
     whole = np.memmap(path, np.uint8, "r")
     return np.ndarray(shape, dtype, whole, start, strides)
+
+
+def _cached_again(function: Any, options: dict[str, Any]) -> Any:
+    return functools.lru_cache(**options)(function)
 
 
 def _is_still_at(path: str) -> bool:
@@ -39,6 +45,11 @@ class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends an array that maps a file as its path, since it may not fit in memory."""
 
     def reducer_override(self, value: Any) -> Any:
+        # These would be looked up by name, which a script's are not, or hold a lock.
+        if type(value) is _CACHED and (value.__module__ == "__main__" or "<" in value.__qualname__):
+            return _cached_again, (value.__wrapped__, value.cache_parameters())
+        if type(value) is functools.cached_property:
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
         # Another subclass has more to it than its memory, such as a mask.
         if type(value) in (np.ndarray, np.memmap) and value.size:
             root: Any = value

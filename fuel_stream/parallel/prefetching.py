@@ -129,6 +129,4 @@ class Prefetcher(Lookahead):
     def discard(self) -> None:
         self.pause()
         self._is_torn = False
-        # An old pickle may hold one that has never had a source.
-        if self.source is not None:
-            super().discard()
+        super().discard()

@@ -5,8 +5,8 @@ import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from fuel_stream.core.compat import repeat
 from fuel_stream.core.failures import Failure
@@ -27,8 +27,12 @@ _GROWTH = 4
 _WINDOW_FACTOR = 8
 
 
+# A segment's number, and the start and the stop of the stages to run in it.
+SegmentKey: TypeAlias = tuple[int, int, int]
+
+
 class TaskArgument(NamedTuple):
-    segment: int
+    segment: SegmentKey
     epochs: list[int]
     start: int
     inputs: Any
@@ -37,18 +41,30 @@ class TaskArgument(NamedTuple):
 class SegmentsJob(WorkerJob):
     """What the workers of a `Parallel` stage do."""
 
-    def __init__(self, segments: Iterable[Sequence[Stage]] = ()) -> None:
-        self._segments = [Segment(members) for members in segments]
+    def __init__(
+        self, segments: Iterable[Sequence[Stage]] = (), shares_memory: bool = False
+    ) -> None:
+        self._segments = [Segment(members, shares_memory=shares_memory) for members in segments]
         self.stages = [stage for segment in self._segments for stage in segment.stages]
+        self._parts: dict[SegmentKey, Segment] = {}
 
-    def __call__(self, argument: TaskArgument) -> tuple[list[Any], float]:
-        began = time.perf_counter()
-        outcomes = list(self._segments[argument.segment].outcomes(*argument[1:]))
-        return outcomes, time.perf_counter() - began
+    def __call__(self, argument: TaskArgument) -> tuple[list[Any], list[Any], float]:
+        began, key, findings = time.perf_counter(), argument.segment, list[Any]()
+        if key not in self._parts:
+            self._parts.setdefault(key, self._segments[key[0]].part(*key[1:]))
+        outcomes = list(self._parts[key].outcomes(*argument[1:], findings))
+        return outcomes, findings, time.perf_counter() - began
 
     def close(self) -> None:
-        for segment in self._segments:
+        for segment in self._parts.values():
             segment.close()
+
+
+class TaskResult(NamedTuple):
+    argument: TaskArgument
+    outcomes: list[Outcome]
+    # What watching each stage has shown.
+    findings: list[Any]
 
 
 class TaskQueue(ABC):
@@ -56,7 +72,7 @@ class TaskQueue(ABC):
 
     _most_inputs: int
 
-    def __init__(self, workers: Workers, segment: int, epochs: list[int], size: int) -> None:
+    def __init__(self, workers: Workers, segment: SegmentKey, epochs: list[int], size: int) -> None:
         self._workers, self._segment, self._epochs = workers, segment, epochs
         self._tasks: list[WorkerTask] = []
         # The inputs in a task, which follows how long tasks take.
@@ -71,7 +87,11 @@ class TaskQueue(ABC):
     def _add_task(self) -> bool:
         """Queue one more task if one is due, and tell whether one was."""
 
-    def next_outcomes(self) -> list[Outcome] | None:
+    @abstractmethod
+    def argument_for(self, reached: int, place: Any) -> TaskArgument:
+        """Give the task of the one input whose outcome is to be delivered next."""
+
+    def next_result(self, must_repeat: Callable[[list[Any]], bool]) -> TaskResult | None:
         """Keep the workers supplied, and wait for the oldest task. None if there is none."""
         for task in self._tasks:
             # Those that were with workers which have since been stopped.
@@ -81,7 +101,9 @@ class TaskQueue(ABC):
         if not self._tasks:
             return None
         outcomes: list[Outcome]
-        outcomes, seconds = self._workers.result(self._tasks[0])
+        outcomes, findings, seconds = self._workers.result(self._tasks[0])
+        while must_repeat(findings):
+            outcomes, findings, seconds = self._workers.result(self._tasks[0])
         argument = self._tasks.pop(0).argument
         if outcomes and (count := outcomes[-1][0] - argument.start):
             self.size = 1 + min(
@@ -90,7 +112,7 @@ class TaskQueue(ABC):
                 max(count * _GROWTH, self.size - 1),
                 self._most_inputs - 1,
             )
-        return self._accepted(argument, outcomes)
+        return TaskResult(argument, self._accepted(argument, outcomes), findings)
 
     def _accepted(self, argument: TaskArgument, outcomes: list[Outcome]) -> list[Outcome]:
         return outcomes
@@ -123,8 +145,11 @@ class InputTasks(TaskQueue):
         super().__init__(*args)
         self._first, head = first, first.data_stream
         self._feed: Lookahead
-        if head.stage_inputs():
-            self._feed = head.child_epoch_iterator = Lookahead(head.child_epoch_iterator)
+        source: Any = head.child_epoch_iterator if head.stage_inputs() else first.request_iterator
+        if type(source) in (Lookahead, RequestLookahead):
+            self._feed = source  # The tasks of a longer segment have read it ahead.
+        elif head.stage_inputs():
+            self._feed = head.child_epoch_iterator = Lookahead(source)
         else:
             self._feed = first.request_iterator = RequestLookahead(first)
 
@@ -153,6 +178,14 @@ class InputTasks(TaskQueue):
         self._queue(len(self._tasks), start, inputs)
         return True
 
+    def argument_for(self, reached: int, place: Any) -> TaskArgument:
+        inputs = [self._feed.peek(reached - 1 - self._feed.position)]
+        return TaskArgument(self._segment, self._epochs, reached - 1, inputs)
+
+    def read_first(self) -> None:
+        """Read the one input that a serial run would read now, and start no task."""
+        self._feed.peek(0)
+
     def _group_of(self, value: Any) -> Any:
         """Give what the requests that are read together have in common. One worker gets them."""
         return getattr(value, "group", None) if isinstance(self._feed, RequestLookahead) else None
@@ -162,7 +195,8 @@ class InputTasks(TaskQueue):
         feed, head = self._feed, self._first.data_stream
         feed.discard()
         if isinstance(feed, RequestLookahead):
-            self._first.request_iterator = feed.requests
+            if self._first.request_iterator is feed:
+                self._first.request_iterator = feed.requests
         elif head.child_epoch_iterator is feed:
             head.child_epoch_iterator = feed.source
 
@@ -223,11 +257,16 @@ class SpanTasks(TaskQueue):
         start = self.position
         return [(start + count, outcome, place) for count, outcome, place in outcomes]
 
-    def next_outcomes(self) -> list[Outcome] | None:
-        if (outcomes := super().next_outcomes()) is None:
+    def argument_for(self, reached: int, place: Any) -> TaskArgument:
+        (part, stop, _), reader = place[0], self._reader
+        known = reader.tell() if part == reader.part else [part, 0, None]
+        return TaskArgument(self._segment, self._epochs, 0, Span(part, stop - 1, stop, known))
+
+    def next_result(self, must_repeat: Callable[[list[Any]], bool]) -> TaskResult | None:
+        if (result := super().next_result(must_repeat)) is None:
             self.close()
             self._reader.seek([len(self._reader.parts), 0, None])
-        return outcomes
+        return result
 
     def deliver(self, place: Any) -> None:
         self._reader.seek(place[0])

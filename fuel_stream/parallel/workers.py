@@ -13,7 +13,7 @@ from fuel_stream.core.failures import Failure, Interrupted
 from fuel_stream.core.values import whole_number
 from fuel_stream.exceptions import WorkerError
 from fuel_stream.parallel.backends import Backend, Foreign, Threads, WorkerJob, width_of
-from fuel_stream.parallel.copies import Checked, Doubted
+from fuel_stream.parallel.copies import Checked
 from fuel_stream.parallel.observed import Observed
 
 
@@ -165,9 +165,6 @@ class Workers:
             ) from error
         if isinstance(result, Failure):
             result.throw()
-        if isinstance(result, Doubted):
-            result.warn()
-            result = result.result
         return Observed.unwrap(result)
 
     def discard(self, task: WorkerTask) -> None:

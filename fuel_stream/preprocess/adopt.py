@@ -14,9 +14,7 @@ from fuel_stream.core.spec import declared_spec
 from fuel_stream.core.values import Item
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
 from fuel_stream.fingerprint import differences
-from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts, is_under
-from fuel_stream.fingerprint.inputs import likeliest_change
-from fuel_stream.fingerprint.moves import Move, possible_moves
+from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts
 from fuel_stream.preprocess.build import publish
 from fuel_stream.preprocess.comparison import has_other_dtype, is_same
 from fuel_stream.preprocess.existing import APPENDED, specs_agree, stale_error
@@ -31,6 +29,7 @@ from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.provenance import IDENTITY
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.streams import AbstractDataStream, epochs
+from fuel_stream.watching.inputs import likeliest_change
 
 logger = logging.getLogger("fuel_stream.preprocess.save")
 
@@ -95,21 +94,11 @@ def reasons_not_to_adopt(job: Job, pipeline: Pipeline, store: Manifest) -> list[
     if found:
         return found
     found = name_changes(replace(job, fingerprint=None), store)
-    if "inputs" in old and job.fingerprint is not None:
-        # Only a description tells which files a pipeline declares.
-        pipeline = Pipeline(replace(job, fingerprint=None))
     for name, saved in open_splits(job.location, list(job.streams), job.storage_options).items():
         lines = _spec_changes(job.streams[name], store, name)
         lines += _data_changes(pipeline, old, new, name, saved)
         found += [f"split {name!r}: {line}" for line in lines]
-    return found + (pipeline.input_changes(old, _move(pipeline, old)) if "inputs" in old else [])
-
-
-def _move(pipeline: Pipeline, old: Record) -> Move | None:
-    """Tell how the project has moved by the paths that it holds, as descriptions cannot."""
-    moves = possible_moves(old["landmarks"], pipeline.record()["landmarks"])
-    held = pipeline.mentions.held
-    return next((move for move in moves if any(is_under(text, move.new) for text in held)), None)
+    return found + (pipeline.input_changes(old) if "inputs" in old else [])
 
 
 def _spec_changes(stream: AbstractDataStream, store: Manifest, split: str) -> list[str]:
@@ -171,7 +160,7 @@ def _file_changes(before: dict[str, str], lists: _Lists) -> list[str]:
             return []
     else:
         listings = _listings(lists, int(before[ALL_FILES].split()[0]) // len(paths))
-        if any(file_facts(each)[ALL_FILES] == before[ALL_FILES] for each in listings):
+        if any(file_facts(each).get(ALL_FILES) == before[ALL_FILES] for each in listings):
             return []
     return [f"files under {common_folder(paths)} changed{likeliest_change(paths)}"]
 

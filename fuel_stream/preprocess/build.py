@@ -1,5 +1,6 @@
 """Builds a store in its staging, from the start or from the last commit, and publishes it."""
 
+import collections
 import contextlib
 import errno
 import functools
@@ -31,7 +32,8 @@ from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.writer import StoreWriter
-from fuel_stream.streams import epochs
+from fuel_stream.streams import AbstractDataStream, epochs
+from fuel_stream.streams.stage import stages, watches
 
 # Users filter by the name that the rest of a save logs under.
 logger = logging.getLogger("fuel_stream.preprocess.save")
@@ -59,7 +61,7 @@ def build(
         writer = _start(job, pipeline, target, staging, base)
     else:
         state = journal.job
-    state.update(if_exists=job.if_exists, hash=_hash_sample(pipeline))
+    state.update(if_exists=job.if_exists)
     state.setdefault("parts", {})
     committer = Committer(writer, staging, state, job.commit_interval)
     if not writer.manifest.complete:
@@ -83,10 +85,6 @@ def publish(job: Job, target: StoreLocation, staging: BaseStaging, writer: Store
     # The save may have taken days, and the path may no longer hold what it did.
     check_replaceable(target, existing_manifest(job, target))
     staging.publish(store)
-
-
-def _hash_sample(pipeline: Pipeline) -> int | None:
-    return hash("a word") if pipeline.mentions.calls_hash else None
 
 
 def last_commit(staging: BaseStaging) -> Journal | None:
@@ -126,9 +124,6 @@ def _resume(
         )
     if found or not _keeps_alike(journal, kept):
         return None
-    if journal.job.get("hash") not in (None, _hash_sample(pipeline)):
-        logger.warning("Starting %s again, as hash() gives other values now.", staging.path)
-        return None
     try:
         writer = StoreWriter.resume(
             staging.work, journal, staging.container(journal.manifest.format)
@@ -141,7 +136,7 @@ def _resume(
             "Starting %s again, as its staged files are damaged: %s", staging.path, problem
         )
         return None
-    pipeline.resume(journal.manifest.pipelines[-1], mendable)
+    pipeline.resume(journal.manifest.pipelines[-1])
     if next(reversed(journal.manifest.splits), None) in mendable:
         _forget_plan_marks(journal.job["at"])
     logger.info("Resuming %s after %s.", staging.path, journal.progress)
@@ -203,6 +198,7 @@ def _write_splits(
 ) -> None:
     for name, stream in job.streams.items():
         if name in committer.state["done"]:
+            _recall_split(stream, sets=name in pipeline.splits_that_set)
             continue
         epochs.check_unspent(stream)
         spec, batched = dict(declared_spec(stream)), stream.stage_is_batched
@@ -213,6 +209,8 @@ def _write_splits(
         try:
             split = committer.writer.open_split(name, spec, batched, settled)
             with pipeline.accesses.recording(), contextlib.ExitStack() as stack:
+                for watch in watches(stream):
+                    stack.enter_context(watch.alone(pipeline.identities))
                 source, own_job, chain = stream, job, pipeline.in_order.get(name)
                 if update is not None and name in update.spliced:
                     source = SplicedStream(job, update.plans[name], declared_spec(stream))
@@ -234,4 +232,13 @@ def _write_splits(
             raise
         finally:
             # The caller's stream is left as a reuse would leave it.
-            epochs.rewind(stream)
+            epochs.rewind_keeping_memory(stream)
+
+
+def _recall_split(stream: AbstractDataStream, *, sets: bool) -> None:
+    """Read a split that is saved already, if a later one may need what it remembers."""
+    if any(stage.carried_state().remembers for stage in stages(stream)):
+        collections.deque(stream, maxlen=0)
+    elif sets:
+        next(iter(stream), None)
+    epochs.rewind_keeping_memory(stream)

@@ -36,6 +36,7 @@ from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
 from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.segments import Segment
+from fuel_stream.streams.stage import watch_of
 
 logger = logging.getLogger(__name__)
 
@@ -114,12 +115,22 @@ class DirectSave:
         sample = (
             "few items are left"
             if shard is None
-            else self._workers.result(WorkerTask((shard, None)))
+            else self._checked(self._workers.result(WorkerTask((shard, None))))
         )
         if problem := (self._lay_out(sample) if isinstance(sample, TimedItem) else sample):
             _say_why_not(self._split, problem)
             return None
         return -self._split.sources[0].info.rows % self._shard_rows // self._item_rows
+
+    def _checked(self, result: Any) -> Any:
+        """Give a worker's result, or why it is not what a serial run would give."""
+        if isinstance(result, str):
+            return result
+        if any(report and report.get("is_data") for report in result.findings):
+            return "a function sets a variable in its first call"
+        pairs = zip(map(watch_of, self._chain.stages), result.findings, strict=True)
+        agreed = [watch.agrees_with(report) for watch, report in pairs if watch is not None]
+        return result if all(agreed) else "a function has turned out to be stateful"
 
     @property
     def _arrays(self) -> dict[str, ArrayWriter]:
@@ -191,7 +202,7 @@ class DirectSave:
             _scratch_folder(self._writer.arrays.folder) as folder,
             contextlib.closing(self._workers.map(tasks(self._target(folder)))) as results,
         ):
-            for result in results:
+            for result in map(self._checked, results):
                 if not isinstance(result, Written):
                     # A short last batch ends up here too, and is no cause for a warning.
                     level = logging.WARNING if str(result).startswith(UNSEEN) else logging.INFO

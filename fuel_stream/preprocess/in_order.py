@@ -10,7 +10,6 @@ import numpy as np
 
 from fuel_stream.core.values import Array, Item, is_object_array
 from fuel_stream.datasets.preprocessed import SavedBatch, _SavedBatches
-from fuel_stream.fingerprint import reached_generators
 from fuel_stream.fingerprint.hooks import described
 from fuel_stream.preprocess.parts import Parts, parts_of
 from fuel_stream.samplers import DistributedSampler
@@ -19,7 +18,7 @@ from fuel_stream.schemes import ConstantScheme, SequentialExampleScheme, Sequent
 from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.streams.cloning import unstarted
 from fuel_stream.streams.origins import Origin
-from fuel_stream.streams.stage import Kind, stages
+from fuel_stream.streams.stage import Kind, is_stateless, stages, watch_of
 from fuel_stream.transformers import (
     Batch,
     Filter,
@@ -103,7 +102,7 @@ class InOrderChain:
         root = self.root
         if getattr(self._scheme, "drop_last", False) and root.stage_is_batched:
             return f"{root.stage_title} drops its last batch"
-        if not root.dataset.stateless and reached_generators(root.dataset):
+        if (watch := watch_of(root)) and (watch.generators or watch.is_stateful):
             return f"{root.stage_title} is random"
         if self._saved_ends is not None and not _are_made_of_rows(root.dataset, self._saved_ends):
             return f"{root.stage_title} gives saved batches that its rows do not make up again"
@@ -140,7 +139,7 @@ class InOrderChain:
                 stream = Parallel(stream, config.count, **options)
             elif stage.stage_kind is not Kind.PASS_THROUGH:
                 upstream, stream = stream, unstarted(stage)
-                stream.data_stream = upstream
+                stream.data_stream, stream.stage_watch = upstream, watch_of(stage)
         return stream  # type: ignore[no-any-return]
 
     def _root_over(self, numbers: Array, most: int | None, batch_size: int | None) -> DataStream:
@@ -200,7 +199,7 @@ def _why_not_alone(stage: Any) -> str | None:
         return None if is_plain and not stage.strictness else "may leave examples out"
     if type(stage) in _OWN_KINDS:
         return None
-    if not stage.stateless:
+    if not is_stateless(stage):
         return "is not declared stateless"
     if isinstance(stage, Padding):
         return "pads each example to fit its batch"

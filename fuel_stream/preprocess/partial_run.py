@@ -14,8 +14,9 @@ from fuel_stream.preprocess.overlap import reading_ahead
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.streams.delegation import stop_workers
 from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.streams.stage import stages
+from fuel_stream.streams.stage import stages, watches
 from fuel_stream.transformers.batching import split_batch
+from fuel_stream.watching.watch import OutOfOrderError
 
 # The number of a part, and an example of it. None stands for one that has taken up a place in a
 # batch and then been skipped, which leaves that batch short.
@@ -63,11 +64,18 @@ class PartialRun:
             source = stack.enter_context(fanned_out(self._stream, self._job))
             iterator = iter(source)
             stack.enter_context(reading_ahead(source))
-            if self._chain.is_batched:
-                yield from self._slots_of_batches(iterator)
-            else:
-                for item, (key,) in self._items(iterator):
-                    yield self._part_of(key), item
+            try:
+                if self._chain.is_batched:
+                    yield from self._slots_of_batches(iterator)
+                else:
+                    for item, (key,) in self._items(iterator):
+                        yield self._part_of(key), item
+            except OutOfOrderError as error:
+                raise MustRebuild("a function depends on the first example that it sees") from error
+        for watch in watches(self._stream):
+            watch.check(in_full=True)
+            if watch.is_stateful:
+                raise MustRebuild(f"{watch.stage.stage_title} has turned out to be stateful")
 
     def _items(self, iterator: DataIterator) -> Iterator[tuple[Item, list[Any]]]:
         for item in iterator:

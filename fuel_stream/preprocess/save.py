@@ -2,10 +2,7 @@
 
 import contextlib
 import logging
-import os
-import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 
 from fuel_stream.core.cache import forget_blocks
 from fuel_stream.core.failures import place_of
@@ -39,6 +36,8 @@ from fuel_stream.storage.opening import store_location
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.streams import epochs
+from fuel_stream.streams.stage import watches
+from fuel_stream.watching.undoing import Undoing
 
 logger = logging.getLogger(__name__)
 
@@ -48,24 +47,21 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
     target = store_location(job.location, job.storage_options)
     target.check_can_save(job.format or job.default_format)
     for stream in job.streams.values():
-        epochs.rewind(stream)
+        epochs.rewind_keeping_memory(stream)
     job = with_store_codes(job)
-    pipeline = Pipeline(job)
-    snapshot().check_objects()
-    forget_blocks()
-    if pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
-        warnings.warn(
-            "This pipeline calls hash(), which gives text and bytes other values in every run of "
-            "Python, so the store may not match what a later run computes. It is saved without "
-            "workers, to keep one value for each word. Use zlib.crc32(word.encode()), or set "
-            "PYTHONHASHSEED=0 before Python starts.",
-            stacklevel=3,
-        )
-        job = replace(job, workers=0, executor=None)
     with contextlib.ExitStack() as stack:
+        # A function keeps what it remembers, unless items are computed from the start.
+        stack.callback((memory := _memory_of(job)).redo)
+        memory.undo()
+        pipeline = Pipeline(job)
+        memory.undo(() if job.if_exists == "append" else pipeline.identities)
+        snapshot().check_objects()
+        forget_blocks()
         outcome = _reuse_or_lock(job, pipeline, target, stack)
         if isinstance(outcome, dict):
             return outcome
+        if job.if_exists != "adopt" or outcome[1] is None:
+            memory.confirm()
         staging, store = outcome
         check_replaceable(target, store)
         base = store if job.if_exists == "append" else None
@@ -85,6 +81,10 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
             return _finish(job, staging, list(job.streams))
         counts = _update(job, pipeline, target, staging, journal, store)
         return with_counts(_finish(job, staging, list(job.streams)), counts)
+
+
+def _memory_of(job: Job) -> Undoing:
+    return Undoing([watch for stream in job.streams.values() for watch in watches(stream)])
 
 
 def _reuse_or_lock(
@@ -199,6 +199,7 @@ def _update(
         if update is not None:
             update.close()
     if new is None:
+        _memory_of(job).undo().confirm()
         new, is_spliced = build(job, pipeline, target, staging, None)
     counts = {
         name: UpdateCounts(0, size_of(new, name), size_of(store, name)) for name in job.streams

@@ -53,6 +53,8 @@ class Target:
 class TimedItem:
     item: Item
     seconds: float
+    # What watching each stage has shown.
+    findings: list[Any]
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Written:
 
     shards: dict[str, tuple[Path, Array]]
     digest: str
+    findings: list[Any]
 
 
 class ShardJob(WorkerJob):
@@ -82,8 +85,9 @@ class ShardJob(WorkerJob):
     def close(self) -> None:
         self._segment.close()
 
-    def _items(self, shard: ShardRequests) -> Iterator[Item]:
-        for _, outcome, _ in self._segment.outcomes(shard.epochs, shard.start, shard.requests):
+    def _items(self, shard: ShardRequests, findings: list[Any]) -> Iterator[Item]:
+        task = shard.epochs, shard.start, shard.requests
+        for _, outcome, _ in self._segment.outcomes(*task, findings):
             if isinstance(outcome, Failure):
                 outcome.throw()
             if isinstance(outcome, NoItem):
@@ -92,10 +96,10 @@ class ShardJob(WorkerJob):
 
     def _sample(self, shard: ShardRequests) -> TimedItem:
         # The first item also pays for imports and for opening files, so the second is timed.
-        items = self._items(shard)
+        items = self._items(shard, findings := list[Any]())
         first, began = next(items), time.perf_counter()
         list(items)
-        return TimedItem(first, time.perf_counter() - began)
+        return TimedItem(first, time.perf_counter() - began, findings)
 
     def _deliver(self, shard: ShardRequests, target: Target) -> Written | str:
         if target.uploader is None:
@@ -116,7 +120,7 @@ class ShardJob(WorkerJob):
         ((name, info),) = writer.manifest.splits.items()
         split = writer.open_split(name, target.spec, info.batched)
         buffer = ExampleBuffer(split)
-        for count, item in enumerate(self._items(shard), 1):
+        for count, item in enumerate(self._items(shard, findings := list[Any]()), 1):
             # An example that is unlike the others is written at once, so it shows here.
             buffer.add(item)
             is_regular = all(source.info.kind == "dense" for source in split.sources)
@@ -129,7 +133,7 @@ class ShardJob(WorkerJob):
         for staged in writer.arrays.values():
             staged.commit()
         shards = {key: (staged.file(), staged.table) for key, staged in writer.arrays.items()}
-        return Written(shards, self._digest(item))
+        return Written(shards, self._digest(item), findings)
 
 
 def is_stacked(batch: Item, spec: Mapping[str, SourceSpec]) -> bool:

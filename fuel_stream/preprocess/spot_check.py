@@ -19,11 +19,12 @@ from fuel_stream.core.values import (
     object_array,
     stack,
 )
-from fuel_stream.fingerprint import Accesses
 from fuel_stream.preprocess.comparison import is_same
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
 from fuel_stream.preprocess.plan import SplitPlan
+from fuel_stream.streams.stage import watch_of
+from fuel_stream.watching.accesses import Accesses
 
 _MOST_PARTS = 4
 # The inputs that are read of each part. More are needed only if a filter drops the first.
@@ -50,10 +51,10 @@ def spot_check(job: Job, plan: SplitPlan) -> list[Form]:
     company = plan.computed[: int(count == 1 and plan.chain.has_batches)]
     # Starting workers would take longer than these few rows do.
     job = replace(job, workers=0)
-    if count == 1:
-        # A function that counts or builds a vocabulary would agree on the first row that it saw.
-        with contextlib.closing(PartialRun(job, plan.chain, plan.computed[:1], 1)) as run:
-            next(run.slots, None)
+    # A function that sets a value once must meet the example that a rebuild begins with.
+    sets = any("sets" in watch.findings for watch in filter(None, map(watch_of, plan.chain.later)))
+    if sets and not is_same(_first_slot(job, plan), _first_slot(job, plan)):
+        raise MustRebuild("a function treats its first example otherwise than the rest")
     numbers, accesses = np.union1d(checked, company), Accesses()
     for most in _INPUTS:
         run = PartialRun(job, plan.chain, numbers, most)
@@ -80,6 +81,11 @@ def spot_check(job: Job, plan: SplitPlan) -> list[Form]:
     return [Form(_is_python(value), join) for value, join in zip(found[0][1], joins, strict=True)]
 
 
+def _first_slot(job: Job, plan: SplitPlan) -> Any:
+    with contextlib.closing(PartialRun(job, plan.chain, np.arange(len(plan.sizes)), 1)) as run:
+        return next(run.slots, None)
+
+
 def _compare(plan: SplitPlan, part: int, rows: list[Item]) -> None:
     start, size = int(plan.starts[part]), int(plan.sizes[part])
     stored = plan.stored_rows(range(start, start + min(size, len(rows))))
@@ -87,9 +93,7 @@ def _compare(plan: SplitPlan, part: int, rows: list[Item]) -> None:
         if number >= size or not is_same(row, stored[number]):
             raise MustRebuild(
                 f"row {start + number} comes out differently when it is computed again, so a "
-                "function depends on its batch, on earlier rows or on something unseen. One that "
-                "remembers earlier rows has now seen this check's too: give it stateful=True and "
-                "run again"
+                "function depends on its batch, on earlier rows or on something unseen"
             )
 
 

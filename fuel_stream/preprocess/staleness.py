@@ -11,19 +11,18 @@ from typing import Any, TypeAlias
 
 from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.spec import declared_spec
-from fuel_stream.datasets.preprocessed import open_splits
+from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
 from fuel_stream.fingerprint import (
-    Accesses,
     Description,
     describe,
     differences,
     running,
 )
+from fuel_stream.fingerprint.description import describe_files
 from fuel_stream.fingerprint.drift import Before
-from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts, is_under
-from fuel_stream.fingerprint.inputs import Inputs, likeliest_change
+from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts
 from fuel_stream.fingerprint.mentions import Mentions
-from fuel_stream.fingerprint.moves import Locator, Move, landmarks, possible_moves
+from fuel_stream.fingerprint.moves import Locator, Move, landmarks, likely_move, possible_moves
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
@@ -31,8 +30,11 @@ from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, Manifest
 from fuel_stream.storage.reading.store import is_store
 from fuel_stream.storage.staging import SUFFIX
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.stage import Kind, stages
+from fuel_stream.streams.stage import Kind, stages, watch_of
 from fuel_stream.transformers.mapping import CallsFunction
+from fuel_stream.watching import calls
+from fuel_stream.watching.accesses import Accesses
+from fuel_stream.watching.inputs import Inputs, likeliest_change
 
 Record: TypeAlias = dict[str, Any]
 
@@ -64,24 +66,39 @@ class Pipeline:
         }
         if job.block_bytes is not None:
             self._settings["block_bytes"] = str(job.block_bytes)
-        described = self._stages if job.fingerprint is None else []
         self._before = Before()
         self._descriptions = {
-            id(stage): describe(stage, files=False, before=self._before) for stage in described
+            id(stage): self._describe(stage, before=self._before) for stage in self.stages
         }
-        self.mentions, self._declared = Mentions(), set[str]()
+        self.mentions = Mentions()
         for description in self._descriptions.values():
             self.mentions.update(description.mentions)
-            self._declared.update(*description.files)
+        # A part counts only for its own rows, so a function that opens one makes it an input too.
+        self._declared = {path for name in job.streams for path in self.files_beside_parts(name)}
         self._targets = {job.location, os.path.realpath(job.location)}
         self._targets |= {target + SUFFIX for target in self._targets}
         # The other files that count, and those that `changes` has last compared.
         self._inputs = self.compared_inputs = self._new_inputs()
-        self.accesses = Accesses()
+        self.accesses = Accesses(self.mentions.functions)
+        # The splits of a resumed save in which a function's first call has set a variable.
+        self.splits_that_set: set[str] = set()
         self._file_records: dict[int, Record] = {}
 
+    def _describe(self, value: object, **options: Any) -> Description:
+        if self._job.fingerprint is None:
+            return describe(value, files=False, **options)
+        return describe_files(value)
+
     @property
-    def _stages(self) -> list[AbstractDataStream]:
+    def identities(self) -> set[str]:
+        """Name what makes another save in this process a repeat of this one."""
+        found = {self._job.location + " (append)" * (self._job.if_exists == "append")}
+        if self._job.fingerprint is None:
+            found.add(digest([repr(list(self._descriptions.values()))]))
+        return found
+
+    @property
+    def stages(self) -> list[AbstractDataStream]:
         return [stage for chain in self._chains.values() for stage in chain]
 
     @functools.cached_property
@@ -93,11 +110,11 @@ class Pipeline:
     def _arguments(self) -> dict[str, Description]:
         """Describes each first stage that has parts, without them."""
         chains = {n: c for n, c in self.in_order.items() if isinstance(c, InOrderChain)}
-        return {name: describe(c.arguments(), files=False) for name, c in chains.items()}
+        return {name: self._describe(c.arguments()) for name, c in chains.items()}
 
     @functools.cached_property
     def _data(self) -> dict[str, str | None]:
-        """A digest of each split's data, which an update compares under a fingerprint."""
+        """A digest of each split's data, which a fingerprint does not stand for."""
         found: dict[str, str | None] = dict.fromkeys(self._chains)
         for name, chain in self.in_order.items():
             if isinstance(chain, InOrderChain):
@@ -114,17 +131,14 @@ class Pipeline:
     def files_beside_parts(self, split: str) -> list[str]:
         """List the files that a split's stages declare, other than as its parts."""
         if split not in self._chains:  # An append has given a lone stream the store's last name.
-            return list(self._declared)
-        found = [self._descriptions.get(id(stage)) for stage in self._chains[split]]
-        if found[0] and split in self._arguments:
+            return [path for lists in self.declared_files("train") for own in lists for path in own]
+        found = [self._descriptions[id(stage)] for stage in self._chains[split]]
+        if split in self._arguments:
             found[0] = self._arguments[split]
-        return list({path for each in found if each for paths in each.files for path in paths})
+        return list({path for each in found for paths in each.files for path in paths})
 
     def _new_inputs(self) -> Inputs:
-        def is_target(path: str) -> bool:
-            return any(is_under(path, target) for target in self._targets)
-
-        return Inputs(self.mentions, self._declared, is_target, _is_of_a_store)
+        return Inputs(self.mentions, self._declared, self._targets, _is_of_a_store)
 
     def record(self) -> Record:
         """Give the entry for a manifest, as it is before anything has been read."""
@@ -142,10 +156,16 @@ class Pipeline:
         return {**record, "splits": splits}
 
     def _stage_record(self, stage: AbstractDataStream) -> Record:
-        if (description := self._descriptions.get(id(stage))) is None:
-            return {"stage": stage.stage_title}
+        description = self._descriptions[id(stage)]
+        if self._job.fingerprint is not None:
+            files = {k: v for k, v in self._file_record(stage).items() if k == ALL_FILES}
+            return {"stage": stage.stage_title, "files": files, "stores": self._stores(stage)}
         facts = {"facts": description.facts, "unknown": list(description.unknown)}
         return {"stage": stage.stage_title, **facts, "files": self._file_record(stage)}
+
+    def _stores(self, stage: AbstractDataStream) -> list[str]:
+        datasets = self._descriptions[id(stage)].mentions.streams
+        return [str(d._selection.identity) for d in datasets if isinstance(d, PreprocessedDataset)]
 
     def _file_record(self, stage: AbstractDataStream) -> Record:
         if id(stage) not in self._file_records:
@@ -155,20 +175,24 @@ class Pipeline:
     @contextmanager
     def observing(self, record: Record) -> Iterator[Callable[[], object]]:
         """Watch a save. Calling what is given adds the `accesses` so far to `record`."""
-        if "landmarks" not in record:  # It has a fingerprint.
-            yield self.accesses.take
-            return
 
         def update(*, is_final: bool = False) -> None:
             self._inputs.add(self.accesses.take())
-            record["inputs"] = self._inputs.record(is_final=is_final)
+            inputs = record["inputs"] = self._inputs.record(is_final=is_final)
+            if inputs["files"] or inputs["listings"]:
+                record["landmarks"] = self._landmarks
+            for name, chain in self._chains.items():
+                for entry, stage in zip(record["splits"][name], chain, strict=True):
+                    if (watch := watch_of(stage)) is not None and watch.findings:
+                        entry["watched"] = dict(watch.findings)
 
         # A save that is resumed elsewhere goes on under its new paths.
         record.update(self.record())
         self._inputs.begin(s for stream in self._job.streams.values() for s in stages(stream))
-        # Watching costs one more pass over the arrays in memory.
-        is_watched = not all(map(_is_inert, self._stages))
-        with running(self._stages, self._before) if is_watched else nullcontext():
+        # Telling what has changed costs one more pass over the arrays in memory.
+        may_drift = self._job.fingerprint is None and not all(map(_is_inert, self.stages))
+        drift = running(self.stages, self._before) if may_drift else nullcontext()
+        with drift, calls.watched(self.mentions.functions):
             yield update
         update(is_final=True)
 
@@ -192,11 +216,11 @@ class Pipeline:
             return [*found, f"fingerprint changed from {old['fingerprint']!r} to {fingerprint!r}"]
         splits = {name: chain for name, chain in old["splits"].items() if name not in ignored}
         if fingerprint is not None:
-            for name in splits if self._job.if_exists == "update" else ():
-                if name not in any_parts and old.get("data", {}).get(name) != self._data.get(name):
-                    found.append(f"the data of split {name!r} changed")
+            for name in splits.keys() & self._chains.keys():
+                found += self._data_changes(old, name, has_any_parts=name in any_parts)
             # A fingerprint vouches for the values, but a position means nothing in another chain.
-            return found + (self._stage_changes(splits, lambda *_: []) if to_resume else [])
+            found += self._stage_changes(splits, lambda *_: []) if to_resume else []
+            return found + (self.input_changes(old) if "inputs" in old else [])
         if not is_comparable(old):
             return [*found, OTHER_VERSION]
         # The first stages that are compared without their parts, by the id of their records.
@@ -220,13 +244,43 @@ class Pipeline:
         found += edits + self._stage_changes(
             splits, lambda o, s: [] if id(o) in loose else self._file_changes(o, s), is_first=False
         )
-        return found + self.input_changes(old, move)
+        return found + self._input_changes(old, move)
 
-    def input_changes(self, old: Record, move: Move | None) -> list[str]:
-        """Compare the files that an earlier save read and listed, beyond the declared ones."""
+    def _data_changes(self, old: Record, split: str, *, has_any_parts: bool) -> list[str]:
+        """Compare what a fingerprint does not stand for: files, stores, and an update's data."""
+        before, chain = old["splits"][split], self._chains[split]
+        now = list(map(self._stage_record, chain))
+        has_parts, was = split in self._arguments, old.get("data", {}).get(split)
+        if has_parts:
+            # The parts' digests cover the first stage, and may spare a store that was rebuilt.
+            is_same_store = bool(now[0]["stores"]) and before[0].get("stores") == now[0]["stores"]
+            is_same = has_any_parts or is_same_store or was == self._data[split]
+            is_same |= was is None and not is_comparable(old) and self._job.if_exists != "update"
+            before, now = before[1:], now[1:]
+        else:
+            is_same = self._job.if_exists != "update" or was == self._data[split]
+        if is_comparable(old):
+            is_same &= _data_in(before) == _data_in(now)
+        paths = [path for lists in self.declared_files(split) for each in lists for path in each]
+        return [] if is_same else [f"the data of split {split!r} changed{likeliest_change(paths)}"]
+
+    def input_changes(self, old: Record) -> list[str]:
+        """Compare what an earlier save read and listed, if its description cannot be compared."""
+        move = likely_move(old.get("landmarks", {}), self._landmarks, self.mentions)
+        # Settings in the environment are as much the code's as its constants are.
+        return self._input_changes({**old, "inputs": old["inputs"] | {"variables": {}}}, move)
+
+    def _input_changes(self, old: Record, move: Move | None) -> list[str]:
         self.compared_inputs = self._new_inputs()
-        locate = Locator(old["landmarks"], self._landmarks, move, self.mentions)
+        locate = Locator(old.get("landmarks", {}), self._landmarks, move, self.mentions)
         return self.compared_inputs.changes(old["inputs"], locate)
+
+    def recall(self, old: Record, keys: Collection[str]) -> None:
+        """Have the stages know some of what watching them showed in an earlier save."""
+        for name, chain in self._chains.items():
+            for entry, stage in zip(old["splits"].get(name, ()), chain, strict=False):
+                if (watch := watch_of(stage)) is not None:
+                    watch.learn({k: v for k, v in entry.get("watched", {}).items() if k in keys})
 
     def declared_files(self, split: str) -> list[tuple[tuple[str, ...], ...]]:
         """Give the lists of files of each stage that declares any."""
@@ -237,13 +291,13 @@ class Pipeline:
         """Begin with the files that were read for the rows which a save keeps, or with none."""
         self._inputs = inputs or self._new_inputs()
 
-    def resume(self, record: Record, any_parts: Collection[str]) -> None:
+    def resume(self, record: Record) -> None:
         """Go on with the unfinished save that `changes` has just found no fault with."""
         self.start(self.compared_inputs)
-        # Under a fingerprint, a save is resumed even if data that it has used is no longer there.
-        for name, old in record.get("data", {}).items():
-            now = self._data[name]
-            record["data"][name] = now if name in any_parts or now == old else None
+        self.recall(record, ("remembers", "draws"))
+        for name, entries in record["splits"].items():
+            if any("sets" in entry.get("watched", ()) for entry in entries):
+                self.splits_that_set.add(name)
 
     def _stage_changes(
         self,
@@ -302,6 +356,11 @@ class Pipeline:
             if any(folder.encode(code, "surrogatepass") in rows for code in ("utf-8", "utf-32-le")):
                 return True
         return False
+
+
+def _data_in(entries: list[Record]) -> list[Any]:
+    found = [(entry["files"], entry["stores"]) for entry in entries]
+    return list(filter(any, found))
 
 
 def _unknowns(old: Record, now: Description) -> list[str]:

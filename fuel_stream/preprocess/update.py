@@ -3,12 +3,10 @@
 import collections
 import contextlib
 import logging
-import os
 from dataclasses import dataclass
 
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
 from fuel_stream.fingerprint import running
-from fuel_stream.fingerprint.inputs import Inputs
 from fuel_stream.preprocess.existing import APPENDED
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
@@ -17,6 +15,7 @@ from fuel_stream.preprocess.staleness import Pipeline
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.provenance import count_parts
 from fuel_stream.streams.stage import stages
+from fuel_stream.watching.inputs import Inputs
 
 logger = logging.getLogger(__name__)
 
@@ -57,21 +56,37 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
             found[name] = problem
     if len(store.pipelines) > 1:
         changes = [APPENDED]
-    elif pipeline.mentions.calls_hash and not os.environ.get("PYTHONHASHSEED", "").isdigit():
-        changes = ["it calls hash(), which gives other values in every run"]
     elif len(found) < len(pipeline.in_order):
         changes = pipeline.changes(
             store, any_parts=pipeline.in_order, ignored=found, any_attrs=True
         )
+        if not changes:
+            pipeline.recall(store.pipelines[0], ("remembers", "draws"))
+            found |= _stateful_splits(pipeline)
     else:
         changes = []
     return dict.fromkeys(pipeline.in_order, "; ".join(changes)) if changes else found
+
+
+def _stateful_splits(pipeline: Pipeline) -> dict[str, str]:
+    """Say which splits an earlier save has shown to remember or to draw."""
+    found: dict[str, str] = {}
+    for name, chain in pipeline.in_order.items():
+        if not isinstance(chain, str) and (problem := chain.why_not_by_part()):
+            found[name] = problem
+    for stage in pipeline.stages:
+        if stage.stage_watch and (variable := stage.stage_watch.findings.get("remembers")):
+            # Another split may read what this one has remembered.
+            return dict.fromkeys(pipeline.in_order, f"{stage.stage_title} changes {variable}")
+    return found
 
 
 def plan_update(job: Job, pipeline: Pipeline, store: Manifest) -> Update:
     problems = obstacles(pipeline, store)
     update = Update(store.id, {}, problems, pipeline.compared_inputs)
     names = [name for name in job.streams if name not in problems]
+    if not problems:
+        pipeline.recall(store.pipelines[0], ("sets", "variable"))
     for name, old in open_splits(job.location, names, job.storage_options).items():
         chain = pipeline.in_order[name]
         assert not isinstance(chain, str)

@@ -2,18 +2,17 @@
 
 import contextlib
 import json
-import random
 import zlib
 from collections import deque
-from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-
+from fuel_stream.core import borrowing
 from fuel_stream.core.randomness import keyed_rng
 from fuel_stream.streams import AbstractDataStream, placement
 from fuel_stream.streams.epochs import repeats_itself, rewind
 from fuel_stream.streams.iterator import DataIterator, start_epoch
-from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.streams.stage import Kind, Stage, stages, watch_of, watches
+from fuel_stream.watching.watch import Watch
 
 
 def next_epoch_of(stream: Stage) -> int:
@@ -54,10 +53,7 @@ def reseed(stream: AbstractDataStream, epoch: int) -> bool:
         for generator, first in zip(start.generators, start.generator_states, strict=True):
             key = zlib.crc32(json.dumps(first, sort_keys=True).encode())
             seed = int(keyed_rng(key, 0, epoch).integers(2**32))
-            if isinstance(generator, np.random.RandomState | random.Random):
-                generator.seed(seed)
-            else:
-                generator.bit_generator.state = type(generator.bit_generator)(seed).state
+            borrowing.reseed(generator, seed)
     return any(start.generators for start in firsts)
 
 
@@ -78,22 +74,47 @@ def why_not_shared(stream: AbstractDataStream) -> str | None:
     )
 
 
-def skipper(iterator: DataIterator) -> Callable[[], object]:
-    """Make a function that passes over one item, or raises `StopIteration`."""
-    count = skippable_stages(iterator.data_stream)
-    if not count:
-        return iterator.__next__
+class Turns:
+    """Computes some of an epoch's items, and passes over the others."""
 
-    def skip() -> None:
-        if not iterator.skip(1, count):
+    def __init__(self, iterator: DataIterator) -> None:
+        self._iterator, self._watches = iterator, watches(iterator.data_stream)
+        for watch in self._watches:
+            # The loader seeds each of its workers by itself, so they repeat no draw.
+            watch.sees_draws = False
+        # The last stages that compute nothing of an item that is passed over, and their watches.
+        self._count: int | None = None
+        self._passed_over: list[Watch] = []
+
+    def _settle(self) -> None:
+        # Every worker computes the first items, so that all know if a function remembers them.
+        if self._count is None and not any(watch.is_on_trial for watch in self._watches):
+            stream = self._iterator.data_stream
+            self._count = skippable_stages(stream)
+            self._passed_over = list(
+                filter(None, map(watch_of, stages(stream)[::-1][: self._count]))
+            )
+
+    def take(self) -> Any:
+        self._settle()
+        item = next(self._iterator)
+        for watch in self._passed_over:
+            if watch.is_stateful:
+                raise watch.missed_items_error()
+        return item
+
+    def skip(self) -> None:
+        """Pass over one item, or raise `StopIteration`."""
+        self._settle()
+        if not self._count:
+            next(self._iterator)
+        elif not self._iterator.skip(1, self._count):
             raise StopIteration
-
-    return skip
 
 
 def skip_to(iterator: DataIterator, position: int) -> None:
     """Pass over the items before a position, or all that are left."""
-    skip = skipper(iterator)
+    skip = Turns(iterator).skip
     with contextlib.suppress(StopIteration):
         while iterator.position < position:
             skip()

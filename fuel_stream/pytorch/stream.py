@@ -4,7 +4,7 @@ import contextlib
 import copy
 import logging
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from fuel_stream.core.values import whole_number
@@ -293,14 +293,17 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             workers = 1
             if not worker:
                 logger.warning("Only one loader worker reads the stream, because %s.", reason)
-        skip = skipping.skipper(iterator) if workers > 1 else iterator.__next__
+        take: Callable[[], Any] = iterator.__next__
+        skip = take
+        if workers > 1:
+            take, skip = (turns := skipping.Turns(iterator)).take, turns.skip
         progress, first, sources = iterator.stage_progress, self._first, self.stream.sources
         in_worker = torch.utils.data.get_worker_info() is not None
         while worker < workers:
             try:
                 while (progress.position - first) % workers != worker:
                     skip()
-                item = next(iterator)
+                item = take()
             except StopIteration:
                 break
             values = tuple(map(to_tensors, item))

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from fuel_stream.fingerprint import describe
 from fuel_stream.streams.epochs import has_one_place, present_state, repeats_itself
 from fuel_stream.streams.ranks import (
     batch_options,
@@ -21,7 +22,8 @@ logger = logging.getLogger("fuel_stream.checkpoint")
 
 Cursor: TypeAlias = dict[str, Any]
 
-_STATE_VERSION = 1
+# The digests in a state of version 1 hold private names and bytecode, so they cannot be compared.
+_STATE_VERSION = 2
 
 
 def advanced(cursor: Cursor, items: int) -> Cursor:
@@ -34,8 +36,6 @@ def _identified(stream: Stage) -> list[Stage]:
 
 
 def _digest(stage: Stage) -> str:
-    from fuel_stream.fingerprint import describe
-
     first = stage.stage_outset or present_state(stage)
     seeds = [first.generator_states, first.scheme_state]
     facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
@@ -75,7 +75,7 @@ def check_state(stream: Stage, state: Mapping[str, Any]) -> None:
     """Refuse a state that does not tell where this chain stands."""
     if not isinstance(state, Mapping) or not {"version", "pipeline", "cursor"} <= set(state):
         raise ValueError("load_state_dict needs what an epoch iterator's state_dict() returned.")
-    if state["version"] != _STATE_VERSION:
+    if state["version"] not in (1, _STATE_VERSION):
         raise ValueError("The state comes from a newer fuel_stream: upgrade to load it.")
     theirs, ours = state["pipeline"], _signature(stream)
     their_names, our_names = [name for name, _ in theirs], [name for name, _ in ours]
@@ -84,17 +84,17 @@ def check_state(stream: Stage, state: Mapping[str, Any]) -> None:
             f"The state comes from another pipeline, {' > '.join(their_names)}; this one is "
             f"{' > '.join(our_names)}. Build the stream as it was when the state was taken."
         )
-    # Release 0.1 did not record batch sizes, so its states fit only the one that they had.
+    # The earliest states have no batch sizes.
     batching = state.get("batching") or [{}] * len(theirs)
     for stage, (name, digest), options in zip(_identified(stream), theirs, batching, strict=True):
-        if digest != stage.stage_digest:
-            if (twin := with_batch_options(stage, options)) and _digest(twin) == digest:
-                check_batch_size(stream, stage, state)
-                continue
+        twin = with_batch_options(stage, options)
+        if state["version"] > 1 and digest != (_digest(twin) if twin else stage.stage_digest):
             raise ValueError(
                 f"The state comes from another pipeline: {name} had another seed, or other "
                 "arguments or data. Build the stream as it was when the state was taken."
             )
+        if twin:
+            check_batch_size(stream, stage, state)
     check_ranks(stream, state)
 
 
@@ -106,8 +106,13 @@ def warn_of_lost_item(item: int) -> None:
     )
 
 
+def _may_remember(stage: Stage) -> bool:
+    # What a function remembers is put back.
+    return not repeats_itself(stage) and not hasattr(stage, "stateful")
+
+
 def warn_of_memory(stream: Stage) -> None:
-    if names := [stage.stage_title for stage in stages(stream) if not repeats_itself(stage)]:
+    if names := [stage.stage_title for stage in stages(stream) if _may_remember(stage)]:
         logger.warning(
             "The stream has already run, and only random generators can be put back in %s. If "
             "anything else is remembered between epochs, load the state into a newly built stream.",

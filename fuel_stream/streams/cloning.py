@@ -3,9 +3,8 @@
 import contextlib
 import copy
 import random
-from collections import deque
 from collections.abc import Iterator
-from types import CellType, FunctionType, MethodType
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ def dataset_of(stage: Stage) -> Any:
 def cloned(stream: Stage) -> Iterator[dict[int, Any]]:
     """Give each stage's clone, by the stage's id. Stages that only read ahead are left out.
 
-    Data and stateless functions are shared, and so are the generators that functions reach.
+    Data and functions are shared, and so are the variables and generators that functions reach.
     """
     # As `copy.deepcopy` keeps it, so that what refers to a stage comes to refer to its clone.
     memo: dict[int, Any] = {id(random): random, id(np.random): np.random}
@@ -85,8 +84,6 @@ def _own(stage: Stage, name: str, value: Any, memo: dict[int, Any]) -> Any:
         return copy.copy(value)
     if stage.stateless:
         return value
-    if type(value) is FunctionType and stage.carried_state().is_declared:
-        return _with_own_memory(value, memo)
     own = _copied(value, memo)
     if own is value and isinstance(value, Iterator):
         raise _one_shot(stage)
@@ -102,16 +99,3 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
         return value
     memo.update(trial)
     return result
-
-
-def _with_own_memory(function: FunctionType, memo: dict[int, Any]) -> FunctionType:
-    """Copy a function, with its variables, its defaults and the global containers that it names."""
-    scope = dict(function.__globals__)
-    for name in function.__code__.co_names:
-        if isinstance(scope.get(name), list | dict | set | deque | np.ndarray):
-            scope[name] = _copied(scope[name], memo)
-    cells = tuple(CellType(_copied(c.cell_contents, memo)) for c in function.__closure__ or ())
-    defaults = _copied(function.__defaults__, memo)
-    clone = FunctionType(function.__code__, scope, function.__name__, defaults, cells)
-    clone.__kwdefaults__ = _copied(function.__kwdefaults__, memo)
-    return clone

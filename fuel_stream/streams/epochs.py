@@ -6,7 +6,8 @@ from typing import Any
 
 from fuel_stream.core.randomness import generators_in, get_states, set_states
 from fuel_stream.schemes import IterationScheme, declared
-from fuel_stream.streams.stage import FirstEpoch, Kind, Progress, Stage, stages
+from fuel_stream.streams.stage import FirstEpoch, Kind, Progress, Stage, stages, watches
+from fuel_stream.watching.undoing import Undoing
 
 _start_order = itertools.count()
 
@@ -111,6 +112,12 @@ def _shares_state(stream: Stage) -> bool:
 
 
 def rewind(stream: Stage) -> None:
+    """Make the chain's next epoch its first, and have its functions forget the earlier ones."""
+    rewind_keeping_memory(stream)
+    Undoing(watches(stream)).undo().confirm()
+
+
+def rewind_keeping_memory(stream: Stage) -> None:
     """Make the chain's next epoch its first, as far as its stages allow."""
     begun = [stage for stage in stages(stream) if stage.stage_progress is not None]
     if not begun:

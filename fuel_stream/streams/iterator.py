@@ -5,11 +5,13 @@ that seeks is put straight there, and any other is replayed.
 """
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fuel_stream.core.failures import Place, blamed, locate, may_skip, never_skip, place_of
+from fuel_stream.core.pickles import OneVersion
 from fuel_stream.core.randomness import get_states, set_states
 from fuel_stream.core.values import Item, batch_length
 from fuel_stream.schemes import tell_requests
@@ -23,10 +25,12 @@ from fuel_stream.streams.delegation import (
     retrier_of,
 )
 from fuel_stream.streams.origins import Origin, in_words
-from fuel_stream.streams.stage import Kind, Progress, Stage, too_deep
+from fuel_stream.streams.stage import Kind, Progress, Stage, stages, too_deep, watch_of
+from fuel_stream.watching.undoing import Undoing
+from fuel_stream.watching.watch import Watch
 
 
-class DataIterator(Iterator[Any]):
+class DataIterator(OneVersion, Iterator[Any]):
     """One epoch of a stream. It can be pickled or checkpointed at any point.
 
     Parameters
@@ -44,6 +48,8 @@ class DataIterator(Iterator[Any]):
     delegate: Delegate | None = None
     # Gives the items in place of the stream's `get_data`, for a consumer that knows better.
     get_data_override: Callable[[Any], Any] | None = None
+
+    watch: Watch | None = None
 
     _request: Any = None
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
@@ -66,13 +72,16 @@ class DataIterator(Iterator[Any]):
         if progress is None or progress.is_used:
             progress = epochs.begin_epoch(data_stream)
         self.stage_progress = progress
+        self.watch = watch_of(data_stream)
+        if self.watch is not None:
+            self.watch.begin_epoch(progress)
 
     def __next__(self) -> Any:
         while True:
             try:
                 if self.delegate is not None:
                     data = self.delegate.next_item()
-                elif self.request_iterator is None and self.get_data_override is None:
+                elif not (self.watch or self.get_data_override) and self.request_iterator is None:
                     data = self.data_stream.get_data()
                 else:
                     data = self.compute_item()
@@ -83,8 +92,12 @@ class DataIterator(Iterator[Any]):
                 self.stage_progress.position += 1
                 return self._named(data) if self.as_dict else data
 
-    def compute_item(self) -> Any:
+    def compute_item(self, is_watched: bool = False) -> Any:
         """Compute the next item in this process, without counting it."""
+        if (watch := self.watch) is not None and not is_watched:
+            watch.calls += 1
+            if watch.calls >= watch.due:
+                return watch.run(functools.partial(self.compute_item, True))
         if self.request_iterator is None:
             override = self.get_data_override
             return self.data_stream.get_data() if override is None else override(None)
@@ -202,15 +215,25 @@ class DataIterator(Iterator[Any]):
         if self.delegate is not None and (known := self.delegate.cursor()) is not None:
             return known
         stream, progress = self.data_stream, self.stage_progress
+        if self.watch is not None:
+            self.watch.check()
         kind, first = stream.stage_kind, stream.stage_outset
         if first is None:
             return {}  # A worker's copy of a stage has no epochs of its own.
         if kind is Kind.PASS_THROUGH:
             return stream.get_stage_state()  # type: ignore[no-any-return]
-        cursor = {"epoch": progress.epoch, "position": progress.position, "ended": progress.ended}
+        cursor: Cursor = {
+            "epoch": progress.epoch,
+            "position": progress.position,
+            "ended": progress.ended,
+        }
         if progress.failed:
             cursor["failed"] = progress.failed
-        if first.shares_state or not kind.seeks:
+        if self.watch is not None and self.watch.findings:
+            cursor["watched"] = dict(self.watch.findings)
+        # Going back for the first item would use up an input that cannot seek.
+        needs_replay = cursor.get("watched", {}).get("is_data") and not self._input_seeks
+        if first.shares_state or not kind.seeks or needs_replay:
             roots = [first.root_epochs, epochs.root_epochs(stream)]
             return {**cursor, "history": list(progress.history), "roots": roots}
         own: Cursor = {}
@@ -234,6 +257,8 @@ class DataIterator(Iterator[Any]):
             self._set_progress({**cursor, "position": cursor["position"] + skip})
             stream.set_stage_state(cursor)
             return
+        if self.watch is not None:
+            self._prepare_memory(self.watch, cursor)
         if "stage" in cursor:
             if stream.iteration_scheme is not None:
                 self.request_iterator = replay.requests_at(
@@ -241,13 +266,35 @@ class DataIterator(Iterator[Any]):
                 )
             self._set_progress(cursor)
             stream.set_stage_state(cursor["stage"])
-            set_states(stream.stage_outset.generators, cursor.get("generators", ()))
+            if "generators" in cursor:
+                set_states(stream.stage_outset.generators, cursor["generators"])
         else:
             twin = replay.replayed(stream, None if self._has_run else self, cursor, start_epoch)
             self.request_iterator, unmet = twin.request_iterator, twin._unmet
             self._set_progress(cursor)
             self._unmet = unmet
         replay.discard(self, skip)
+
+    def _prepare_memory(self, watch: Watch, cursor: Cursor) -> None:
+        """Have the stage's code remember what it did at a cursor, unless a replay will do that."""
+        findings = cursor.get("watched", {})
+        if "stage" not in cursor:
+            watch.learn({key: findings[key] for key in findings.keys() & {"remembers", "draws"}})
+        elif not findings or not (cursor["position"] or cursor["epoch"]):
+            if watch.is_judged and watch.changes:
+                Undoing([watch]).undo().confirm()
+        elif not watch.has_begun and (watch.is_stateful or not watch.findings):
+            if self._input_seeks:
+                # What the first item has set may depend on that item.
+                first = {"position": 1, "ended": False, "history": [], "roots": [[], []]}
+                unread = None if self._has_run else self
+                replay.run_up_to(self.data_stream, unread, first, start_epoch)
+            else:
+                watch.learn(findings)
+
+    @property
+    def _input_seeks(self) -> bool:
+        return all(map(epochs.can_seek, stages(self.data_stream)[:-1]))
 
     def _set_progress(self, cursor: Cursor) -> None:
         self._unmet, self._interrupted = (), None
@@ -300,7 +347,7 @@ class _ForeignIterator(DataIterator):
 
     request_iterator: Iterator[Any]
 
-    def compute_item(self) -> Any:
+    def compute_item(self, is_watched: bool = False) -> Any:
         current = self.data_stream.stage_progress
         try:
             return next(self.request_iterator)

@@ -44,8 +44,8 @@ def why_kept(stage: Stage) -> str | None:
     inputs, kind, carried = stage.stage_inputs(), stage.stage_kind, stage.carried_state()
     if kind is Kind.PASS_THROUGH:
         return "it only reads ahead"
-    if carried.is_declared:
-        return "it was given stateful=True"
+    if carried.remembers:
+        return carried.remembers
     if carried.generators or carried.draws_globally:
         return "it draws from a random generator, whose order matters"
     if len(inputs) > 1:
@@ -121,7 +121,7 @@ def advice_on_generators(stage: Stage) -> str:
 def warn_of_outside_generators(stage: Stage, cost: str) -> None:
     """Warn, if a stage is stateful only through a generator that it uses, of what that costs."""
     carried = stage.carried_state()
-    if carried.outside and not carried.is_declared:
+    if carried.outside and not carried.remembers:
         warnings.warn(
             f"{stage.stage_title} draws from {carried.outside[0][0]}, which makes it stateful and "
             f"rules out {cost}. {advice_on_generators(stage)}.",

@@ -19,7 +19,8 @@ from fuel_stream.streams import placement
 from fuel_stream.streams.cloning import cloned, dataset_of
 from fuel_stream.streams.delegation import ReadAheadStage
 from fuel_stream.streams.iterator import DataIterator, start_epoch
-from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.streams.stage import Kind, Stage, stages, watches
+from fuel_stream.watching.undoing import undone
 
 # Below this, a stage's time for an example goes to Python's calls rather than to the data.
 _OVERHEAD_SECONDS = 50e-6
@@ -150,7 +151,7 @@ def profile(stream: Stage, items: int) -> Profile:
             stage.stop_workers()  # Its thread must not draw from a generator that is put back.
         carried = stage.carried_state()
         generators += [*carried.generators, *(held for _, held in carried.outside if held)]
-    with put_back(generators), cloned(stream) as clones:
+    with put_back(generators), cloned(stream) as clones, undone(watches(clones[id(stream)])):
         calls: list[list[Any]] = []
         timed = [stage for stage in chain if stage.stage_kind is not Kind.PASS_THROUGH]
         timers = [_Timer(stage, clones[id(stage)], calls) for stage in timed]
@@ -208,7 +209,7 @@ def _remedy(stream: Stage, stage: Any, row: StageTime) -> str:
     if not all(place.startswith("in this process") for place in places):
         return f"it already runs outside this thread, so give Parallel more workers{saving}"
     if reason := placement.why_kept(stage):
-        if stage.carried_state().outside and not stage.carried_state().is_declared:
+        if stage.carried_state().outside and not stage.carried_state().remembers:
             return f"workers cannot take it, as {reason}. {placement.advice_on_generators(stage)}"
         return f"workers cannot take it, as {reason}, so read ahead with Prefetch{saving}"
     return f"spread it over workers with Parallel{saving}"

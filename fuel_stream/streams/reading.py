@@ -18,7 +18,7 @@ from fuel_stream.streams.base import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin, origins_of_request
 from fuel_stream.streams.source import DataSource
-from fuel_stream.streams.stage import Kind
+from fuel_stream.streams.stage import Kind, with_findings
 
 
 class DataStream(AbstractDataStream):
@@ -135,18 +135,23 @@ class DataStream(AbstractDataStream):
     @property
     def stage_kind(self) -> Kind:
         dataset, scheme = self.dataset, declared(self.iteration_scheme)
+        if self.stage_watch is not None and self.stage_watch.is_stateful:
+            return Kind.OPAQUE
         if self.iteration_scheme is None:
             if not dataset.stateless:
                 return Kind.OPAQUE
             return Kind.MAP if isinstance(self.data_state, Reader) else Kind.SEQUENCE
         if scheme.requests_sizes:
             return Kind.OPAQUE
+        if getattr(dataset, "stateful", None) is True:
+            return Kind.OPAQUE
         # A request by index says all that there is to know about where the stream stands.
-        if dataset.stateless:
+        if dataset.stateless and self.stage_watch is None:
             return Kind.MAP
         # Reading a window again would make the dataset's random draws again.
-        draws_ahead = scheme.reads_windows and dataset.carried_state().generators
-        has_state = self.data_state is not None or dataset.has_own_epochs or draws_ahead
+        draws_ahead = scheme.reads_windows and self.carried_state().generators
+        has_own_state = self.data_state is not None or dataset.has_own_epochs
+        has_state = draws_ahead or (has_own_state and not dataset.stateless)
         return Kind.OPAQUE if has_state else Kind.MAP
 
     @assignable
@@ -171,7 +176,13 @@ class DataStream(AbstractDataStream):
 
     def carried_state(self) -> CarriedState:
         own = self.dataset.carried_state()
-        return replace(own, generators=generators_in(self) + own.generators)
+        return with_findings(self, replace(own, generators=generators_in(self) + own.generators))
+
+    def users_code(self) -> Sequence[Any]:
+        return self.dataset.carried_state().code
+
+    def claims_stateless(self) -> bool:
+        return bool(self.dataset.stateless)
 
     def get_stage_state(self) -> Any:
         return self.data_state.tell() if self.iteration_scheme is None else None

@@ -77,20 +77,28 @@ def replayed(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage]
 
     `unread` is the iterator of the stream's first epoch, if that is still at its start.
     """
-    earlier = [] if stream.stage_kind is Kind.SEQUENCE else _earlier_epochs(cursor)
-    if items := cursor["position"] + sum(count for count, _ in earlier):
+    if items := cursor["position"] + sum(count for count, _ in _to_replay(stream, cursor)):
         logger.warning(
             "%s cannot seek: replaying and discarding %d items to restore it.",
             stream.stage_title,
             items,
         )
         warn_of_outside_generators(stream, "seeking")
+    return run_up_to(stream, unread, cursor, start)
+
+
+def _to_replay(stream: Stage, cursor: Cursor) -> list[tuple[int, bool]]:
+    return [] if stream.stage_kind is Kind.SEQUENCE else _earlier_epochs(cursor)
+
+
+def run_up_to(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage], Any]) -> Any:
+    """Do what `replayed` does, without a word of the cost."""
     iterator, (first_roots, roots), errors = unread, cursor["roots"], cursor.get("failed", 0)
     if iterator is None or _differ(first_roots, epochs.first_epoch_of(stream).root_epochs):
         epochs.rewind(stream)
         epochs.check_unspent(stream)
         iterator = start(stream)
-    for count, ended in earlier:
+    for count, ended in _to_replay(stream, cursor):
         errors = _run_to(iterator, count, ended, errors)
         iterator = start(stream)
     _run_to(iterator, cursor["position"], cursor["ended"], errors)

@@ -19,6 +19,7 @@ from fuel_stream.core.failures import Failure, may_skip
 from fuel_stream.core.spec import SourceSpec, declared_spec, is_dense
 from fuel_stream.core.values import Array, Item
 from fuel_stream.exceptions import WorkerError
+from fuel_stream.fingerprint.hooks import users_attributes
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests, declared
 from fuel_stream.streams.base import AbstractDataStream
 from fuel_stream.streams.built_in import is_built_in
@@ -26,7 +27,8 @@ from fuel_stream.streams.cloning import unstarted
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.ranks import stage_key
 from fuel_stream.streams.reading import DataStream
-from fuel_stream.streams.stage import Kind, Progress, Stage, stages
+from fuel_stream.streams.stage import Kind, Progress, Stage, stages, watch_of
+from fuel_stream.watching.watch import task_of
 
 # Small enough that a block's float64 temporaries stay in the processor's cache.
 _BLOCK_VALUES = 2**16
@@ -104,12 +106,17 @@ def detached(stage: Stage) -> Any:
 class _Chain:
     """One thread's copy of a segment, with a dataset state of its own."""
 
-    def __init__(self, templates: Sequence[Any]) -> None:
+    def __init__(self, templates: Sequence[Any], shares_memory: bool) -> None:
         self.stages = [copy.copy(template) for template in templates]
         head = self.stages[0]
         if isinstance(head, DataStream):
             head.data_state = head.dataset.open()
         feed = [copy.copy(head.data_stream)] if head.stage_inputs() else []
+        self.watches = [watch_of(stage, is_in_worker=True) for stage in self.stages]
+        for watch in filter(None, self.watches):
+            # The coordinator has computed the first items, and threads share what those have set.
+            watch.shares_memory = watch.has_begun = shares_memory
+        self.kinds = {stage.stage_kind for stage in self.stages}
         self.iterators: list[DataIterator] = []
         for stage in [*feed, *self.stages]:
             if self.iterators:
@@ -143,30 +150,61 @@ class Segment:
     All but the last give one item for each input, or are a `Batch` of one size.
     """
 
-    # Whether no stage refills what it has handed out, so that its items need no copy.
-    _is_built_in = False
-
-    def __init__(self, members: Sequence[Stage]) -> None:
+    def __init__(self, members: Sequence[Stage], *, shares_memory: bool = False) -> None:
+        # Whether no stage refills what it has handed out, so that its items need no copy.
         self._is_built_in = all(map(is_built_in, members))
         self.stages = [detached(stage) for stage in members]
+        self._shares_memory = shares_memory
         self._idle: list[_Chain] = []
+        # What each stage's first item has set in this process, which a later chain finds set.
+        self._firsts: list[dict[str, Any]] = [{} for _ in members]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": []}
 
-    def outcomes(self, epochs: Sequence[int], start: int, inputs: Any) -> Iterator[Outcome]:
-        """Run the stages as a serial run would, over inputs from position `start` or a `Span`."""
+    def part(self, start: int, stop: int) -> "Segment":
+        """Give a segment of some of the stages."""
+        part = copy.copy(self)
+        part.stages, part._firsts = self.stages[start:stop], self._firsts[start:stop]
+        return part
+
+    def outcomes(
+        self, epochs: Sequence[int], start: int, inputs: Any, findings: list[Any] | None = None
+    ) -> Iterator[Outcome]:
+        """Run the stages as a serial run would, over inputs from position `start` or a `Span`.
+
+        At the end, `findings` is given what watching each stage has shown, or None for it.
+        A report "is_new" if this task has set what the stage's first item sets.
+        """
         try:
             chain = self._idle.pop()
         except IndexError:
-            chain = _Chain(self.stages)
+            chain = _Chain(self.stages, self._shares_memory)
         try:
-            yield from self._run(chain, epochs, start, inputs)
+            with task_of(list(filter(None, chain.watches))):
+                yield from self._run(chain, epochs, start, inputs)
         except BaseException:
             # Its stages may be left holding items.
             chain.close()
             raise
+        for watch, first in zip(chain.watches, self._firsts, strict=True):
+            is_new = watch is not None and "sets" in watch.findings and "sets" not in first
+            first.update(watch.findings if watch else {})
+            report = first | ({"is_new": True} if is_new else {})
+            if findings is not None:
+                findings.append(report if watch and (watch.has_begun or first) else None)
         self._idle.append(chain)
+
+    def run_here(self, members: Sequence[Stage], *task: Any) -> list[Outcome]:
+        """Run a task so that `members` themselves remember it, and close the segment."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.close)
+            for watch in filter(None, map(watch_of, members)):
+                stack.enter_context(watch.looking())
+            outcomes = list(self.outcomes(*task))
+            for stage, twin in zip(members, self._idle[-1].stages, strict=True):
+                vars(stage).update(users_attributes(twin))
+        return outcomes
 
     def _run(
         self, chain: _Chain, epochs: Sequence[int], start: int, inputs: Any
@@ -174,7 +212,7 @@ class Segment:
         chain.start(epochs, start, inputs)
         first, last = chain.iterators[0], chain.iterators[-1]
         reader = first.data_stream.data_state if isinstance(inputs, Span) else None
-        kinds = {stage.stage_kind for stage in chain.stages}
+        kinds = chain.kinds
         # The inputs that one item may take.
         fewest, most = int(Kind.SPLIT not in kinds), 1 if kinds == {Kind.MAP} else math.inf
         # What a built-in reader parses is new each time, and a copy of it would cost as much.

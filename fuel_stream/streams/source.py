@@ -4,7 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import Declaring, SafeDefault, data_hook, open_hook, safe_default
+from fuel_stream.core.declarations import (
+    Declaring,
+    SafeDefault,
+    data_hook,
+    is_own_code,
+    open_hook,
+    safe_default,
+)
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import ReadBlocks
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
@@ -81,7 +88,7 @@ class DataSource(Declaring, ABC):
         return {}
 
     def carried_state(self) -> CarriedState:
-        return CarriedState(generators_in(self))
+        return CarriedState(generators_in(self), code=[] if is_own_code(type(self)) else [self])
 
     def describe_origin(self, key: Any) -> str:
         # Where a row, or a reader's record, came from.

@@ -1,19 +1,27 @@
 """The stage protocol: all that the engine asks of a stream."""
 
+import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, TypeVar
 
-from fuel_stream.core.declarations import Declaring, EpochState, SafeDefault, safe_default
+from fuel_stream.core.declarations import (
+    Declaring,
+    EpochState,
+    SafeDefault,
+    is_own_code,
+    safe_default,
+)
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.randomness import CarriedState, generators_in
+from fuel_stream.core.randomness import CarriedState, generators_in, has_state
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item
 from fuel_stream.schemes import Counts, IterationScheme
 from fuel_stream.streams.origins import Origin
+from fuel_stream.watching.watch import Watch
 
 _Stage = TypeVar("_Stage", bound="Stage")
 _FRAMES_PER_STAGE = 10
@@ -107,6 +115,7 @@ class Stage(Declaring, ABC):
     stage_outset: EpochState[FirstEpoch | None] = None
     stage_digest: EpochState[str | None] = None
     stage_key: EpochState[tuple[int, int] | None] = None
+    stage_watch: EpochState[Watch | None] = None
 
     @abstractmethod
     def get_data(self, request: Any = None) -> Any: ...
@@ -132,7 +141,7 @@ class Stage(Declaring, ABC):
     @safe_default
     def stage_kind(self) -> Kind:
         """How the stage's items follow from its input."""
-        if not self.stateless:
+        if not is_stateless(self):
             return Kind.OPAQUE
         return Kind.FILTER if self.stage_inputs() else Kind.MAP
 
@@ -168,7 +177,15 @@ class Stage(Declaring, ABC):
 
     def carried_state(self) -> CarriedState:
         """Say what the stage carries from item to item, beside what `get_stage_state` gives."""
-        return CarriedState(generators_in(self))
+        return with_findings(self, CarriedState(generators_in(self)))
+
+    def users_code(self) -> Sequence[Any]:
+        """List the user's functions and objects that run when this stage computes an item."""
+        return [] if is_own_code(type(self)) else [self]
+
+    def claims_stateless(self) -> bool:
+        """Tell whether the user's code is taken to be stateless until it is seen not to be."""
+        return bool(self.stateless)
 
     def get_stage_state(self) -> Any:
         """Give the stage's place as JSON, with the cursors of its inputs inside."""
@@ -205,6 +222,45 @@ class Stage(Declaring, ABC):
             "produces_examples": own.get("_produces_examples"),
             "iteration_scheme": self.iteration_scheme,
         }
+
+
+def watch_of(stage: Stage, *, is_in_worker: bool = False) -> Watch | None:
+    """Give the watch over a stage's code; None if that is all ours, or is vouched for."""
+    if stage.stage_watch is None and (code := stage.users_code()):
+        if _is_vouched_for(stage) or all(map(_is_vouched_for, code)):
+            return None
+        is_judged = stage.claims_stateless()
+        stage.stage_watch = Watch(stage, is_judged=is_judged, is_in_worker=is_in_worker)
+    return stage.stage_watch
+
+
+def _is_vouched_for(code: object) -> bool:
+    return inspect.getattr_static(code, "stateful", None) is False
+
+
+def watches(stream: Stage) -> list[Watch]:
+    return list(filter(None, map(watch_of, stages(stream))))
+
+
+def is_stateless(stage: Stage) -> bool:
+    """Tell a stage that says it is stateless, and has not been seen to be otherwise."""
+    return bool(stage.stateless) and not (stage.stage_watch and stage.stage_watch.is_stateful)
+
+
+def with_findings(stage: Stage, carried: CarriedState) -> CarriedState:
+    """Add the generators that a stage's code holds, and what watching it has shown."""
+    if (watch := watch_of(stage)) is None or not watch.is_judged:
+        return carried
+    found, known = watch.findings, set(map(id, carried.generators))
+    held = [] if stage.stage_seed is not None else watch.generators
+    held = [(name, rng) for name, rng in held if has_state(rng) and id(rng) not in known]
+    drawn = [(found["draws"], None)] if "draws" in found else []
+    return replace(
+        carried,
+        generators=carried.generators + [rng for _, rng in held],
+        outside=[*carried.outside, *held, *drawn],
+        remembers=f"it changes {found['remembers']}" if "remembers" in found else "",
+    )
 
 
 def stages(stream: _Stage) -> list[_Stage]:

@@ -25,7 +25,7 @@ from fuel_stream.streams.epochs import progress_of
 from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.ranks import stage_rng
-from fuel_stream.streams.stage import Kind, Stage
+from fuel_stream.streams.stage import Kind, Stage, is_stateless
 
 
 def checked_stream(stream: Any, user: str) -> AbstractDataStream:
@@ -146,7 +146,7 @@ class Transformer(AbstractDataStream):
     @property
     @safe_default
     def stage_kind(self) -> Kind:
-        if not self.stateless:
+        if not is_stateless(self):
             return Kind.OPAQUE
         return Kind.MAP if type(self).get_data is Transformer.get_data else Kind.FILTER
 

@@ -44,7 +44,7 @@ class FlatMapping(Splitting, MapsItems):
         sources: str | Iterable[str] | None = None,
         mapping_accepts: type = list,
         spec: MappingType[str, SourceSpec] | None = None,
-        stateful: bool = False,
+        stateful: bool | None = None,
         **kwargs: Any,
     ) -> None:
         checked_stream(data_stream, type(self).__name__)

@@ -1,25 +1,29 @@
 """Transformers that call a user's function."""
 
 import functools
+import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
-from fuel_stream.core.declarations import LEFT_OUT, EpochState, assignable
+from fuel_stream.core.declarations import LEFT_OUT, EpochState, assignable, is_own_code
 from fuel_stream.core.failures import locate
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in, has_state
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, checked_spec
 from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.exceptions import SpecError
+from fuel_stream.fingerprint import survey
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import failure_place
 from fuel_stream.streams.origins import Origin
+from fuel_stream.streams.stage import watch_of, with_findings
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
+from fuel_stream.watching.calls import PathProbe, probe_for
 
 
 def function_name(function: Any) -> str:
@@ -40,7 +44,7 @@ class CallsFunction(Transformer):
     """What the stages that call a user's function share: is it stateless, and what is it called."""
 
     _reached: EpochState[list[tuple[str, Any]] | None] = None
-    stateful = False
+    stateful: bool | None = None
 
     @property
     def _user_function(self) -> Callable[..., Any]:
@@ -54,19 +58,34 @@ class CallsFunction(Transformer):
 
     def _reached_generators(self) -> list[tuple[str, Any]]:
         if self._reached is None:
-            from fuel_stream.fingerprint import reached_generators
-
-            self._reached = reached_generators(self._user_function)
+            watch = watch_of(self)
+            self._reached = (
+                watch.generators if watch else [*survey(self._user_function).generators.values()]
+            )
         return self._reached
 
     @assignable
     def stateless(self) -> bool:
-        return not self.stateful and not self._reached_generators()
+        is_seen_stateful = self.stage_watch is not None and self.stage_watch.is_stateful
+        return not (self.stateful or is_seen_stateful or self._reached_generators())
+
+    def users_code(self) -> Sequence[Any]:
+        function = self._user_function
+        return [
+            *super().users_code(),
+            *([] if is_own_code(function) and inspect.isfunction(function) else [function]),
+        ]
+
+    def claims_stateless(self) -> bool:
+        # A subclass that overrides a data hook has False in the place of this class's property.
+        return not self.stateful and type(self).stateless is not False
 
     def carried_state(self) -> CarriedState:
         outside = self._reached_generators()
         generators = generators_in(self) + [rng for _, rng in outside if has_state(rng)]
-        return CarriedState(generators, outside, is_declared=self.stateful is True)
+        if self.stateful:
+            return CarriedState(generators, outside, "it was given stateful=True")
+        return with_findings(self, CarriedState(generators, outside))
 
     @property
     def stage_title(self) -> str:
@@ -82,7 +101,9 @@ class MapsItems(CallsFunction):
     # Whether ``sources=`` has named the result.
     _names_result = False
 
-    def _set_mapping(self, mapping: Callable[..., Any], accepts: type, stateful: bool) -> None:
+    def _set_mapping(
+        self, mapping: Callable[..., Any], accepts: type, stateful: bool | None
+    ) -> None:
         if accepts not in (list, dict):
             raise ValueError(f"mapping_accepts must be list or dict, not {accepts!r}.")
         self.mapping, self.mapping_accepts, self.stateful = mapping, accepts, stateful
@@ -149,7 +170,8 @@ class Mapping(MapsItems, AgnosticTransformer):
     spec
         A `SourceSpec` for any source that the function returns. The others are unknown.
     stateful
-        The function remembers something between items, so it must see them all, in order.
+        Whether the function remembers something between items, and so must see them all, in
+        order. By default it is watched as it runs. False says that what it keeps is only a cache.
     """
 
     def __init__(
@@ -161,7 +183,7 @@ class Mapping(MapsItems, AgnosticTransformer):
         *,
         sources: str | Iterable[str] | None = None,
         spec: MappingType[str, SourceSpec] | None = None,
-        stateful: bool = False,
+        stateful: bool | None = None,
         **kwargs: Any,
     ) -> None:
         checked_stream(data_stream, type(self).__name__)
@@ -254,7 +276,7 @@ class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):
         which_sources: str | Iterable[str] | None = None,
         *,
         spec: MappingType[str, SourceSpec] | None = None,
-        stateful: bool = False,
+        stateful: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, which_sources=which_sources, **kwargs)
@@ -266,7 +288,14 @@ class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):
     def _user_function(self) -> Callable[..., Any]:
         return self.mapping
 
+    @functools.cached_property
+    def _probe(self) -> EpochState[PathProbe | None]:
+        return probe_for(self.mapping)
+
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
+        if self._probe is not None:
+            # No code of the user's hands the value to this library's function, so we report it.
+            self._probe.__contains__([source_data])
         return self.mapping(source_data)
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
@@ -297,7 +326,7 @@ class Filter(KeepsExamples, CallsFunction):
         data_stream: AbstractDataStream,
         predicate: Callable[[Item], Any],
         *,
-        stateful: bool = False,
+        stateful: bool | None = None,
         **kwargs: Any,
     ) -> None:
         checked_stream(data_stream, type(self).__name__)

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import inspect
+import itertools
 import threading
 import traceback
 import warnings
@@ -14,7 +15,7 @@ from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import whole_number
 from fuel_stream.parallel.background import Background
-from fuel_stream.parallel.copies import facts_of
+from fuel_stream.parallel.copies import version_of
 from fuel_stream.parallel.dispatch import Dispatcher, why_unsendable
 from fuel_stream.parallel.payloads import pickling_problem
 from fuel_stream.parallel.prefetching import Prefetcher
@@ -132,7 +133,7 @@ class Parallel(_PassThrough):
     # The dispatchers by the id of their last stage.
     _delegates: dict[int, Dispatcher] | None = None
     # What the stages were like when the workers' copies were made.
-    _sent_facts: dict[str, str] | None = None
+    _sent_version: list[str] | None = None
 
     def __init__(
         self,
@@ -192,12 +193,16 @@ class Parallel(_PassThrough):
             found = self._placement()
             _warn_about(found)
             segments = list(found.segments)
-        facts = facts_of(stage for members in segments for stage in members)
+        shares_memory = self._config.shares_memory
+        version = version_of(itertools.chain(*segments), shares_memory=shares_memory)
         # The workers get the stages anew if these have changed, or the chain starts over.
-        if self.stage_progress is None or facts != self._sent_facts:
+        if self.stage_progress is None or version != self._sent_version:
             self._workers.close()
-            self._workers.job, self._sent_facts = SegmentsJob(segments), facts
-            self._dispatchers = [Dispatcher(s, n, self._workers) for n, s in enumerate(segments)]
+            self._workers.job, self._sent_version = SegmentsJob(segments, shares_memory), version
+            self._dispatchers = [
+                Dispatcher(members, (number, 0, len(members)), self._workers, self.data_stream)
+                for number, members in enumerate(segments)
+            ]
             self._delegates = None
         self.child_epoch_iterator = self._with_workers(iter, self.data_stream)
 

@@ -4,13 +4,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from collections.abc import Mapping as MappingType
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fuel_stream.core.borrowing import global_generators, put_back, reseed, sole_borrower
 from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.randomness import CarriedState, resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Item, whole_number
+from fuel_stream.fingerprint.seeding import Seeding, seeding_of
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream, epochs
 from fuel_stream.streams.checkpoint import Cursor
@@ -19,9 +20,6 @@ from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.buffering import Buffering, KeepsExamples
 from fuel_stream.transformers.mapping import Mapping
-
-if TYPE_CHECKING:
-    from fuel_stream.fingerprint.seeding import Seeding
 
 _DRAWS_AT_ONCE = 1024
 
@@ -48,7 +46,7 @@ class RandomMapping(Seeded, Mapping):
     """
 
     seed_globals = False
-    _seeding: EpochState["Seeding | None"] = None
+    _seeding: EpochState[Seeding | None] = None
 
     def __init__(
         self,
@@ -64,11 +62,10 @@ class RandomMapping(Seeded, Mapping):
         self.seed = resolve_seed(seed)
         self.seed_globals = bool(seed_globals)
 
-    def _surveyed(self) -> "Seeding":
+    def _surveyed(self) -> Seeding:
         if self._seeding is None:
-            from fuel_stream.fingerprint.seeding import seeding_of
-
-            self._seeding = seeding_of(self.mapping, self.seed_globals)
+            reached = super()._reached_generators()
+            self._seeding = seeding_of(self.mapping, reached, self.seed_globals)
         return self._seeding
 
     def _reached_generators(self) -> list[tuple[str, Any]]:

@@ -1,6 +1,10 @@
 import pytest
 
-from fuel_stream.fingerprint import reached_generators
+from fuel_stream.fingerprint import survey
+
+
+def reached_generators(function):
+    return list(survey(function).generators.values())
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.fingerprint import describe
-from fuel_stream.transformers import Parallel, SourcewiseMapping
+from fuel_stream.transformers import Parallel, SkipErrors, SourcewiseMapping
 
 
 @pytest.fixture
@@ -157,32 +156,38 @@ def bucket(word):
     return hash(word) % 1000003
 
 
-def test_hash_gives_a_word_one_id_in_a_store_and_warns_of_the_next_run(tmp_path, save, monkeypatch):
+@pytest.mark.parametrize("function", [bucket, hash, lambda word: sum(map(hash, word))])
+@pytest.mark.parametrize("options", [{}, {"workers": 1}, {"fingerprint": "v1"}], ids=str)
+def test_hash_of_text_is_refused_without_a_seed(tmp_path, monkeypatch, function, options):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    with pytest.warns(UserWarning, match="PYTHONHASHSEED"):
-        assert save(bucket, tmp_path / "a.h5", WORDS, workers=2) == list(map(bucket, WORDS))
-    monkeypatch.setenv("PYTHONHASHSEED", "0")
-    with warnings.catch_warnings(action="error"):
-        assert len(set(save(bucket, tmp_path / "b.h5", WORDS, workers=2))) == 2
+    stream = SkipErrors(SourcewiseMapping(IndexableDataset(WORDS).stream(), function))
+    with pytest.raises(ValueError, match="PYTHONHASHSEED"):
+        preprocess_dataset(stream, tmp_path / "a.h5", **options)
+    assert not (tmp_path / "a.h5").exists()
+
+
+def test_hash_of_numbers_needs_no_seed(tmp_path, save, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    assert save(bucket, tmp_path / "a.h5") == [0, 1, 2, 3]
 
 
 @pytest.mark.slow
-def test_the_workers_of_one_run_agree_on_hash(tmp_path, monkeypatch):
+def test_the_workers_of_one_run_agree_on_hash(monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     ids = set()
-    for name in ("a.h5", "b.h5"):
+    for _ in range(2):
         stream = Parallel(SourcewiseMapping(IndexableDataset(WORDS).stream(), bucket), 1)
-        ids.update(preprocess_dataset(stream, tmp_path / name, fingerprint="v1")[:][0])
+        ids.update(stream)
         stream.close()
     assert len(ids) == 2
 
 
 RESUMING = """
-import sys
+import os, sys
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import SourcewiseMapping
-f = lambda x: hash("word") if x < int(sys.argv[1]) else sys.exit()
+f = lambda x: hash("word") if x < int(os.environ["LIMIT_KEY"]) else sys.exit()
 stream = SourcewiseMapping(IndexableDataset(list(range(5))).stream(), f)
 print(len(set(preprocess_dataset(stream, "out.h5", commit_interval=0)[:][0])))
 """
@@ -192,11 +197,16 @@ print(len(set(preprocess_dataset(stream, "out.h5", commit_interval=0)[:][0])))
 def test_a_save_that_calls_hash_is_not_resumed_under_another_seed(tmp_path):
     def run(limit):
         root = str(Path(fuel_stream.__file__).parents[1])
-        environment = {**os.environ, "PYTHONHASHSEED": limit, "PYTHONPATH": root}
-        command = [sys.executable, "-c", RESUMING, limit]
+        environment = {
+            **os.environ,
+            "PYTHONHASHSEED": limit,
+            "LIMIT_KEY": limit,
+            "PYTHONPATH": root,
+        }
+        command = [sys.executable, "-c", RESUMING]
         return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True)
 
     assert run("3").stdout == b""
     second = run("5")
-    assert second.stdout.split() == [b"1"]
-    assert b"hash() gives other values" in second.stderr
+    assert second.stdout == b""
+    assert b"the seed of hash() changed" in second.stderr

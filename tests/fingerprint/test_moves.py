@@ -99,11 +99,11 @@ def test_a_store_that_holds_its_projects_path_is_stale_once_moved(
 
 def test_an_unfinished_save_resumes_in_a_moved_project(tmp_path, project, monkeypatch):
     source = "def f(x): return np.loadtxt(Path(__file__).parent / 'data/k.txt') if x == 0 else "
-    monkeypatch.setenv("LAST", "no number")
+    monkeypatch.setenv("SERVER_KEY", "no number")
     with pytest.raises(ValueError, match="no number"):
-        project("a", source + "float(os.environ['LAST'] if x == 3 else 0)", commit_interval=0)
+        project("a", source + "float(os.environ['SERVER_KEY'] if x == 3 else 0)", commit_interval=0)
     (tmp_path / "a").rename(tmp_path / "b")
-    monkeypatch.setenv("LAST", "5")
+    monkeypatch.setenv("SERVER_KEY", "5")
     assert project("b") == project("b") == [1, 0, 0, 5]
     (tmp_path / "b/data/k.txt").write_text("22")
     with pytest.raises(StaleStoreError, match=r"b/data/k\.txt changed"):

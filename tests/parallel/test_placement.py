@@ -189,7 +189,8 @@ def test_work_in_flight_is_bounded(wrap, most):
             yield np.zeros(5 * 2**20, np.uint8)
 
     iterator = iter(wrap(DataStream(IterableDataset(endless())).pipe(Mapping, lambda item: item)))
-    for delivered in range(1, 20):
+    next(iterator), next(iterator)
+    for delivered in range(3, 20):
         next(iterator)
         eventually(lambda: len(made) > delivered)  # noqa: B023
         assert len(made) <= delivered + most
@@ -278,10 +279,13 @@ def scaled(item):
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.zarr"])
-def test_a_module_variable_that_workers_cannot_see_is_named(name, processes, tmp_path, monkeypatch):
+def test_a_module_variable_that_is_set_at_run_time_reaches_workers(
+    name, processes, tmp_path, monkeypatch
+):
     monkeypatch.setitem(globals(), "SCALE", 2)
-    with pytest.warns(UserWarning, match="test_placement.SCALE changed from 2 to 1"):
-        preprocess_dataset(rows(4).pipe(Mapping, scaled), tmp_path / name, executor=processes)
+    stream = IndexableDataset(np.arange(40)).stream().pipe(Mapping, scaled)
+    saved = preprocess_dataset(stream, tmp_path / name, executor=processes)
+    assert saved[:][0].tolist() == list(range(0, 80, 2))
 
 
 def test_a_script_needs_no_main_guard_may_use_its_own_classes_and_ends_quietly(tmp_path):

@@ -209,7 +209,7 @@ def test_the_data_of_a_store_with_a_fingerprint_is_compared():
     write_files(12, ".jsonl")
     preprocess_dataset(JSONLinesDataset("data"), "a.h5", fingerprint="v1")
     write_files(13, ".jsonl")
-    with pytest.raises(StaleStoreError, match="its data changed"):
+    with pytest.raises(StaleStoreError, match=r"files under .* changed"):
         adopt(JSONLinesDataset("data"), "a.h5")
 
 
@@ -227,8 +227,7 @@ def test_files_that_only_later_items_read_are_inputs_of_the_adopted_store(caplog
     write_files(40, ".txt")
     preprocess_dataset(from_files(), "a.h5", fingerprint=fingerprint)
     adopt(edited(from_files()), "a.h5")
-    # A store with a fingerprint has no record of them, so they have to be read to be known.
-    assert ("Comparing all" in caplog.text) == (fingerprint is not None)
+    assert "Comparing all" not in caplog.text
     preprocess_dataset(edited(from_files()), "a.h5")
     Path("data/39.txt").write_text("other")
     for if_exists in ("reuse", "adopt"):

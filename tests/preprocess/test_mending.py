@@ -152,7 +152,8 @@ def test_rows_of_files_that_changed_under_a_fingerprint_are_never_kept(folder, p
         save(STRICT["examples"](ImageFolder(folder), encoder), path, fingerprint="v1")
     write(folder, {"d/011.jpg": "mended", "b/000.jpg": "edited"})
     stream = STRICT["examples"](ImageFolder(folder), encoder)
-    save(stream, path, fingerprint="v1")
+    with pytest.raises(StaleStoreError, match=r"unfinished(?s:.*)data of split 'train' changed"):
+        save(stream, path, fingerprint="v1")
     assert save(stream, path, fingerprint="v1", if_exists="update").last_update.kept == 0
 
 

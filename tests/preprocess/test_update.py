@@ -314,7 +314,8 @@ def test_a_fingerprint_stands_for_the_code_and_the_data_is_still_compared(folder
     write(folder, photos(8))
     preprocess_dataset(sizes(folder), path, fingerprint="v1")
     write(folder, {"a": "new"})
-    assert len(preprocess_dataset(sizes(folder), path, fingerprint="v1")) == 8
+    with pytest.raises(StaleStoreError, match="data of split 'train' changed"):
+        preprocess_dataset(sizes(folder), path, fingerprint="v1")
     assert update(sizes(folder), path, fingerprint="v1").last_update == (8, 1, 0)
     assert update(sizes(folder), path, fingerprint="v1").last_update == (9, 0, 0)
     assert update(sizes(folder), path, fingerprint="v2").last_update == (0, 9, 9)
@@ -435,7 +436,7 @@ def test_a_function_that_opens_another_of_the_datasets_files_is_rebuilt(way, fol
     write(folder, {"03.txt": "edited"})
     assert update(captions(".jpg"), folder.with_suffix(".jpgs")).last_update.kept >= 20
     assert update(captions(".txt"), folder.with_suffix(".txts"))[3] == ("edited",)
-    assert "for another file's rows" in caplog.text
+    assert "03.txt changed" in caplog.text
 
 
 def test_batches_of_python_numbers_that_turn_nested_stay_pythons(folder):

@@ -110,7 +110,10 @@ def test_a_failure_loses_no_gathered_example(path, blocks, monkeypatch):
         return example
 
     monkeypatch.setattr(drive, "_SECONDS_WORTH_KEEPING", 0)
-    calls, stream = [], IndexableDataset(np.arange(10)).stream().pipe(Mapping, fail_once)
+    calls, stream = (
+        [],
+        IndexableDataset(np.arange(10)).stream().pipe(Mapping, fail_once, stateful=False),
+    )
     with pytest.raises(AssertionError):
         preprocess_dataset(stream, path, fingerprint="1")
     with pytest.raises(IncompleteStoreError, match="7 of 10"):

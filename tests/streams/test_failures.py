@@ -121,11 +121,11 @@ class Pairing(Transformer):
         return (example[0] + next(self.child_epoch_iterator)[0],)
 
 
-@pytest.mark.parametrize("length", [1, 8])
-@pytest.mark.parametrize("stage", [Doubling, Pairing])
-def test_a_stage_that_is_falsely_stateless_raises_in_a_worker(stage, length):
+def test_a_stage_that_is_falsely_stateless_is_kept_from_workers_or_raises():
+    numbers = IndexableDataset(np.arange(8))
+    assert [n for (n,) in threads(Doubling(numbers.stream(), True))] == sorted([*range(8)] * 2)
     with pytest.raises(WorkerError, match="declared stateless"):
-        list(threads(stage(IndexableDataset(np.arange(length)).stream(), True)))
+        list(threads(Pairing(numbers.stream(), True)))
 
 
 def test_a_chain_too_long_for_python_says_what_to_do(tmp_path):

@@ -1,5 +1,7 @@
 """The files and folders that pipelines open and list, as Python's audit hook reports them.
 
+Probes in the user's code report, in the same way, what libraries may open in C.
+
 An access is credited, by the call stack, to the streams and datasets that are being read, to the
 user's innermost functions, and to the `Accesses` that is recording. The first two let a save count
 what filled a cache before it began. An item that opens no file costs nothing.
@@ -10,12 +12,15 @@ import glob
 import os
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from fuel_stream.core.tables import printable
+from fuel_stream.fingerprint.bytecode import code_of, original_of
 from fuel_stream.fingerprint.origins import INSTALL_FOLDERS
+from fuel_stream.fingerprint.usage import usage
 
 _MOST_PER_STREAM = 1 << 20
 _MOST_PER_FUNCTION = 1024
@@ -25,6 +30,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SYSTEM = ("/proc/", "/sys/", "/dev/", _STANDARD_LIBRARY)
 # Its files come and go, and hold only what a store's own fingerprint covers.
 _DISK_CACHE = "fuel_stream.storage.remote.disk_cache"
+_CHECKS = ("fuel_stream.fingerprint.", "fuel_stream.watching.inputs", _DISK_CACHE)
 # These read code, which counts by what it does and not by its text.
 _CODE_READERS = (
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata"),
@@ -33,9 +39,9 @@ _CODE_READERS = (
 
 
 class Access(NamedTuple):
-    """One use of a path. To "update" is to open for reading and writing both."""
+    """One use of a path. To "update" may be to write. A "folder" is read with all that is in it."""
 
-    kind: Literal["read", "update", "write", "list"]
+    kind: Literal["read", "update", "write", "list", "folder", "variable"]
     path: str
     was_relative: bool = False
     pattern: str = ""  # What a listing matches, under the folder `path`.
@@ -44,27 +50,43 @@ class Access(NamedTuple):
 # A file's size and time when it was opened; None if there was none.
 Stamp: TypeAlias = tuple[int, int] | None
 # For a listing by a stage, the names that it matched stand in place of a stamp.
+# For a variable of the environment, a digest does, or None if the code has set it.
 Log: TypeAlias = dict[Access, Any]
 
 _recording: ContextVar["Accesses | None"] = ContextVar("recording", default=None)
 _logs: dict[int, Log] = {}
 _roles: dict[object, str] = {}
+# All that are recording, for the threads that the user's code starts, which have no context.
+_active: list["Accesses"] = []
+# The files of the item that each stream is computing, with that stream's place.
+_own_files: "weakref.WeakKeyDictionary[Any, tuple[Any, set[str]]]" = weakref.WeakKeyDictionary()
 
 
 class Accesses:
     """Collects what stages open and list, for a save or for a worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, functions: Iterable[FunctionType] = ()) -> None:
         self._log: Log = {}
+        self._places = {_place(code) for each in functions for code in usage(code_of(each)).calls}
+        self._variables: set[str] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Accesses, ()
+
+    def owns(self, code: CodeType) -> bool:
+        """Tell one of the pipeline's functions, or a function inside one."""
+        return _place(code) in self._places
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """Collect in this thread, and in those that run in a copy of its context."""
         outer = _recording.get()
         token = _recording.set(self)
+        _active.append(self)
         try:
             yield
         finally:
+            _active.remove(self)
             _recording.reset(token)
             if outer is not None:  # A stage may itself save a stream.
                 outer._log.update(self._log)
@@ -76,6 +98,20 @@ class Accesses:
             while True:
                 taken.update([self._log.popitem()])
         return dict(reversed(taken.items()))
+
+
+def _place(code: CodeType) -> tuple[str, str, int]:
+    """Identify some code, whether or not it has been given probes."""
+    return code.co_filename, code.co_qualname, code.co_firstlineno
+
+
+def is_recording() -> bool:
+    return _recording.get() is not None
+
+
+def _recorder(codes: Iterable[CodeType]) -> Accesses | None:
+    """Give what is recording in this thread, or for the code that this thread runs."""
+    return _recording.get() or next((a for a in _active[:] if any(map(a.owns, codes))), None)
 
 
 def report(log: Log) -> None:
@@ -105,7 +141,7 @@ def matches(folder: str, pattern: str) -> tuple[str, ...]:
 
 class _Callers(NamedTuple):
     streams: list[object]
-    functions: list[object]
+    functions: list[CodeType]
     # Whether we called other people's code, as against opening a store or a declared file.
     is_in_stage: bool
 
@@ -119,11 +155,15 @@ def _role(frame: FrameType) -> str:
         elif str(module).startswith(("fuel_stream.transformers.", "fuel_stream.datasets.")):
             role = "stage"
         elif str(module).startswith("fuel_stream."):
-            role = "check" if str(module).startswith((__package__, _DISK_CACHE)) else "own"
+            role = "check" if str(module).startswith(_CHECKS) else "own"
         else:
             role = "library" if isinstance(file, str) and _is_installed(file) else "user"
         _roles[module] = role
     return role
+
+
+def is_users(frame: FrameType) -> bool:
+    return _role(frame) == "user"
 
 
 def _is_installed(path: str) -> bool:
@@ -132,7 +172,7 @@ def _is_installed(path: str) -> bool:
 
 def _callers(innermost: FrameType, *, is_in_stage: bool = False) -> _Callers:
     streams: list[object] = []
-    functions: list[object] = []
+    functions: list[CodeType] = []
     is_ours = False
     frame: FrameType | None = innermost
     while frame is not None:
@@ -170,7 +210,33 @@ def _remember(owner: object, news: Log, most: int) -> None:
         log.update(news)
 
 
-def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None:
+def observe_variable(name: str, digest: Callable[[str], str | None], frame: FrameType) -> bool:
+    """Note the first use of a variable of the environment. Tell whether anyone is recording."""
+    if (accesses := _recorder([frame.f_code])) is not None and name not in accesses._variables:
+        accesses._variables.add(name)
+        accesses._log[Access("variable", name)] = digest(name)
+    return accesses is not None
+
+
+def observe_folder(path: str, frame: FrameType) -> None:
+    """Note that a folder exists, whatever is in it."""
+    parent, name = os.path.split(os.path.normpath(path))
+    if name not in ("", os.curdir, os.pardir):
+        observe("list", parent or None, frame, glob.escape(name))
+
+
+def _is_own_file(path: str, stream: Any) -> bool:
+    """Tell the file that a stage's present item was read from, which counts for that item alone."""
+    feed = vars(stream).get("child_epoch_iterator")
+    place = id(feed), getattr(feed, "position", None)
+    if (known := _own_files.get(stream)) is None or known[0] != place:
+        origins = getattr(feed, "origins", ())
+        known = _own_files[stream] = place, {data.describe_origin(key) for data, key in origins}
+    return printable(path) in known[1]
+
+
+def observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None:
+    """Note a use of a path by the code in a frame."""
     # Our own readers open a file for each example. Only in a save is it worth asking who called.
     if isinstance(given, int) or (_recording.get() is None and _role(frame) in ("own", "check")):
         return
@@ -180,7 +246,7 @@ def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None
     path = os.path.abspath(name)
     if (path + os.sep).startswith(_SYSTEM) and not path.startswith("/dev/shm/"):
         return
-    if _is_installed(path):
+    if _is_installed(path) or (callers.streams and _is_own_file(path, callers.streams[0])):
         return
     access = Access(kind, path, not os.path.isabs(name), pattern)
     log: Log = {access: None if pattern else stamp_of(path)}
@@ -188,15 +254,17 @@ def _observe(kind: Any, given: Any, frame: FrameType, pattern: str = "") -> None
         if pattern:
             log[access] = matches(path, pattern)
         _credit(log, callers)
+    elif not is_recording() and (accesses := _recorder(callers.functions)):
+        accesses._log.setdefault(access, log[access])
     for code in callers.functions[:_INNERMOST_FUNCTIONS]:
-        _remember(code, log, _MOST_PER_FUNCTION)
+        _remember(original_of(code), log, _MOST_PER_FUNCTION)
 
 
 def _opened(frame: FrameType, path: Any, mode: Any, flags: int) -> None:
     if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-        _observe("write", path, frame)
+        observe("write", path, frame)
     else:
-        _observe("update" if flags & os.O_RDWR else "read", path, frame)
+        observe("update" if flags & os.O_RDWR else "read", path, frame)
 
 
 def _listed(frame: FrameType, folder: Any) -> None:
@@ -206,7 +274,7 @@ def _listed(frame: FrameType, folder: Any) -> None:
         if outer.f_globals["__name__"] == "glob" or outer.f_code.co_name in ("glob", "rglob"):
             return
         outer = outer.f_back
-    _observe("list", folder, frame, "*")
+    observe("list", folder, frame, "*")
 
 
 def _globbed(frame: FrameType, root: Any, pattern: Any, is_recursive: bool = True) -> None:
@@ -214,12 +282,12 @@ def _globbed(frame: FrameType, root: Any, pattern: Any, is_recursive: bool = Tru
     parts = pattern.split(os.sep)
     fixed = next((i for i, part in enumerate(parts) if set("*?[") & set(part)), len(parts) - 1)
     folder = os.path.join(os.fsdecode(root or ""), os.sep.join([*parts[:fixed], ""]))
-    _observe("list", folder or None, frame, os.sep.join(parts[fixed:]) or "*")
+    observe("list", folder or None, frame, os.sep.join(parts[fixed:]) or "*")
 
 
 def _made_folder(frame: FrameType, path: Any, *_: Any) -> None:
     if not os.path.exists(path):
-        _observe("write", path, frame)
+        observe("write", path, frame)
 
 
 _HANDLERS: dict[str, Any] = {
@@ -230,8 +298,8 @@ _HANDLERS: dict[str, Any] = {
     "pathlib.Path.glob": _globbed,
     "pathlib.Path.rglob": lambda frame, root, pattern: _globbed(frame, root, f"**/{pattern}"),
     "os.mkdir": _made_folder,
-    "os.rename": lambda frame, old, new, *_: _observe("write", new, frame),
-    "sqlite3.connect": lambda frame, path: _observe("update", path, frame),
+    "os.rename": lambda frame, old, new, *_: observe("write", new, frame),
+    "sqlite3.connect": lambda frame, path: observe("update", path, frame),
 }
 
 

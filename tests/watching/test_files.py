@@ -13,9 +13,9 @@ import pytest
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import StaleStoreError
-from fuel_stream.fingerprint import file_sets
 from fuel_stream.storage import open_store
 from fuel_stream.transformers import MultiProcessing, Parallel, Prefetch, SourcewiseMapping
+from fuel_stream.watching import file_sets
 
 READERS = [
     "f = lambda x: np.loadtxt('a.txt')",
@@ -212,6 +212,9 @@ def test_a_file_counts_if_it_filled_a_cache_before_the_save(load, save, source, 
     Path("a.txt").write_text("22")
     with pytest.raises(StaleStoreError, match=r"a\.txt changed"):
         save(function)
+    if source == MEMO:
+        assert save(function, if_exists="refresh") == [22] * 4
+        return
     # The cache still holds the old content, so the new store is not current either.
     assert save(function, if_exists="refresh") == [1] * 4
     with pytest.raises(StaleStoreError, match=r"a\.txt changed after it had been read"):
@@ -282,13 +285,13 @@ def test_reads_in_workers_count(load, way, small_blocks):
 def test_a_resumed_save_keeps_what_was_read_before(load, save):
     function = load("""
         def f(x):
-            if x == 3 and os.environ.pop("FAIL_ONCE", None):
+            if x == 3 and os.environ.pop("EXPIRED_TOKEN", None):
                 raise ConnectionError
             return Path(f"{x}.txt").read_text()
     """).f
     for i in range(4):
         Path(f"{i}.txt").write_text("a")
-    os.environ["FAIL_ONCE"] = "yes"
+    os.environ["EXPIRED_TOKEN"] = "yes"
     with pytest.raises(ConnectionError):
         save(function, commit_interval=0)
     Path("0.txt").write_text("b")

@@ -1,20 +1,25 @@
 """The record of the files that a save read and listed, and its check in a later run."""
 
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote
 
-from fuel_stream.fingerprint.file_sets import MOST_NAMED, FileSet, file_sets
-from fuel_stream.fingerprint.files import MISSING, content_digests
-from fuel_stream.fingerprint.mentions import Mentions, is_input
+from fuel_stream.fingerprint.bytecode import code_of
+from fuel_stream.fingerprint.files import MISSING, content_digests, is_under
+from fuel_stream.fingerprint.mentions import Mentions, existing_files
 from fuel_stream.fingerprint.moves import Locator
 from fuel_stream.fingerprint.nodes import digest
-from fuel_stream.fingerprint.observation import Log, Stamp, earlier_accesses, matches, stamp_of
+from fuel_stream.fingerprint.usage import usage
+from fuel_stream.watching import calls, environment
+from fuel_stream.watching.accesses import Access, Log, Stamp, earlier_accesses, matches, stamp_of
+from fuel_stream.watching.file_sets import MOST_NAMED, FileSet, file_sets
 
 # A listing is kept as one path: its folder, then this and its quoted pattern.
 _LISTING = "?list="
+_MOST_JOINED = 256
 
 
 class Inputs:
@@ -27,19 +32,21 @@ class Inputs:
     mentions
         What the descriptions of the pipeline's stages came across.
     declared
-        The files that count already.
-    is_target, is_store
-        These tell the paths of this save, and those of any save of ours.
+        The files that count already, for every row.
+    targets
+        The paths of this save.
+    is_store
+        Tells the paths of any save of ours.
     """
 
     def __init__(
         self,
         mentions: Mentions,
         declared: Collection[str],
-        is_target: Callable[[str], bool],
+        targets: Collection[str],
         is_store: Callable[[str], bool],
     ) -> None:
-        self._mentions, self._is_target, self._is_store = mentions, is_target, is_store
+        self._mentions, self._targets, self._is_store = mentions, targets, is_store
         self._declared = declared
         self._stamps: dict[str, Stamp] = {}  # Of each input, when it was first read.
         self._digests: dict[str, bytes] = {}
@@ -49,6 +56,7 @@ class Inputs:
         self._read: set[str] = set()  # Seen to be read by this save.
         self._verified: set[str] = set()  # Found to be as an unfinished save read them.
         self._maybe_written: set[str] = set()
+        self._variables: dict[str, str | None] = {}
         self._changed: set[str] = set()  # Since they were read.
         self._record: dict[str, Any] | None = None
         self._output_sets: list[FileSet] = []
@@ -57,25 +65,32 @@ class Inputs:
         self._held = held if len(held) > MOST_NAMED else []
 
     def begin(self, streams: Iterable[object]) -> None:
-        """Count the files that are named, and those that may have filled a cache already."""
-        mentions = self._mentions
-        named = self._named() if mentions.may_read_unobserved or mentions.looks_for_files else []
+        """Count the files that libraries hold, and those that may have filled a cache already."""
+        mentions, named = self._mentions, self._named()
         for path in (*self._held, *named):
             self._stamps.setdefault(path, stamp_of(path))
-        if mentions.may_write and len(named) <= MOST_NAMED:
+        if len(named) <= MOST_NAMED:
             self._maybe_written.update(named)
         for stream in (*streams, *mentions.streams):
             self.add(earlier_accesses(stream), is_earlier=True)
-        for code in mentions.caches:
+        for code in map(code_of, mentions.caches):
             log = earlier_accesses(code)
             if log and (code.co_argcount or code.co_freevars):
                 # Other pipelines may have called it too, with files that have changed since.
-                own = set(map(os.path.abspath, named or self._named()))
+                own = set(map(os.path.abspath, self._spelled()))
                 log = {a: s for a, s in log.items() if a.path in own or s == stamp_of(a.path)}
             self.add(log, is_earlier=True)
+            if {"environ", "getenv"}.intersection(code.co_names) - usage(code).changed_names:
+                for name in filter(environment.is_input, usage(code).strings):
+                    self._variables.setdefault(name, environment.value_of(name))
+        if mentions.hands_on_hash:
+            self.add({Access("variable", environment.HASH): environment.value_of(environment.HASH)})
 
     def add(self, log: Log, *, is_earlier: bool = False) -> None:
         for access, stamp in log.items():
+            if access.kind == "variable":
+                self._add_variable(access.path, stamp, is_earlier)
+                continue
             if access.path in self._declared or self._is_target(access.path):
                 continue
             path = os.path.relpath(access.path) if access.was_relative else access.path
@@ -89,25 +104,35 @@ class Inputs:
                     self._listings[key] = _matched(key) if stamp is None else stamp
                     self._record = None
                 path = key
-            elif path not in self._read and not os.path.isdir(path):
+            elif path not in self._read and self._is_readable(access):
                 if self._stamps.get(path, ()) != stamp:
                     self._stamps[path], self._record = stamp, None
                     self._digests.pop(path, None)
-                if access.kind == "update":
+                if access.kind != "read":
                     self._maybe_written.add(path)
                 else:
                     self._maybe_written.discard(path)
             if not is_earlier:
                 self._read.add(path)
 
+    def _add_variable(self, name: str, value: str | None, is_earlier: bool) -> None:
+        if name == environment.HASH:
+            environment.check_hash_seed()
+        if not is_earlier and name not in self._variables:
+            self._variables[name], self._record = value, None
+
+    def _is_readable(self, access: Access) -> bool:
+        if access.kind == "folder":
+            return not any(is_under(target, access.path) for target in self._targets)
+        return not os.path.isdir(access.path)
+
+    def _is_target(self, path: str) -> bool:
+        return any(is_under(path, target) for target in self._targets)
+
     def record(self, *, is_final: bool = False) -> dict[str, Any]:
         """Give what has been seen so far, as JSON. Only a final record looks at it all again."""
         for path in self._maybe_written - self._outputs:
             if stamp_of(path) != self._stamps[path]:
-                self._add_output(path)
-        mentions = self._mentions
-        if is_final and mentions.may_read_unobserved and mentions.may_write:
-            for path in set(self._named()).difference(self._stamps):
                 self._add_output(path)
         if self._record is None or is_final:
             self._record = self._make_record(is_final)
@@ -136,23 +161,27 @@ class Inputs:
         held = self._kept(self._held)
         if digest(_fresh_digests(held)) != record["held"]:
             found.append("the files whose paths it holds changed" + likeliest_change(held))
-        elif not found:
-            found += [f"file {os.path.abspath(path)} was added" for path in self._appeared()]
+        self._variables = dict(record.get("variables", {}))
+        found += environment.changes(self._variables)
         self._listings, self._verified = listings, set(known)
         return found
 
-    def _appeared(self) -> list[str]:
-        """List the files that the pipeline would have read, had they been there."""
-        mentions, wanted = self._mentions, []
-        if mentions.looks_for_files:
-            wanted = self._named()
-        elif mentions.may_read_unobserved:
-            wanted = self._counted(path for path in mentions.held_files if mentions.held[path])
-        known = set(map(os.path.abspath, self._stamps)) if wanted else set()
-        return [path for path in self._kept(wanted) if os.path.abspath(path) not in known]
-
     def _named(self) -> list[str]:
-        return self._counted(self._mentions.spelled_files())
+        """List the files that may be read where no probe sees it: in a library, or before now."""
+        mentions = self._mentions
+        was_unseen = mentions.has_filled_cache and any(map(calls.has_probes, mentions.functions))
+        named = existing_files(mentions.held_by_libraries)
+        return self._counted(dict.fromkeys([*named, *(self._spelled() if was_unseen else ())]))
+
+    def _spelled(self) -> list[str]:
+        """List the files that a string names, alone or below a folder that another names."""
+        mentions = self._mentions
+        texts = [*mentions.literals, *itertools.islice(mentions.held, _MOST_JOINED)]
+        folders = [os.path.dirname(t) if t.endswith(".py") else t for t in texts]
+        paths = [
+            os.path.join(f, t.lstrip("/")) for f in filter(os.path.isdir, folders) for t in texts
+        ]
+        return sorted({*mentions.held_files, *existing_files([*texts, *paths])})
 
     def _counted(self, paths: Iterable[str]) -> list[str]:
         pairs = ((path, os.path.abspath(path)) for path in paths)
@@ -177,8 +206,6 @@ class Inputs:
         return self._kept(self._counted(members)) if files.suffixes else members
 
     def _make_record(self, is_final: bool) -> dict[str, Any]:
-        if self._mentions.may_read_unobserved:
-            self._count_listed_files()
         inputs = self._kept(self._stamps)
         for path in inputs if is_final else [p for p in inputs if p not in self._digests]:
             now = stamp_of(path)
@@ -198,18 +225,9 @@ class Inputs:
             "held": digest(self._known_digests(self._kept(self._held))),
             "listings": list(self._listing_entries()),
             "outputs": list(map(_as_json, self._output_sets)),
+            "variables": {name: value for name, value in self._variables.items() if value},
             "changed": sorted(self._kept(self._changed))[:MOST_NAMED],
         }
-
-    def _count_listed_files(self) -> None:
-        """Count the listed files of each kind that Python was not seen to open."""
-        opened = {os.path.splitext(path)[1] for path in self._read if path in self._stamps}
-        for key, names in self._listings.items():
-            unread = (name for name in names if os.path.splitext(name)[1] not in opened)
-            for path in self._counted(os.path.join(os.path.dirname(key), n) for n in unread):
-                path = os.path.normpath(path)
-                if path not in self._stamps and is_input(path) and self._is_listed(key, path):
-                    self._stamps[path] = stamp_of(path)
 
     def _known_digests(self, paths: list[str]) -> list[bytes]:
         if new := [path for path in paths if path not in self._digests]:

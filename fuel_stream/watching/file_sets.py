@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from fuel_stream.fingerprint.files import common_folder, is_under
-from fuel_stream.fingerprint.observation import matches
+from fuel_stream.watching.accesses import matches
 
 MOST_NAMED = 64
 _MOST_SETS = 16

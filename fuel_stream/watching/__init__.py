@@ -1,0 +1,1 @@
+"""Watch the user's code as it runs: what it remembers, draws and reads."""

@@ -1,0 +1,237 @@
+"""The paths that the user's code hands to libraries, which may open them in C, unseen by Python."""
+
+import collections
+import contextlib
+import functools
+import inspect
+import os
+import re
+import shlex
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fuel_stream.fingerprint.bytecode import code_of
+from fuel_stream.fingerprint.files import is_under, is_zarr_folder
+from fuel_stream.fingerprint.mentions import LONGEST_PATH
+from fuel_stream.fingerprint.origins import origin
+from fuel_stream.fingerprint.scopes import LibraryName, Scope
+from fuel_stream.fingerprint.usage import Expression
+from fuel_stream.watching import accesses, environment
+from fuel_stream.watching.rewriting import Probe, with_probes
+
+# These open files through Python or not at all, so their calls are left as fast as they are.
+_PLAIN_PACKAGES = {"numpy", "PIL", "yaml", "tqdm", "regex", "orjson", "ujson", "msgspec"}
+# So do these, apart from the functions that load their models.
+_MODEL_PACKAGES = {"torch", "jax", "jaxlib", "numba", "transformers", "tokenizers", "tiktoken"}
+_STARTS_OTHERS = {"subprocess", "threading", "concurrent", "multiprocessing", "ctypes", "dbm"}
+_COMMANDS = {"system", "popen", "Popen", "run", "call", "check_call", "check_output", "getoutput"}
+_TESTS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "stat", "lstat", "access"}
+_TESTS |= {"getsize", "getmtime"}
+_READING = re.compile(r"read|load|scan|decode_|from_(file|pretrained)", re.IGNORECASE)
+_FILE_NAME = re.compile(r"[^\n]*\.\w{1,8}")
+_BUILT_IN_TYPES = (str, bytes, list, dict, set, collections.deque, collections.Counter, np.ndarray)
+_PLAIN_METHODS = {name for cls in (*_BUILT_IN_TYPES, re.Pattern, re.Match) for name in dir(cls)}
+_PLAIN_METHODS |= {"debug", "info", "warning", "write", "with_suffix", "with_name", "relative_to"}
+_CONTAINERS = (list, tuple, dict)
+_SHORT = 32
+
+_lock = threading.Lock()
+_users: collections.Counter[FunctionType] = collections.Counter()
+
+
+class PathProbe:
+    """Is shown the arguments of calls to one function, and reports the paths among them."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._tests, self._is_command = name, name in _TESTS, name in _COMMANDS
+        self._reads = self._tests or bool(_READING.search(name))
+
+    def __contains__(self, arguments: Any) -> bool:
+        for value in arguments:
+            if (cls := type(value)) is str:
+                if self._reads or "." in value or os.sep in value:
+                    self._see(value, sys._getframe(1))
+            elif (
+                cls in _CONTAINERS or cls is bytes or issubclass(cls, (str, PurePath, os.DirEntry))
+            ):
+                for path in _paths_in(value):
+                    self._see(path, sys._getframe(1))
+        return False
+
+    def _see(self, given: str | os.PathLike[str], frame: FrameType) -> None:
+        text = os.fspath(given)
+        if 0 < len(text) < LONGEST_PATH and "\0" not in text:
+            # The call itself has the last word on a bad path.
+            with contextlib.suppress(OSError, ValueError):
+                self._report(text, isinstance(given, str), frame)
+
+    def _report(self, path: str, may_be_words: bool, frame: FrameType) -> None:
+        if not os.access(path, os.F_OK):
+            if self._tests or (self._reads and _could_be_a_file(path, may_be_words)):
+                accesses.observe("read", path, frame)
+            elif self._is_command and len(words := shlex.split(path)) > 1:
+                for word in words:
+                    self._report(word, True, frame)
+        elif not os.path.isdir(path):
+            # A file that another kind of call changes is that call's output.
+            accesses.observe("read" if self._reads else "update", path, frame)
+        elif self._tests:
+            accesses.observe_folder(path, frame)
+        elif is_zarr_folder(path) or (
+            self._reads and not is_under(os.getcwd(), os.path.abspath(path))
+        ):
+            accesses.observe("folder", path, frame)
+
+
+def _paths_in(value: Any, levels: int = 2) -> Iterator[Any]:
+    if type(value) is bytes:
+        yield from [os.fsdecode(value)] if len(value) < LONGEST_PATH else ()
+    elif issubclass(type(value), (str, PurePath, os.DirEntry)):
+        yield value
+    elif type(value) in _CONTAINERS and levels and _may_hold_paths(value):
+        for part in value.values() if type(value) is dict else value:
+            yield from _paths_in(part, levels - 1)
+
+
+def _may_hold_paths(values: Any) -> bool:
+    # A long list is data, unless it ends with a path.
+    return len(values) <= _SHORT or (type(values) is not dict and _is_a_file(values[-1]))
+
+
+def _is_a_file(value: Any) -> bool:
+    return issubclass(type(value), (str, PurePath)) and os.path.isfile(value)
+
+
+def _could_be_a_file(path: str, may_be_words: bool) -> bool:
+    has_folder = os.path.isdir(os.path.dirname(path) or os.curdir)
+    return not may_be_words or (has_folder and bool(_FILE_NAME.fullmatch(path)))
+
+
+class _HashProbe:
+    """Is shown what ``hash`` is called with. Only numbers have one hash in every run."""
+
+    def __contains__(self, arguments: Any) -> bool:
+        if not _is_numbers(arguments):
+            environment.observe_hash(sys._getframe(1))
+        return False
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_numbers, value))
+    return isinstance(value, int | float | complex | np.number | np.bool_)
+
+
+def probe_for(function: Any) -> PathProbe | None:
+    """Give the probe for calls of a value, unless it is sure not to open files unseen."""
+    module, name = _home(function)
+    kind, package = origin(module)
+    if module is None:
+        may_open = True  # A function in C need not say where it is from, and OpenCV's do not.
+    elif kind == "standard":
+        may_open = package in _STARTS_OTHERS or name in (*_TESTS, "system", "popen")
+    elif kind == "installed" and package in _MODEL_PACKAGES:
+        may_open = bool(_READING.search(name))
+    elif kind == "installed":
+        may_open = package not in _PLAIN_PACKAGES
+    else:
+        may_open = isinstance(function, BuiltinFunctionType)
+    return PathProbe(name) if may_open else None
+
+
+def _home(function: Any) -> tuple[str | None, str]:
+    """Give the module and the name of something that can be called."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if type(function) is LibraryName:
+        package, _, name = function.dotted.rpartition(".")
+        return package, name
+    if not inspect.isroutine(function) and not isinstance(function, type):
+        return type(function).__module__, ""
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None)
+    if module is None and owner is not None:
+        module = owner.__name__ if isinstance(owner, ModuleType) else _home(owner)[0]
+    return module, str(getattr(function, "__name__", ""))
+
+
+def _probe_for_call(scope: Scope, call: Expression, is_in_model: bool) -> Probe | None:
+    callee, *arguments = call.operands
+    values = scope.values(callee)
+    if any(value is hash for value in values):
+        return None if scope.function.__name__ == "__hash__" else _HashProbe()
+    if callee.value in ("map", "filter", "submit"):
+        # The first argument is what the others are given to, perhaps in another thread.
+        given = next(filter(None, map(probe_for, scope.values(arguments[0]))), None)
+        return given or (PathProbe("") if callee.kind == "attribute" else None)
+    if known := next(filter(None, map(probe_for, values)), None):
+        return known
+    name = str(callee.value)
+    # A parameter may be given another value than its default.
+    if values and callee.kind != "local":
+        return None
+    # A compiler of models would stumble over a probe in each of their layers.
+    if is_in_model or (callee.kind == "attribute" and _is_plain_method(name)):
+        return None
+    return PathProbe(name)
+
+
+def _is_plain_method(name: str) -> bool:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return name in _PLAIN_METHODS or (tensor is not None and hasattr(tensor, name))
+
+
+def _probes(function: FunctionType) -> tuple[dict[tuple[CodeType, int], Probe], set[str]]:
+    """Give a function's probes by the number of the call, and the tests that it asks of paths."""
+    scope = Scope(function)
+    probes = {
+        (code, number): probe
+        for code, calls in scope.usage.calls.items()
+        for number, call in enumerate(calls)
+        if len(call.operands) > 1
+        and (probe := _probe_for_call(scope, call, function.__name__ == "forward"))
+    }
+    return probes, {use.value for use in scope.usage.attributes} & _TESTS
+
+
+def has_probes(function: FunctionType) -> bool:
+    return any(_probes(function))
+
+
+def _with_probes(function: FunctionType) -> CodeType:
+    probes, tests = _probes(function)
+    if not probes and not tests:
+        return code_of(function)
+    return with_probes(
+        code_of(function),
+        lambda code, number: probes.get((code, number)),
+        lambda name: PathProbe(name) if name in tests else None,
+    )
+
+
+@contextlib.contextmanager
+def watched(functions: Iterable[FunctionType]) -> Iterator[None]:
+    """Have some of the user's functions report paths and reads of the environment."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(environment.watched())
+        with _lock:
+            for function in functions:
+                if not _users[function]:
+                    function.__code__ = _with_probes(function)
+                _users[function] += 1
+                stack.callback(_release, function)
+        yield
+
+
+def _release(function: FunctionType) -> None:
+    with _lock:
+        _users[function] -= 1
+        if not _users[function]:
+            del _users[function]
+            function.__code__ = code_of(function)
