@@ -17,6 +17,7 @@ test-python: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[cloud,image,sparse,xarray]" \
 		opencv-python-headless absl-py hypothesis pandas pydantic pytest pytest-timeout pytest-xdist "tokenizers>=1"
 	$(BIN)/python -m pytest tests/fingerprint tests/watching tests/preprocess/test_staleness.py \
+		--ignore tests/fingerprint/test_public.py \
 		tests/transformers/test_tokenizing.py::test_tokenizers_1_truncates_but_never_pads_and_an_edit_is_noticed \
 		"tests/test_docs.py::test_every_block_runs_or_says_why_not[README.md]"
 

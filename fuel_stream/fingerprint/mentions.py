@@ -25,6 +25,7 @@ class Mentions:
     # The attributes and globals that code uses, and the variables that it visibly changes.
     names: set[str] = field(default_factory=set)
     changed: set[str] = field(default_factory=set)
+    lent: set[str] = field(default_factory=set)  # To other code, which might change them.
     streams: list[object] = field(default_factory=list)  # And datasets.
     functions: dict[FunctionType, None] = field(default_factory=dict)  # The user's.
     # The functions that may remember a file from one call to the next.

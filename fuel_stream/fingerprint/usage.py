@@ -22,6 +22,8 @@ _CHANGE_THEIR_ARGUMENT = {
     *("next", "setattr", "heappush", "heappop", "heappushpop", "heapreplace"),
     *("insort", "insort_left", "insort_right"),
 }
+_LOOKUPS = {"get", "index", "items", "keys", "values", "len", "enumerate", "zip"}
+_NAMED = ("attribute", "global", "free", "local")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _NO_RESULT = ("POP_", "STORE_", "DELETE_", "END_", "LIST_APPEND", "SET_ADD", "MAP_ADD", "RETURN_")
 _NO_CHANGE = {"PRECALL", "GET_ITER", "FORMAT_SIMPLE", "MAKE_CELL", "COPY_FREE_VARS"}
@@ -72,9 +74,19 @@ class Usage:
         for place in self.changed:
             while place.kind == "item":
                 place = place.operands[0]
-            if place.kind in ("attribute", "global", "free", "local"):
+            if place.kind in _NAMED:
                 names.add(place.value)
         return names
+
+    @property
+    def lent_names(self) -> set[str]:
+        """Name the variables and attributes that it hands to code which might change them."""
+        lent = [value for values in self.assigned.values() for value in values]
+        for call in self.all_calls:
+            callee, *arguments = call.operands
+            is_lookup = type(callee.value) is str and callee.value in _LOOKUPS
+            lent += [] if is_lookup else [*arguments, *callee.operands]
+        return {each.value for each in lent if each.kind in _NAMED}
 
     @property
     def keeps_state(self) -> bool:

@@ -34,6 +34,7 @@ class Reached(NamedTuple):
     key: str | None
     label: str
     owner: Owner
+    is_nested: bool  # Within a container.
 
 
 class Walk:
@@ -155,7 +156,8 @@ class Walk:
 
     def reach(self, holder: object, key: str | None, label: str) -> None:
         if self.is_survey and self.owner != "nobody":
-            self.reached.setdefault((id(holder), key), Reached(holder, key, label, self.owner))
+            found = Reached(holder, key, label, self.owner, self.in_data)
+            self.reached.setdefault((id(holder), key), found)
 
     @contextmanager
     def within(self, *, data: bool | None = None, owner: Owner | None = None) -> Iterator[None]:
@@ -193,6 +195,7 @@ class Walk:
         self._read |= (_REFLECTION | _DOCSTRING_READERS) & {load.value for load in found.loads}
         if not constructor:
             self.mentions.changed |= found.changed_names
+            self.mentions.lent |= found.lent_names
         self.mentions.literals |= found.strings | found.strings_in_tuples
         self.mentions.names.update(use.value for use in found.attributes)
         self.mentions.names.update(load.value for load in found.loads if load.kind == "global")

@@ -81,10 +81,14 @@ class DataIterator(OneVersion, Iterator[Any]):
             try:
                 if self.delegate is not None:
                     data = self.delegate.next_item()
-                elif not (self.watch or self.get_data_override) and self.request_iterator is None:
-                    data = self.data_stream.get_data()
-                else:
+                elif self.request_iterator is not None or self.get_data_override is not None:
                     data = self.compute_item()
+                elif (watch := self.watch) is None:
+                    data = self.data_stream.get_data()
+                else:  # As `compute_item` does, without the cost of calling it.
+                    watch.calls += 1
+                    get_data = self.data_stream.get_data
+                    data = get_data() if watch.calls < watch.due else watch.run(get_data)
             except BaseException as error:
                 if not self._goes_on_after(error):
                     raise

@@ -21,7 +21,7 @@ _NOT_INPUTS = re.compile(
     r"|(TORCHELASTIC|SLURM|OMPI|PMIX?|ACCELERATE|CUDA|NVIDIA|NCCL)_\w+|\w+_NUM_THREADS"
     r"|\w+_(KEY|TOKEN|SECRET)"
 )
-_BY_NAME = {"getenv", "get", "__contains__", "setdefault", "pop", "expandvars"}
+_BY_NAME = {"getenv", "get", "__contains__", "setdefault", "pop", "expandvars", "repl"}
 _MODULES_BETWEEN = {"os", "collections.abc", "_collections_abc", "posixpath", "ntpath"}
 
 _environ: Any = os.environ

@@ -37,8 +37,9 @@ class Spot(NamedTuple):
 
     place: tuple[int, str | None]
     label: str
-    # Whether the code can be seen to change it, going by its name.
+    # Whether the code can be seen to change it, or to hand it to other code, going by its name.
     is_written: bool
+    is_lent: bool
     read: Callable[[], Any]
     # Reads only a size or an identity, and so is cheap enough for every item.
     glance: Callable[[], Any] | None = None
@@ -67,9 +68,10 @@ class Memory:
             if (spot := _spot(reached, survey, stage)) is None:
                 continue
             self.spots.append(spot)
-            # Most variables are functions and constants, which only an assignment would change.
-            is_constant = reached.key and reached.owner == "user" and not spot.is_written
-            glanced += [spot] if spot.glance and not is_constant else []
+            # Most are functions, constants and tables in which the code only looks things up.
+            is_lent = spot.is_lent or (reached.is_nested and not reached.key)
+            may_change = spot.is_written or reached.owner == "library" or is_lent
+            glanced += [spot] if spot.glance and may_change else []
             self._variables += [spot.read] if reached.key else []
         self.cost = sum(spot.cost for spot in self.spots)
         self.glanced = sorted(glanced, key=lambda spot: not spot.is_written)[:_MOST_GLANCES]
@@ -101,10 +103,16 @@ def changed_spots(spots: Sequence[Spot], old: list[Any], new: list[Any]) -> list
     return [spot for spot, a, b in zip(spots, old, new, strict=True) if not is_same(a, b)]
 
 
+def _name_of(reached: Reached) -> str:
+    """Give the name that the code uses, from a label such as "module.f(default=)"."""
+    return reached.key or re.split(r"[.(]", reached.label.rstrip("=)"))[-1]
+
+
 def _spot(reached: Reached, survey: Walk, stage: object) -> Spot | None:
-    holder, key, label, owner = reached
-    is_written = (key or re.split(r"[.(]", label.rstrip("=)"))[-1]) in survey.mentions.changed
-    new = functools.partial(Spot, (id(holder), key), label, is_written)
+    holder, key, label, owner, _ = reached
+    is_written = _name_of(reached) in survey.mentions.changed
+    is_lent = key is None and _name_of(reached) in survey.mentions.lent
+    new = functools.partial(Spot, (id(holder), key), label, is_written, is_lent)
     held = weakref.ref(holder) if holder is stage else lambda: holder
     if key is not None:
         parts = _variable(held, key, survey)

@@ -232,7 +232,7 @@ class Watch:
 
     def _blame(self, changed: list[Spot], is_first: bool) -> list[Spot]:
         if self._is_beside_others and not is_first:
-            changed = [s for s in changed if s.is_written or s in self.changes]
+            changed = [s for s in changed if s.is_written or s.is_lent or s in self.changes]
         self.changes.add(changed, self.memory.spots, self._base)
         is_known = "remembers" in self.findings or getattr(self.stage, "stateful", None) is True
         if changed and (is_known or not is_first):

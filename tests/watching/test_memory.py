@@ -48,12 +48,16 @@ REMEMBERING = {
     "through a library": "import heapq\nH = [0]\nf = lambda x: heapq.heapreplace(H, x)",
     "previous item": "last = 0\ndef f(x):\n global last\n old, last = last, x\n return old",
     "first item": "first = None\ndef f(x):\n global first\n first = first or x + 1\n return first",
+    "rare, in a helper": (
+        "marks = []\ndef note(kept, x): kept.append(x)\n"
+        "f = lambda x: (x == 17 and note(marks, x)) or len(marks)"
+    ),
     "header": "begun = False\ndef f(x):\n global begun\n old, begun = begun, True\n return old + x",
     "rare": "marks = []\ndef f(x):\n if x == 17: marks.append(x)\n return len(marks)",
 }
 # These cannot be put back.
 REMEMBERING_FOR_GOOD = {
-    "counter": "import itertools\nc = itertools.count()\nf = lambda x: next(c)",
+    "iterator": "c = iter(range(1000))\nf = lambda x: next(c)",
     "library object": (
         "from sklearn.preprocessing import StandardScaler\nS = StandardScaler()\n"
         "f = lambda x: S.partial_fit([[x]]).mean_[0]"
@@ -133,7 +137,7 @@ def test_workers_give_the_serial_items(fresh, name, processes, caplog):
     assert caplog.text.count("stateful=False") == (name != "header")
 
 
-@pytest.mark.parametrize("name", sorted(REMEMBERING.keys() - {"rare"}))
+@pytest.mark.parametrize("name", sorted(REMEMBERING.keys() - {"rare", "rare, in a helper"}))
 def test_threads_give_the_serial_items(fresh, name):
     expected = list(map(fresh(REMEMBERING[name]), DATA))
     assert values(Parallel(mapped(fresh(REMEMBERING[name])), backend="thread")) == expected
