@@ -26,6 +26,7 @@ nav:
       - grids.md
   - Changing it:
       - transformers.md
+      - functions.md
       - pictures.md
       - sequences.md
       - parallel.md

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuel_stream.fingerprint.bytecode import code_of
-from fuel_stream.fingerprint.origins import qualified
+from fuel_stream.fingerprint.origins import is_users, qualified
 from fuel_stream.fingerprint.scopes import (
     MISSING,
     LibraryName,
@@ -18,11 +18,13 @@ from fuel_stream.fingerprint.scopes import (
     cells,
     defaults,
     is_library,
+    is_users_function,
 )
 from fuel_stream.fingerprint.usage import Expression, usage
 
 # Adding to one of these runs no code of the user's and returns nothing.
 TALLY_TYPES = {int, float, list, dict, set, deque, Counter, defaultdict, OrderedDict, np.ndarray}
+_BY_NAME = {"globals", "eval", "exec"}
 _ARGUMENT_PARSERS = {"parse_args", "parse_known_args"}
 
 
@@ -46,10 +48,21 @@ def variables_read(scope: Scope, name: str) -> list[Variable]:
             if not is_tally:
                 variable = _as_command_line(variable, use)
                 found.setdefault((start.label, variable.label), variable)
+    if any(load.kind == "global" and load.value in _BY_NAME for load in scope.usage.loads):
+        found |= {(each.label, each.label): each for each in _settings_and_code(scope.function)}
     if any(use.value in _ARGUMENT_PARSERS for use in scope.usage.attributes):
         found["", ""] = Variable(sys, "sys.argv", tuple(sys.argv[1:]), "sys.argv")
     # Pythons compile the same source into different orders.
     return [*_defaults(scope, name), *(found[key] for key in sorted(found))]
+
+
+def _settings_and_code(function: FunctionType) -> Iterator[Variable]:
+    """Yield the globals that a computed name is likely to stand for."""
+    namespace = function.__globals__
+    for key, value in namespace.items():
+        is_code = is_users_function(value) or (isinstance(value, type) and is_users(value))
+        if key[0] != "_" and (is_code or (key.isupper() and not isinstance(value, ModuleType))):
+            yield Variable(namespace, key, value, qualified(namespace.get("__name__"), key))
 
 
 def _as_command_line(variable: Variable, use: Expression) -> Variable:

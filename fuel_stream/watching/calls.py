@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import importlib.util
 import inspect
 import os
 import re
@@ -122,6 +123,17 @@ class _HashProbe:
         return False
 
 
+class _ImportProbe:
+    """Is shown the name of a module that is imported by a call. The user's counts by its text."""
+
+    def __contains__(self, arguments: Any) -> bool:
+        if type(name := arguments[0]) is str and origin(name).kind == "user":
+            with contextlib.suppress(ImportError, ValueError):
+                if (spec := importlib.util.find_spec(name)) and spec.origin:
+                    accesses.observe("read", spec.origin, sys._getframe(1))
+        return False
+
+
 def _is_numbers(value: Any) -> bool:
     if isinstance(value, tuple | frozenset):
         return all(map(_is_numbers, value))
@@ -166,6 +178,8 @@ def _probe_for_call(scope: Scope, call: Expression, is_in_model: bool) -> Probe 
     values = scope.values(callee)
     if any(value is hash for value in values):
         return None if scope.function.__name__ == "__hash__" else _HashProbe()
+    if callee.value in ("import_module", "__import__"):
+        return _ImportProbe()
     if callee.value in ("map", "filter", "submit"):
         # The first argument is what the others are given to, perhaps in another thread.
         given = next(filter(None, map(probe_for, scope.values(arguments[0]))), None)

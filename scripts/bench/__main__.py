@@ -34,6 +34,7 @@ JOBS = {
         saving.save_batches,
         saving.save_zstd,
         saving.save_examples,
+        saving.watching,
         feeding.training,
         feeding.embedding,
         files.json_lines,

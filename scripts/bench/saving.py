@@ -1,5 +1,6 @@
 """Writing the same stream with each library, until it is on disk."""
 
+import json
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.transformers import Mapping
+from fuel_stream.datasets import JSONLinesDataset
+from fuel_stream.transformers import Filter, Mapping
 from scripts.bench import data, peers
 from scripts.bench.harness import BATCH, FORMATS, LIMIT, OURS, Result, best_of, remove, sync
 
@@ -82,3 +84,21 @@ def save_examples(folder: Path, scale: float) -> Iterator[Result]:
     mapped = dataset.stream().pipe(Mapping, lambda example: example)
     rates = race_writers(folder, source, mapped, peer_writers)
     yield Result("Save examples that each pass through a Mapping", rates).versus("best peer")
+
+
+def watching(folder: Path, scale: float) -> Iterator[Result]:
+    """The functions do next to nothing, so that what watching them costs shows."""
+    count, stop_words = int(100_000 * scale), {"the", "a"}
+    lines = (json.dumps({"text": f" Some Text {n} " * 8}) for n in range(count))
+    (folder / "text.jsonl").write_text("\n".join(lines))
+
+    def turn(stateful):
+        stream = JSONLinesDataset(folder / "text.jsonl").stream()
+        stream = Mapping(stream, lambda row: (row[0].strip().lower(),), stateful=stateful)
+        stream = Filter(stream, lambda row: row[0] not in stop_words, stateful=stateful)
+        start = time.perf_counter()
+        preprocess_dataset(stream, folder / "text.h5", if_exists="overwrite", progress=False)
+        return count / (time.perf_counter() - start)
+
+    turns = {OURS: partial(turn, None), f"{LIMIT}stateful=False": partial(turn, False)}
+    yield Result("Save through two watched functions", best_of(turns, rounds=9)).versus("limit")

@@ -12,6 +12,8 @@ EDITS = {
     "constant": "K = EDIT\ndef f(x): return x + K",
     "table": "T = {'a': [np.array([EDIT])]}\ndef f(x): return T['a']",
     "closure": "f = (lambda k: lambda x: x + k)(EDIT)",
+    "computed name": "def g(x): return EDIT\nf = lambda x: globals()[x](x)",
+    "evaluated text": "K = EDIT\nf = lambda x: eval(x)",
     "nested code": "K = EDIT\ndef f(x): return [(lambda: K)() for _ in x]",
     "nested closure": "f = (lambda k: lambda x: (lambda: k)())(EDIT)",
     "helper": "def g(x): return x + EDIT\ndef f(x): return g(x)",

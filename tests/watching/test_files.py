@@ -30,7 +30,7 @@ READERS = [
     "f = C()",
     "from fuel_stream.datasets import TextFile\n"
     "f = lambda x: len(list(TextFile('a.txt', {'?': 0}, None, None, '?').stream()))",
-    # These cannot be observed, and count because the code names them.
+    # Python has no audit event for these.
     "import subprocess\nf = lambda x: subprocess.check_output(['cat', 'a.txt'])",
     "f = lambda x: os.path.getsize('a.txt')",
     "from concurrent.futures import ThreadPoolExecutor as T\n"
@@ -240,8 +240,15 @@ def test_a_peek_counts_though_its_cache_cannot_be_seen(load, in_threads):
         preprocess_dataset(stream(), "out.records")
 
 
+def test_a_module_that_is_imported_by_a_computed_name_counts(load, save):
+    source = "import importlib\nf = lambda x: importlib.import_module('nigulp'[::-1]).K"
+    assert save(load(source, plugin="K = 1").f) == save(load(source).f)
+    with pytest.raises(StaleStoreError, match=r"plugin\.py changed"):
+        save(load(source, plugin="K = 2").f)
+
+
 def test_imports_and_other_threads_do_not_count(load, save):
-    source = "def f(x):\n return wait() or __import__('late').K\nwait = lambda: None"
+    source = "def f(x):\n import late\n return wait() or late.K\nwait = lambda: None"
     module = load(source, late="K = 1")
     Path("a.txt").write_text("1")
     asked, done = threading.Event(), threading.Event()
