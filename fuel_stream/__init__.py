@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from fuel_stream.config_parser import config
 from fuel_stream.core import compat as _compat  # noqa: F401
 from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.version import VERSION as _VERSION
 
 if TYPE_CHECKING:
     from fuel_stream.datasets import PreprocessedDataset
     from fuel_stream.preprocess import preprocess_dataset
     from fuel_stream.preprocess.preshuffle import preshuffle
 
-__version__ = "0.2.0"
+__version__ = _VERSION
 
 __all__ = ["PreprocessedDataset", "SourceSpec", "config", "preprocess_dataset", "preshuffle"]
 

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
-import fuel_stream
+from fuel_stream.core.version import VERSION
 
 
 class OneVersion:
@@ -31,15 +31,15 @@ class OneVersion:
 
 class _VersionCheck:
     def __reduce__(self) -> tuple[Any, ...]:
-        return _check_version, (fuel_stream.__version__,)
+        return _check_version, (VERSION,)
 
 
 # Pickles name these two functions, so later versions must keep them here.
 def _check_version(version: str) -> None:
-    if version != fuel_stream.__version__:
+    if version != VERSION:
         raise pickle.UnpicklingError(
             f"This pickle was made by fuel_stream {version}, and loads only there, not in "
-            f"{fuel_stream.__version__}. Load it there and take the iterator's state_dict(). Then "
+            f"{VERSION}. Load it there and take the iterator's state_dict(). Then "
             "build the pipeline here, and give that state to load_state_dict()."
         )
 

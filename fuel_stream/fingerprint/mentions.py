@@ -28,6 +28,8 @@ class Mentions:
     lent: set[str] = field(default_factory=set)  # To other code, which might change them.
     streams: list[object] = field(default_factory=list)  # And datasets.
     functions: dict[FunctionType, None] = field(default_factory=dict)  # The user's.
+    # Those that numba compiles, which cannot open files and must stay as they are.
+    compiled: set[object] = field(default_factory=set)
     # The functions that may remember a file from one call to the next.
     caches: list[FunctionType] = field(default_factory=list)
     # Whether code that may run only once names a global generator.

@@ -72,6 +72,8 @@ def describe_instance(walk: Walk, value: Any) -> Steps:
     if _is_inert(cls) or _is_output_stream(value):
         return Node("<no effect>")
     parts = [(yield cls)]
+    if "numba" in _packages(cls):
+        walk.mentions.compiled.add(getattr(value, "__wrapped__", None))
     if issubclass(cls, Enum):
         return combine("", [*parts, Node(repr(value._name_)), (yield value._value_)])
     ours = not is_foreign(cls)
@@ -143,6 +145,9 @@ def describe_attributes(walk: Walk, value: Any) -> Generator[Any, Node, dict[str
     if is_users(cls):
         with walk.within(owner="user"):
             walk.reach(value, None, walk.place or class_name(cls))
+            for name, attribute in attributes(value).items() if walk.is_survey else ():
+                if type(getattr(cls, name, None)) is functools.cached_property:
+                    walk.reach_cached(attribute, name)
     if hasattr(cls, "get_data"):
         walk.mentions.streams.append(value)
     for name in sorted(fields, key=str):

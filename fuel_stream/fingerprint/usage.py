@@ -23,6 +23,7 @@ _CHANGE_THEIR_ARGUMENT = {
     *("insort", "insort_left", "insort_right"),
 }
 _LOOKUPS = {"get", "index", "items", "keys", "values", "len", "enumerate", "zip"}
+_INDEXERS = ("loc", "iloc", "at", "iat", "flat")
 _NAMED = ("attribute", "global", "free", "local")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _NO_RESULT = ("POP_", "STORE_", "DELETE_", "END_", "LIST_APPEND", "SET_ADD", "MAP_ADD", "RETURN_")
@@ -72,7 +73,7 @@ class Usage:
         """Name the variables and attributes that it visibly assigns or changes."""
         names = set()
         for place in self.changed:
-            while place.kind == "item":
+            while place.kind == "item" or (place.kind == "attribute" and place.value in _INDEXERS):
                 place = place.operands[0]
             if place.kind in _NAMED:
                 names.add(place.value)

@@ -33,6 +33,8 @@ from fuel_stream.fingerprint.walk import Walk
 _SMALL = 64  # The most elements that a checkpoint looks at in one container or array.
 _SAMPLED = 16
 _BATCH = 10_000
+_BUCKETS = 1024  # The most containers in a container that are each watched.
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter, MappingProxyType}
 _DICT_VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
@@ -103,6 +105,13 @@ def _code(walk: Walk, value: Any) -> Node | Steps | None:
     if accessors := functions.accessors(value):
         return _made_of(cls.__name__, *accessors)
     if cls is functools._lru_cache_wrapper:
+        # With no arguments, it gives one value for good, which its callers may change.
+        code = getattr(value.__wrapped__, "__code__", None)
+        is_constant = code and not (
+            code.co_argcount or code.co_kwonlyargcount or code.co_flags & _STARRED
+        )
+        if walk.is_survey and is_constant and value.cache_info().currsize:
+            walk.reach_cached(value(), f"{value.__qualname__}()")
         return _cached(walk, value.__wrapped__)
     if value is hash:
         walk.mentions.hands_on_hash = True
@@ -248,7 +257,8 @@ def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
     if walk.is_survey:
         if kinds <= _SCALARS:
             return Node("data")
-        if not walk.finds_files or kinds.isdisjoint((InputFile, np.memmap)):
+        are_buckets = walk.owner == "user" and len(items) <= _BUCKETS and kinds <= {set, list, dict}
+        if not are_buckets and (not walk.finds_files or kinds.isdisjoint((InputFile, np.memmap))):
             items = _sample(items)
     elif len(items) > _SMALL and kinds <= _SCALARS:
         return _scalars(items, brackets)

@@ -1,5 +1,6 @@
 """The traversal: visits each object once, without recursion, and keeps what all parts share."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import PurePath
@@ -158,6 +159,12 @@ class Walk:
         if self.is_survey and self.owner != "nobody":
             found = Reached(holder, key, label, self.owner, self.in_data)
             self.reached.setdefault((id(holder), key), found)
+
+    def reach_cached(self, value: object, label: str) -> None:
+        """Note a container in a cache. It is not visited, as it is no part of a description."""
+        if isinstance(value, dict | list | set | deque):
+            with self.within(data=True):
+                self.reach(value, None, label)
 
     @contextmanager
     def within(self, *, data: bool | None = None, owner: Owner | None = None) -> Iterator[None]:

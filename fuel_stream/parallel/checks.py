@@ -99,7 +99,7 @@ class SegmentChecks:
     ) -> None:
         """Raise if an example that is about to be skipped fails only in a worker process."""
         config, error = self._config, failure.error
-        if config.shares_memory or config.executor is not None or not handlers.get():
+        if config.shares_memory or not handlers.get():
             return
         place = place_of(error)
         kind = type(error), place and place.stage

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import threading
+import weakref
 from typing import Any
 
 from fuel_stream.exceptions import WorkerError
@@ -29,9 +30,11 @@ class Observed(WorkerJob):
         with _starting:
             if self._accesses is None:
                 code = [code for stage in self.stages for code in stage.users_code()]
-                functions = survey(*code).mentions.functions if self._is_for_save else {}
-                self._watching.enter_context(calls.watched(functions))
-                self._accesses = accesses.Accesses(functions)
+                mentions = survey(*(code if self._is_for_save else ())).mentions
+                self._watching.enter_context(calls.watched(mentions))
+                # An executor's worker is not told when the save is over.
+                weakref.finalize(self, self._watching.close)
+                self._accesses = accesses.Accesses(mentions.functions)
             return self._accesses
 
     def __call__(self, argument: Any) -> Any:

@@ -192,7 +192,7 @@ class Pipeline:
         # Telling what has changed costs one more pass over the arrays in memory.
         may_drift = self._job.fingerprint is None and not all(map(_is_inert, self.stages))
         drift = running(self.stages, self._before) if may_drift else nullcontext()
-        with drift, calls.watched(self.mentions.functions):
+        with drift, calls.watched(self.mentions):
             yield update
         update(is_final=True)
 

@@ -8,6 +8,7 @@ import contextlib
 import copy
 import itertools
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
@@ -150,17 +151,22 @@ class Segment:
     All but the last give one item for each input, or are a `Batch` of one size.
     """
 
+    _has_run = False
+
     def __init__(self, members: Sequence[Stage], *, shares_memory: bool = False) -> None:
         # Whether no stage refills what it has handed out, so that its items need no copy.
         self._is_built_in = all(map(is_built_in, members))
         self.stages = [detached(stage) for stage in members]
-        self._shares_memory = shares_memory
+        self._shares_memory, self._first_task = shares_memory, threading.Lock()
         self._idle: list[_Chain] = []
         # What each stage's first item has set in this process, which a later chain finds set.
         self._firsts: list[dict[str, Any]] = [{} for _ in members]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle": []}
+        return {**vars(self), "_idle": [], "_first_task": None, "_has_run": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _first_task=threading.Lock())
 
     def part(self, start: int, stop: int) -> "Segment":
         """Give a segment of some of the stages."""
@@ -176,6 +182,18 @@ class Segment:
         At the end, `findings` is given what watching each stage has shown, or None for it.
         A report "is_new" if this task has set what the stage's first item sets.
         """
+        # A cluster's worker may run two tasks at once, which must not both load one model.
+        is_first = not (self._shares_memory or self._has_run)
+        with self._first_task if is_first else contextlib.nullcontext():
+            if is_first and not self._has_run:
+                yield from self._outcomes(epochs, start, inputs, findings)
+                self._has_run = True
+                return
+        yield from self._outcomes(epochs, start, inputs, findings)
+
+    def _outcomes(
+        self, epochs: Sequence[int], start: int, inputs: Any, findings: list[Any] | None
+    ) -> Iterator[Outcome]:
         try:
             chain = self._idle.pop()
         except IndexError:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Literal, NamedTuple, TypeAlias
+from urllib.parse import unquote, urlsplit
 
 from fuel_stream.core.tables import printable
 from fuel_stream.fingerprint.bytecode import code_of, original_of
@@ -39,9 +40,13 @@ _CODE_READERS = (
 
 
 class Access(NamedTuple):
-    """One use of a path. To "update" may be to write. A "folder" is read with all that is in it."""
+    """One use of a path.
 
-    kind: Literal["read", "update", "write", "list", "folder", "variable"]
+    To "update" is to read or to write, and to "create" is to write or to do nothing: only the file
+    can tell. A "folder" is read with all that is in it.
+    """
+
+    kind: Literal["read", "update", "create", "write", "list", "folder", "variable"]
     path: str
     was_relative: bool = False
     pattern: str = ""  # What a listing matches, under the folder `path`.
@@ -277,7 +282,8 @@ def _listed(frame: FrameType, folder: Any) -> None:
     observe("list", folder, frame, "*")
 
 
-def _globbed(frame: FrameType, root: Any, pattern: Any, is_recursive: bool = True) -> None:
+def observe_glob(frame: FrameType, root: Any, pattern: Any, is_recursive: bool = True) -> None:
+    """Note a listing by a pattern."""
     pattern = os.fsdecode(pattern) if is_recursive else os.fsdecode(pattern).replace("**", "*")
     parts = pattern.split(os.sep)
     fixed = next((i for i, part in enumerate(parts) if set("*?[") & set(part)), len(parts) - 1)
@@ -290,16 +296,21 @@ def _made_folder(frame: FrameType, path: Any, *_: Any) -> None:
         observe("write", path, frame)
 
 
+def _connected(frame: FrameType, database: Any) -> None:
+    name = os.fsdecode(database)
+    observe("update", unquote(urlsplit(name).path) if name.startswith("file:") else name, frame)
+
+
 _HANDLERS: dict[str, Any] = {
     "open": _opened,
     "os.listdir": _listed,
     "os.scandir": _listed,
-    "glob.glob/2": lambda frame, pattern, deep, root, _: _globbed(frame, root, pattern, deep),
-    "pathlib.Path.glob": _globbed,
-    "pathlib.Path.rglob": lambda frame, root, pattern: _globbed(frame, root, f"**/{pattern}"),
+    "glob.glob/2": lambda frame, pattern, deep, root, _: observe_glob(frame, root, pattern, deep),
+    "pathlib.Path.glob": observe_glob,
+    "pathlib.Path.rglob": lambda frame, root, pattern: observe_glob(frame, root, f"**/{pattern}"),
     "os.mkdir": _made_folder,
     "os.rename": lambda frame, old, new, *_: observe("write", new, frame),
-    "sqlite3.connect": lambda frame, path: observe("update", path, frame),
+    "sqlite3.connect": _connected,
 }
 
 

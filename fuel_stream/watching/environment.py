@@ -85,7 +85,19 @@ class _Watched(_Plain):  # type: ignore[misc]
 
     def keys(self) -> Any:
         _Watched._lister = (frame := sys._getframe(1)).f_code, frame.f_lasti
+        _observe_spelled(frame)
         return super().keys()
+
+    def copy(self) -> Any:
+        _observe_spelled(sys._getframe(1))
+        return super().copy()
+
+
+def _observe_spelled(frame: FrameType) -> None:
+    """Of a copy of the environment, count the variables that the user's function names."""
+    for name in frame.f_code.co_consts if accesses.is_users(frame) else ():
+        if type(name) is str and name.isidentifier() and name.isupper() and is_input(name):
+            accesses.observe_variable(name, value_of, frame)
 
 
 def _caller() -> FrameType | None:

@@ -55,7 +55,7 @@ class Inputs:
         self._absolute_outputs: set[str] = set()
         self._read: set[str] = set()  # Seen to be read by this save.
         self._verified: set[str] = set()  # Found to be as an unfinished save read them.
-        self._maybe_written: set[str] = set()
+        self._maybe_written: dict[str, Stamp] = {}  # Those that change are outputs.
         self._variables: dict[str, str | None] = {}
         self._changed: set[str] = set()  # Since they were read.
         self._record: dict[str, Any] | None = None
@@ -70,7 +70,7 @@ class Inputs:
         for path in (*self._held, *named):
             self._stamps.setdefault(path, stamp_of(path))
         if len(named) <= MOST_NAMED:
-            self._maybe_written.update(named)
+            self._maybe_written.update({path: self._stamps[path] for path in named})
         for stream in (*streams, *mentions.streams):
             self.add(earlier_accesses(stream), is_earlier=True)
         for code in map(code_of, mentions.caches):
@@ -81,7 +81,9 @@ class Inputs:
                 log = {a: s for a, s in log.items() if a.path in own or s == stamp_of(a.path)}
             self.add(log, is_earlier=True)
             if {"environ", "getenv"}.intersection(code.co_names) - usage(code).changed_names:
-                for name in filter(environment.is_input, usage(code).strings):
+                # The name may also be a constant or an argument.
+                passed = os.environ.keys() & {*mentions.literals, *mentions.held}
+                for name in filter(environment.is_input, usage(code).strings | passed):
                     self._variables.setdefault(name, environment.value_of(name))
         if mentions.hands_on_hash:
             self.add({Access("variable", environment.HASH): environment.value_of(environment.HASH)})
@@ -96,6 +98,9 @@ class Inputs:
             path = os.path.relpath(access.path) if access.was_relative else access.path
             if is_earlier and path in self._verified:
                 continue
+            if access.kind == "create":
+                self._maybe_written[path] = None
+                continue
             if access.kind == "write":
                 self._add_output(path)
             elif access.kind == "list":
@@ -109,9 +114,9 @@ class Inputs:
                     self._stamps[path], self._record = stamp, None
                     self._digests.pop(path, None)
                 if access.kind != "read":
-                    self._maybe_written.add(path)
-                else:
-                    self._maybe_written.discard(path)
+                    self._maybe_written.setdefault(path, stamp)
+                elif self._maybe_written.get(path):
+                    del self._maybe_written[path]
             if not is_earlier:
                 self._read.add(path)
 
@@ -131,8 +136,8 @@ class Inputs:
 
     def record(self, *, is_final: bool = False) -> dict[str, Any]:
         """Give what has been seen so far, as JSON. Only a final record looks at it all again."""
-        for path in self._maybe_written - self._outputs:
-            if stamp_of(path) != self._stamps[path]:
+        for path in self._maybe_written.keys() - self._outputs:
+            if stamp_of(path) != self._maybe_written[path]:
                 self._add_output(path)
         if self._record is None or is_final:
             self._record = self._make_record(is_final)

@@ -9,7 +9,7 @@ import re
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Sized
-from types import CellType, GeneratorType, SimpleNamespace
+from types import CellType, FunctionType, GeneratorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +17,12 @@ import numpy as np
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.values import mapped_root
 from fuel_stream.fingerprint.arrays import content_digest
+from fuel_stream.fingerprint.description import present_digest
 from fuel_stream.fingerprint.generators import is_generator
 from fuel_stream.fingerprint.hooks import attributes, users_attributes
 from fuel_stream.fingerprint.objects import is_quiet
 from fuel_stream.fingerprint.origins import is_foreign, is_users
-from fuel_stream.fingerprint.scopes import MISSING, cell_value
+from fuel_stream.fingerprint.scopes import MISSING, cell_value, is_users_function
 from fuel_stream.fingerprint.walk import Reached, Walk
 
 _MOST_GLANCES = 32
@@ -30,6 +31,7 @@ _MOST_ITEMS = 1 << 16
 _MOST_BYTES = 1 << 24
 # The bytes of an array that take as long to compare as one item of a container.
 _BYTES_PER_ITEM = 64
+_TABLE_COST = 10_000
 
 
 class Spot(NamedTuple):
@@ -196,6 +198,9 @@ def _container(value: Any, is_written: bool) -> dict[str, Any] | None:
     if is_instance(value, "torch", "Tensor") and not value.is_inference():
         # PyTorch counts each tensor's edits in place.
         return {"read": lambda: value._version, "value": lambda: value}
+    if is_written and cls.__module__.startswith(("pandas", "scipy.sparse")) and is_quiet(cls):
+        read = functools.partial(present_digest, value)
+        return {"read": read, "value": lambda: value, "cost": _TABLE_COST + int(value.size)}
     if issubclass(cls, Iterator) and is_foreign(cls) and not is_quiet(cls):
         return dict.fromkeys(("read", "glance"), functools.partial(_position, value))
     return None
@@ -206,6 +211,7 @@ def _instance(held: Callable[[], Any], read: set[str] | None) -> dict[str, Any] 
     value = held()
     cls: type = type(value)
     is_code = cls.__module__ in ("builtins", "functools") or isinstance(value, type)
+    is_code = is_code and not is_users_function(value)
     is_ours = not is_users(cls) and not is_foreign(cls)
     if is_code or is_ours or is_generator(value) or is_quiet(cls) or not hasattr(value, "__dict__"):
         return None
@@ -219,7 +225,7 @@ def _instance(held: Callable[[], Any], read: set[str] | None) -> dict[str, Any] 
         for name in old ^ names():
             _set_attribute(held, name, old.values.get(name, MISSING))
 
-    if is_foreign(cls) and cls is not SimpleNamespace:
+    if is_foreign(cls) and cls not in (SimpleNamespace, FunctionType):
         return {"read": lambda: (names(), _size(held())), "value": held}
     return {"read": names, "write": put_back, "value": lambda: [*names().values.values()]}
 

@@ -26,6 +26,8 @@ class Changes:
         self.order = 0
         self.code: frozenset[CodeType] = frozenset()
         self.progress: Any = None
+        # A digest of the datasets that were being read, outside a save.
+        self.data: str | None = None
         # What identifies each save that has read the stage.
         self.saves: set[str] = set()
         # Whether more than the first item has changed them, or the user has said that it would.
@@ -94,6 +96,17 @@ def _write(states: Iterable[tuple[Spot, Any]]) -> None:
             spot.write(state)
 
 
+def _concerns(changes: Changes, watch: Any) -> bool:
+    """Tell whether another stage has left a memory that this one must not start with."""
+    shared = [spot for spot in watch.memory.spots if spot in changes]
+    if changes.code != watch.changes.code:
+        # A variable that has been assigned is more likely a model that has been loaded.
+        shared = [spot for spot in shared if spot.is_written and spot.place[1] is None]
+        shared = shared if changes.is_peek and not changes.holds_library_object else []
+    # What has been learned from other data stays, as a vocabulary must.
+    return bool(shared) and (not changes.is_peek or changes.data in (None, watch.data_digest()))
+
+
 class Undoing:
     """Puts back what some stages remember. That can be reversed until it is confirmed."""
 
@@ -104,18 +117,23 @@ class Undoing:
         self._left_over: set[Any] = set()
 
     def undo(self, saves: Collection[str] = ()) -> "Undoing":
-        """Undo the stages' own changes, and those of the same code in a peek or in such `saves`."""
+        """Undo the stages' own changes, and those of a peek at their data or of such `saves`."""
         owners = {id(watch.changes): (watch.changes, watch) for watch in self._watches}
         for changes in list(_recent):
             if changes.is_peek or not changes.saves.isdisjoint(saves):
                 for watch in self._watches:
-                    is_shared = any(spot in changes for spot in watch.memory.spots)
-                    if is_shared and changes.code == watch.changes.code:
-                        owners.setdefault(id(changes), (changes, watch))
+                    if id(changes) not in owners and _concerns(changes, watch):
+                        owners[id(changes)] = changes, watch
         for changes, watch in sorted(owners.values(), key=lambda pair: -pair[0].order):
             if changes.is_undone:
                 continue
-            if changes.can_be_undone and not changes.is_edited:
+            if changes.code != watch.changes.code and changes is not watch.changes:
+                # Other code may have been meant to prepare this memory, or be an older draft.
+                if watch.is_judged or getattr(watch.stage, "stateful", None):
+                    self._error = (
+                        self._error if changes.is_edited else watch.left_over_error(changes.label)
+                    )
+            elif changes.can_be_undone and not changes.is_edited:
                 self._redos.append(changes.undo())
             elif changes is not watch.changes and changes.is_peek and changes.is_edited:
                 continue  # The user has gone on to use what that read has learned.

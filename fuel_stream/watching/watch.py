@@ -7,6 +7,8 @@ that are most likely to change. The first items, and then ever fewer, get a clos
 
 import contextlib
 import logging
+import random
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -16,7 +18,7 @@ from fuel_stream.core.borrowing import global_states
 from fuel_stream.core.failures import never_skip
 from fuel_stream.fingerprint import survey
 from fuel_stream.fingerprint.bytecode import code_of
-from fuel_stream.fingerprint.description import present_node
+from fuel_stream.fingerprint.description import present_digest, present_node
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.fingerprint.seeding import seeded_modules
 from fuel_stream.watching.memory import Memory, Spot, changed_spots
@@ -32,6 +34,7 @@ _TRIAL_ITEMS = 32
 _VALUES_PER_ITEM = 16
 # Memory of up to so many values is read in full after each of a worker's tasks.
 _VALUES_PER_TASK = 20_000
+_GLOBAL_RANDOM = random.random.__self__  # type: ignore[attr-defined]
 
 
 class OutOfOrderError(ValueError):
@@ -44,6 +47,15 @@ class _Draws:
     # The innermost that is open in each thread.
     open = threading.local()
 
+    def __init__(self, *, is_guest: bool = False) -> None:
+        # A server that runs us in one of its threads, as Dask's does, draws jitter from `random`.
+        self._is_traced = is_guest and sys.getprofile() is None
+        self._may_have_drawn = not self._is_traced
+
+    def _trace(self, frame: Any, event: str, function: Any) -> None:
+        if event == "c_call" and getattr(function, "__self__", None) is _GLOBAL_RANDOM:
+            self._may_have_drawn = True
+
     def __enter__(self) -> "_Draws":
         self.names: list[str] = []
         self._states = global_states()
@@ -51,10 +63,15 @@ class _Draws:
         if self._outer is not None:
             self._outer._move_to(self._states)
         self.open.draws = self
+        if self._is_traced:
+            sys.setprofile(self._trace)
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._is_traced:
+            sys.setprofile(None)
         self._move_to(global_states())
+        self.names = [name for name in self.names if name != "random" or self._may_have_drawn]
         self.open.draws = self._outer
         if self._outer is not None:
             self._outer._states = self._states
@@ -130,12 +147,21 @@ class Watch:
         walk = survey(*self.stage.users_code())
         self._memory, self._base = Memory(walk, self.stage), []
         self.changes.code = frozenset(map(code_of, walk.mentions.functions))
+        self._has_caches = bool(walk.mentions.caches)
         # Its draws then follow from the item, and not from earlier ones.
         self._seeds_by_hand = any(seeded_modules(f, levels=1) for f in walk.mentions.functions)
         self._names_generator = walk.mentions.may_draw and hasattr(self.stage, "stateful")
         self.due = self._next_look = 0
         if self._generators is None:
             self._generators = list(walk.generators.values())
+
+    def data_digest(self) -> str | None:
+        """Identify the datasets before the stage."""
+        stages = list(self.stage.stage_inputs())
+        for stage in stages:
+            stages += stage.stage_inputs()
+        datasets = [stage.dataset for stage in stages if hasattr(stage, "dataset")]
+        return present_digest(datasets) if datasets else None
 
     @property
     def is_stateful(self) -> bool:
@@ -166,7 +192,7 @@ class Watch:
             is_nested = self._looks_that_drew and getattr(_Draws.open, "draws", None)
             if not (is_nested or self._may_draw):
                 return compute()
-            with _Draws() as draws:
+            with _Draws(is_guest=self._is_guest) as draws:
                 item = compute()
             self._judge_draws(draws.names, is_first=False)
             return item
@@ -180,7 +206,7 @@ class Watch:
         memory, is_first = self.memory, not self.has_begun
         if not (self._is_alone and self._base):
             self._base = memory.read()
-        draws, has_failed = _Draws(), True
+        draws, has_failed = _Draws(is_guest=self._is_guest and not is_first), True
         try:
             with draws:
                 yield
@@ -220,7 +246,8 @@ class Watch:
         changed = self._blame(changed_spots(memory.spots, self._base, now), is_first)
         if changed and is_first:
             self._note_first(changed)
-            # What has been set may hold memory of its own.
+        if is_first and (changed or self._has_caches):
+            # What has been set or cached may hold memory of its own.
             self._survey()
             now = self.memory.read()
         self._note_reading(now)
@@ -233,6 +260,8 @@ class Watch:
     def _blame(self, changed: list[Spot], is_first: bool) -> list[Spot]:
         if self._is_beside_others and not is_first:
             changed = [s for s in changed if s.is_written or s.is_lent or s in self.changes]
+        if changed and not self.changes and not (self._is_alone or self._is_in_worker):
+            self.changes.data = self.data_digest()
         self.changes.add(changed, self.memory.spots, self._base)
         is_known = "remembers" in self.findings or getattr(self.stage, "stateful", None) is True
         if changed and (is_known or not is_first):
@@ -241,6 +270,12 @@ class Watch:
             if self._has_left_overs and self.is_judged:
                 raise self.left_over_error(changed[0].label)
         return changed
+
+    @property
+    def _is_guest(self) -> bool:
+        """Whether this is another program's worker process, which has threads of its own."""
+        is_main = threading.current_thread() is threading.main_thread()
+        return self._is_in_worker and not (is_main or self.shares_memory)
 
     @property
     def _is_beside_others(self) -> bool:
@@ -344,8 +379,8 @@ class Watch:
     def left_over_error(self, variable: str) -> OutOfOrderError:
         return self._error(
             f"still has in {variable} what it saw in an earlier read, which cannot be put back. "
-            "Make the function anew to start with an empty memory, or build a new stream after a "
-            "whole epoch to go on with this one"
+            "Define that and the function anew to start with an empty memory, or build a new "
+            "stream after a whole epoch to go on with this one"
         )
 
     def _error(self, problem: str) -> OutOfOrderError:
@@ -369,6 +404,7 @@ def task_of(watches: Sequence[Watch]) -> Iterator[None]:
         yield
     after = global_states()
     names = [name for name, old in before.items() if old != after[name]]
+    names = [name for name in names if name != "random" or not watches[0]._is_guest]
     is_explained = any(
         "draws" in watch.findings
         or watch._seeds_by_hand

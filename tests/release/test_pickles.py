@@ -5,7 +5,6 @@ import pickle
 
 import pytest
 
-import fuel_stream
 from tests.release.recording import PIPELINES, RELEASES
 
 
@@ -23,6 +22,6 @@ def test_a_releases_pickle_is_refused_with_the_way_out(fixtures, name):
 def test_so_is_one_of_any_other_version(monkeypatch):
     data = pickle.dumps(iter(PIPELINES["ShuffledScheme"]()))
     assert list(pickle.loads(data))
-    monkeypatch.setattr(fuel_stream, "__version__", "99")
+    monkeypatch.setattr("fuel_stream.core.pickles.VERSION", "99")
     with pytest.raises(pickle.UnpicklingError, match="not in 99"):
         pickle.loads(data)

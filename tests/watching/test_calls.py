@@ -30,6 +30,10 @@ CALLS = [
     "def f(x):\n try:\n  with open(__file__): return cv2.imread(mask(x))\n finally: pass",
     "from concurrent.futures import ThreadPoolExecutor as T\nget = lambda x: cv2.imread(mask(x))\n"
     "f = lambda x: T().submit(get, x).result()",
+    "f = lambda x: next(map(cv2.imread, (mask(n) for n in [x])))",
+    "class C:\n def __call__(s, x): return s.decode(mask(x))\nf = C()\nf.decode = cv2.imread",
+    "import subprocess as s\nf = lambda x: len(s.check_output(['dd', f'if={mask(x)}']))",
+    "import subprocess as s\nf = lambda x: len(s.check_output(['cat', f'{x}.png'], cwd='masks'))",
     "exec('f = lambda x: cv2.imread(mask(x))')",
 ]
 
@@ -150,6 +154,42 @@ def test_outputs_and_words_do_not_count(load, save, source):
     rows = save(function)
     write_mask(0, 2), write_mask(1, 2), Path("a.b").touch()
     assert save(function) == rows
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(x):\n if not os.path.exists(mask(x)): cv2.imwrite(mask(x), np.ones((2, 2), 'u1'))\n"
+        " return int(cv2.imread(mask(x)).max())",
+        "def f(x):\n cv2.imwrite('a.png', np.full((2, 2), x, 'u1'))\n"
+        " return int(cv2.imread('a.png').max())",
+    ],
+)
+def test_a_file_that_a_library_writes_and_reads_back_is_no_input(load, save, source):
+    function = load(MASK + source).f
+    Path("masks").mkdir()
+    assert save(function) == save(function)
+
+
+def test_the_files_that_a_pattern_stands_for_count(load, save):
+    function = load("import cv2\nf = lambda x: cv2.VideoCapture('masks/%d.png').read()[0]").f
+    write_mask(0, 1), write_mask(1, 1)
+    save(function), save(function), write_mask(1, 2)
+    with pytest.raises(StaleStoreError, match=r"1\.png changed"):
+        save(function)
+
+
+def test_a_compiled_model_is_saved_in_one_graph(load, save):
+    pytest.importorskip("torch")
+    module = load("""
+        import torch
+        class Net(torch.nn.Module):
+            def act(self, x, how): return how(x)
+            def forward(self, x): return torch.cat([self.act(x, torch.relu)])
+        net = torch.compile(Net(), backend="eager", fullgraph=True)
+        f = lambda x: float(net(torch.tensor([x - 1.0])))
+    """)
+    assert save(module.f, data=[0, 3], fingerprint="v1") == [0, 2]
 
 
 def test_a_function_that_opens_its_own_rows_file_keeps_its_updates(load):

@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, JSONLinesDataset, WrappedDataset
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.transformers import Batch, Mapping, Parallel, Prefetch, SourcewiseMapping
+from tests.parallel.pipelines import local_cluster
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* draws from")
 
@@ -125,3 +128,20 @@ def test_nor_do_loader_workers_in_later_epochs():
 
 def test_a_draw_in_a_constructor_costs_no_workers(processes):
     assert os.getpid() not in run(Parallel(jittered(), executor=processes))
+
+
+def test_a_dask_workers_own_draws_are_not_blamed_on_a_function(tmp_path):
+    def slow_pid(_):
+        time.sleep(0.002)
+        return os.getpid()
+
+    def keep_drawing():
+        threading.Thread(
+            target=lambda: [time.sleep(random.random() / 1000) for _ in range(20_000)], daemon=True
+        ).start()
+
+    stream = SourcewiseMapping(IndexableDataset(list(range(100))).stream(), slow_pid)
+    with local_cluster(tmp_path, workers=1) as client:
+        client.run(keep_drawing)
+        saved = preprocess_dataset(stream, tmp_path / "a.h5", executor=client)
+    assert os.getpid() not in [pid for (pid,) in saved.stream()]

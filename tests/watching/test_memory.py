@@ -40,6 +40,8 @@ REMEMBERING = {
     ),
     "class attribute": "class C:\n n = 0\ndef f(x):\n C.n += 1\n return C.n",
     "function attribute": "def f(x):\n f.n += 1\n return f.n\nf.n = 0",
+    "new function attribute": "def f(x):\n f.n = getattr(f, 'n', 0) + 1\n return f.n",
+    "buckets": "B = [[] for _ in range(256)]\ndef f(x):\n b = B[1]\n b.append(x)\n return len(b)",
     "other module": "from tests.watching import helpers as h\ndef f(x):\n h.n += 1\n return h.n",
     "partial": "f = functools.partial(lambda seen, x: seen.add(x) or len(seen), set())",
     "nested": "S = {'a': [[]]}\nf = lambda x: S['a'][0].append(x) or len(S['a'][0])",
@@ -61,6 +63,18 @@ REMEMBERING_FOR_GOOD = {
     "library object": (
         "from sklearn.preprocessing import StandardScaler\nS = StandardScaler()\n"
         "f = lambda x: S.partial_fit([[x]]).mean_[0]"
+    ),
+}
+# The first item is taken to have only filled a cache, and a table cannot be put back.
+REMEMBERING_LATER = {
+    "cached": "@functools.cache\ndef g(): return []\nf = lambda x: g().append(x) or len(g())",
+    "cached property": (
+        "class C:\n @functools.cached_property\n def seen(s): return []\n"
+        " def __call__(s, x): return s.seen.append(x) or len(s.seen)\nf = C()"
+    ),
+    "data frame": (
+        "import pandas\nT = pandas.DataFrame({'n': [0] * 20})\n"
+        "def f(x):\n T.loc[x, 'n'] += 1\n return T.loc[x, 'n']"
     ),
 }
 STATELESS = {
@@ -306,6 +320,32 @@ def test_a_peek_that_cannot_be_undone_is_refused(fresh, name, peeked):
     with pytest.raises(ValueError, match="earlier read, which cannot be put back"):
         preprocess_dataset(stream, "a.h5")
     assert not Path("a.h5").exists()
+
+
+@pytest.mark.parametrize("name", REMEMBERING_LATER)
+def test_a_memory_in_a_cache_or_a_table_is_seen(fresh, name, processes):
+    source = REMEMBERING_LATER[name]
+    expected = list(map(fresh(source), DATA))
+    assert values(Parallel(mapped(fresh(source)), executor=processes)) == expected
+    iterator = iter(mapped(fresh(source)))
+    first = [next(iterator) for _ in range(30)]
+    assert values([*first, *restored(mapped(fresh(source)), iterator.state_dict())]) == expected
+
+
+@pytest.mark.parametrize("stateful", [None, True])
+def test_what_a_part_of_other_data_has_taught_stays(load, stateful):
+    module = load(REMEMBERING["vocabulary"])
+    iterator = iter(mapped(module.f, "abcd", stateful=stateful))
+    next(iterator), next(iterator)
+    saved = preprocess_dataset(mapped(module.f, "bxay", stateful=stateful), "test.h5")
+    assert values(saved.stream()) == [1, 2, 0, 3]
+
+
+def test_a_peek_through_other_code_is_refused(load):
+    module = load(REMEMBERING["vocabulary"])
+    next(iter(mapped(lambda x: module.f(x))))
+    with pytest.raises(ValueError, match=r"still has in \S*V what it saw"):
+        preprocess_dataset(mapped(module.f), "a.h5")
 
 
 def test_what_a_save_remembers_stays_for_other_data_and_through_a_reuse(load):

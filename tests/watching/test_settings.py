@@ -18,6 +18,9 @@ READERS = [
     "f = lambda x: os.environ['SCALE']",
     "f = lambda x: os.getenv('ELACS'[::-1])",
     "from os import environ\nf = lambda x: environ.get('SCALE') if x == 3 else ''",
+    "f = lambda x: os.environ.copy()['SCALE']",
+    "f = lambda x: dict(os.environ)['SCALE']",
+    "N = 'SCALE'\n@functools.cache\ndef g(): return os.environ[N]\ng()\nf = lambda x: g()",
     "f = lambda x: os.path.expandvars('$SCALE')",
     "@functools.cache\ndef g(): return os.environ['SCALE']\ng()\nf = lambda x: g()",
 ]
@@ -119,7 +122,7 @@ def test_workers_that_would_import_other_code_are_refused(load, save):
         save(function, workers=1)
 
 
-def test_an_example_that_fails_only_in_workers_is_not_skipped(tmp_path, monkeypatch):
+def test_an_example_that_fails_only_in_workers_is_not_skipped(tmp_path, monkeypatch, processes):
     def size(data):
         return np.asarray(Image.open(io.BytesIO(data))).size
 
@@ -128,8 +131,9 @@ def test_an_example_that_fails_only_in_workers_is_not_skipped(tmp_path, monkeypa
     files = [file.getvalue(), b"broken", file.getvalue()[:-500]]
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     stream = SkipErrors(SourcewiseMapping(IndexableDataset(files).stream(), size))
-    with pytest.raises(WorkerError, match="failed in a worker with OSError, but not in this"):
-        preprocess_dataset(stream, tmp_path / "a.h5", workers=1)
+    for workers in ({"workers": 1}, {"executor": processes}):
+        with pytest.raises(WorkerError, match="failed in a worker with OSError, but not in this"):
+            preprocess_dataset(stream, tmp_path / "a.h5", **workers)
     assert len(preprocess_dataset(stream, tmp_path / "a.h5")) == 2
 
 
