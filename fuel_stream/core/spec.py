@@ -34,17 +34,21 @@ class SourceSpec:
         The name of each integer code, from 0 on. A negative code stands for none.
     var_names
         The name of each column, which is a place along the last axis.
+    role
+        ``"mask"`` for a picture of class ids, which the picture stages never interpolate or
+        recolour.
 
     Notes
     -----
-    The two lists of names do not count in equality. `dataclasses.replace` leaves them out, since
-    a stage that changes a spec has usually changed what its numbers mean.
+    The role and the two lists of names do not count in equality. `dataclasses.replace` leaves the
+    names out, since a stage that changes a spec has usually changed what its numbers mean.
     """
 
     dtype: Any = None
     shape: Shape | None = None
     axis_labels: tuple[str, ...] | None = None
     sparse: bool = field(default=False, kw_only=True)
+    role: str | None = field(default=None, kw_only=True)
 
     if TYPE_CHECKING:
         categories: Names | None = None
@@ -61,7 +65,12 @@ class SourceSpec:
         sparse: bool = False,
         categories: Iterable[Any] | None = None,
         var_names: Iterable[Any] | None = None,
+        role: str | None = None,
     ) -> None:
+        if role not in (None, "mask"):
+            raise ValueError(f"role must be 'mask' or None, not {role!r}.")
+        if role is not None:
+            vars(self)["role"] = role
         labels = axis_labels
         if shape is not None:
             if not isinstance(shape, Iterable):
@@ -106,9 +115,10 @@ class SourceSpec:
 
     def __repr__(self) -> str:
         sparse = ", sparse=True" if self.sparse else ""
+        role = f", role={self.role!r}" if self.role else ""
         return (
             f"SourceSpec(dtype={dtype_name(self.dtype)}, shape={self.shape}, "
-            f"axis_labels={self.axis_labels}{sparse})"
+            f"axis_labels={self.axis_labels}{sparse}{role})"
         )
 
 
@@ -154,6 +164,11 @@ def is_dense(spec: SourceSpec) -> bool:
     return is_numeric and is_fixed(spec.shape) and not spec.sparse
 
 
+def masks_in(spec: Mapping[str, SourceSpec]) -> frozenset[str]:
+    """Name the sources that hold class ids: by their role, or because the ids have names."""
+    return frozenset(n for n, s in spec.items() if s.role == "mask" or s.categories is not None)
+
+
 def widen(first: Shape | None, second: Shape | None) -> Shape | None:
     """Give the narrowest shape that both shapes fit."""
     if first is None or second is None or len(first) != len(second):
@@ -180,6 +195,7 @@ def common_spec(specs: Sequence[SourceSpec]) -> SourceSpec:
         sparse=first.sparse,
         categories=_agreed([spec.categories for spec in specs]),
         var_names=_agreed([spec.var_names for spec in specs]),
+        role=next((spec.role for spec in specs if spec.role), None),
     )
 
 

@@ -1,7 +1,6 @@
 """Several datasets as one."""
 
 import inspect
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.categories import agreed_var_names, categories_of, recoded, shared_numbering
+from fuel_stream.core.declarations import assignable
 from fuel_stream.core.randomness import CarriedState, carried_by
 from fuel_stream.core.spec import (
     Names,
@@ -21,6 +21,7 @@ from fuel_stream.core.spec import (
 )
 from fuel_stream.core.values import Array, Item, object_array, row_number, row_numbers
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.datasets.default_steps import agreed_steps
 from fuel_stream.datasets.rows import (
     ConcatenatedRows,
     DatasetRows,
@@ -28,11 +29,10 @@ from fuel_stream.datasets.rows import (
     checked_datasets,
 )
 from fuel_stream.exceptions import SpecError
+from fuel_stream.schemes import SequentialExampleScheme
 
 # Attributes that say what a dataset's columns or label numbers stand for.
 _MEANINGS = ("var_names", "classes")
-
-logger = logging.getLogger(__name__)
 
 
 class ConcatenatedDataset(Dataset):
@@ -95,12 +95,14 @@ class ConcatenatedDataset(Dataset):
         # A source that cannot be joined must not be chosen later either.
         self.provides_sources = tuple(self._spec)
         self._keep_attributes(specs, assigned)
-        if not self.has_own_epochs and (changing := _changing(self.datasets)):
-            logger.warning(
-                "Dataset %d changes between epochs, but ConcatenatedDataset always reads its first "
-                "epoch. MixedDataset moves its datasets on with each epoch.",
-                changing[0],
-            )
+
+    @assignable
+    def default_transformers(self) -> Any:
+        return agreed_steps(self.datasets)
+
+    @assignable
+    def _example_iteration_scheme(self) -> Any:
+        return SequentialExampleScheme(self.num_examples)
 
     def _join(
         self, name: str, specs: dict[int, SourceSpec], assigned: list[Any], filled: list[int]
@@ -177,14 +179,28 @@ class ConcatenatedDataset(Dataset):
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return self._spec
 
-    def get_data(self, state: Any = None, request: Any = None) -> Item:
-        if state is not None or request is None:
-            raise ValueError(
-                f"{type(self).__name__} needs a request and takes no state. Use dataset.stream()."
-            )
-        return self._read(self._all_rows(), request)
+    @property
+    def has_own_epochs(self) -> bool:
+        return bool(_changing(self.datasets))
 
-    def _read(self, rows: ConcatenatedRows, request: Any) -> Item:
+    def open(self) -> dict[int, Any] | None:
+        # The state of each dataset that changes between epochs, by its number.
+        return {n: self.datasets[n].open() for n in _changing(self.datasets)} or None
+
+    def close(self, state: dict[int, Any] | None) -> None:
+        for number, own in (state or {}).items():
+            self.datasets[number].close(own)
+
+    def reset(self, state: dict[int, Any] | None) -> dict[int, Any] | None:
+        return state and {n: self.datasets[n].reset(own) for n, own in state.items()}
+
+    def next_epoch(self, state: dict[int, Any] | None) -> dict[int, Any] | None:
+        return state and {n: self.datasets[n].next_epoch(own) for n, own in state.items()}
+
+    def get_data(self, state: Any = None, request: Any = None) -> Item:
+        if request is None:
+            raise ValueError(f"{type(self).__name__} needs a request. Use dataset.stream().")
+        rows = self._rows_with(state) if state else self._all_rows()
         if isinstance(request, int | np.integer):
             return rows.example(row_number(int(request), self.num_examples))
         return rows.take(row_numbers(request, self.num_examples))
@@ -238,34 +254,6 @@ class ConcatenatedDataset(Dataset):
         pairs = enumerate(zip(self.datasets, self._recodings, strict=True))
         parts = [_Part(d, self.sources, n, codes, states.get(n)) for n, (d, codes) in pairs]
         return ConcatenatedRows(parts, {name: self._is_ragged[name] for name in self.sources})
-
-
-class _AdvancingConcatenation(ConcatenatedDataset):
-    """Its state holds, by number, that of each dataset that changes between epochs."""
-
-    _public_name = "the datasets of a MixedDataset"
-    stated_spec = ConcatenatedDataset.stated_spec
-
-    def open(self) -> dict[int, Any]:
-        return {number: self.datasets[number].open() for number in _changing(self.datasets)}
-
-    def close(self, state: dict[int, Any] | None) -> None:
-        for number, own in (state or {}).items():
-            self.datasets[number].close(own)
-
-    def reset(self, state: dict[int, Any]) -> dict[int, Any]:
-        return {number: self.datasets[number].reset(own) for number, own in state.items()}
-
-    def next_epoch(self, state: dict[int, Any]) -> dict[int, Any]:
-        return {number: self.datasets[number].next_epoch(own) for number, own in state.items()}
-
-    def get_data(self, state: Any = None, request: Any = None) -> Item:
-        return self._read(self._rows_with(state or {}), request)
-
-
-def concatenated_with_epochs(datasets: Sequence[Dataset]) -> ConcatenatedDataset:
-    """Concatenate datasets so that each moves on with every epoch, as it would by itself."""
-    return (_AdvancingConcatenation if _changing(datasets) else ConcatenatedDataset)(datasets)
 
 
 def _changing(datasets: Sequence[Dataset]) -> list[int]:

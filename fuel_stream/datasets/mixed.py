@@ -12,7 +12,7 @@ from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.values import Array, whole_number
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.datasets.concatenated import concatenated_with_epochs
+from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.rows import checked_datasets
 from fuel_stream.datasets.views import DatasetView
 from fuel_stream.samplers.lazy import permuted
@@ -67,7 +67,7 @@ class MixedDataset(DatasetView):
         self.counts = _apportioned(shares, whole_number(num_examples, "num_examples", 0))
         self.seed = resolve_seed(seed)
         self._keys = np.random.SeedSequence(self.seed).generate_state(len(parts), np.uint64)
-        super().__init__((concatenated_with_epochs(parts),), sum(self.counts))
+        super().__init__((ConcatenatedDataset(parts),), sum(self.counts))
 
     def _fingerprint(self) -> dict[str, Any]:
         return {**super()._fingerprint(), **left_out("weights"), "counts": self.counts}

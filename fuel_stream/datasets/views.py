@@ -14,6 +14,8 @@ from fuel_stream.core.rows import RowNumbers, picked_rows, row_array
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Array, Item, checked_rows, row_number
 from fuel_stream.datasets.base import Dataset, row_bytes
+from fuel_stream.datasets.concatenated import ConcatenatedDataset
+from fuel_stream.datasets.default_steps import merged_steps
 from fuel_stream.datasets.rows import DatasetRows, all_give_blocks, checked_datasets
 from fuel_stream.schemes import SequentialExampleScheme
 from fuel_stream.storage.reading.provenance import differ_in_version
@@ -34,6 +36,12 @@ class DatasetView(Dataset):
 
     def _fingerprint(self) -> dict[str, Any]:
         return {**super()._fingerprint(), **left_out("length"), "datasets": self.datasets}
+
+    @assignable
+    def default_transformers(self) -> Any:
+        if len(self.datasets) == 1 and self.sources == self.datasets[0].sources:
+            return self.datasets[0].default_transformers
+        return merged_steps(self.datasets, self.sources)
 
     def _translate(self, rows: RowNumbers) -> RowNumbers:
         return rows
@@ -161,7 +169,8 @@ class DatasetView(Dataset):
 def _needs_no_state(dataset: Dataset) -> bool:
     if isinstance(dataset, DatasetView):
         return all(map(_needs_no_state, dataset.datasets))
-    return type(dataset).open is Dataset.open and dataset.gives_copies
+    # A concatenation has a state only if it is not stateless.
+    return type(dataset).open in (Dataset.open, ConcatenatedDataset.open) and dataset.gives_copies
 
 
 def _unless_empty(states: list[Any]) -> list[Any] | None:
@@ -195,10 +204,6 @@ class SelectedDataset(DatasetView):
     @property
     def dataset(self) -> Dataset:
         return self.datasets[0]
-
-    @assignable
-    def default_transformers(self) -> Any:
-        return self.dataset.default_transformers
 
     def _translate(self, rows: RowNumbers) -> RowNumbers:
         return picked_rows(self.rows, rows)

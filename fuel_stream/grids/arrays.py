@@ -25,11 +25,11 @@ class GridArray:
         The array's own names for its axes, if it names them all.
     chunks, shards
         The shape of what is decoded together, and of what shares a file; or None.
-    rising
-        For each axis with coordinates, whether they rise or fall; None if they do neither.
+    coordinates
+        By the place of each axis that has any, their values.
     """
 
-    rising: dict[Any, bool | None]
+    coordinates: dict[int, Array]
 
     def __init__(self, array: Any, name: str) -> None:
         if not hasattr(array, "shape") or not hasattr(array, "dtype"):
@@ -43,11 +43,12 @@ class GridArray:
             raise TypeError(f"{name} has the dtype {data.dtype}. Convert it to a NumPy array.")
         self.dtype: np.dtype[Any] = data.dtype
         labels, chunks = getattr(data, "axis_labels", None), getattr(data, "chunks", None)
-        self.rising = {}
+        self.coordinates = {}
         if is_instance(data, "xarray", "DataArray"):
             labels, self.data = data.dims, data.variable
             stored = data.encoding.get("preferred_chunks", {})
-            self.rising = {dim: _is_rising(index) for dim, index in data.indexes.items()}
+            indexed = [(k, dim) for k, dim in enumerate(labels) if dim in data.coords]
+            self.coordinates = {k: data[dim].values for k, dim in indexed}
             if chunks is None and _is_loaded(data.variable):
                 self.data = data.values
             elif chunks is None and stored:
@@ -107,11 +108,6 @@ def _is_loaded(variable: Any) -> bool:
     nothing = (slice(0, 0),) * variable.ndim
     first, second = (variable[nothing].values.base for _ in range(2))
     return not nothing or (first is not None and first is second)
-
-
-def _is_rising(index: Any) -> bool | None:
-    rises = bool(index.is_monotonic_increasing)
-    return None if rises == index.is_monotonic_decreasing else rises
 
 
 def slab(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

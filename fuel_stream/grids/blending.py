@@ -25,6 +25,8 @@ _SIGMAS_PER_PATCH = 8
 class Blender:
     """A running weighted mean of patches, or the last of them.
 
+    With no `blend`, floats are averaged, and other values must agree where patches overlap.
+
     Parameters
     ----------
     shape, dtype
@@ -36,8 +38,15 @@ class Blender:
     """
 
     def __init__(
-        self, shape: Sequence[int], dtype: Any, sizes: dict[int, int], blend: Blend, spill: bool
+        self,
+        shape: Sequence[int],
+        dtype: Any,
+        sizes: dict[int, int],
+        blend: Blend | None,
+        spill: bool,
     ) -> None:
+        self._must_agree = blend is None and dtype.kind not in "fc"
+        blend = blend or ("last" if self._must_agree else "mean")
         if blend != "last" and dtype.kind not in "biufc":
             raise SpecError(f'Patches of {dtype} have no mean. Stitch them with blend="last".')
         self.shape, self._sizes, self._spill = tuple(shape), sizes, spill
@@ -52,6 +61,13 @@ class Blender:
     def add(self, region: Region, patch: Array) -> None:
         values, weights = self._values[region], self._weights[self._weights_region(region)]
         self._release_pages(values)
+        if self._must_agree and (weights & (values != patch)).any():
+            raise ValueError(
+                f"Patches of {patch.dtype} disagree where they overlap, within "
+                f"{[[s.start, s.stop] for s in region if s.stop is not None]}, and a mean of class "
+                'ids would be another class. Stitch the scores instead, or pass blend="last" for '
+                'classes or blend="mean" for intensities.'
+            )
         if self._kernel is None:
             values[...], weights[...] = patch, True
             return

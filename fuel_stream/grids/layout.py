@@ -1,10 +1,13 @@
 """Opening the arrays of a `PatchDataset`, and lining them up by axis name and scale."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fuel_stream.core.values import whole_number
+import numpy as np
+
+from fuel_stream.core.values import Array, whole_number
 from fuel_stream.exceptions import AxisLabelsMismatchError
 from fuel_stream.grids.arrays import GridArray
 from fuel_stream.grids.grid import Axis, Edge, per_axis
@@ -64,6 +67,8 @@ class Layout:
         axis_labels: Mapping[str, Sequence[str]] | Sequence[str] | None,
         scale: Mapping[str, ScaleArgument] | None,
     ) -> None:
+        # Only what they state, since a layout is pickled.
+        self._images = {name: image._replace(array=None) for name, image in images.items()}
         self.arrays = arrays = {n: GridArray(i.array, f"Source {n!r}") for n, i in images.items()}
 
         if axis_labels is not None and not isinstance(axis_labels, Mapping):
@@ -82,17 +87,34 @@ class Layout:
             raise ValueError(f"size must name at least one of the axes {tuple(known)}.")
         self.halo = dict.fromkeys(self.size, 0) | per_axis(halo, "halo", self.size, 0)
         self._line_up({} if scale is None else scale, images)
-        self._check_directions(self.arrays)
+        self._check_places({n: (images[n], arrays[n], self.labels[n]) for n in arrays})
 
-    def _check_directions(self, arrays: Mapping[str, GridArray]) -> None:
-        """Refuse coordinates that show one array to be the mirror image of another."""
+    def _check_places(self, named: Mapping[str, tuple[Level, GridArray, Sequence[str]]]) -> None:
+        """Refuse arrays whose coordinates or stated origins show that they lie apart."""
         for label in self.size:
-            names = {array.rising.get(label): name for name, array in arrays.items()}
-            if True in names and False in names:
-                raise ValueError(
-                    f"The coordinate {label!r} rises in {names[True]!r} but falls in "
-                    f"{names[False]!r}, so they do not line up. Use sortby({label!r}) on both."
-                )
+            found = [
+                (n, i, a, own.index(label)) for n, (i, a, own) in named.items() if label in own
+            ]
+            coordinates = {n: a.coordinates[k] for n, _, a, k in found if k in a.coordinates}
+            for (first, ours), (second, theirs) in itertools.combinations(coordinates.items(), 2):
+                if len(ours) and len(theirs) and not _coincide(ours, theirs):
+                    raise ValueError(
+                        f"The coordinate {label!r} runs from {ours[0]} to {ours[-1]} in {first!r} "
+                        f"and from {theirs[0]} to {theirs[-1]} in {second!r}, and they do not line "
+                        f"up. Use sortby({label!r}), xarray.align or interp_like; or, to pair them "
+                        f"by position, drop_vars({label!r})."
+                    )
+            stated = {
+                n: (i.origin[k], i.spacing[k]) for n, i, _, k in found if i.origin and i.spacing
+            }
+            for (first, (a, pixel)), (second, (b, other)) in itertools.combinations(
+                stated.items(), 2
+            ):
+                if abs(a - b) > 0.75 * max(pixel, other):
+                    raise ValueError(
+                        f"On axis {label!r}, {first!r} is translated to {a:g} but {second!r} to "
+                        f"{b:g}, so they do not line up. Pass arrays that are cut to one region."
+                    )
 
     def lengths_of(self, name: str) -> list[int]:
         """Give a source's own length on each axis that is cut."""
@@ -202,9 +224,30 @@ class Layout:
                     f"The mask has {count} pixels on axis {label!r}, where the arrays have only "
                     f"{self.lengths[label]}. It must be as fine as they are, or coarser."
                 )
-        self._check_directions({**self.arrays, "the mask": array})
+        named = {n: (self._images[n], own, self.labels[n]) for n, own in self.arrays.items()}
+        self._check_places({**named, "the mask": (mask, array, labels)})
         axes = [list(self.size).index(label) if label in counts else None for label in labels]
         return Mask(array, axes, list(self.lengths.values()), min_coverage)
+
+
+def _coincide(first: Array, second: Array) -> bool:
+    """Tell whether two axes' coordinates mark the same places, perhaps at two resolutions."""
+    coarse, fine = sorted((first, second), key=len)
+    kinds = {first.dtype.kind, second.dtype.kind}
+    if len(coarse) < 2 or not (kinds <= set("iuf") or kinds in ({"M"}, {"m"})):
+        if len(coarse) != len(fine):
+            return True
+        return bool(np.allclose(first, second) if kinds == {"f"} else np.array_equal(first, second))
+    if kinds <= set("iuf"):
+        coarse, fine = coarse.astype(float), fine.astype(float)
+    steps = abs(np.diff(coarse))
+    if len(coarse) == len(fine):
+        # This allows for rounding, as to float32.
+        return bool((abs(coarse - fine) <= steps.min() / 10).all())
+    # A coarse pixel may be marked anywhere within it, and one at the end may have been trimmed.
+    is_mirrored = (coarse[0] < coarse[-1]) != (fine[0] < fine[-1])
+    is_near = abs(coarse[0] - fine[0]) < steps[0] and abs(coarse[-1] - fine[-1]) < 2 * steps[-1]
+    return bool(is_near and not is_mirrored)
 
 
 def checked_labels(given: Sequence[str] | None, array: GridArray, name: str) -> tuple[str, ...]:

@@ -273,14 +273,15 @@ class PatchDataset(Dataset):
         source: str,
         out: Any = None,
         *,
-        blend: Blend = "mean",
+        blend: Blend | None = None,
         axis_labels: Sequence[str] | None = None,
         scale: ScaleArgument | None = None,
     ) -> Any:
         """Put patches, or what a model made of them, back into one array.
 
         Halo and padding are trimmed. A warning tells how much no patch covered; those places
-        keep what `out` held, or are zero. Nothing is written until the stream has ended.
+        keep what `out` held, or are zero. Without `out`, a patch that is missing from the stream
+        raises `ValueError`. Nothing is written until the stream has ended.
 
         Parameters
         ----------
@@ -295,7 +296,8 @@ class PatchDataset(Dataset):
             a temporary file, so it may be larger than memory.
         blend
             Where patches overlap: their ``"mean"``, a ``"gaussian"`` mean that trusts centres
-            over borders, or the ``"last"`` to arrive. A mean of integers is float64.
+            over borders, or the ``"last"`` to arrive. A mean of integers is float64. By default
+            floats get their mean, and other values, which may be class ids, must agree.
         axis_labels
             The names of the axes of `source`, needed only if neither the stream nor `out` names
             them and their lengths do not tell.
@@ -307,7 +309,9 @@ class PatchDataset(Dataset):
         -------
         `out`, or a new NumPy array.
         """
-        return stitch(self._layout, self._axes, stream, source, out, blend, axis_labels, scale)
+        return stitch(
+            self._layout, self._axes, stream, source, out, blend, axis_labels, scale, len(self)
+        )
 
     @property
     def stored_block_rows(self) -> int | None:  # type: ignore[override]

@@ -31,12 +31,14 @@ def stitch(
     stream: Any,
     source: str,
     out: Any,
-    blend: Blend,
+    blend: Blend | None,
     labels: Sequence[str] | None,
     scale: ScaleArgument | None,
+    num_patches: int,
 ) -> Any:
     """Do the work of `PatchDataset.stitch`."""
-    check_choice(blend, Blend, "blend")
+    if blend is not None:
+        check_choice(blend, Blend, "blend")
     target = None if out is None else GridArray(out, "out")
     if target is not None:
         target.check_writable()
@@ -57,7 +59,9 @@ def stitch(
     sizes = {place: axis.size for place, axis in zip(trimmer.places, axes, strict=True)}
     spill = target is not None and type(target.data) is not np.ndarray
     blender = Blender(trimmer.shape, seen[0].values.dtype, sizes, blend, spill)
+    count = 0
     for patch in itertools.chain(seen, patches):
+        count += 1
         if patch.values.dtype != seen[0].values.dtype:
             raise SpecError(
                 f"{patch.name} is {patch.values.dtype}, but the first was {seen[0].values.dtype}. "
@@ -67,6 +71,12 @@ def stitch(
     if target is not None:
         blender.write(target)
     if uncovered := blender.uncovered():
+        if target is None and count < num_patches:
+            raise ValueError(
+                f"The stream gave {count} of the {num_patches} patches, which leaves "
+                f"{100 * uncovered:.3g}% of the array without values. Stitch all of them, or pass "
+                "out=, an array that holds what those places should be."
+            )
         left = "are zero" if target is None else "keep what out held"
         message = f"No patch covered {100 * uncovered:.3g}% of the array; those places {left}."
         warnings.warn(message, stacklevel=3)

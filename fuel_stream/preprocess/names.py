@@ -2,8 +2,7 @@
 
 import json
 import logging
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +15,12 @@ from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.preprocess.job import Job
 from fuel_stream.storage.manifest import NAME_KINDS, Manifest
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.stage import stages
-from fuel_stream.transformers import FilterSources, Transformer
+from fuel_stream.transformers.lost_names import (
+    check_lost_names,
+    known_names,
+    lost_names,
+    refuse_join,
+)
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
 
 logger = logging.getLogger("fuel_stream.preprocess.save")
@@ -52,6 +55,9 @@ def with_store_codes(job: Job, base: Manifest | None = None) -> Job:
     if base is None and len(job.streams) == 1:
         return job
     streams = dict(job.streams)
+    check_lost_names(streams.values())
+    for stream in () if base is None else streams.values():
+        _check_append(stream, base, job)
     for source, specs in _specs_by_source(job).items():
         old = UNKNOWN if base is None else SourceSpec(**_names_in(base.names.get(source, {})))
         agreed_var_names(source, {"the store": old, **{f"split {n!r}": specs[n] for n in specs}})
@@ -62,6 +68,26 @@ def with_store_codes(job: Job, base: Manifest | None = None) -> Job:
                 logger.info("Translating the codes of %r in split %r by name.", source, split)
                 streams[split] = TranslateCodes(streams[split], source, table, names)
     return replace(job, streams=streams)
+
+
+def _check_append(stream: AbstractDataStream, base: Any, job: Job) -> None:
+    """Refuse other names than the store's rows have, if those of either side are lost."""
+    lost, mark = lost_names(stream), base.pipelines[0].get("lost_names")
+    hidden = [own.names for own in lost.values()]
+    stored = [tuple(own) for entry in base.names.values() for own in _names_in(entry).values()]
+    if mark is not None:
+        own = hidden or [names for s, names in known_names(stream).items() if s not in base.names]
+        is_unlike = bool(own) and _mark(own) != mark
+    else:
+        fits = (any(old[: len(names)] == names for old in stored) for names in hidden)
+        is_unlike = bool(stored) and not all(fits)
+    if is_unlike:
+        refuse_join(lost, f"the earlier rows of {job.location}")
+
+
+def _mark(names: Iterable[Names]) -> str:
+    """Give what a store keeps of names that were lost."""
+    return digest([json.dumps(list(names))])
 
 
 def _specs_by_source(job: Job) -> dict[str, dict[str, SourceSpec]]:
@@ -97,50 +123,23 @@ def _names_after(job: Job, base: Manifest | None) -> dict[str, dict[str, Any]]:
                 if (own := getattr(spec, kind)) is not None and len(own) > len(entry.get(kind, ())):
                     entry[kind] = list(own)
             result[source] = entry
+    for stream in job.streams.values():
+        for source, spec in declared_spec(stream).items():
+            if spec.role is not None:
+                result[source] = {"splits": [], **result.get(source, {}), "role": [spec.role]}
     return result
 
 
 def record_names(manifest: Manifest, job: Job, base: Manifest | None) -> None:
-    """Put the names in a new manifest, and warn of codes that differ and cannot be translated."""
+    """Put the names in a new manifest, and a mark of any that a stage has lost."""
     first = manifest.pipelines[0]
     if names := _names_after(job, base):
         first["names"] = names
     if base is None:  # A save that is resumed may have gained a class since.
         first.pop("lost_names", None)
-    known = [] if base is None else [_names_in(entry) for entry in base.names.values()]
-    stored = [tuple(own) for entry in known for own in entry.values()]
     for stream in job.streams.values():
-        stage, lost = _lost_names(stream)
-        if not lost:
-            continue
-        mark = digest([json.dumps(lost)])
-        is_unlike = stored and not any(old[: len(own)] == own for own in lost for old in stored)
-        if first.setdefault("lost_names", mark) != mark or is_unlike:
-            warnings.warn(
-                f"The data has other categories or var_names than the earlier rows of "
-                f"{job.location}, but they are not known after {stage}, so nothing is translated "
-                "and the same number may mean different things. Use SourcewiseMapping or "
-                "add_sources=, which keep the other sources' names, or declare them with spec=.",
-                stacklevel=5,
-            )
-
-
-def _lost_names(stream: AbstractDataStream) -> tuple[str, list[Names]]:
-    """Find the first stage that may pass codes on without their names, and list those."""
-    chain = stages(stream)
-    if not any(_all_names(stage) for stage in chain if not stage.stage_inputs()):
-        return "", []
-    for stage in chain:
-        if isinstance(stage, Transformer) and type(stage) not in (FilterSources, TranslateCodes):
-            kept = _all_names(stage)
-            if lost := [names for names in _all_names(stage.data_stream) if names not in kept]:
-                return stage.stage_title, lost
-    return "", []
-
-
-def _all_names(stream: AbstractDataStream) -> list[Names]:
-    specs = declared_spec(stream).values()
-    return [names for spec in specs for names in (spec.categories, spec.var_names) if names]
+        if lost := lost_names(stream):
+            first.setdefault("lost_names", _mark(own.names for own in lost.values()))
 
 
 def name_changes(job: Job, store: Manifest) -> list[str]:

@@ -4,28 +4,42 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fuel_stream.core.compat import is_instance
 from fuel_stream.exceptions import no_such_file
 from fuel_stream.readers.tiff import TiffArray, is_tiff
 from fuel_stream.readers.zarr import axis_names
 from fuel_stream.storage.remote.urls import check_not_mangled, checked_url, is_url
 
+# Each prefix's name, symbol and power of ten.
+_PREFIXES = (
+    *(("yocto", "y", -24), ("zepto", "z", -21), ("atto", "a", -18), ("femto", "f", -15)),
+    *(("pico", "p", -12), ("nano", "n", -9), ("micro", "µ", -6), ("milli", "m", -3)),
+    *(("centi", "c", -2), ("deci", "d", -1), ("", "", 0), ("deca", "da", 1), ("hecto", "h", 2)),
+    *(("kilo", "k", 3), ("mega", "M", 6), ("giga", "G", 9), ("tera", "T", 12), ("peta", "P", 15)),
+    *(("exa", "E", 18), ("zetta", "Z", 21), ("yotta", "Y", 24)),
+)
 # In micrometres, by OME-Zarr's names and OME-XML's symbols. The rest are taken as they stand.
 _UNITS = {
+    **{f"{name}meter": 10.0 ** (power + 6) for name, _, power in _PREFIXES},
+    **{f"{symbol}m": 10.0 ** (power + 6) for _, symbol, power in _PREFIXES},
     **dict.fromkeys(("angstrom", "Å"), 1e-4),
-    **dict.fromkeys(("nanometer", "nm"), 1e-3),
-    **dict.fromkeys(("millimeter", "mm"), 1e3),
-    **dict.fromkeys(("centimeter", "cm"), 1e4),
-    **dict.fromkeys(("meter", "m"), 1e6),
+    **dict.fromkeys(("inch", "in"), 25_400.0),
+    **dict.fromkeys(("foot", "ft"), 304_800.0),
+    **dict.fromkeys(("yard", "yd"), 914_400.0),
+    **dict.fromkeys(("mile", "mi"), 1_609_344e3),
+    **dict.fromkeys(("parsec", "pc"), 3.0856775814913673e22),
 }
 
 
 class Level(NamedTuple):
-    """An array, with the axis names and pixel sizes that its pyramid states, if any."""
+    """An array, with the axis names, pixel sizes and origin that its pyramid states, if any."""
 
     array: Any
     labels: tuple[str, ...] | None = None
     spacing: tuple[float, ...] | None = None
+    origin: tuple[float, ...] | None = None
 
 
 def open_level(
@@ -81,10 +95,10 @@ def _ome_zarr_level(group: Any, level: int, name: str) -> Level:
         paths = [dataset["path"] for dataset in pyramid["datasets"]]
         if level < len(paths):
             array = group[paths[level]]
-            labels, spacing = _axes_of(pyramid, level, array.ndim)
+            labels, spacing, origin = _axes_of(pyramid, level, array.ndim)
             # Older tifffile's groups state no axes, and only level 0 has the plain names.
             labels = labels or axis_names(group[paths[0]])
-            return Level(TiffArray.in_place_of(array), labels, spacing)
+            return Level(TiffArray.in_place_of(array), labels, spacing, origin)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{name}: the OME-Zarr metadata for level {level} is malformed, or names an array "
@@ -96,18 +110,26 @@ def _ome_zarr_level(group: Any, level: int, name: str) -> Level:
     )
 
 
-def _axes_of(pyramid: Any, level: int, ndim: int) -> tuple[Any, tuple[float, ...]]:
-    """Give a level's axis names and pixel sizes. Before version 0.4, either may be unstated."""
+def _axes_of(pyramid: Any, level: int, ndim: int) -> tuple[Any, tuple[float, ...], Any]:
+    """Give a level's axis names, pixel sizes and origin, any of which may be unstated."""
     axes = [{"name": a} if isinstance(a, str) else a for a in pyramid.get("axes", [{}] * ndim)]
     if len(axes) != ndim:
         raise ValueError(f"{len(axes)} axes for an array that has {ndim}")
-    spacing = [_UNITS.get(axis.get("unit", ""), 1) for axis in axes]
+    spacing, origin, is_placed = np.ones(ndim), np.zeros(ndim), False
     for owner in (pyramid["datasets"][level], pyramid):
         for step in owner.get("coordinateTransformations") or ():
             if step["type"] == "scale" and "scale" in step:
-                spacing = [a * float(b) for a, b in zip(spacing, step["scale"], strict=True)]
+                factors = np.array(step["scale"], float).reshape(ndim)
+                spacing, origin = spacing * factors, origin * factors
+            elif step["type"] == "translation" and "translation" in step:
+                origin, is_placed = (
+                    origin + np.array(step["translation"], float).reshape(ndim),
+                    True,
+                )
+    units = [_UNITS.get(axis.get("unit", ""), 1) for axis in axes]
     labels = tuple(axis["name"] for axis in axes) if "axes" in pyramid else None
-    return labels, tuple(spacing)
+    sizes, places = (tuple((values * units).tolist()) for values in (spacing, origin))
+    return labels, sizes, places if is_placed else None
 
 
 def _images_within(metadata: Any) -> str:

@@ -1,6 +1,5 @@
 """Drawing rows by weight, or by class."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -92,14 +91,16 @@ class WeightedSampler(EvenSampler):
             The draws that are read together and mixed, when `chunk_size` is above 1.
         ignore
             A label, or several, whose rows are never drawn, such as -1, NaN or None for
-            "missing". They are no classes, so `class_weights` leaves them out.
+            "missing". They are no classes, so `class_weights` leaves them out. Without
+            `class_weights`, a negative or empty label raises `ValueError` unless it is named
+            here, or this is ``[]``, which says that every label is a class.
         """
         chunk_size = whole_number(chunk_size, "chunk_size")
         preload_nchunks = whole_number(preload_nchunks, "preload_nchunks")
         classes, codes = _classes_of(labels, ignore)
         counts = np.bincount(codes)
-        if class_weights is None:
-            _warn_of_missing_labels(classes, counts)
+        if class_weights is None and not (isinstance(ignore, list) and not ignore):
+            _refuse_missing_labels(classes, counts)
         chances = _class_shares(class_weights, classes) / counts[: len(classes)]
         weights = np.append(chances, 0)[codes]
         sampler = cls(weights, batch_size, num_samples=num_samples, seed=seed)
@@ -179,8 +180,8 @@ def _classes_of(given: ArrayLike, ignore: Any) -> tuple[list[Any], Array]:
     """Give the sorted classes and each row's code. Ignored rows get the code after the last."""
     labels = _unmasked(given, "labels", "Give such rows a class.")
     ignored = _as_set(ignore)
-    if labels.dtype.kind in "SU" and not all(isinstance(each, str | bytes) for each in ignored):
-        # In a list of strings, NumPy has turned a NaN or a -1 into text, which would not match.
+    if labels.dtype.kind in "SU" and not isinstance(given, np.ndarray):
+        # In a list of strings, NumPy has turned a NaN or a -1 into text, which would hide it.
         labels = np.asarray(given, object)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -224,16 +225,15 @@ def _is_nan(value: Any) -> bool:
     return isinstance(value, float | np.floating) and bool(value != value)
 
 
-def _warn_of_missing_labels(classes: list[Any], counts: Array) -> None:
+def _refuse_missing_labels(classes: list[Any], counts: Array) -> None:
     # The lowest label comes first. -1 and 1 alone are the usual names of two real classes.
     label = classes[0]
     is_negative = isinstance(label, int | float) and label < 0 and classes != [-1, 1]
     if is_negative or label in ("", b""):
-        warnings.warn(
-            f"The label {label!r} often means 'missing', but counts as a class: its {counts[0]} "
-            f"row(s) get {1 / len(classes):.0%} of the draws. Pass ignore=[{label!r}] to leave "
-            "them out, or class_weights= if it is a class.",
-            stacklevel=3,
+        raise ValueError(
+            f"The label {label!r} often means 'missing'. As a class, its {counts[0]} row(s) would "
+            f"get {1 / len(classes):.0%} of the draws. Pass ignore=[{label!r}] to leave them out, "
+            "or ignore=[] if it is a class."
         )
 
 

@@ -24,6 +24,7 @@ from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded, Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.joining import JoinedStream
+from fuel_stream.transformers.lost_names import check_lost_names
 from fuel_stream.transformers.shuffling import Uniforms
 
 
@@ -185,6 +186,7 @@ class _Interleaved(JoinedStream):
             [list(stream.sources).index(name) for name in self.sources]
             for stream in self.data_streams
         ]
+        check_lost_names(self.data_streams)
         self._recodings = {}
         for name, specs in self._specs().items():
             agreed_var_names(name, {f"stream {number}": s for number, s in enumerate(specs)})

@@ -1,7 +1,7 @@
 """Transformers that change an array's values, dtype or shape."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -33,8 +33,47 @@ def _example_array(stage: SourcewiseTransformer, example: Any, name: str) -> Any
     return to_numpy(example, dtype if isinstance(dtype, np.dtype) else None)
 
 
+def _check_range(values: Any, dtype: np.dtype[Any], name: str) -> None:
+    """Refuse numbers that a cast would wrap around, make infinite or strip of an imaginary part."""
+    if dtype.kind not in "iuf" or values.dtype.kind not in "iufc":
+        return
+    values = values.compressed() if is_masked(values) else values
+    if values.dtype.kind == "c":
+        lost = values[values.imag != 0]
+    elif dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            is_infinite = np.isinf(values.astype(dtype))
+        lost = values[is_infinite & np.isfinite(values)] if is_infinite.any() else ()
+    else:
+        limits = np.iinfo(dtype)
+        # Python compares its ints and floats exactly. A fraction is cut off, and NaN fails.
+        ends = (values.min().item(), values.max().item()) if values.size else ()
+        lost = [end for end in ends if not limits.min - 1 < end < limits.max + 1]
+    if len(lost):
+        raise ValueError(
+            f"Source {name!r} holds {lost[0]}, which {dtype} cannot hold. Cast to a wider dtype, "
+            "clip the values first, or choose the sources with which_sources."
+        )
+
+
+def _without_wrapping(operation: Callable[[Any, Any], Any], values: Any, by: Any, name: str) -> Any:
+    """Multiply or add, refusing integers that wrap around."""
+    result = operation(values, by)
+    if isinstance(getattr(result, "dtype", None), np.dtype) and result.dtype.kind in "iu":
+        # A value that wraps is off by the dtype's whole range, far more than a float's error.
+        error = abs(operation(values.astype(np.float64), by) - result)
+        if result.size and error.max() > 2.0 ** (8 * result.dtype.itemsize - 1):
+            raise ValueError(
+                f"ScaleAndShift takes source {name!r} beyond what {result.dtype} can hold. Write "
+                "scale as a float, or put Cast with a wider dtype before it."
+            )
+    return result
+
+
 class Cast(ElementwiseTransformer):
-    """Convert sources to a dtype.
+    """Convert sources to a dtype. A value beyond its range raises `ValueError`.
+
+    Floats are rounded to a narrower float, and lose their fraction in an integer.
 
     Parameters
     ----------
@@ -52,9 +91,13 @@ class Cast(ElementwiseTransformer):
 
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) is np.ndarray:
+            if not np.can_cast(source_data.dtype, self.dtype):
+                _check_range(source_data, self.dtype, source_name)
             return source_data.astype(self.dtype, copy=False)
         if is_sparse(source_data):
+            _check_range(source_data.tocsr().data, self.dtype, source_name)
             return source_data.astype(self.dtype)
+        _check_range(to_numpy(source_data), self.dtype, source_name)
         return to_numpy(source_data, self.dtype)
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
@@ -67,6 +110,8 @@ class Cast(ElementwiseTransformer):
 
 class ScaleAndShift(ElementwiseTransformer):
     """Compute ``value * scale + shift``, by NumPy's rules for dtypes and broadcasting.
+
+    An integer that would wrap around raises `ValueError`.
 
     Parameters
     ----------
@@ -88,13 +133,14 @@ class ScaleAndShift(ElementwiseTransformer):
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) is np.ndarray or not is_sparse(source_data):
             array = _example_array(self, source_data, source_name)
-            if is_masked(array):
-                # Its own operators would widen float32 to float64, against the spec.
-                return np.add(np.multiply(array, self.scale), self.shift)
-            return array * self.scale + self.shift
+            # A masked array's own operators would widen float32 to float64, against the spec.
+            scaled = _without_wrapping(np.multiply, array, self.scale, source_name)
+            return _without_wrapping(np.add, scaled, self.shift, source_name)
         if np.any(self.shift):
             raise ValueError(f"A shift would make the sparse source {source_name!r} dense.")
-        return source_data.multiply(self.scale).tocsr()
+        return _without_wrapping(
+            lambda rows, scale: rows.multiply(scale).tocsr(), source_data, self.scale, source_name
+        )
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
         if spec.sparse:

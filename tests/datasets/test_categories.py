@@ -147,16 +147,47 @@ def test_an_append_to_codes_without_names_invents_none(caplog):
     assert "has no names for the numbers in 'data'" in caplog.text
 
 
-def test_an_append_warns_if_a_function_hides_that_the_classes_differ(folder):
+def test_an_append_is_refused_if_a_function_hides_that_the_classes_differ(folder):
     pets, dogs = folder("pets", "cat", "dog"), folder("dogs", "dog")
     for _ in range(2):
         preprocess_dataset(pets.stream().pipe(Mapping, unchanged), "a.h5", if_exists="append")
-    with pytest.warns(UserWarning, match=r"not known after Mapping\(unchanged\)") as caught:
+    with pytest.raises(SpecError, match=r"not known after Mapping\(unchanged\)"):
         preprocess_dataset(dogs.stream().pipe(Mapping, unchanged), "a.h5", if_exists="append")
-    assert caught[0].filename == __file__
+    with pytest.raises(SpecError, match="other categories"):
+        preprocess_dataset(dogs, "a.h5", if_exists="append")
+    assert len(PreprocessedDataset("a.h5")) == 8
     for dataset in (pets, dogs):
         pictures = dataset.stream().pipe(FilterSources, "features")
         preprocess_dataset(pictures, "b.h5", if_exists="append")
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        Concatenate,
+        Mix,
+        lambda streams: preprocess_dataset(
+            dict(zip("ab", streams, strict=True)), "a.h5", if_exists="overwrite"
+        ),
+        lambda streams: ConcatenatedDataset(
+            preprocess_dataset(stream, f"{n}.h5", if_exists="overwrite")
+            for n, stream in enumerate(streams)
+        ),
+    ],
+)
+def test_a_join_is_refused_if_a_function_hides_that_the_classes_differ(folder, join):
+    pets, dogs = folder("pets", "cat", "dog"), folder("dogs", "dog")
+
+    def mapped(dataset, **options):
+        return dataset.stream().pipe(Mapping, unchanged, **options)
+
+    for other in (mapped(dogs), dogs.stream()):
+        with pytest.raises(SpecError, match=r"other categories.*not known after"):
+            join([mapped(pets), other])
+    join([mapped(pets), mapped(pets)])
+    join([mapped(pets), pets.stream()])
+    join([mapped(d, spec={"targets": d.spec["targets"]}) for d in (pets, dogs)])
+    join([mapped(d).pipe(FilterSources, "features") for d in (pets, dogs)])
 
 
 def test_the_splits_of_a_store_share_one_numbering_and_so_do_its_copies(folder, capsys):

@@ -17,9 +17,12 @@ from fuel_stream.datasets import (
     IndexableDataset,
     IterableDataset,
     MergedDataset,
+    MixedDataset,
     ParquetDataset,
 )
 from fuel_stream.exceptions import StaleStoreError
+from fuel_stream.streams import DataStream
+from fuel_stream.transformers import Mapping, ScaleAndShift
 from fuel_stream.testing import _equal, assert_resumable
 from fuel_stream.transformers import Mapping, Padding, Parallel, ScaleAndShift
 from tests.samplers.helpers import ListsOnly, Recording
@@ -254,3 +257,34 @@ def test_views_of_parquet_are_saved_in_blocks(tmp_path, monkeypatch):
     assert sum(alone) < 400
     assert list(map(list, saved)) == expected
     assert views[0].usual_row_bytes() == texts.usual_row_bytes()
+
+
+def scaled(source, scale):
+    dataset = IndexableDataset({source: np.ones((2, 2))})
+    dataset.default_transformers = [(ScaleAndShift, [np.full(2, scale), 0], {})]
+    return dataset
+
+
+def by_default(dataset):
+    stream = DataStream.default_stream(dataset, iteration_scheme=dataset.example_iteration_scheme)
+    return [[value[0] for value in item] for item in stream]
+
+
+@pytest.mark.parametrize("join", [ConcatenatedDataset, lambda two: MixedDataset(two, [1, 1], 4)])
+def test_joined_rows_keep_default_transformers_that_agree(join):
+    assert by_default(join([scaled("x", 2), scaled("x", 2)])) == [[2]] * 4
+    differing = join([scaled("x", 2), scaled("x", 3)])
+    assert len(list(differing.get_example_stream())) == 4
+    with pytest.raises(ValueError, match="different default_transformers"):
+        by_default(differing)
+    differing.default_transformers = ()
+    assert by_default(differing) == [[1]] * 4
+
+
+def test_merged_datasets_keep_their_default_transformers_to_their_own_sources():
+    datasets = [scaled("x", 2), IndexableDataset({"y": np.ones((2, 2))}), scaled("z", 3)]
+    assert by_default(MergedDataset(datasets)) == [[2, 1, 3]] * 2
+    assert by_default(MergedDataset(datasets, sources=("z",))) == [[3]] * 2
+    datasets[1].default_transformers = [(Mapping, [tuple], {})]
+    with pytest.raises(ValueError, match="other datasets' sources"):
+        by_default(MergedDataset(datasets))

@@ -335,11 +335,27 @@ def test_padded_patches_keep_an_unusual_dtype(dtype):
 
 def test_coordinates_that_run_opposite_ways_are_refused():
     north_up = xr.DataArray(np.ones(6), {"y": np.arange(6)[::-1]})
-    with pytest.raises(ValueError, match="'y' rises in 'b' but falls in 'a'"):
+    with pytest.raises(ValueError, match="from 5 to 0 in 'a' and from 0 to 5 in 'b'"):
         PatchDataset({"a": north_up, "b": north_up[::-1]}, {"y": 2})
-    with pytest.raises(ValueError, match="rises in 'the mask'"):
+    with pytest.raises(ValueError, match="from 0 to 4 in 'the mask'"):
         PatchDataset(north_up, {"y": 2}, mask=north_up[::-2])
     assert len(PatchDataset(north_up, {"y": 2}, mask=north_up[::2])) == 3
+
+
+@pytest.mark.parametrize("start", [0, 0.1, np.datetime64("2020-01-01", "ns")])
+def test_fields_whose_coordinates_differ_are_refused(start):
+    field = xr.DataArray(np.ones(12), {"x": start + np.arange(12)})
+    with pytest.raises(ValueError, match=r"do not line up.*drop_vars"):
+        PatchDataset({"a": field[:8], "b": field[4:]}, {"x": 2})
+    with pytest.raises(ValueError, match="do not line up"):
+        PatchDataset({"a": field[:8], "b": field[4::2]}, {"x": 2}, scale={"b": 1 / 2})
+    assert PatchDataset({"a": field[:8], "b": field[4:].drop_vars("x")}, {"x": 2})
+
+
+def test_rounded_and_coarsened_coordinates_line_up():
+    field = xr.DataArray(np.ones(12), {"x": np.linspace(50, 51, 12)})
+    fields = {"a": field, "b": field.assign_coords(x=field.x.astype("f4"))}
+    assert PatchDataset({**fields, "c": field.coarsen(x=2).mean()}, {"x": 2}, scale={"c": 1 / 2})
 
 
 def test_an_xarray_variable_is_used_in_place_once_loaded_and_not_loaded_before():

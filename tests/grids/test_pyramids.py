@@ -89,8 +89,23 @@ def test_pixel_sizes_are_compared_in_one_unit(slide):
     assert PatchDataset(arrays, SIZE).spec["cells"].shape[-1] == 16
     with pytest.raises(ValueError, match=r"must agree on axis 'y'.*scale="):
         PatchDataset(arrays, SIZE, level={"cells": 1})
-    edit_pyramid(arrays["cells"], state("nanometer", 250))
-    assert PatchDataset(arrays, SIZE, level={"cells": 1}).spec["cells"].shape[-1] == 8
+    for unit, size in (("nanometer", 250), ("picometer", 250_000), ("decimeter", 2.5e-6)):
+        edit_pyramid(arrays["cells"], state(unit, size))
+        assert PatchDataset(arrays, SIZE, level={"cells": 1}).spec["cells"].shape[-1] == 8
+
+
+def test_images_that_are_translated_apart_are_refused(slide):
+    def translate(x):
+        step = {"type": "translation", "translation": [0, 0, 0, 0, x]}
+        return lambda pyramid: pyramid.update(coordinateTransformations=[step])
+
+    arrays = {"image": slide, "cells": slide / "labels/cells"}
+    for path in arrays.values():
+        edit_pyramid(path, translate(30))
+    assert PatchDataset(arrays, SIZE)
+    edit_pyramid(slide, translate(0))
+    with pytest.raises(ValueError, match="'image' is translated to 0 but 'cells' to 30"):
+        PatchDataset(arrays, SIZE)
 
 
 def test_a_label_image_serves_as_a_mask(slide):

@@ -55,16 +55,13 @@ def test_ranks_share_out_each_epochs_patches(shuffle, batch_size):
         assert sorted(starts(ranks[0]) + starts(ranks[1])) == expected(epoch)
 
 
-def test_mixed_images_get_new_positions_and_concatenated_ones_a_warning(caplog):
+@pytest.mark.parametrize("join", [ConcatenatedDataset, lambda both: MixedDataset(both, [1, 1], 20)])
+def test_joined_images_get_new_positions(join):
     images = [drawn(), drawn(seed=4)]
-    stream = MixedDataset(images, [1, 1], 20).stream(4, shuffle=True)
+    stream = join(images).stream(4, shuffle=True)
     for epoch in range(3):
         own = [start for image in images for start in starts(image.for_epoch(epoch))]
         assert sorted(starts(stream)) == sorted(own)
-    ConcatenatedDataset(image.for_epoch(1) for image in images)
-    assert not caplog.text
-    ConcatenatedDataset(images)
-    assert "Dataset 0 changes between epochs" in caplog.text
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)

@@ -123,10 +123,21 @@ def test_a_saved_store_is_stitched_by_dataset_stream_or_path(tmp_path, name, bat
         np.testing.assert_array_equal(patches.stitch(stream, "image"), IMAGE, strict=True)
 
 
-def test_a_missing_patch_is_reported():
+def test_a_missing_patch_is_refused():
     patches, items = pair(np.ones(4), np.ones(4))
-    with pytest.warns(UserWarning, match=r"33\.3% of the array; those places are zero"):
-        assert patches.stitch(items[:1], "v").tolist() == [1, 1, 1, 1, 0, 0]
+    with pytest.raises(ValueError, match=r"1 of the 2 patches.*33\.3% of the array"):
+        patches.stitch(items[:1], "v")
+
+
+def test_class_maps_must_agree_unless_a_blend_is_chosen():
+    patches, items = pair(np.uint8([0, 0, 0, 2]), np.uint8([0, 2, 2, 2]))
+    np.testing.assert_array_equal(
+        patches.stitch(items, "v"), np.uint8([0, 0, 0, 2, 2, 2]), strict=True
+    )
+    patches, items = pair(np.zeros(4, int), np.full(4, 2))
+    with pytest.raises(ValueError, match=r"disagree where they overlap, within \[\[2, 6\]\]"):
+        patches.stitch(items, "v")
+    assert patches.stitch(items, "v", blend="mean").tolist() == [0, 0, 1, 1, 2, 2]
 
 
 def test_an_array_can_be_stitched_onto_itself(stored):

@@ -121,12 +121,20 @@ def test_masked_or_missing_values_are_refused():
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 1, -1], [0.0, 1.0, -100.0], ["a", "b", ""]])
-def test_a_label_that_usually_means_missing_is_warned_of(labels):
-    with pytest.warns(UserWarning, match=rf"33% of the draws. Pass ignore=\[{labels[-1]!r}\]"):
+def test_a_label_that_usually_means_missing_is_refused(labels):
+    with pytest.raises(ValueError, match=rf"33% of the draws. Pass ignore=\[{labels[-1]!r}\]"):
         WeightedSampler.by_class(labels, 2)
+    assert shares(
+        WeightedSampler.by_class(labels, 50, num_samples=200, ignore=[]), len(labels)
+    ).all()
 
 
-def test_negative_labels_that_are_classes_are_drawn_without_a_warning():
+def test_nan_among_strings_is_no_class():
+    with pytest.raises(ValueError, match="row 1 is NaN"):
+        WeightedSampler.by_class(["cat", np.nan, "dog"], 2)
+
+
+def test_negative_labels_that_are_classes_are_drawn():
     assert shares(WeightedSampler.by_class([-1, 1], 50, num_samples=100), 2).all()
     stated = WeightedSampler.by_class([-1, 0, 1], 50, class_weights=[1, 1, 1], num_samples=100)
     assert shares(stated, 3).all()

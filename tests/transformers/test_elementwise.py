@@ -64,3 +64,42 @@ def test_masked_arrays_are_cast_and_saved_to_records_with_their_masks(tmp_path, 
     assert rows[0].dtype == np.float32
     with pytest.raises(SpecError, match=r"Masked(.|\n)*\.records"):
         preprocess_dataset(stream, tmp_path / "masked.h5")
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        (np.array([[1, 70000]]), "uint16"),
+        ([[np.int64(-100)]], "uint16"),
+        (np.array([np.nan]), "int64"),
+        (np.array([2.0**63]), "int64"),
+        (np.array([70000]), "float16"),
+        (np.array([1e300]), "float32"),
+        (np.array([1j]), "float32"),
+        (scipy.sparse.csr_array([[0, 300]]), "uint8"),
+    ],
+)
+def test_cast_refuses_a_value_that_the_dtype_cannot_hold(values, dtype, batch_size):
+    with pytest.raises(ValueError, match=f"which {dtype} cannot hold"):
+        list(Cast(stream(values, batch_size), dtype))
+
+
+def test_cast_cuts_fractions_and_keeps_infinity():
+    assert [x for (x,) in Cast(stream(np.array([255.9, -0.5])), "uint8")] == [255, 0]
+    assert [x for (x,) in Cast(stream(np.array([-np.inf])), "float16")] == [-np.inf]
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(2, 0), (1, 56), (2, 0.5)])
+def test_scale_and_shift_refuses_integers_that_wrap(scale, shift):
+    with pytest.raises(ValueError, match="beyond what uint8 can hold"):
+        list(ScaleAndShift(stream(np.uint8([[200]])), scale, shift))
+    assert next(iter(ScaleAndShift(stream(np.uint8([100])), scale, shift))) == (
+        100 * scale + shift,
+    )
+
+
+def test_scale_and_shift_checks_sparse_rows_and_keeps_large_integers_exact():
+    with pytest.raises(ValueError, match="beyond what uint8 can hold"):
+        list(ScaleAndShift(stream(scipy.sparse.csr_array(np.uint8([[200]])), 1), 2, 0))
+    assert next(iter(ScaleAndShift(stream(np.array([2**61 + 1])), 3, 1))) == (3 * 2**61 + 4,)

@@ -1,12 +1,13 @@
 """Random geometric transformers."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from fuel_stream.config_parser import config
+from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Array, Item, is_object_array, object_array
 from fuel_stream.streams import AbstractDataStream
@@ -18,7 +19,7 @@ from fuel_stream.transformers.image.base import (
     checked_size,
     is_dense,
 )
-from fuel_stream.transformers.image.resampling import ROTATION_FILTERS, checked_filters, rotated
+from fuel_stream.transformers.image.resampling import ROTATION_FILTERS, rotated
 from fuel_stream.transformers.image.windows import (
     cropped,
     flip_in_place,
@@ -32,6 +33,8 @@ class RandomImageTransformer(Seeded, ImageTransformer):
     """Draws from Fuel's one running generator, or, given a seed, from each item's own."""
 
     stage_kind = Kind.MAP
+    # The present item's draws, by the sizes of the pictures that they were made for.
+    _draws: EpochState[dict[Any, Any] | None] = None
 
     def __init__(
         self,
@@ -49,15 +52,35 @@ class RandomImageTransformer(Seeded, ImageTransformer):
         self.rng = rng
         if seed is None:
             self.rng = rng or np.random.RandomState(config.default_seed)
-            self._ranks = (3,)
+            if len(self.which_sources) == 1 and not self._masks:
+                self._ranks = (3,)  # As in Fuel.
 
     @property
     def stateless(self) -> bool:  # type: ignore[override]
         return self.seed is not None
 
+    def _fingerprint(self) -> dict[str, Any]:
+        # Results with Fuel's generator have changed, but only for several sources.
+        is_shared = self.seed is None and len(self.which_sources) > 1
+        return super()._fingerprint() | {"shared draws": is_shared or None}
+
     def _generator(self) -> Any:
         # Each source gets the item's generator anew, and so the same draws.
         return self.rng if self.seed is None else self._item_rng()
+
+    def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
+        self._draws = {}
+        try:
+            return super()._apply_sourcewise(data, hook)
+        finally:
+            self._draws = None
+
+    def _drawn_once(self, sizes: Iterable[Size], draw: Callable[[Any], Any]) -> Any:
+        """Draw for a source, or repeat the draws of the item's earlier source of these sizes."""
+        draws, key = {} if self._draws is None else self._draws, tuple(sizes)
+        if key not in draws:
+            draws[key] = draw(self._generator())
+        return draws[key]
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
         return self._changed([self._checked_image(source_example, source_name)], source_name)[0]
@@ -83,7 +106,8 @@ class RandomImageTransformer(Seeded, ImageTransformer):
 class RandomFixedSizeCrop(RandomImageTransformer):
     """Cut a window from a random place in each picture.
 
-    A batch that is one array stays so; any other becomes a list.
+    A batch that is one array stays so; any other becomes a list. Sources of one size share each
+    draw, so that a picture and its mask stay aligned.
 
     Parameters
     ----------
@@ -92,11 +116,10 @@ class RandomFixedSizeCrop(RandomImageTransformer):
     window_shape
         ``(height, width)``, or the side of a square. A smaller picture raises `ValueError`.
     rng
-        Draw as Fuel does, for one source after another. With neither `rng` nor `seed`, it is
+        Draw from this one generator, as Fuel does. With neither `rng` nor `seed`, it is
         ``RandomState(config.default_seed)``.
     seed
-        Draw once for all the sources, so that a picture and its mask stay aligned. The stage
-        can then run in workers, and also takes ``(height, width)`` arrays.
+        Draw from each item's own generator, so that the stage can run in workers.
     """
 
     def __init__(
@@ -111,31 +134,26 @@ class RandomFixedSizeCrop(RandomImageTransformer):
         super().__init__(data_stream, rng, seed, **kwargs)
         self.window_shape = checked_size(window_shape, "window_shape")
 
-    def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
-        result = super()._apply_sourcewise(data, hook)
-        if self.seed is not None and len(self.which_sources) > 1:
-            self._check_aligned(data)
-        return result
-
-    def _check_aligned(self, data: Item) -> None:
-        chosen = [data[index] for index, _ in self._chosen_sources or ()]
-        for images in zip(*chosen, strict=True) if self.stage_is_batched else [chosen]:
-            if len(sizes := {image.shape[-2:] for image in images}) > 1:
-                raise ValueError(
-                    f"One window cannot keep the sources {self.which_sources} aligned, as their "
-                    f"sizes differ: {sorted(sizes)}. Resize them alike, or crop each in a stage "
-                    "of its own."
-                )
+    def _check_together(self, examples: Mapping[str, Any]) -> None:
+        super()._check_together(examples)
+        # Fuel's scripts may crop unrelated pictures in one stage, but those all have channels.
+        checked = (self._checked_images(own, name) for name, own in examples.items())
+        has_plane = any(len(images) and images[0].ndim == 2 for images in checked)
+        if self.seed is not None or self._masks or has_plane:
+            self._check_one_size(examples)
 
     def _draw_offsets(self, count: int, size: Size, source: str) -> Array:
         """Draw a ``(top, left)`` for each picture of a batch that is one array."""
-        rng = self._generator()
         room = self._room(size, self.window_shape, source)
-        if self.seed is not None:
-            return np.asarray(rng.integers(0, room, (count, 2), endpoint=True))
-        # Fuel draws all the lefts first, though for a list it goes picture by picture.
-        lefts = rng.randint(0, room[1] + 1, size=count)
-        return np.stack([rng.randint(0, room[0] + 1, size=count), lefts], axis=1)
+
+        def draw(rng: Any) -> Any:
+            if self.seed is not None:
+                return rng.integers(0, room, (count, 2), endpoint=True)
+            # Fuel draws all the lefts first, though for a list it goes picture by picture.
+            lefts = rng.randint(0, room[1] + 1, size=count)
+            return np.stack([rng.randint(0, room[0] + 1, size=count), lefts], axis=1)
+
+        return np.asarray(self._drawn_once([size] * count, draw))
 
     def _changed_array(self, batch: Any, name: str) -> Array:
         if not len(batch):
@@ -145,11 +163,13 @@ class RandomFixedSizeCrop(RandomImageTransformer):
 
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
         rooms = [self._room(image.shape, self.window_shape, name) for image in images]
-        rng = self._generator()
-        if self.seed is not None and rooms:
-            offsets = rng.integers(0, rooms, endpoint=True).tolist()
-        else:
-            offsets = [[most and rng.randint(0, most + 1) for most in room] for room in rooms]
+
+        def draw(rng: Any) -> Any:
+            if self.seed is not None and rooms:
+                return rng.integers(0, rooms, endpoint=True).tolist()
+            return [[most and rng.randint(0, most + 1) for most in room] for room in rooms]
+
+        offsets = self._drawn_once((image.shape[-2:] for image in images), draw)
         return [
             window_at(image, top, left, self.window_shape).copy()
             for image, (top, left) in zip(images, offsets, strict=True)
@@ -192,11 +212,13 @@ class Random2DRotation(RandomImageTransformer):
             )
         # In degrees, as Fuel keeps it.
         self.maximum_rotation = float(np.rad2deg(maximum_rotation))
-        self.resample = checked_filters(resample, self.which_sources, ROTATION_FILTERS)
+        self.resample = self._filters(resample, ROTATION_FILTERS)
 
     def _changed(self, images: Sequence[Array], name: str) -> list[Array]:
         most = self.maximum_rotation
-        angles = self._generator().uniform(-most, most, len(images))
+        # A mask turns with its picture at any resolution.
+        sizes = () if self._masks else (image.shape[-2:] for image in images)
+        angles = self._drawn_once(sizes, lambda rng: rng.uniform(-most, most, len(images)))
         pairs = zip(images, angles, strict=True)
         return [rotated(image, angle, self.resample[name]) for image, angle in pairs]
 

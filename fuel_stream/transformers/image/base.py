@@ -1,19 +1,19 @@
 """What the stages that take pictures share: checking their arguments and their input."""
 
 import math
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from fuel_stream.core.declarations import EpochState
+from fuel_stream.core.failures import never_skip
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.spec import SourceSpec, declared_spec, masks_in
 from fuel_stream.core.values import Array, Item, is_object_array, whole_number
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.decoding import IMAGE_AXES
+from fuel_stream.transformers.image.resampling import checked_filters
 from fuel_stream.transformers.sourcewise import ExpectsAxisLabels, SourcewiseTransformer
 
 Size: TypeAlias = tuple[int, int]
@@ -21,6 +21,7 @@ Size: TypeAlias = tuple[int, int]
 PLANE_LABELS = (("height", "width"), ("y", "x"))
 # Boxes and keypoints have at most this many numbers in a row.
 _TABLE_COLUMNS = 8
+_MOST_COLOURS = 4
 
 
 def checked_size(size: int | Iterable[int], name: str) -> Size:
@@ -47,55 +48,104 @@ def is_dense(batch: Any) -> bool:
     return isinstance(batch, np.ndarray) and not is_object_array(batch)
 
 
-def _tables_among(shapes: dict[str, tuple[int, ...]]) -> list[str]:
-    """Name the sources that fit neither the likeliest picture nor a scaled mask of it."""
-    if not shapes:
-        return []
-    picture = max(shapes.values(), key=lambda s: (s[-1] > _TABLE_COLUMNS, len(s), s[-1]))
+def _is_table(shape: tuple[int, ...], picture: tuple[int, ...], is_named: bool) -> bool:
+    """Tell an array that fits neither the picture beside it nor a scaled mask of that."""
     height, width = picture[-2:]
+    if shape[-1] <= _TABLE_COLUMNS:
+        return shape[-2:] != (height, width)
+    is_unlike = abs(shape[0] * width - shape[1] * height) > height + width
+    return not is_named and len(shape) == 2 and is_unlike
 
-    def is_table(shape: tuple[int, ...]) -> bool:
-        if shape[-1] <= _TABLE_COLUMNS:
-            return shape[-2:] != (height, width)
-        return len(shape) == 2 and abs(shape[0] * width - shape[1] * height) > height + width
 
-    return [name for name, shape in shapes.items() if is_table(shape)]
+def _may_be_mask(image: Any) -> bool:
+    is_float = isinstance(image, np.ndarray) and image.dtype.kind == "f"
+    return len(image.shape) == 2 or (image.shape[0] == 1 and not is_float)
 
 
 class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
-    """A stage that takes pictures in the last two axes. By default it keeps dtype and labels."""
+    """A stage that takes pictures in the last two axes. By default it keeps dtype and labels.
+
+    A source is a mask if its spec says so, and a picture if its labels do. Any other is taken
+    for a picture unless its shape casts doubt on that, which raises.
+    """
 
     _ranks: tuple[int, ...] = (2, 3)
     _rank_error: type[Exception] = ValueError
-    _must_check_sources: EpochState[bool] = False
+    # The sources whose values the stage would change although the user has not singled them out.
+    _altered: frozenset[str] = frozenset()
+    _how_to_alter = "name the filter of each source in a dict for resample"
 
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
-        self._must_check_sources = kwargs.get("which_sources") is None
+        self._are_named = kwargs.get("which_sources") is not None
+        self._masks = masks_in(declared_spec(data_stream)).intersection(self.which_sources)
+
+    def _filters(self, resample: str | Mapping[str, str], known: Sequence[str]) -> dict[str, str]:
+        """Give each source's filter."""
+        filters = checked_filters(resample, self.which_sources, self._masks, known)
+        if not isinstance(resample, Mapping):
+            self._altered = frozenset(name for name in filters if filters[name] != "nearest")
+        return filters
 
     def _apply_sourcewise(self, data: Item, hook: Any) -> Item:
-        if self._must_check_sources:
-            self._warn_of_tables(data)
-            self._must_check_sources = False
+        if len(self.which_sources) > 1:
+            pairs = zip(self.data_stream.sources, data, strict=False)
+            examples = {
+                name: value if self.stage_is_batched else [value]
+                for name, value in pairs
+                if name in self.which_sources
+            }
+            self._check_together(examples)
         return super()._apply_sourcewise(data, hook)
 
-    def _warn_of_tables(self, data: Item) -> None:
-        """Warn of sources that were chosen only by default, and do not look like pictures."""
-        shapes = {}
-        for name, value in zip(self.data_stream.sources, data, strict=False):
-            if self.stage_is_batched:
-                value = next(iter(value), None) if np.iterable(value) else None
-            is_array = isinstance(value, np.ndarray) and value.ndim in self._ranks
-            if is_array and name in self.which_sources:
-                shapes[name] = value.shape
-        for name in _tables_among(shapes):
-            if name not in (self.data_stream.axis_labels or {}):
-                warnings.warn(
-                    f"{self.stage_title} treats source {name!r}, of shape {shapes[name]}, as a "
-                    "picture, which scrambles boxes, keypoints and the like. Name the pictures "
-                    "in which_sources, and move coordinates with them in a RandomMapping.",
-                    stacklevel=2,
+    def _check_together(self, examples: Mapping[str, Any]) -> None:
+        """Refuse a source that, beside the others, looks like coordinates or an undeclared mask."""
+        firsts = {n: next(iter(own), None) for n, own in examples.items() if np.iterable(own)}
+        images = {n: i for n, i in firsts.items() if len(getattr(i, "shape", ())) in (2, 3)}
+        shapes = [image.shape for image in images.values()]
+        picture = max(shapes, key=lambda s: (s[-1] > _TABLE_COLUMNS, len(s), s[-1]), default=())
+        has_colour = not all(map(_may_be_mask, images.values()))
+        for name, image in images.items():
+            if name in self._masks:
+                continue
+            if _is_table(image.shape, picture, self._are_named) and not self._labels_of(name):
+                self._refuse(
+                    name,
+                    image,
+                    "it looks like boxes or keypoints, which this stage would scramble. Leave it "
+                    "out of which_sources, and move coordinates with their picture in a "
+                    "RandomMapping. If it is a picture, give it axis_labels.",
                 )
+            if name in self._altered and has_colour and _may_be_mask(image):
+                self._refuse(
+                    name,
+                    image,
+                    "it may be a mask, whose class ids this stage would change. If so, declare it "
+                    "with SourceSpec(role='mask') or ImagesFromBytes(masks=). If not, "
+                    f"{self._how_to_alter}.",
+                )
+
+    def _check_one_size(self, examples: Mapping[str, Any]) -> None:
+        """Refuse to cut one window from sources whose sizes differ."""
+        checked = [self._checked_images(own, name) for name, own in examples.items()]
+        for images in zip(*checked, strict=True):
+            if len(sizes := {image.shape[-2:] for image in images}) > 1:
+                raise ValueError(
+                    f"One window cannot keep the sources {self.which_sources} aligned, as their "
+                    f"sizes differ: {sorted(sizes)}. Resize them alike, or crop each in a stage "
+                    "of its own."
+                )
+
+    def _refuse(self, name: str, image: Any, reason: str) -> NoReturn:
+        error = ValueError(
+            f"{self.stage_title} cannot take source {name!r}, of shape {image.shape}, for a "
+            f"picture: {reason}"
+        )
+        never_skip(error)
+        raise error
+
+    def _labels_of(self, name: str) -> Any:
+        return (self.data_stream.axis_labels or {}).get(name)
 
     def _checked_image(self, image: Any, name: str) -> Array:
         if not isinstance(image, np.ndarray) or image.ndim not in self._ranks:
@@ -108,6 +158,14 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
                 "ImagesFromBytes, and turn tensors into NumPy arrays."
             )
         self._check_labels(name)
+        is_last_shortest = image.ndim == 3 and image.shape[2] < min(image.shape[:2])
+        if is_last_shortest and len(image) > _MOST_COLOURS and not self._labels_of(name):
+            self._refuse(
+                name,
+                image,
+                "its channels seem to come last. Put Transpose with the axes (2, 0, 1) before "
+                f"this stage, or give the source the axis_labels {IMAGE_AXES} if they come first.",
+            )
         return image
 
     def _checked_images(self, batch: Any, name: str) -> Sequence[Array]:
@@ -119,10 +177,11 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
     def _check_labels(self, name: str) -> None:
         if name in vars(self).get("_verified", ()):
             return
-        actual: Any = (self.data_stream.axis_labels or {}).get(name)
-        fits = actual is not None and tuple(actual[-2:]) in PLANE_LABELS
+        actual = self._labels_of(name)
         expected = ("batch", *IMAGE_AXES) if self.stage_is_batched else IMAGE_AXES
-        self.verify_axis_labels(actual if fits else expected, actual, name)
+        if actual is None or tuple(actual[-2:]) in PLANE_LABELS:
+            actual = expected
+        self.verify_axis_labels(expected, actual, name)
 
     def _room(self, shape: Sequence[int], window: Size, name: str) -> Size:
         """Give the largest offsets at which a window still lies inside a picture."""
@@ -140,9 +199,10 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         return height, width
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
-        if spec.shape is None or len(spec.shape) not in self._ranks:
-            return replace(spec, shape=None)
-        return replace(spec, shape=(*spec.shape[:-2], *self._new_size(*spec.shape[-2:])))
+        shape = None
+        if spec.shape is not None and len(spec.shape) in self._ranks:
+            shape = (*spec.shape[:-2], *self._new_size(*spec.shape[-2:]))
+        return replace(spec, shape=shape).named(spec.categories)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels

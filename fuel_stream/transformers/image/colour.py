@@ -26,6 +26,7 @@ class ColorJitter(RandomImageTransformer):
     """Change each picture's brightness, contrast, saturation and hue, in a random order.
 
     Pictures are uint8, with 3 channels or 1. The chosen sources of an example share the draws.
+    Masks are left as they are.
 
     Parameters
     ----------
@@ -42,6 +43,7 @@ class ColorJitter(RandomImageTransformer):
 
     # A plane without channels is likely to be a mask, whose values must stay.
     _ranks = (3,)
+    _how_to_alter = "name the pictures in which_sources"
 
     def __init__(
         self,
@@ -56,6 +58,8 @@ class ColorJitter(RandomImageTransformer):
     ) -> None:
         super().__init__(data_stream, None, resolve_seed(seed), **kwargs)
         pillow()
+        self.which_sources = [name for name in self.which_sources if name not in self._masks]
+        self._altered = frozenset(() if self._are_named else self.which_sources)
         self.brightness = _factors(brightness, "brightness")
         self.contrast = _factors(contrast, "contrast")
         self.saturation = _factors(saturation, "saturation")

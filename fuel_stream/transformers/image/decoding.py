@@ -2,8 +2,7 @@
 
 import itertools
 import re
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -12,10 +11,13 @@ import numpy as np
 
 from fuel_stream.core.declarations import EpochState, left_out
 from fuel_stream.core.failures import blame
-from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.spec import SourceSpec, declared_spec, masks_in
 from fuel_stream.core.values import Array, whole_number
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.transformers.base import checked_names
+from fuel_stream.transformers.image import tiff
 from fuel_stream.transformers.image.loading import (
+    MAX_PIXELS,
     RowsNeeded,
     array_of,
     checked_limit,
@@ -27,9 +29,6 @@ from fuel_stream.transformers.sourcewise import SourcewiseTransformer
 IMAGE_AXES = ("channel", "height", "width")
 
 _HANDED_OVER = ("RGB", "L")
-
-# TIFF tags.
-_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC = 254, 258, 262
 
 
 class Receiver(NamedTuple):
@@ -44,17 +43,20 @@ class ImagesFromBytes(SourcewiseTransformer):
     """Decode picture files into ``(channel, height, width)`` arrays; a batch becomes a list.
 
     A picture is turned upright by its EXIF orientation, and 12 or 16 bits are scaled down to 8.
-    One that cannot be decoded raises `OSError`. Of several pages or frames, the first is given,
-    with a warning.
+    One that cannot be decoded raises `OSError`, and one of several frames `ValueError`. A file is
+    its bytes, or a dict with ``"bytes"``, as in the image columns of Hugging Face's datasets.
 
     Parameters
     ----------
     data_stream, **kwargs
         As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
     color_mode
-        A Pillow mode, such as ``'RGB'``, ``'RGBA'`` or ``'L'``. None keeps each file's own, so
-        a palette picture gives its indices and 16-bit grey keeps its 16 bits. 16-bit colour
-        then raises `ValueError`, since Pillow cannot read all of its bits.
+        A Pillow mode, such as ``'RGB'``, ``'RGBA'`` or ``'L'``. None keeps each file's own values:
+        a palette's indices, 16-bit grey, and all the bands or pages of a TIFF file. 16-bit colour
+        in other formats then raises `ValueError`, since Pillow cannot read all of its bits.
+    masks
+        Sources of class ids. They come as ``(height, width)`` arrays of the files' own values, with
+        ``role="mask"``. A source that has that role already need not be named.
     min_size
         Decode a JPEG at a half, a quarter or an eighth of its size, which is far faster, if no
         side then falls below this. Other formats keep their size.
@@ -76,6 +78,7 @@ class ImagesFromBytes(SourcewiseTransformer):
         *,
         min_size: int | None = None,
         max_pixels: int | None = None,
+        masks: str | Iterable[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
@@ -84,9 +87,14 @@ class ImagesFromBytes(SourcewiseTransformer):
             raise ValueError(f"color_mode must be None or one of {modes}, not {color_mode!r}.")
         self.color_mode, self.max_pixels = color_mode, checked_limit(max_pixels)
         self.min_size = None if min_size is None else whole_number(min_size, "min_size")
+        self.masks = checked_names(masks, data_stream, "masks")
+        self.which_sources = dict.fromkeys((*self.which_sources, *self.masks))
+        self._masks = masks_in(declared_spec(data_stream)).union(self.masks)
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | left_out("max_pixels")
+        # Results have changed, but only without a mode.
+        revision = 2 if self.color_mode is None else None
+        return super()._fingerprint() | left_out("max_pixels") | {"revision": revision}
 
     def _get_data_for(self, receivers: Mapping[str, Receiver], request: Any) -> Any:
         self._receivers = receivers
@@ -96,24 +104,54 @@ class ImagesFromBytes(SourcewiseTransformer):
             del self._receivers
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Any:
+        if isinstance(source_example, dict) and "bytes" in source_example:
+            if source_example["bytes"] is None:
+                raise ValueError(
+                    f"Source {source_name!r} holds a picture with no bytes, only the path "
+                    f"{source_example.get('path')!r}. Read such files in a Mapping."
+                )
+            source_example = source_example["bytes"]
         if not isinstance(source_example, bytes):
             raise TypeError(
                 f"ImagesFromBytes needs bytes, but source {source_name!r} holds "
                 f"{type(source_example).__name__}. Choose the sources with which_sources, or put "
                 "ToBytes before it."
             )
+        if source_name in self._masks:
+            return _class_ids(self._own_values(source_example, source_name, None), source_name)
+        if self.color_mode is None:
+            return self._own_values(source_example, source_name, self.min_size)
         decode = partial(self._picture, source_example, source_name)
         receiver = self._receivers.get(source_name)
-        # In any other mode, the picture may go on as an array, for which it must be whole.
-        is_taken = self.color_mode in _HANDED_OVER
-        picture = decode(receiver.rows_needed if receiver and is_taken else None)
-        if receiver and picture.mode in _HANDED_OVER:
-            return receiver.take(picture, decode)
-        return array_of(picture)
+        if receiver and self.color_mode in _HANDED_OVER:
+            return receiver.take(decode(receiver.rows_needed), decode)
+        return array_of(decode())
 
     def _picture(self, encoded: bytes, name: str, rows_needed: RowsNeeded | None = None) -> Any:
         picture = load_picture(encoded, name, self.max_pixels, self.min_size, rows_needed)
-        return _first_frame(picture, encoded, self.color_mode, name)
+        converted = _in_mode(picture, encoded, str(self.color_mode), name)
+        if _may_have_frames(picture):
+            # Looking for further frames moves the image on.
+            converted = picture.copy() if converted is picture else converted
+            _refuse_frames(picture, name)
+        return converted
+
+    def _own_values(self, encoded: bytes, name: str, min_size: int | None) -> Array:
+        picture = load_picture(encoded, name, self.max_pixels, min_size)
+        if isinstance(picture, np.ndarray):
+            return picture
+        values, highest = array_of(picture), _highest_value(picture, encoded)
+        if picture.format == "TIFF" and (not tiff.is_exact(picture) or _has_more_frames(picture)):
+            return tiff.read_tiff(encoded, name, self.max_pixels or MAX_PIXELS)
+        _refuse_deep_colour(picture, highest, name)
+        is_stretched = picture.mode == "L" or (picture.format == "PPM" and picture.mode != "F")
+        if is_stretched and values.dtype != bool and highest not in (255, 65535):
+            # Pillow stretches these over all of 8 or 16 bits, which can be undone exactly.
+            full = 255 if highest < 255 else 65535
+            values = np.rint(values * (highest / full)).astype(values.dtype)
+        if picture.format != "TIFF" and _may_have_frames(picture):
+            _refuse_frames(picture, name)
+        return values
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> list[Array]:
         images: list[Array] = []
@@ -127,6 +165,8 @@ class ImagesFromBytes(SourcewiseTransformer):
         return images
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
+        if name in self._masks:
+            return SourceSpec(None, (None, None), IMAGE_AXES[1:], role="mask")
         if self.color_mode is None:
             return SourceSpec(None, (None, None, None), IMAGE_AXES)
         mode = pillow("ImageMode").getmode(self.color_mode)
@@ -134,48 +174,71 @@ class ImagesFromBytes(SourcewiseTransformer):
         return SourceSpec(dtype, (len(mode.bands), None, None), IMAGE_AXES)
 
 
-def decode_picture(encoded: bytes, color_mode: str | None, source_name: str) -> Array:
+def decode_picture(encoded: bytes, color_mode: str, source_name: str) -> Array:
+    """Give a file's first frame, for a preview."""
     picture = load_picture(encoded, source_name)
-    return array_of(_first_frame(picture, encoded, color_mode, source_name))
+    return array_of(_in_mode(picture, encoded, color_mode, source_name))
 
 
-def _first_frame(picture: Any, encoded: bytes, color_mode: str | None, source_name: str) -> Any:
-    """Give a loaded file's picture in the mode that was asked for."""
-    bits = _stored_bits(picture, encoded)
-    if bits > 8 and not _is_wide(picture.mode) and (color_mode is None or _is_wide(color_mode)):
+def _class_ids(planes: Array, name: str) -> Array:
+    if len(planes) > 1 and (planes != planes[0]).any():
         raise ValueError(
-            f"Source {source_name!r} holds a picture with several channels of {bits} bits, of "
-            "which Pillow reads only the top 8. Pass color_mode='RGB' or 'RGBA' if those are "
-            "enough, or decode it in a Mapping, with tifffile or imagecodecs for example."
+            f"Source {name!r} is a mask, but holds a picture with {len(planes)} channels that "
+            "differ. Decode it as a picture, and turn its colours into class ids in a Mapping."
         )
-    converted = picture
-    if color_mode is not None and color_mode != picture.mode:
-        converted = _converted(picture, color_mode, bits, source_name)
-    elif _may_have_frames(picture):
-        converted = picture.copy()  # Looking for further frames moves the image on.
-    if _may_have_frames(picture) and _has_more_frames(picture):
-        warnings.warn(
-            f"Source {source_name!r} holds a {picture.format} file with several pages or frames, "
-            "and only the first is decoded. For all of them, decode it in a Mapping.",
-            stacklevel=2,
+    return planes[0].astype(np.uint8 if planes.dtype == bool else planes.dtype)
+
+
+def _in_mode(picture: Any, encoded: bytes, mode: str, name: str) -> Any:
+    """Give a loaded file's first frame in the mode that was asked for."""
+    if isinstance(picture, np.ndarray) or (picture.format == "TIFF" and tiff.is_misread(picture)):
+        raise ValueError(
+            f"Source {name!r} holds a TIFF file whose bands or values have no meaning in mode "
+            f"{mode}. Pass color_mode=None to get them as they are."
         )
-    return converted
+    if _is_wide(mode):
+        _refuse_deep_colour(picture, _highest_value(picture, encoded), name)
+    elif _is_wide(picture.mode):
+        picture = pillow().fromarray(_top_byte(picture, encoded, mode, name))
+    if picture.mode == "P" != mode and "transparency" in picture.info:
+        # Pillow warns when asked to drop a palette's transparency in one step.
+        picture = picture.convert("RGBA")
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _refuse_deep_colour(picture: Any, highest: int, name: str) -> None:
+    if highest > 255 and not _is_wide(picture.mode):
+        raise ValueError(
+            f"Source {name!r} holds a picture with several channels of {highest.bit_length()} "
+            "bits, of which Pillow reads only the top 8. Pass color_mode='RGB' or 'RGBA' if those "
+            "are enough, or decode it in a Mapping, with imagecodecs for example."
+        )
+
+
+def _refuse_frames(picture: Any, name: str) -> None:
+    if _has_more_frames(picture):
+        remedy = "Pass color_mode=None to get them as channels, or decode"
+        raise ValueError(
+            f"Source {name!r} holds a {picture.format} file with several pages or frames. "
+            f"{remedy if picture.format == 'TIFF' else 'Decode'} the ones you want in a Mapping."
+        )
 
 
 def _is_wide(mode: str) -> bool:
     return mode.startswith(("I", "F"))
 
 
-def _stored_bits(picture: Any, encoded: bytes) -> int:
-    """Give the bits per channel in the file, which Pillow's mode does not tell."""
+def _highest_value(picture: Any, encoded: bytes) -> int:
+    """Give the most that a channel can hold in the file, which Pillow's mode does not tell."""
+    bits = 16 if _is_wide(picture.mode) else 8
     if picture.format == "TIFF":
-        return int(np.max(picture.tag_v2.get(_BITS_PER_SAMPLE, 1)))
-    if picture.format == "PNG":
-        return encoded[24]
-    if picture.format == "PPM" and picture.mode == "RGB":
-        highest = re.sub(rb"#.*", b"", encoded[:4096]).split()[3:4]
-        return int(highest[0]).bit_length() if highest else 8
-    return 16 if _is_wide(picture.mode) else 8
+        bits = int(np.max(picture.tag_v2.get(tiff.BITS_PER_SAMPLE, 1)))
+    elif picture.format == "PNG":
+        bits = encoded[24]
+    elif picture.format == "PPM" and picture.mode in ("L", "I", "RGB"):
+        stated = re.sub(rb"#.*", b"", encoded[:4096]).split()[3:4]
+        return int(stated[0]) if stated else 255
+    return (1 << bits) - 1
 
 
 def _may_have_frames(picture: Any) -> bool:
@@ -192,21 +255,13 @@ def _has_more_frames(picture: Any) -> bool:
         if picture.format != "TIFF":
             return bool(picture.is_animated)
         pages = itertools.islice(pillow("ImageSequence").Iterator(picture), 1, None)
-        return picture.is_animated and any(not p.tag_v2.get(_SUBFILE_TYPE, 0) & 1 for p in pages)
+        are_full = (not page.tag_v2.get(tiff.SUBFILE_TYPE, 0) & 1 for page in pages)
+        return picture.is_animated and any(are_full)
     except Exception:  # There is more, though Pillow cannot read it.
         return True
 
 
-def _converted(picture: Any, mode: str, bits: int, name: str) -> Any:
-    if _is_wide(picture.mode) and not _is_wide(mode):
-        picture = pillow().fromarray(_top_byte(picture, mode, bits, name))
-    elif picture.mode == "P" and "transparency" in picture.info:
-        # Pillow warns when asked to drop a palette's transparency in one step.
-        picture = picture.convert("RGBA")
-    return picture.convert(mode)
-
-
-def _top_byte(picture: Any, mode: str, bits: int, name: str) -> Array:
+def _top_byte(picture: Any, encoded: bytes, mode: str, name: str) -> Array:
     """Scale deep grey to 8 bits as Pillow scales deep colour. It would clip grey at 255."""
     # Pillow opens 16-bit PGM files in its 32-bit mode.
     if not picture.mode.startswith("I;16") and (picture.mode, picture.format) != ("I", "PPM"):
@@ -215,12 +270,14 @@ def _top_byte(picture: Any, mode: str, bits: int, name: str) -> Array:
             f"set range to scale to {mode}. Pass color_mode=None and scale them yourself."
         )
     values = np.asarray(picture)
+    # Pillow has stretched a PGM file's values over 16 bits.
+    bits = 16 if picture.format == "PPM" else _highest_value(picture, encoded).bit_length()
     if bits == 16 and 0 < values.max() < 2**12:
-        warnings.warn(
-            f"Source {name!r} holds a 16-bit picture that uses 12 bits or fewer, so it is nearly "
-            "black in 8 bits. Pass color_mode=None to keep its values.",
-            stacklevel=2,
+        raise ValueError(
+            f"Source {name!r} holds a 16-bit picture that uses 12 bits or fewer, so it would be "
+            "nearly black in 8 bits. Pass color_mode=None to keep its values."
         )
     top: Array = (values >> (bits - 8)).astype(np.uint8)
     # Pillow inverts a TIFF in which zero is white only up to 8 bits.
-    return ~top if picture.format == "TIFF" and picture.tag_v2.get(_PHOTOMETRIC) == 0 else top
+    is_tiff = picture.format == "TIFF"
+    return ~top if is_tiff and picture.tag_v2.get(tiff.PHOTOMETRIC) == tiff.WHITE_IS_ZERO else top

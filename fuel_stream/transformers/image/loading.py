@@ -13,7 +13,7 @@ import numpy as np
 
 from fuel_stream.core.compat import require
 from fuel_stream.core.values import Array, whole_number
-from fuel_stream.transformers.image import jpeg
+from fuel_stream.transformers.image import jpeg, tiff
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,6 @@ logger = logging.getLogger(__name__)
 MAX_PIXELS = 2**28
 _PILLOW_DEFAULT = 89_478_485
 _limit_lock = threading.Lock()
-_ORIENTATION = 0x0112
 # A key in an image's `info`. A file can set any that is a string.
 _WHOLE_HEIGHT = object()
 
@@ -72,6 +71,7 @@ def load_picture(
     """Give a file's first frame as an upright Pillow image, or raise `OSError`.
 
     With `rows_needed`, it may lack rows after those: `whole_size` then gives its true size.
+    A sound TIFF file that Pillow cannot read comes as an array.
     """
     images, operations = pillow(), pillow("ImageOps")
     load = partial(_load, encoded, name, min_size, rows_needed)
@@ -84,6 +84,16 @@ def load_picture(
         raise
     except Exception as error:  # Pillow's plugins raise many types on damaged data.
         is_unknown = isinstance(error, images.UnidentifiedImageError)
+        if encoded.startswith(tiff.SIGNATURES):
+            try:
+                return tiff.read_tiff(encoded, name, max_pixels or MAX_PIXELS)
+            except (MemoryError, tiff.UnusualTiffError):
+                raise
+            except Exception as other:
+                if is_unknown and (isinstance(other, ImportError) or "imagecodecs" in str(other)):
+                    raise OSError(
+                        f"Source {name!r} holds a TIFF file that Pillow cannot read. {other}"
+                    ) from other
         raise OSError(
             f"Source {name!r} holds a broken picture of {len(encoded)} bytes, starting "
             f"{encoded[:12]!r}: {'its format is unknown' if is_unknown else error}. "
@@ -137,7 +147,7 @@ def _load(
 
 def _is_upright(picture: Any, name: str) -> bool:
     with _ignoring_damaged_exif(name):
-        return bool(picture.getexif().get(_ORIENTATION, 1) == 1)
+        return bool(picture.getexif().get(tiff.ORIENTATION, 1) == 1)
     return True
 
 

@@ -1,6 +1,6 @@
 """Resizing and rotating, for arrays of any dtype and any number of channels."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,26 @@ RESIZE_FILTERS = (*ROTATION_FILTERS, "box", "hamming", "lanczos", "opencv")
 
 
 def checked_filters(
-    resample: str | Mapping[str, str], sources: Sequence[str], known: Sequence[str]
+    resample: str | Mapping[str, str],
+    sources: Sequence[str],
+    masks: Collection[str],
+    known: Sequence[str],
 ) -> dict[str, str]:
-    """Turn one filter's name, or a name for each source, into the latter."""
+    """Turn one filter's name, or a name for each source, into the latter. Masks get nearest."""
     pillow()
     filters = dict(resample) if isinstance(resample, Mapping) else dict.fromkeys(sources, resample)
-    if set(filters) != set(sources):
+    if {*filters, *masks} != set(sources):
         raise ValueError(f"resample must name a filter for each of {sources}, not {resample}.")
     for name in filters.values():
         if str(name).lower() not in known:
             raise ValueError(f"Unknown resampling filter {name!r}: choose from {known}.")
         if name.lower() == "opencv":
             _opencv()
-    return {source: name.lower() for source, name in filters.items()}
+    for mask in masks:
+        if isinstance(resample, Mapping) and filters.get(mask, "nearest").lower() != "nearest":
+            raise ValueError(f"Source {mask!r} is a mask, so its filter can only be 'nearest'.")
+        filters[mask] = "nearest"
+    return {source: filters[source].lower() for source in sources}
 
 
 def _opencv() -> Any:

@@ -16,7 +16,6 @@ from fuel_stream.transformers.image.decoding import Receiver
 from fuel_stream.transformers.image.handover import Decoded, TakesPillowImages
 from fuel_stream.transformers.image.resampling import (
     RESIZE_FILTERS,
-    checked_filters,
     resized,
     resized_picture,
 )
@@ -67,7 +66,7 @@ class RandomResizedCrop(Seeded, TakesPillowImages):
         self.scale, self.ratio = checked_range(scale, "scale", 0, 1), checked_range(ratio, "ratio")
         if not (self.scale[1] and self.ratio[0]):
             raise ValueError(f"scale and ratio must be above 0, not {scale} and {ratio}.")
-        self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
+        self.resample = self._filters(resample, RESIZE_FILTERS)
         self.seed = resolve_seed(seed)
 
     def _receiver(self, name: str) -> Receiver:

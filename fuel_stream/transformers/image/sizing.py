@@ -21,7 +21,6 @@ from fuel_stream.transformers.image.handover import TakesPillowImages
 from fuel_stream.transformers.image.loading import MAX_PIXELS, array_of
 from fuel_stream.transformers.image.resampling import (
     RESIZE_FILTERS,
-    checked_filters,
     resized,
     resized_picture,
 )
@@ -43,7 +42,7 @@ class _Rescaling(ImageTransformer):
     ) -> None:
         super().__init__(data_stream, **kwargs)
         self.max_pixels = whole_number(max_pixels, "max_pixels")
-        self.resample = checked_filters(resample, self.which_sources, RESIZE_FILTERS)
+        self.resample = self._filters(resample, RESIZE_FILTERS)
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | left_out("max_pixels")
@@ -121,7 +120,7 @@ class Resize(_Rescaling, TakesPillowImages):
         ``(height, width)``, or one number: the shorter side, with the proportions kept.
     resample
         ``'nearest'``, ``'bilinear'``, ``'bicubic'``, ``'box'``, ``'hamming'`` or ``'lanczos'``;
-        or a dict with one for each source. A mask of class numbers needs ``'nearest'``.
+        or a dict with one for each source. A declared mask always gets ``'nearest'``.
         ``'opencv'`` is OpenCV's bilinear filter: several times as fast, but it does not smooth,
         so shrinking to less than half makes edges jagged.
     max_pixels
@@ -191,6 +190,11 @@ class CenterCrop(ImageTransformer):
     ) -> None:
         super().__init__(data_stream, **kwargs)
         self.window_shape = checked_size(window_shape, "window_shape")
+
+    def _check_together(self, examples: Mapping[str, Any]) -> None:
+        super()._check_together(examples)
+        if self._masks:
+            self._check_one_size(examples)
 
     def transform_source_example(self, source_example: Any, source_name: str) -> Array:
         return self._middle(self._checked_image(source_example, source_name), source_name).copy()

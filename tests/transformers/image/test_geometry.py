@@ -106,10 +106,9 @@ def test_seeded_crop_reaches_every_offset():
     assert set(batch[:, 0, 0, 0]) == {0, 1, 2, 4, 5, 6}
 
 
-@pytest.mark.filterwarnings("ignore:RandomFixedSizeCrop treats")
 def test_seeded_crop_refuses_sources_that_cannot_stay_aligned():
     with pytest.raises(ValueError, match="sizes differ"):
-        list(RandomFixedSizeCrop(pictures(mask=IMAGES[:, 0, :4]), 2, seed=0))
+        list(RandomFixedSizeCrop(pictures(mask=IMAGES[:, :1, :4]), 2, seed=0))
 
 
 @pytest.mark.parametrize(("axis", "number"), [("width", -1), ("height", -2)])
@@ -182,9 +181,8 @@ def test_labels_are_checked(caplog):
     with pytest.raises(AxisLabelsMismatchError, match="Transpose"):
         list(RandomFlip(pictures(axes=("height", "width", "channel"))))
     assert len(list(RandomFlip(pictures(axes=("c", "y", "x"))))) == 6
+    assert len(list(RandomFlip(pictures(axes=None)))) == 6
     assert not caplog.records
-    list(RandomFlip(pictures(axes=None)))
-    assert ["no axis labels" in record.message for record in caplog.records] == [True]
 
 
 @pytest.mark.parametrize(
