@@ -30,6 +30,7 @@ from fuel_stream.datasets.rows import (
 )
 from fuel_stream.exceptions import SpecError
 from fuel_stream.schemes import SequentialExampleScheme
+from fuel_stream.transformers.lost_names import known_names, names_digest, refuse_join
 
 # Attributes that say what a dataset's columns or label numbers stand for.
 _MEANINGS = ("var_names", "classes")
@@ -95,6 +96,8 @@ class ConcatenatedDataset(Dataset):
         # A source that cannot be joined must not be chosen later either.
         self.provides_sources = tuple(self._spec)
         self._keep_attributes(specs, assigned)
+        if any(_may_be_codes(self._spec[name]) for name in self.sources):
+            _check_lost_names(self.datasets)
 
     @assignable
     def default_transformers(self) -> Any:
@@ -301,6 +304,28 @@ def _checked_datasets(given: Iterable[Dataset]) -> tuple[Dataset, ...]:
                 f"{datasets[0].sources}. Open each with the same sources=."
             )
     return datasets
+
+
+def _may_be_codes(spec: SourceSpec) -> bool:
+    is_whole = isinstance(spec.dtype, np.dtype) and spec.dtype.kind in "iu"
+    return is_whole and spec.shape in ((), (1,)) and spec.categories is None
+
+
+def _check_lost_names(datasets: Sequence[Dataset]) -> None:
+    """Refuse stores whose codes lost different names on the way to them."""
+    lost = list(map(_lost_in, datasets))
+    if any(lost):
+        known = (known_names(d).values() for d, own in zip(datasets, lost, strict=True) if not own)
+        if len({names_digest(names) for names in known if names}.union(*lost)) > 1:
+            refuse_join({}, "the other datasets")
+
+
+def _lost_in(dataset: Any) -> set[str]:
+    """Give the digests that the stores beneath a dataset keep of names that they lack."""
+    if store := getattr(vars(dataset).get("_selection"), "store", None):
+        return {store.manifest.pipelines[0].get("lost_names")} - {None}
+    parts = vars(dataset).get("datasets")
+    return set().union(*map(_lost_in, parts if type(parts) is tuple else ()))
 
 
 def _agreed_meanings(datasets: Sequence[Dataset], names: set[str]) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """A store has one numbering of each source's categories, into which all its rows are translated."""
 
-import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,6 @@ from fuel_stream.core.declarations import left_out
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import UNKNOWN, Names, SourceSpec, declared_spec
 from fuel_stream.core.values import Array
-from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.preprocess.job import Job
 from fuel_stream.storage.manifest import NAME_KINDS, Manifest
 from fuel_stream.streams import AbstractDataStream
@@ -19,6 +17,7 @@ from fuel_stream.transformers.lost_names import (
     check_lost_names,
     known_names,
     lost_names,
+    names_digest,
     refuse_join,
 )
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
@@ -77,17 +76,12 @@ def _check_append(stream: AbstractDataStream, base: Any, job: Job) -> None:
     stored = [tuple(own) for entry in base.names.values() for own in _names_in(entry).values()]
     if mark is not None:
         own = hidden or [names for s, names in known_names(stream).items() if s not in base.names]
-        is_unlike = bool(own) and _mark(own) != mark
+        is_unlike = bool(own) and names_digest(own) != mark
     else:
         fits = (any(old[: len(names)] == names for old in stored) for names in hidden)
         is_unlike = bool(stored) and not all(fits)
     if is_unlike:
         refuse_join(lost, f"the earlier rows of {job.location}")
-
-
-def _mark(names: Iterable[Names]) -> str:
-    """Give what a store keeps of names that were lost."""
-    return digest([json.dumps(list(names))])
 
 
 def _specs_by_source(job: Job) -> dict[str, dict[str, SourceSpec]]:
@@ -139,7 +133,7 @@ def record_names(manifest: Manifest, job: Job, base: Manifest | None) -> None:
         first.pop("lost_names", None)
     for stream in job.streams.values():
         if lost := lost_names(stream):
-            first.setdefault("lost_names", _mark(own.names for own in lost.values()))
+            first.setdefault("lost_names", names_digest(own.names for own in lost.values()))
 
 
 def name_changes(job: Job, store: Manifest) -> list[str]:

@@ -1,11 +1,13 @@
 """Names of codes or columns that a stage has dropped, although it may pass their numbers on."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from fuel_stream.core.categories import united
 from fuel_stream.core.spec import Names, declared_spec
 from fuel_stream.exceptions import SpecError
+from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.streams.stage import stages
 from fuel_stream.transformers.sources import FilterSources
 
@@ -43,6 +45,11 @@ def _lost_up_to(stage: Any) -> dict[str, Lost]:
     return {source: own for source, own in lost.items() if source not in settled}
 
 
+def names_digest(names: Iterable[Names]) -> str:
+    """Give what a store keeps of names that were lost."""
+    return digest([json.dumps(list(names))])
+
+
 def check_lost_names(streams: Iterable[Any]) -> None:
     """Refuse to join streams whose numberings differ, if a stage hides that."""
     found = [(known_names(stream), lost_names(stream)) for stream in streams]
@@ -57,7 +64,7 @@ def check_lost_names(streams: Iterable[Any]) -> None:
 
 
 def refuse_join(lost: Mapping[str, Lost], other: str) -> NoReturn:
-    stage = next((own.stage for own in lost.values()), "a stage of the earlier save")
+    stage = next((own.stage for own in lost.values()), "a stage of an earlier save")
     raise SpecError(
         f"The data has other categories or var_names than {other}, but they are not known after "
         f"{stage}, so the same number would mean different things. Keep the names, so that codes "

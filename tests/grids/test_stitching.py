@@ -166,15 +166,15 @@ def test_stitching_to_disk_holds_little_in_memory(monkeypatch, tmp_path, blend):
 
 def test_a_mean_of_integers_is_never_rounded_in_silence():
     patches, items = pair(np.full(4, 255, np.uint8), np.full(4, 254, np.uint8))
-    assert patches.stitch(items, "v").tolist() == [255, 255, 254.5, 254.5, 254, 254]
+    assert patches.stitch(items, "v", blend="mean").tolist() == [255, 255, 254.5, 254.5, 254, 254]
     assert patches.stitch(items, "v", blend="last").dtype == np.uint8
     out = zarr.create_array({}, shape=(6,), chunks=(2,), dtype="u1")
     with pytest.raises(SpecError, match="Nothing was written"):
-        patches.stitch(items, "v", out)
+        patches.stitch(items, "v", out, blend="mean")
     assert not out[:].any()
     patches, items = pair(*np.full((2, 4), 2**53 + 1))
     with pytest.raises(SpecError, match="last"):
-        patches.stitch(items, "v")
+        patches.stitch(items, "v", blend="mean")
     assert patches.stitch(items, "v", blend="last").tolist() == [2**53 + 1] * 6
 
 

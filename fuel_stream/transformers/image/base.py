@@ -100,7 +100,9 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
 
     def _check_together(self, examples: Mapping[str, Any]) -> None:
         """Refuse a source that, beside the others, looks like coordinates or an undeclared mask."""
-        firsts = {n: next(iter(own), None) for n, own in examples.items() if np.iterable(own)}
+        firsts: dict[str, Any] = {
+            n: next(iter(own), None) for n, own in examples.items() if np.iterable(own)
+        }
         images = {n: i for n, i in firsts.items() if len(getattr(i, "shape", ())) in (2, 3)}
         shapes = [image.shape for image in images.values()]
         picture = max(shapes, key=lambda s: (s[-1] > _TABLE_COLUMNS, len(s), s[-1]), default=())

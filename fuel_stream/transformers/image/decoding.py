@@ -186,7 +186,7 @@ def _class_ids(planes: Array, name: str) -> Array:
             f"Source {name!r} is a mask, but holds a picture with {len(planes)} channels that "
             "differ. Decode it as a picture, and turn its colours into class ids in a Mapping."
         )
-    return planes[0].astype(np.uint8 if planes.dtype == bool else planes.dtype)
+    return np.array(planes[0], np.uint8 if planes.dtype == bool else planes.dtype)
 
 
 def _in_mode(picture: Any, encoded: bytes, mode: str, name: str) -> Any:

@@ -74,7 +74,7 @@ def test_a_twelve_bit_tiff_is_scaled_by_its_own_range():
 
 @pytest.mark.parametrize("format", ["png", "tiff"])
 def test_twelve_bits_in_a_sixteen_bit_file_are_not_made_black(format):
-    with pytest.raises(ValueError, match="12 bits or fewer.*color_mode=None"):
+    with pytest.raises(ValueError, match=r"12 bits or fewer.*color_mode=None"):
         decode(saved(np.full((2, 2), 4095, np.uint16), format))
 
 
@@ -182,7 +182,7 @@ SCIENTIFIC = {
     "pages written apart": (BANDS[:5], tiff(*BANDS[:5])),
     "int8": (SIGNED, tiff(SIGNED[0])),
     "uint32": (LARGE, tiff(LARGE[0])),
-    "int16": (SIGNED * np.int16(99), tiff(SIGNED[0] * np.int16(99), byteorder=">")),
+    "int16": (SIGNED * np.int16(99), tiff(SIGNED[0] * np.int16(99))),
     "float64": (BANDS[:1] / 7, tiff(BANDS[0] / 7)),
 }
 
