@@ -23,7 +23,7 @@ from fuel_stream.datasets import (
 from fuel_stream.exceptions import StaleStoreError
 from fuel_stream.streams import DataStream
 from fuel_stream.testing import _equal, assert_resumable
-from fuel_stream.transformers import Mapping, ScaleAndShift
+from fuel_stream.transformers import Mapping, Padding, Parallel, ScaleAndShift
 from tests.samplers.helpers import ListsOnly, Recording
 
 COLUMNS = {

@@ -68,7 +68,7 @@ def test_full_batches_take_one_read_and_are_the_callers_own(monkeypatch):
 def test_an_error_still_names_its_stage_and_example():
     stream = IndexableDataset(np.array([0, 1, 2, np.nan])).stream().pipe(Cast, int)
     assert BlockReader.of(iter(stream))
-    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError, match="Cast, at item 3"):
+    with pytest.raises(ValueError, match="Cast, at item 3"):
         list(Batch(stream, ConstantScheme(2)))
 
 
