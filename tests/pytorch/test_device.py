@@ -104,7 +104,7 @@ def test_a_stage_runs_on_the_device_and_gives_the_same_values(name, device, monk
 @pytest.mark.parametrize("dtype", [*DTYPES, "u2", ">f4", "c8", "?"])
 def test_any_dtype_and_any_mixture_of_stages_gives_the_same_values(dtype, device):
     def chain():
-        stream = batches(dtype).pipe(RandomFlip, seed=0, **X).pipe(ScaleAndShift, 2, 1)
+        stream = batches(dtype).pipe(RandomFlip, seed=0, **X).pipe(ScaleAndShift, 1, 0)
         stream = stream.pipe(ScaleAndShift, 0.25, 0.5, **X).pipe(Cast, "i8", which_sources="y")
         stream = stream.pipe(CenterCrop, 8, **X).pipe(Cast, "i2", which_sources="y")
         return augmented(stream)

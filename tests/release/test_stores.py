@@ -170,7 +170,15 @@ def test_an_adopted_store_follows_its_inputs(copy, name, file):
 
 
 @every_release
-@pytest.mark.parametrize("name", saves.EDITS)
+def test_a_store_of_integers_that_wrapped_around_is_not_adopted(copy):
+    with pytest.raises(ValueError, match="beyond what uint8 can hold"):
+        preprocess_dataset(
+            saves.EDITS["argument"](False), copy("edits", "argument"), if_exists="adopt"
+        )
+
+
+@every_release
+@pytest.mark.parametrize("name", [name for name in saves.EDITS if name != "argument"])
 def test_an_edited_pipeline_or_input_is_not_adopted(copy, name):
     before = stamps((path := copy("edits", name)).parent)
     with pytest.raises(StaleStoreError, match="cannot be adopted"):
