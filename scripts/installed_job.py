@@ -11,10 +11,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from xopen import xopen
 
 import fuel_stream
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
+from fuel_stream.datasets import IndexableDataset, JSONLinesDataset
 from fuel_stream.transformers import Cast
 
 EXTRAS = (
@@ -57,6 +58,13 @@ def save_and_replay(path: str, compression: str | None = None, workers: int = 0)
     print(f"{path} replays what was saved.")
 
 
+def read_compressed_files() -> None:
+    for suffix in ("gz", "bz2", "xz", "zst"):
+        with xopen(f"lines.jsonl.{suffix}", "wb", threads=0) as file:
+            file.write(b'{"n": 1}\n{"n": 2}\n')
+    assert list(JSONLinesDataset("lines.jsonl.{gz,bz2,xz,zst}")) == [(1,), (2,)] * 4
+
+
 def run_readme() -> None:
     examples = re.findall(r"```python\n(.*?)```", Path("README.md").read_text("utf-8"), re.DOTALL)
     assert examples
@@ -67,6 +75,7 @@ if __name__ == "__main__":
     has_extras = "--extras" in sys.argv
     check_package(has_extras)
     run_readme()
+    read_compressed_files()
     save_and_replay("plain.h5")
     save_and_replay("plain.zarr", workers=2)
     save_and_replay("plain.records", workers=2 * has_extras)

@@ -1,7 +1,6 @@
 """Tells what is at a path, and opens each of its splits as a dataset."""
 
 import json
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,16 +11,15 @@ import numpy as np
 
 from fuel_stream.core.failures import Skipped
 from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, PreprocessedDataset
+from fuel_stream.datasets.image_folder import SPLIT_NAMES, class_folders, is_picture
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint.files import is_zarr_folder
+from fuel_stream.readers.files import entries_of
 from fuel_stream.storage.location import LocalLocation
 from fuel_stream.storage.opening import absolute_location, store_location
 from fuel_stream.storage.reading.provenance import read_failures
 from fuel_stream.storage.reading.store import Store, check_exists
 
-logger = logging.getLogger(__name__)
-
-_SPLIT_FOLDERS = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
 _ROWS_AT_ONCE = 32
 _MOST_ROWS_AT_ONCE = 4096
 
@@ -175,24 +173,18 @@ def _unlisted(file: Any) -> list[str]:
 
 
 def _image_folder(root: str) -> Contents:
-    folders = sorted(p.name for p in Path(root).iterdir() if p.is_dir() and p.name[0] not in "._")
-    if not folders or not all(name.lower() in _SPLIT_FOLDERS for name in folders):
+    folders = [folder.name for folder in class_folders(root)]
+    if not folders or not all(name.lower() in SPLIT_NAMES for name in folders):
         splits = {"train": ImageFolder(root)}
+    elif loose := [entry.path for entry in entries_of(root) if is_picture(entry.name)]:
+        raise ValueError(
+            f"{loose[0]} is in none of the splits {folders}. Move it into one, or out."
+        )
     else:
-        # Read as one ImageFolder, these would silently become the classes "test" and "train".
-        folders.sort(key=lambda name: _SPLIT_FOLDERS.index(name.lower()))
+        folders.sort(key=lambda name: SPLIT_NAMES.index(name.lower()))
         splits = {name: ImageFolder(Path(root, name)) for name in folders}
-        if loose := sorted(p.name for p in Path(root).glob("[!.]*") if p.is_file()):
-            logger.warning(
-                "Skipped %d files that are in no split, such as %s.", len(loose), loose[0]
-            )
-    classes = {name: folder.classes for name, folder in splits.items() if folder.classes}
-    every_class = {name for names in classes.values() for name in names}
-    for split, names in classes.items():
-        if missing := sorted(every_class - set(names)):
-            raise ValueError(
-                f"{Path(root, split)} lacks the class folders {missing}, so its targets would be "
-                "numbered unlike those of the other splits. Add them; they may be empty."
-            )
-    attrs = {"classes": next(iter(classes.values()))} if classes else {}
-    return Contents(root, "image-folder", splits, attrs)
+    classes = list(dict.fromkeys(name for folder in splits.values() for name in folder.classes))
+    for name, folder in splits.items():
+        if folder.classes and folder.classes != classes:
+            splits[name] = ImageFolder(folder.root, classes=classes)
+    return Contents(root, "image-folder", splits, {"classes": classes} if classes else {})

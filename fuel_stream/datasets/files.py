@@ -25,10 +25,10 @@ class FileDataset(IndexableDataset):
     """
 
     def __init__(self, files: Files, **kwargs: Any) -> None:
-        paths, folders = find_files(files)
-        start = len(os.path.join(os.path.commonpath(folders), ""))
-        names = object_array([path[start:].replace(os.sep, "/") for path in paths])
-        super().__init__({"path": names, "data": FileContents(paths)}, **kwargs)
+        found = find_files(files)
+        start = len(os.path.join(found.root, ""))
+        names = object_array([path[start:].replace(os.sep, "/") for path in found.paths])
+        super().__init__({"path": names, "data": FileContents(found.paths)}, **kwargs)
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | left_out("files")

@@ -2,16 +2,25 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.declarations import left_out
 from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import as_tuple
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
-from fuel_stream.readers.files import composed, entries_of, files_under
+from fuel_stream.readers.files import (
+    composed,
+    entries_of,
+    files_under,
+    holds_only_stores,
+    without_stores,
+)
+from fuel_stream.readers.formats import binary_format
+from fuel_stream.readers.lines import head_of
 from fuel_stream.transformers.image.loading import load_picture
 
 logger = logging.getLogger(__name__)
@@ -21,6 +30,8 @@ _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
 }
+_TRAINING_NAMES = ("train", "training")
+SPLIT_NAMES = (*_TRAINING_NAMES, "val", "valid", "validation", "dev", "eval", "test", "testing")
 
 
 class ImageFolder(IndexableDataset):
@@ -28,19 +39,22 @@ class ImageFolder(IndexableDataset):
 
     The source ``features`` holds each file's bytes, for `ImagesFromBytes` to decode. ``targets``
     holds the index of its class, and is absent when the pictures are not in folders. Hidden
-    files and folders, ``Thumbs.db`` and ``__MACOSX`` are ignored.
+    files, saved stores and leftovers such as ``Thumbs.db`` are ignored.
 
     Parameters
     ----------
     root
         The folder. A class's folder may have folders of its own.
+    classes
+        The names of the classes, in the order of their codes. By default the folders' names,
+        sorted; for a `root` such as ``val``, those of the ``train`` beside it come first.
     **kwargs
         As for `IndexableDataset`.
 
     Attributes
     ----------
     classes : list of str
-        The names of the class folders, sorted. They are the `categories` of ``targets``.
+        The names of the classes. They are the `categories` of ``targets``.
     skipped : list of str
         The paths of the files whose suffix is not that of a picture.
     """
@@ -48,15 +62,37 @@ class ImageFolder(IndexableDataset):
     # The codes as they were made. Any that are put in their place may mean something else.
     _targets: Any = None
 
-    def __init__(self, root: str | os.PathLike[str], **kwargs: Any) -> None:
-        self.root = os.path.abspath(root)
+    def __init__(
+        self, root: str | os.PathLike[str], *, classes: Sequence[str] | None = None, **kwargs: Any
+    ) -> None:
+        self.root = os.path.abspath(os.path.expanduser(root))
+        if os.path.isfile(self.root):
+            what = binary_format(head_of(self.root)) or "a file. For single files use FileDataset"
+            raise ValueError(f"ImageFolder needs a folder, but {self.root} is {what}.")
         self.skipped: list[str] = []
-        entries = entries_of(self.root)
-        loose = self._pictures([entry.path for entry in entries if not entry.is_dir()])
+        loose = self._pictures([e.path for e in entries_of(self.root) if not e.is_dir()])
         above = frozenset({os.path.realpath(self.root)})
-        folders = [entry for entry in entries if entry.is_dir()]
+        folders = class_folders(self.root)
         groups = [self._pictures(list(files_under(folder.path, above))) for folder in folders]
+        self.skipped = without_stores(self.skipped)
         filed = [path for group in groups for path in group]
+        self._check_pictures(loose, filed)
+        self.classes: list[str] = []
+        sources: dict[str, Any] = {"features": FileContents(loose or filed)}
+        if filed:
+            names = [composed(folder.name) for folder in folders]
+            filled = [name for name, group in zip(names, groups, strict=True) if group]
+            if classes is None:
+                self.classes = self._default_classes(names, filled)
+            else:
+                self.classes = self._chosen_classes(classes, filled)
+            code_of = {name: code for code, name in enumerate(self.classes)}
+            codes = np.array([code_of[name] for name in filled], np.int64)
+            sources["targets"] = codes.repeat([len(group) for group in groups if group])
+        super().__init__(sources, **kwargs)
+        self._targets = self._indexables.get("targets")
+
+    def _check_pictures(self, loose: list[str], filed: list[str]) -> None:
         if loose and filed:
             raise ValueError(
                 f"{self.root} has pictures in class folders, such as {filed[0]}, but also "
@@ -64,9 +100,11 @@ class ImageFolder(IndexableDataset):
                 "or out of this one."
             )
         if not loose and not filed:
+            what = self.skipped and binary_format(head_of(self.skipped[0]))
             raise ValueError(
                 f"There are no pictures under {self.root}. {len(self.skipped)} files have none "
                 f"of the suffixes {' '.join(sorted(_SUFFIXES))}."
+                + (f" {self.skipped[0]} is {what}." if what else "")
             )
         if self.skipped:
             logger.warning(
@@ -74,15 +112,30 @@ class ImageFolder(IndexableDataset):
                 len(self.skipped),
                 self.skipped[0],
             )
-        self.classes = [composed(folder.name) for folder in folders] if filed else []
-        sources: dict[str, Any] = {"features": FileContents(loose or filed)}
-        if filed:
-            sizes = list(map(len, groups))
-            sources["targets"] = np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
-            if empty := [name for name, size in zip(self.classes, sizes, strict=True) if not size]:
-                logger.warning("The classes %s under %s have no pictures.", empty, self.root)
-        super().__init__(sources, **kwargs)
-        self._targets = self._indexables.get("targets")
+
+    def _default_classes(self, names: list[str], filled: list[str]) -> list[str]:
+        if all(name.lower() in SPLIT_NAMES for name in filled):
+            raise ValueError(
+                f"The folders {filled} in {self.root} are named as splits, not classes. Use "
+                f"ImageFolder({os.path.join(self.root, filled[0])!r}) for one split, or pass "
+                f"classes={filled} if they are the classes."
+            )
+        if empty := sorted(set(names) - set(filled)):
+            logger.warning("The classes %s under %s have no pictures.", empty, self.root)
+        trained = _training_classes(self.root)
+        # Splits with no class in common, as in few-shot learning, are numbered apart.
+        return names if set(trained).isdisjoint(names) else list(dict.fromkeys(trained + names))
+
+    def _chosen_classes(self, classes: Sequence[str], filled: list[str]) -> list[str]:
+        chosen = list(map(composed, as_tuple(classes)))
+        if isinstance(classes, set | frozenset) or len(set(chosen)) < len(chosen):
+            raise ValueError(f"classes must be a list of distinct names, not {classes!r:.200}.")
+        if others := sorted(set(filled) - set(chosen)):
+            raise ValueError(
+                f"{self.root} has pictures in {others!r:.200}, which classes= lacks. Add those "
+                "names, and leave out any rows that you do not want with select."
+            )
+        return chosen
 
     def _fingerprint(self) -> dict[str, Any]:
         return {**super()._fingerprint(), **left_out("root"), "classes": self.classes}
@@ -96,8 +149,7 @@ class ImageFolder(IndexableDataset):
     def _pictures(self, paths: list[str]) -> list[str]:
         pictures: list[str] = []
         for path in paths:
-            is_picture = os.path.splitext(path)[1].lower() in _SUFFIXES
-            (pictures if is_picture else self.skipped).append(path)
+            (pictures if is_picture(path) else self.skipped).append(path)
         return pictures
 
     @property
@@ -121,3 +173,21 @@ class ImageFolder(IndexableDataset):
             except OSError:
                 broken.append(path)
         return broken
+
+
+def is_picture(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in _SUFFIXES
+
+
+def class_folders(root: str) -> list[os.DirEntry[str]]:
+    return [e for e in entries_of(root) if e.is_dir() and not holds_only_stores(e.path)]
+
+
+def _training_classes(root: str) -> list[str]:
+    """Name the classes of the training folder beside another split's folder, if there is one."""
+    parent, own = os.path.split(root)
+    if own.lower() in SPLIT_NAMES and own.lower() not in _TRAINING_NAMES:
+        for name in sorted(os.listdir(parent)):
+            if name.lower() in _TRAINING_NAMES and not os.path.isfile(os.path.join(parent, name)):
+                return [composed(e.name) for e in class_folders(os.path.join(parent, name))]
+    return []

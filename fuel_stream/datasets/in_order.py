@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import logging
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.values import Item, as_tuple
@@ -15,7 +15,7 @@ from fuel_stream.fingerprint import InputFile
 
 logger = logging.getLogger(__name__)
 
-# So many records at the start are searched for a sound one, and for the chosen sources.
+# So many records at the start are searched for a sound one.
 _FIRST_RECORDS = 100
 
 
@@ -24,12 +24,18 @@ class ReaderDataset(Dataset):
 
     example_iteration_scheme = None
     stateless = gives_copies = True
+    # The fields that every record has, whatever the file holds.
+    _made_fields: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, files: list[str], sources: Sequence[str] | None, **kwargs: Any) -> None:
         self.files = files
         self._has_chosen_sources = sources is not None
-        names = None if sources is None else as_tuple(sources)
-        self.provides_sources = self._survey(names)
+        self.provides_sources = self._first_fields() if sources is None else as_tuple(sources)
+        if sources is not None:
+            # A first file in another format is refused at once.
+            with contextlib.closing(self.open()) as reader:
+                next(reader, None)
+            self._check_sources(frozenset(self.provides_sources) - self._made_fields)
         super().__init__(**kwargs)
 
     @abstractmethod
@@ -39,30 +45,51 @@ class ReaderDataset(Dataset):
     def _fields(self, record: Any) -> Mapping[str, Any]:
         """Parse a record, or raise a `ValueError` whose text follows the record's place."""
 
-    def _survey(self, chosen: tuple[str, ...] | None) -> tuple[str, ...]:
-        """Give the first sound record's fields, or else check that the chosen ones occur."""
-        seen: dict[str, None] = {}
+    def _first_fields(self) -> tuple[str, ...]:
         problem = (
             f"There are no records in {self.files[0]}{' or the others' * (len(self.files) > 1)}."
         )
         with contextlib.closing(self.open()) as reader:
             for number, record in enumerate(itertools.islice(reader, _FIRST_RECORDS)):
                 try:
-                    seen |= dict.fromkeys(self._fields(record))
+                    if fields := self._fields(record):
+                        return tuple(fields)
                 except ValueError as error:
                     problem = problem if number else f"{reader.where} {error}"
-                if seen and seen.keys() >= set(chosen or ()):
-                    return tuple(seen) if chosen is None else chosen
-        if chosen is None:
-            raise ValueError(
-                f"{problem} No record near the start tells the sources: pass sources=."
+        raise ValueError(f"{problem} No record near the start tells the sources: pass sources=.")
+
+    def _check_sources(self, wanted: frozenset[str]) -> None:
+        """Raise for a file that has none of the sources, and for a source that no file has."""
+        seen: set[str] = set()
+        for path in self.files if wanted else ():
+            own: set[str] = set()
+            if self._search(path, own, lambda fields: not wanted.isdisjoint(fields)) and own:
+                raise SpecError(
+                    f"{path} has none of the sources {sorted(wanted)}, only {sorted(own)!r:.300}. "
+                    "Correct sources=, or choose the files with a pattern that leaves this one out."
+                )
+            seen |= own
+        if not seen or wanted <= seen:
+            return
+        logger.info("Searching the files for %s, which their first records lack.", wanted - seen)
+        if all(self._search(path, seen, wanted.issubset) for path in self.files):
+            raise SpecError(
+                f"No record has {sorted(wanted - seen)}. Choose sources= from "
+                f"{sorted(seen)!r:.300}."
             )
-        if seen:
-            missing = [name for name in chosen if name not in seen]
-            logger.warning(
-                "The first records lack %s, and give None. They have %s.", missing, [*seen]
-            )
-        return chosen
+
+    def _search(self, path: str, seen: set[str], is_enough: Callable[[set[str]], bool]) -> bool:
+        """Add a file's fields to `seen` until they are enough. Tell whether it ended before."""
+        # A broken file raises in its turn, so that a save can commit what comes before it.
+        records = self.open().read_part(path, None)
+        with contextlib.suppress(Exception), contextlib.closing(records):
+            for record, _, _ in records:
+                with contextlib.suppress(ValueError):
+                    seen.update(self._fields(record))
+                if is_enough(seen):
+                    return False
+            return True
+        return False
 
     def close(self, state: Any) -> None:
         if state is not None:

@@ -26,6 +26,7 @@ from fuel_stream.datasets.base import Dataset
 from fuel_stream.fingerprint.origins import is_users
 from fuel_stream.readers import wrap
 from fuel_stream.readers.arrow import arrow_columns, is_arrow_table
+from fuel_stream.readers.files import refuse_path
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 
 
@@ -59,6 +60,8 @@ class IndexableDataset(Dataset):
         self, indexables: Any, start: int | None = None, stop: int | None = None, **kwargs: Any
     ) -> None:
         given = _by_name(indexables)
+        for values in given.values():
+            refuse_path(values, self)
         self.provides_sources = tuple(given)
         super().__init__(**kwargs)
         self.start, self.stop = start, stop

@@ -13,6 +13,7 @@ from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, is_table
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.readers.files import refuse_path
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ class IterableDataset(Dataset):
     def _hold(self, iterables: Mapping[str, Any]) -> None:
         self._iterables = iterables
         for name, iterable in iterables.items():
+            refuse_path(iterable, self)
             if not isinstance(iterable, Iterable):
                 hint = " Call it to get one." if callable(iterable) else ""
                 raise ValueError(

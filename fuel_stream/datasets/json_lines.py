@@ -25,8 +25,8 @@ class JSONLinesDataset(ReaderDataset):
     files
         A path, a folder, a glob pattern, or a list of these.
     sources
-        The keys to read; one that a record lacks is None. By default the first record's keys,
-        and then a record with any other raises `SpecError`.
+        The keys to read; one that only some records have is None in the others. By default the
+        first record's keys, and then a record with any other raises `SpecError`.
     max_line_length
         A line of more bytes raises `ValueError`.
     **kwargs

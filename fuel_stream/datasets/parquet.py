@@ -1,6 +1,5 @@
 """A dataset over Parquet files."""
 
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -10,16 +9,18 @@ from fuel_stream.core.declarations import left_out
 from fuel_stream.core.values import Item, as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
+from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.files import Files, find_files
-from fuel_stream.readers.parquet import FileFacts, ParquetColumn, survey
-
-logger = logging.getLogger(__name__)
+from fuel_stream.readers.parquet import ParquetColumn
+from fuel_stream.readers.parquet_files import FileFacts, partitions, survey
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 class ParquetDataset(IndexableDataset):
     """The rows of Parquet files, with a source for each column. It needs the ``parquet`` extra.
+
+    Hive folders such as ``year=2024`` give sources too, after the files' own columns.
 
     A row group is decoded whole, and only the chosen columns of it. Read in order, or with
     ``shuffle="chunks"``: a uniform shuffle is slow once the data outgrows ``config.cache_bytes``.
@@ -35,23 +36,35 @@ class ParquetDataset(IndexableDataset):
         As for `IndexableDataset`.
     """
 
+    _revision = 2
+
     def __init__(self, files: Files, sources: Sequence[str] | None = None, **kwargs: Any) -> None:
-        paths, folders = find_files(files, (".parquet", ".parq", ".pq"))
+        found = find_files(files, (".parquet", ".parq", ".pq"))
         wanted = None if sources is None else as_tuple(sources)
-        facts = [survey(path, wanted) for path in paths]
+        # A list of files does not say at which folder their table starts.
+        look_above = wanted is not None or not isinstance(files, str | os.PathLike)
+        pairs = zip(found.paths, partitions(found.paths, found.root, look_above), strict=True)
+        facts = [survey(path, wanted, partition) for path, partition in pairs]
         names = _all_columns(facts) if wanted is None else wanted
-        if missing := [name for name in names if all(name not in f.columns for f in facts)]:
-            raise ValueError(f"No file has the columns {missing}. {paths[0]} has {facts[0].names}.")
-        below = os.path.relpath(os.path.dirname(paths[0]), folders[0])
-        if wanted is None and "=" in below:
-            logger.warning("Partition folders such as %r give no source.", below)
+        _check_columns(facts, names)
         columns = {name: ParquetColumn(name, facts) for name in names}
         super().__init__(columns, **kwargs)
         self._places = columns[names[0]]
         self._rows = range(len(self._places))[self.start : self.stop]
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | left_out("files")
+        # A file's rows depend on these too, so an update cannot keep them by its content alone.
+        columns = {
+            n: c for n in self.sources if isinstance(c := self._indexables[n], ParquetColumn)
+        }
+        promoted = {n: str(c.promoted) for n, c in columns.items() if c.promoted is not None}
+        in_folders = [
+            (values, InputFile(file.path))
+            for file in self._places._files
+            if (values := {key: file.partition[key] for key in columns if key in file.partition})
+        ]
+        own = {"promoted types": promoted or None, "partitions": in_folders or None}
+        return super()._fingerprint() | left_out("files") | own
 
     def usual_row_bytes(self) -> int:
         columns = (self._indexables[name] for name in self.sources)
@@ -69,6 +82,8 @@ class ParquetDataset(IndexableDataset):
 
 
 def _all_columns(files: Sequence[FileFacts]) -> tuple[str, ...]:
+    # pandas writes an empty table with no columns.
+    files = [file for file in files if file.names] or files
     first, *others = ([n for n in f.names if not _PANDAS_INDEX.fullmatch(n)] for f in files)
     for file, names in zip(files[1:], others, strict=True):
         if new := [name for name in names if name not in first]:
@@ -77,3 +92,18 @@ def _all_columns(files: Sequence[FileFacts]) -> tuple[str, ...]:
                 "you want with sources=."
             )
     return tuple(first)
+
+
+def _check_columns(files: Sequence[FileFacts], names: Sequence[str]) -> None:
+    if not names:
+        raise ValueError(f"{files[0].path} has no columns to read. Check the files and sources=.")
+    if missing := [name for name in names if all(name not in f.columns for f in files)]:
+        raise ValueError(
+            f"No file has the columns {missing}. {files[0].path} has {files[0].names}."
+        )
+    for file in files:
+        if any(file.group_sizes) and file.columns.keys().isdisjoint(names):
+            raise SpecError(
+                f"{file.path} has none of the sources {list(names)}, only {file.names}. Choose the "
+                "files with a pattern that leaves this one out."
+            )

@@ -23,13 +23,16 @@ class TarDataset(ReaderDataset):
     files
         A path, a folder, a glob pattern, or a list of these.
     sources
-        ``"key"`` and suffixes, in lower case; one that a sample lacks is None. By default the
-        first sample's, and then a sample with any other raises `SpecError`.
+        ``"key"`` and suffixes, in lower case; one that only some samples have is None in the
+        others. By default the first sample's, and then any other raises `SpecError`.
     max_member_size
         A member of more bytes raises `ValueError`.
     **kwargs
         As for `Dataset`.
     """
+
+    _revision = 2
+    _made_fields = frozenset({"key"})
 
     def __init__(
         self,

@@ -1,9 +1,8 @@
 """A dataset over lines of text."""
 
 import codecs
-import os
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from types import MethodDescriptorType
@@ -14,8 +13,8 @@ from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, spec_of_examples
 from fuel_stream.core.values import Item, whole_number
 from fuel_stream.datasets.base import Dataset
-from fuel_stream.exceptions import no_such_file
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.readers.files import Files, find_files
 from fuel_stream.readers.lines import MAX_LINE_LENGTH, LineReader
 
 __all__ = ["TextFile"]
@@ -29,7 +28,7 @@ class TextFile(Dataset):
     Parameters
     ----------
     files
-        A path, or several, which are read in order.
+        A path, a folder of ``.txt`` files, a glob pattern, or a list of these.
     dictionary
         Maps each token to its id.
     bos_token, eos_token
@@ -55,7 +54,7 @@ class TextFile(Dataset):
 
     def __init__(
         self,
-        files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        files: Files,
         dictionary: Mapping[str, Any],
         bos_token: str | None = "<S>",
         eos_token: str | None = "</S>",
@@ -78,10 +77,7 @@ class TextFile(Dataset):
             raise ValueError(f"level must be 'word' or 'character', not {level!r}.")
         if encoding is not None:
             codecs.lookup(encoding)
-        paths = [files] if isinstance(files, str | os.PathLike) else files
-        self.files = [os.path.abspath(path) for path in paths]
-        if not self.files:
-            raise ValueError("TextFile was given no files. If they come from a pattern, check it.")
+        self.files = find_files(files, (".txt",)).paths
         self.dictionary, self.level = dictionary, level
         self.bos_token, self.eos_token, self.unk_token = bos_token, eos_token, unk_token
         self.preprocess, self.encoding = preprocess, encoding
@@ -94,9 +90,6 @@ class TextFile(Dataset):
         return self.preprocess is None or isinstance(self.preprocess, MethodDescriptorType)
 
     def open(self) -> LineReader:
-        for path in self.files:
-            if not os.path.exists(path):
-                raise no_such_file(path)
         return LineReader(self.files, self.encoding, self.max_line_length)
 
     def close(self, state: Any) -> None:

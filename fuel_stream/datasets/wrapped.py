@@ -12,6 +12,7 @@ from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.values import Item, as_tuple, object_array, row_number, row_numbers, stack
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
+from fuel_stream.readers.files import refuse_path
 
 # So many examples at the start are tried, to find one that tells the sources.
 _FIRST_EXAMPLES = 100
@@ -52,11 +53,14 @@ class WrappedDataset(Dataset):
         stateful: bool | None = None,
         **kwargs: Any,
     ) -> None:
+        refuse_path(dataset, self)
         kind = type(dataset)
         if is_instance(dataset, "pandas", "DataFrame", "Series"):
             raise TypeError(
                 f"A pandas {kind.__name__} takes [i] for a label, not a row. Use IndexableDataset."
             )
+        if isinstance(dataset, str):
+            raise TypeError(f"WrappedDataset takes a dataset, not its name. Load {dataset!r:.80}.")
         takes_rows = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
         if not takes_rows or isinstance(dataset, Mapping):
             raise TypeError(

@@ -5,7 +5,7 @@ import functools
 import itertools
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,20 @@ def stored_type(kind: Any) -> Any:
     pa = pyarrow()
     if isinstance(kind, pa.ExtensionType):
         return stored_type(kind.storage_type)
-    fields = [field.with_type(stored_type(field.type)) for field in _fields(kind)]
+    return _with_inner_types(kind, stored_type)
+
+
+def _without_views(kind: Any) -> Any:
+    pa = pyarrow()
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    is_view = pa.types.is_binary_view(kind)
+    return pa.large_binary() if is_view else _with_inner_types(kind, _without_views)
+
+
+def _with_inner_types(kind: Any, change: Callable[[Any], Any]) -> Any:
+    pa = pyarrow()
+    fields = [field.with_type(change(field.type)) for field in _fields(kind)]
     if fields == _fields(kind):
         return kind
     if pa.types.is_struct(kind):
@@ -105,9 +118,24 @@ def normalised(column: Any) -> Any:
     pa = pyarrow()
     if (kind := stored_type(column.type)) != column.type:
         column = pa.chunked_array([chunk.view(kind) for chunk in column.chunks], kind)
-    if pa.types.is_string_view(column.type):
-        return column.cast(pa.large_string())
-    return column.cast(pa.large_binary()) if pa.types.is_binary_view(column.type) else column
+    return column if (plain := _without_views(kind)) == kind else column.cast(plain)
+
+
+def promoted_type(kinds: Sequence[Any]) -> Any:
+    """Give the type that Arrow promotes numbers, times or lists of these to, if there is one."""
+    pa = pyarrow()
+    # Arrow would also turn text into bytes, and decimals into floats.
+    if not all(is_dense(spec_of_type(kind)) or _is_list_of_nothing(kind) for kind in kinds):
+        return None
+    try:
+        schemas = [pa.schema({"column": kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
+
+
+def _is_list_of_nothing(kind: Any) -> bool:
+    return _is_list_of_nothing(kind.value_type) if _is_list(kind) else kind == pyarrow().null()
 
 
 def _as_numpy(values: Any) -> Array:
@@ -124,6 +152,18 @@ def packed(chunks: Sequence[Any], is_text: bool) -> PackedStrings:
         parts.append(np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]])
         offsets.append(ends[1:] + (offsets[-1][-1] - ends[0]))
     return PackedStrings(parts, np.concatenate(offsets), is_text)
+
+
+def _by_block(edges: Sequence[int], rows: Any) -> Iterator[tuple[int, Any, Array]]:
+    """Give each block that rows lie in, where those are in `rows`, and where in the block."""
+    if len(edges) == 2:
+        yield 0, np.arange(len(rows)), rows
+        return
+    numbers = np.searchsorted(edges, rows, "right") - 1
+    order = numbers.argsort(kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        number = int(numbers[places[0]])
+        yield number, places, rows[places] - edges[number]
 
 
 class ArrowRows(Rows):
@@ -155,12 +195,12 @@ class ArrowRows(Rows):
             parts = self._run(rows.start, rows.stop)
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         batch = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        numbers = np.searchsorted(self._edges, rows, "right") - 1
-        order = numbers.argsort(kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            number = int(numbers[places[0]])
-            own = rows[places] - self._edges[number]
-            batch[places] = np.concatenate(self._converted(self._block(number, False).take(own)))
+        for number, places, own in _by_block(self._edges, rows):
+            # Arrow would join the chunks to take from them all, which fails beyond 2 GB.
+            chunks = self._block(number, False).chunks
+            edges = [0, *itertools.accumulate(map(len, chunks))]
+            for index, among, inside in _by_block(edges, own):
+                batch[places[among]] = self._batch_of(_plain(chunks[index].take(inside)))
         return batch
 
     def _slices(self, start: int, stop: int) -> Iterator[Any]:

@@ -13,15 +13,19 @@ from fuel_stream.core.spec import SourceSpec, common_spec, spec_of_value
 from fuel_stream.core.values import Array, as_array, object_array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.readers.formats import binary_format
+from fuel_stream.readers.lines import head_of
 from fuel_stream.storage.npy import PickleRefusedError, load_record, read_npy_header
 from fuel_stream.storage.reading.selection import Selection, chosen_splits
 
-_OTHER_FORMATS = {
-    b"\x89HDF": "an HDF5 file that preprocess_dataset did not write. Use H5PYDataset if it has "
-    "Fuel's layout, or else IndexableDataset over its h5py datasets",
-    b"PK\x03\x04": "a zip archive. For an .npz file, use IndexableDataset(dict(numpy.load(path)))",
-    b"\x1f\x8b": "compressed with gzip. Decompress it first",
-}
+
+def _other_format(path: Path, head: bytes) -> str | None:
+    content = head_of(str(path))
+    if what := binary_format(content):
+        return what
+    if content.startswith(b"{"):
+        return "JSON. If it has a record on each line, read it with JSONLinesDataset"
+    return "compressed with gzip. Decompress it first" if head.startswith(b"\x1f\x8b") else None
 
 
 def _stamp(path: Path) -> str:
@@ -127,9 +131,8 @@ class HandmadeSelection(Selection):
         starts, specs, first = [0], set(), None
         with open(self._path, "rb") as file:
             head, end = file.read(8), file.seek(0, 2)
-            for mark, what in _OTHER_FORMATS.items():
-                if head.startswith(mark):
-                    raise StoreError(f"{self._path} is {what}.")
+            if what := _other_format(self._path, head):
+                raise StoreError(f"{self._path} is {what}.")
             if not end:
                 raise CorruptStoreError(f"{self._path} is empty. Save it again.")
             file.seek(0)

@@ -15,6 +15,7 @@ import numpy as np
 from fuel_stream.core.buffers import batch_memory
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.values import Array
+from fuel_stream.readers.formats import refuse_binary_format
 from fuel_stream.readers.lines import go_to, line_too_long, open_binary
 
 MAX_DEPTH = 100
@@ -89,7 +90,7 @@ def read_chunks(path: str, resume: Any, limit: int, size: int) -> Iterator[Chunk
             ends = np.flatnonzero(data[:-1] == _NEWLINE) + 1
             chunk = Chunk(data, np.append(ends, len(data)), offset, number)
             if is_first and (first := next(chunk.lines(), None)):
-                _check_format(path, first[0])
+                _check_format(path, first[0], data[:_HEAD_BYTES].tobytes())
                 is_first = False
             if len(long := np.flatnonzero(np.diff(chunk.ends, prepend=0) > limit)):
                 if count := int(long[0]):
@@ -110,10 +111,19 @@ def _whole_lines(file: Any, size: int, limit: int) -> Array:
     return data[: start + len(rest)]
 
 
-def _check_format(path: str, first_line: bytes) -> None:
+def _check_format(path: str, first_line: bytes, head: bytes) -> None:
+    refuse_binary_format(path, head)
     for pattern, problem in _OTHER_FORMATS.items():
         if re.match(pattern, first_line[:_HEAD_BYTES]):
             raise ValueError(f"{path} {problem}")
+    # A line cut in two can have commas too, but then records follow it.
+    is_table = re.match(rb"[^{}\[]*[,;\t][^{}]*$", first_line) or re.search(
+        r"(?i)\.[ct]sv(\.\w+)?$", path
+    )
+    if is_table and not re.search(rb"(?m)^(\xef\xbb\xbf)?[ \t]*\{", head):
+        raise ValueError(
+            f"{path} looks like CSV, not JSON Lines. Use IndexableDataset(pandas.read_csv(path))."
+        )
 
 
 @functools.cache

@@ -1,12 +1,14 @@
 """Lines of text, however the files were saved."""
 
 import codecs
+import contextlib
 import io
 import re
 from collections.abc import Generator, Sequence
 from typing import IO, Any
 
 from fuel_stream.core.reader import Reader
+from fuel_stream.readers.formats import HEAD_BYTES, refuse_binary_format
 
 MAX_LINE_LENGTH = 64 * 2**20
 
@@ -18,7 +20,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_HEAD_BYTES = 16
+_NUL_BYTES = 16
 
 # Text is decoded many lines ahead. Bad bytes are carried along as lone surrogates, so that the
 # error comes at their own line.
@@ -41,6 +43,13 @@ def open_binary(path: str) -> IO[bytes]:
 
     # With no threads it starts no other program, and the file can seek.
     return xopen(path, "rb", threads=0)
+
+
+def head_of(path: str) -> bytes:
+    """Give a file's first bytes, decompressed; none if it cannot be read."""
+    with contextlib.suppress(Exception), open_binary(path) as file:
+        return file.read(HEAD_BYTES)
+    return b""
 
 
 def go_to(file: IO[bytes], offset: int) -> None:
@@ -76,7 +85,7 @@ class LineReader(Reader[str]):
     def read_part(self, path: str, resume: Any) -> Generator[tuple[Any, int, Any], None, None]:
         with open_binary(path) as binary:
             if resume is None:
-                resume = [self._encoding_of(path, binary.read(_HEAD_BYTES)), 0, 0]
+                resume = [self._encoding_of(path, binary.read(HEAD_BYTES)), 0, 0]
             encoding, offset, number = resume
             go_to(binary, offset)
             is_utf8 = codecs.lookup(encoding).name == "utf-8"
@@ -97,10 +106,11 @@ class LineReader(Reader[str]):
                     yield record, number, [encoding, offset, number] if is_utf8 else None
 
     def _encoding_of(self, path: str, head: bytes) -> str:
+        refuse_binary_format(path, head)
         for mark, encoding in _MARKS.items():
             if head.startswith(mark):
                 return encoding
-        if self._encoding is None and b"\0" in head:
+        if self._encoding is None and b"\0" in head[:_NUL_BYTES]:
             raise ValueError(
                 f"{path}, line 1 has NUL bytes, so it is not UTF-8 text. If it is UTF-16 with no "
                 "byte-order mark, pass encoding='utf-16-le' or 'utf-16-be'."

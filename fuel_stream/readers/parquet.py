@@ -1,139 +1,48 @@
 """A column of many Parquet files, read a row group at a time. No file is kept open."""
 
-import contextlib
 import functools
 import math
-import os
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from fuel_stream.core.cache import BlockCache
-from fuel_stream.core.compat import require
-from fuel_stream.core.failures import never_skip
-from fuel_stream.core.spec import SourceSpec, dtype_name, is_dense
+from fuel_stream.core.rows import RowNumbers
+from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.threads import Task, few_threads
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.fingerprint.snapshot import check_before_saving, refresh_before_saving, stamps
-from fuel_stream.readers.arrow import (
-    ArrowRows,
-    check_distinct,
-    count_leaves,
-    has_nulls,
-    normalised,
-    pyarrow,
-    spec_of_type,
-    stored_type,
-)
+from fuel_stream.fingerprint.snapshot import check_before_saving, refresh_before_saving
+from fuel_stream.readers.arrow import ArrowRows, has_nulls, promoted_type, pyarrow, spec_of_type
+from fuel_stream.readers.parquet_files import FileFacts, opened, read_group
 
 _WORTH_A_THREAD = 2**20
 _GROUPS_AHEAD, _BYTES_AHEAD = 3, 64 * 2**20
 
 
-class ColumnFacts(NamedTuple):
-    # None for a column of nulls alone, which has no type.
-    spec: SourceSpec | None
-    may_have_nulls: bool
-    nbytes: int
-
-
-class FileFacts(NamedTuple):
-    """What a file's footer says."""
-
-    path: str
-    group_sizes: list[int]
-    names: list[str]
-    columns: dict[str, ColumnFacts]
-    stamp: list[bytes]
-
-    def is_current(self) -> bool:
-        """Tell whether the file can still be read by these facts, whatever its values are now."""
-        if stamps([self.path]) == self.stamp:
-            return True
-        return self._layout() == survey(self.path, list(self.columns))._layout()
-
-    def _layout(self) -> object:
-        columns = {name: (facts.spec, facts.may_have_nulls) for name, facts in self.columns.items()}
-        return self.group_sizes, self.names, columns
-
-
-@functools.lru_cache(maxsize=4)
-def _footer(path: str, stamp: tuple[int, ...]) -> Any:
-    return _parquet().read_metadata(path)
-
-
-def _parquet() -> Any:
-    return require("pyarrow.parquet", "parquet", "Reading Parquet")
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    parquet = _parquet()
-    try:
-        stat = os.stat(path)
-        footer = _footer(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-        options = {"metadata": footer, "page_checksum_verification": True, "pre_buffer": False}
-        with parquet.ParquetFile(path, **options) as file:
-            yield file
-    except Exception as error:
-        error.add_note(f"While reading {path}.")
-        never_skip(error)
-        raise
-
-
-def _read(file: Any, group: int, name: str) -> Any:
-    return normalised(file.read_row_group(group, [name], use_threads=False).column(name))
-
-
-def survey(path: str, wanted: Sequence[str] | None) -> FileFacts:
-    """Read a file's footer, and describe the wanted columns."""
-    stamp = stamps([path])
-    with _opened(path) as file:
-        schema, columns, leaf = file.schema_arrow, {}, 0
-        check_distinct(schema.names, path)
-        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-        for field in schema:
-            leaves = range(leaf, leaf := leaf + count_leaves(field.type))
-            if wanted is None or field.name in wanted:
-                columns[field.name] = _column_facts(file, field, groups, leaves)
-        return FileFacts(path, [group.num_rows for group in groups], schema.names, columns, stamp)
-
-
-def _column_facts(file: Any, field: Any, groups: list[Any], leaves: range) -> ColumnFacts:
-    nbytes = sum(group.column(n).total_uncompressed_size for group in groups for n in leaves)
-    if pyarrow().types.is_null(kind := stored_type(field.type)):
-        return ColumnFacts(None, True, nbytes)
-    spec = spec_of_type(kind)
-
-    def may_have_nulls(number: int) -> bool:
-        statistics = groups[number].column(leaves[0]).statistics
-        if statistics is not None and statistics.has_null_count:
-            # This counts empty lists too.
-            return bool(statistics.null_count)
-        # The dtype of numbers depends on the answer, so it is worth reading them.
-        return not is_dense(spec) or has_nulls(_read(file, number, field.name))
-
-    filled = (number for number, group in enumerate(groups) if group.num_rows)
-    return ColumnFacts(spec, spec.dtype is object or any(map(may_have_nulls, filled)), nbytes)
-
-
-def _agreed_spec(name: str, files: Sequence[FileFacts]) -> SourceSpec:
-    specs: dict[SourceSpec, str] = {}
+def _agreed(name: str, files: Sequence[FileFacts]) -> tuple[SourceSpec, Any]:
+    """Give a column's spec and, if the files differ in it, the Arrow type that they are cast to."""
+    found: dict[SourceSpec, tuple[Any, str]] = {}
     for file in [file for file in files if any(file.group_sizes)] or files:
-        if name in file.columns and (spec := file.columns[name].spec) is not None:
-            specs.setdefault(spec, file.path)
-    if len(specs) > 1:
-        first, second, *_ = (
-            f"{dtype_name(spec.dtype)}{f' of shape {spec.shape}' if spec.shape else ''} in {path}"
-            for spec, path in specs.items()
-        )
-        raise SpecError(
-            f"Column {name!r} is {first}, but {second}. Write the files with one schema, or "
-            "leave the column out with sources=."
-        )
-    return next(iter(specs), SourceSpec(object))
+        if (facts := file.columns.get(name)) and facts.spec is not None:
+            found.setdefault(facts.spec, (facts.kind, file.path))
+    if len(found) < 2:
+        return next(iter(found), SourceSpec(object)), None
+    (kind, _), *others = earlier = list(found.values())
+    for other, path in others:
+        if (promoted := promoted_type([kind, other])) is None:
+            clashing = (pair for pair in earlier if promoted_type([pair[0], other]) is None)
+            first, first_path = next(clashing, earlier[0])
+            raise SpecError(
+                f"Column {name!r} is {first} in {first_path}, but {other} in {path}. Write the "
+                "files with one schema, or leave the column out with sources=."
+            )
+        kind = promoted
+    return spec_of_type(kind), kind
 
 
 class ParquetColumn(ArrowRows):
@@ -150,7 +59,25 @@ class ParquetColumn(ArrowRows):
         own = [file.columns.get(name) for file in files if any(file.group_sizes)]
         self._may_have_nulls = any(facts is None or facts.may_have_nulls for facts in own)
         sizes = [size for file in files for size in file.group_sizes]
-        super().__init__(sizes, _agreed_spec(name, files), self._may_have_nulls)
+        spec, self.promoted = _agreed(name, files)
+        super().__init__(sizes, spec, self._may_have_nulls)
+
+    def example(self, row: int) -> Any:
+        try:
+            return super().example(row)
+        except OverflowError as error:
+            raise ValueError(
+                "{}, row {}: column {!r} has a date or time that Python cannot hold. Correct it, "
+                "or leave the column out with sources=.".format(*self.place_of(row), self._name)
+            ) from error
+
+    def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
+        try:
+            return super().take(rows, out)
+        except OverflowError:
+            for row in rows:
+                self.example(int(row))
+            raise
 
     def place_of(self, row: int) -> tuple[str, int]:
         """Give a row's file, and its number there."""
@@ -199,18 +126,35 @@ class ParquetColumn(ArrowRows):
         index = bisect_right(self._first_groups, number) - 1
         facts, group = self._files[index], number - self._first_groups[index]
         pa, size = pyarrow(), facts.group_sizes[group]
-        if self._name not in facts.columns or facts.columns[self._name].spec is None:
+        own = facts.columns.get(self._name)
+        if own is None or own.spec is None or not size:
             return pa.chunked_array([pa.nulls(size)])
-        with _opened(facts.path) as file:
-            is_there = group < file.num_row_groups and self._name in file.schema_arrow.names
-            values: Any = _read(file, group, self._name) if is_there else ()
-            if (
-                len(values) != size
-                or spec_of_type(values.type) != self._full_spec
-                or (not self._may_have_nulls and has_nulls(values))
-            ):
-                raise ValueError("The file has changed since the dataset was made. Make it again.")
-        return values
+        if isinstance(own.implied, range):
+            index_values = own.implied[sum(facts.group_sizes[:group]) :][:size]
+            start, step = index_values.start, index_values.step
+            values = pa.chunked_array([start + step * np.arange(size, dtype=np.int64)])
+        elif own.implied is not None:
+            values = pa.chunked_array([pa.repeat(own.implied, size)])
+        else:
+            with opened(facts.path, own.int96_unit) as file:
+                is_there = group < file.num_row_groups and self._name in file.schema_arrow.names
+                values = read_group(file, group, self._name) if is_there else ()
+                if (
+                    len(values) != size
+                    or spec_of_type(values.type) != own.spec
+                    or (not self._may_have_nulls and has_nulls(values))
+                ):
+                    raise ValueError(
+                        "The file has changed since the dataset was made. Make it again."
+                    )
+        try:
+            return values if self.promoted is None else values.cast(self.promoted)
+        except pa.ArrowException as error:
+            raise SpecError(
+                f"Column {self._name!r} is {own.kind} in {facts.path}, but other files make it "
+                f"{self.promoted}, which would change a value ({error}). Write the files with one "
+                "schema, or leave the column out with sources=."
+            ) from None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": (-1, None), "_started": {}}

@@ -1,20 +1,21 @@
 """Tar files whose neighbouring members make samples, as in WebDataset. Nothing is extracted."""
 
 import io
+import itertools
+import sys
 import tarfile
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fuel_stream.core.reader import Reader
-from fuel_stream.readers.files import is_clutter
-from fuel_stream.readers.lines import go_to, open_binary
+from fuel_stream.readers.files import is_clutter, is_leftover
+from fuel_stream.readers.formats import binary_format
+from fuel_stream.readers.lines import go_to, head_of, open_binary
 
 MAX_MEMBER_SIZE = 2**30
 
 _MAX_HEADER_BYTES = 2**20
 _BUFFER_BYTES = 2**18
-# So many of a file's samples are remembered, to notice members that lie apart.
-_REMEMBERED = 10_000
 
 
 class Sample(NamedTuple):
@@ -45,7 +46,10 @@ class _Archive(io.BufferedReader):
                 if any(self.read(tarfile.BLOCKSIZE)):
                     raise tarfile.ReadError("invalid header")
                 continue
-            tar = tarfile.TarFile(fileobj=self, encoding="utf-8")
+            try:
+                tar = tarfile.TarFile(fileobj=self, encoding="utf-8")
+            except RecursionError:
+                raise tarfile.ReadError("a member has a long chain of headers") from None
             if (member := tar.next()) is None or member.size < 0:
                 raise tarfile.ReadError("invalid header")
             self.allowance = member.size
@@ -65,20 +69,36 @@ class TarReader(Reader[Sample]):
         self._wanted, self._max_size = wanted, max_size
 
     def read_part(self, path: str, resume: Any) -> Generator[tuple[Sample, str, Any], None, None]:
-        earlier: dict[str, tuple[str, ...]] = {}
+        # The suffixes of each earlier sample, by its key's hash, to notice members that lie apart.
+        earlier: dict[int, str] = {}
         try:
             for sample, end in self._samples(path, resume or 0):
                 key, suffixes = sample.fields["key"], tuple(sample.fields)[1:]
-                if key in earlier and set(suffixes).isdisjoint(earlier[key]):
+                if (seen := earlier.get(hash(key))) and set(suffixes).isdisjoint(seen.split("/")):
                     raise ValueError(
                         f"{path} has the members of the sample {key!r} in different places. They "
                         "must be neighbours: make the archive with tar --sort=name."
                     )
-                if len(earlier) < _REMEMBERED:
-                    earlier[key] = suffixes
+                earlier[hash(key)] = sys.intern("/".join(suffixes))
+                self._check_dots(path, key, suffixes)
                 yield sample, key, end
         except tarfile.TarError as error:
-            raise ValueError(f"{path} is damaged, cut short or not a tar file: {error}.") from None
+            what = binary_format(head_of(path))
+            if what is None or what.startswith("a tar"):
+                what = f"damaged, cut short or not a tar file: {error}"
+            raise ValueError(f"{path} is {what}.") from None
+
+    def _check_dots(self, path: str, key: str, suffixes: tuple[str, ...]) -> None:
+        """Refuse a sample such as cat.0.jpg, which has "jpg" only after a later dot."""
+        if self._wanted is None or not set(suffixes).isdisjoint(self._wanted):
+            return
+        for suffix, wanted in itertools.product(suffixes, self._wanted):
+            if suffix.endswith(f".{wanted}"):
+                raise ValueError(
+                    f"{path} has {key}.{suffix}, whose suffix is {suffix!r} and not {wanted!r}, "
+                    "since a key ends at its first dot. Name that suffix in sources=, or extract "
+                    "the archive and use FileDataset."
+                )
 
     def _samples(self, path: str, end: int) -> Iterator[tuple[Sample, int]]:
         """Give each sample from an offset on, with the offset after its last member."""
@@ -121,7 +141,8 @@ class TarReader(Reader[Sample]):
 def _key_and_suffix(name: str) -> tuple[str, str]:
     """Cut a name at the first dot of its last part. What is no sample's member has no suffix."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
-    if not parts or is_clutter(parts[-1]):
+    # A whole archive may lie under a hidden folder, such as .cache.
+    if not parts or is_clutter(parts[-1]) or any(map(is_leftover, parts[:-1])):
         return "", ""
     stem, _, suffix = parts[-1].partition(".")
     return "/".join([*parts[:-1], stem]), suffix.lower()

@@ -151,8 +151,9 @@ def test_a_picture_folder_keeps_each_files_bytes(run):
 
 def test_folders_named_as_splits_become_splits_with_one_numbering(run, refusal):
     write_pictures("pets", "train/cat/1.png", "train/dog/1.png", "val/dog/1.png", "test/1.png")
-    assert "val lacks the class folders ['cat']" in refusal("convert", "pets", "a.h5")
-    Path("pets/val/cat").mkdir()
+    write_pictures("pets", "stray.png")
+    assert "stray.png is in none of the splits" in refusal("convert", "pets", "a.h5")
+    Path("pets/stray.png").unlink()
     run("convert", "pets", "a.h5")
     val = PreprocessedDataset("a.h5", "val")
     assert (val.splits, val[0][1]) == (("train", "val", "test"), 1)

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import h5py
@@ -58,7 +59,14 @@ def test_a_path_that_holds_no_data_gives_one_line(refusal, command):
     zarr.create_group("other.zarr")
     h5py.File("other.h5", "w").close()
     Path("cut.h5").write_bytes(Path("other.h5").read_bytes()[:100])
+    Path("a.jsonl").write_text('{"a": 1}')
+    for name, mode in {"a.tar": "w", "a.tar.gz": "w:gz"}.items():
+        with tarfile.open(name, mode) as tar:
+            tar.add("notes.txt")
     for path, expected in {
+        "a.tar": "TarDataset",
+        "a.tar.gz": "TarDataset",
+        "a.jsonl": "JSONLinesDataset",
         "missing.h5": "no store at this path",
         "empty": "no pictures",
         "notes.txt": "is not a store",

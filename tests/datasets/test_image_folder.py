@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fuel_stream import SourceSpec
+from fuel_stream import SourceSpec, preprocess_dataset
 from fuel_stream.datasets import ImageFolder
 from fuel_stream.fingerprint import describe
 from fuel_stream.transformers.image import ImagesFromBytes
@@ -78,6 +78,41 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 def test_unusable_folder_raises(files, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         ImageFolder(fill(tmp_path, *files))
+
+
+def test_folders_named_as_splits_are_refused_unless_they_are_the_classes(tmp_path):
+    fill(tmp_path, "train/cat/1.png", "Test/cat/1.png", "notes/a.txt")
+    with pytest.raises(ValueError, match=r"named as splits.*classes="):
+        ImageFolder(tmp_path)
+    assert ImageFolder(tmp_path, classes=["train", "Test"])[:][1].tolist() == [1, 0]
+    assert "train" in ImageFolder(fill(tmp_path, "car/1.png")).classes
+
+
+def test_split_has_the_classes_of_its_training_folder(tmp_path):
+    fill(tmp_path, "train/bee/1.png", "train/cat/1.png", "val/cat/1.png", "dev/owl/1.png")
+    fill(tmp_path, "test/ant/1.png", "test/cat/1.png")
+    val, test, dev = (ImageFolder(tmp_path / name) for name in ("val", "test", "dev"))
+    assert (val.categories["targets"], val[0][1]) == (["bee", "cat"], 1)
+    assert (test.classes, test[:][1].tolist()) == (["bee", "cat", "ant"], [2, 1])
+    assert dev.classes == ["owl"]
+    own = ImageFolder(tmp_path / "val", classes=["cat"])
+    assert own[0][1] == 0
+    assert describe(own) != describe(val)
+
+
+@pytest.mark.parametrize("classes", [["dog"], ["cat", "cat"], {"cat"}])
+def test_classes_must_number_every_folder_in_one_way(classes, tmp_path):
+    with pytest.raises(ValueError, match="classes"):
+        ImageFolder(fill(tmp_path, "cat/1.png"), classes=classes)
+
+
+@pytest.mark.parametrize("store", ["a.zarr", "a.h5", "a/b.zarr", "a/b/c.h5", "cat/a.zarr"])
+def test_store_in_the_folder_is_no_class(store, tmp_path):
+    fill(tmp_path, "cat/1.png", "dog/1.png")
+    for _ in range(2):
+        dataset = ImageFolder(tmp_path)
+        assert (dataset.classes, dataset.skipped) == (["cat", "dog"], [])
+        preprocess_dataset(dataset, tmp_path / store)
 
 
 def test_missing_folder_raises(tmp_path):

@@ -71,11 +71,26 @@ def test_restore_seeks_without_reading_earlier_lines(save):
     assert list(restored) == ROWS[2:]
 
 
-def test_chosen_sources_leave_out_other_keys_and_a_misspelt_one_is_logged(save, caplog):
+def test_chosen_sources_leave_out_other_keys(save):
     assert list(JSONLinesDataset(save(TEXT), "n")) == [(1,), (2,), (None,)]
-    assert not caplog.text
-    assert next(iter(JSONLinesDataset(save(TEXT), ["txet", "n"]))) == (None, 1)
-    assert "['txet']" in caplog.text
+
+
+@pytest.mark.parametrize("sources", [["txet"], ["txet", "n"]])
+def test_source_that_no_record_has_is_refused(sources, save):
+    with pytest.raises(SpecError, match=r"\['txet'\].*\['n', 'text'\]"):
+        JSONLinesDataset(save(TEXT), sources)
+
+
+def test_source_may_first_occur_in_the_last_record(save):
+    paths = [save(TEXT), save(TEXT * 200 + '{"url": 1}\n', "b.jsonl")]
+    assert list(JSONLinesDataset(paths, ["n", "url"]))[-1] == (None, 1)
+
+
+@pytest.mark.parametrize("name", ["0.json", "dataset_info.json"])
+def test_file_with_none_of_the_sources_is_refused(name, save):
+    save(TEXT)
+    with pytest.raises(SpecError, match=f"{name} has none of the sources"):
+        JSONLinesDataset(save('{"splits": 1}', name).parent, ["text"])
 
 
 def test_key_that_the_first_record_lacks_is_never_skipped(save):
@@ -135,7 +150,7 @@ def test_cut_compressed_file_is_never_skipped(compress, save):
         list(stream)
 
 
-@pytest.mark.parametrize(("content", "cause"), [("\n", "no records"), ("a,b\n", "line 1 is not")])
+@pytest.mark.parametrize(("content", "cause"), [("\n", "no records"), ("a b\n", "line 1 is not")])
 def test_file_that_cannot_tell_its_sources_says_why(content, cause, save):
     with pytest.raises(ValueError, match=f"{cause}.*sources="):
         JSONLinesDataset(save(content))

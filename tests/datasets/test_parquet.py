@@ -133,8 +133,8 @@ def test_columns_that_differ_between_files(save):
     assert list(ParquetDataset([first, second], ["c", "a"])) == [(None, 1), ("x", None)]
     with pytest.raises(SpecError, match=r"b\.parquet has the columns \['c'\].*sources="):
         ParquetDataset([first, second])
-    with pytest.raises(SpecError, match=r"'a' is int64 in .*a\.parquet, but float64 in .*c\.pq"):
-        ParquetDataset([first, save({"a": [0.5]}, "c.pq")])
+    with pytest.raises(SpecError, match=r"'a' is int64 in .*a\.parquet, but string in .*c\.pq"):
+        ParquetDataset([first, save({"a": ["x"]}, "c.pq")])
     with pytest.raises(ValueError, match=r"No file has the columns \['d'\]"):
         ParquetDataset(first, ["d"])
 
@@ -172,8 +172,8 @@ def test_damaged_or_changed_file_is_named_and_never_skipped(save):
 @pytest.mark.parametrize(("shuffle", "most"), [(False, 1), ("chunks", 2), (True, 3)])
 def test_row_group_is_not_decoded_for_every_request(batch_size, shuffle, most, save, monkeypatch):
     dataset = ParquetDataset(save({"n": range(400), "other": range(400)}, row_group_size=50), "n")
-    reads, read = [], parquet._read
-    monkeypatch.setattr(parquet, "_read", lambda *args: reads.append(args[2]) or read(*args))
+    reads, read = [], parquet.read_group
+    monkeypatch.setattr(parquet, "read_group", lambda *args: reads.append(args[2]) or read(*args))
     items = [n for (n,) in dataset.stream(batch_size, shuffle=shuffle)]
     assert sorted(np.hstack(items)) == list(range(400))
     assert dataset.stored_block_rows == 50
@@ -222,12 +222,6 @@ def test_file_that_pandas_wrote(tmp_path):
     columns = {"x": [0.5, np.nan], "kind": pd.Categorical(["b", "a"]), "when": [when, pd.NaT]}
     pd.DataFrame(columns, index=[7, 3]).to_parquet(tmp_path / "a.PARQUET")
     assert list(ParquetDataset(tmp_path)) == [(0.5, "b", when), (None, "a", None)]
-
-
-def test_partitioned_folder_says_that_its_names_give_no_source(tmp_path, caplog):
-    pq.write_to_dataset(pa.table({"n": [1, 2], "year": [5, 6]}), tmp_path, ["year"])
-    assert list(ParquetDataset(tmp_path)) == [(1,), (2,)]
-    assert "year=5" in caplog.text
 
 
 def test_table_is_indexed_by_row():

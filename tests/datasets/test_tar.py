@@ -118,6 +118,11 @@ def test_bad_sample_is_named_and_skipped_even_if_first(members, cause, save):
     assert cause in error
 
 
+def long_name():
+    """Give the two blocks with which GNU tar names the member that follows."""
+    return archive([("a" * 200, b"")], format=tarfile.GNU_FORMAT)[:1024]
+
+
 WHOLE = archive([(f"{n}.jpg", b"x" * 600) for n in range(3)])
 
 
@@ -127,12 +132,14 @@ WHOLE = archive([(f"{n}.jpg", b"x" * 600) for n in range(3)])
         *[(WHOLE[:size], "cut short") for size in (0, 1536, 1600, 2200, 4608)],
         (WHOLE[:1540] + b"?" + WHOLE[1541:], "damaged"),
         (WHOLE[:1536] + b"\0" + WHOLE[1537:], "damaged"),
-        (b"PK\3\4" * 999, "not a tar file"),
+        (b"text" * 999, "not a tar file"),
+        (b"PK\3\4" * 999, "a zip archive. Extract it"),
+        (long_name() * 20_000 + WHOLE, "damaged"),
         (archive([("a.jpg", b"x" * 1001)]), "'a.jpg' has 1,001 bytes, over the limit"),
         (archive([("a" * 2**21 + ".jpg", b"")]), "header is over the limit"),
         (archive([("1.jpg", b""), ("2.jpg", b""), ("1.seg.png", b"")]), "--sort=name"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_bad_archive_is_named_and_never_skipped(content, cause, save):
     dataset = TarDataset([save(MEMBERS), save(content, "b.tar")], max_member_size=1000)
@@ -140,6 +147,24 @@ def test_bad_archive_is_named_and_never_skipped(content, cause, save):
     with pytest.raises(ValueError, match=rf"(?s)(?=.*b\.tar).*{cause}"):
         list(stream)
     assert not stream.failures
+
+
+def test_dot_in_a_key_is_refused(save):
+    members = [("cat.0.jpg", b"1"), ("cat.1.jpg", b"2")]
+    for first in ([], [("a.jpg", b"0")]):
+        with pytest.raises(ValueError, match=r"cat\.0\.jpg, whose suffix is '0\.jpg'"):
+            list(TarDataset(save(first + members), ["key", "jpg"]).stream().pipe(SkipErrors))
+
+
+def test_shard_with_none_of_the_suffixes_is_refused(save):
+    with pytest.raises(SpecError, match=r"b\.tar has none of the sources"):
+        TarDataset([save(MEMBERS), save([("a.png", b"")], "b.tar")], ["key", "jpg"])
+
+
+def test_folders_that_tools_leave_give_no_samples(save):
+    folders = [".ipynb_checkpoints", "x/@eaDir", "__meta__", "__MACOSX", ".cache"]
+    dataset = TarDataset(save([(f"{folder}/a.jpg", b"1") for folder in folders]))
+    assert list(dataset) == [(".cache/a", b"1")]
 
 
 def test_shards_that_webdataset_wrote(tmp_path):

@@ -145,7 +145,7 @@ def test_unknown_word_with_no_token_is_named_with_its_line(save):
         ({"unk_token": "?"}, ValueError, "unk_token"),
         ({"level": "byte"}, ValueError, "level must be"),
         ({"encoding": "utf-9"}, LookupError, "utf-9"),
-        ({"files": []}, ValueError, "no files"),
+        ({"files": []}, ValueError, "empty"),
         ({"files": [__file__, "absent.txt"]}, FileNotFoundError, "absent.txt"),
     ],
 )
