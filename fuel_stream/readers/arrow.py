@@ -125,7 +125,7 @@ def promoted_type(kinds: Sequence[Any]) -> Any:
     """Give the type that Arrow promotes numbers, times or lists of these to, if there is one."""
     pa = pyarrow()
     # Arrow would also turn text into bytes, and decimals into floats.
-    if not all(is_dense(spec_of_type(kind)) or _is_list_of_nothing(kind) for kind in kinds):
+    if any(isinstance(spec_of_type(k).dtype, type) and not _is_list_of_nothing(k) for k in kinds):
         return None
     try:
         schemas = [pa.schema({"column": kind}) for kind in kinds]

@@ -89,18 +89,17 @@ def opened(path: str, int96_unit: str = "us") -> Iterator[Any]:
 
 def read_group(file: Any, group: int, name: str) -> Any:
     """Give one column of a row group, as a chunked array."""
-    pa, rows = pyarrow(), file.metadata.row_group(group).num_rows
-    with contextlib.suppress(pa.ArrowNotImplementedError, pa.ArrowCapacityError):
-        return normalised(file.read_row_group(group, [name], use_threads=False).column(name))
-    # Arrow holds at most 2 GB of a nested column in one array.
+    pa, rows = pyarrow(), max(file.metadata.row_group(group).num_rows, 1)
     while True:
-        rows = max(rows // 4, 1)
         try:
             batches = file.iter_batches(rows, [group], [name], use_threads=False)
-            return normalised(pa.chunked_array([batch.column(name) for batch in batches]))
-        except (pa.ArrowNotImplementedError, pa.ArrowCapacityError):
+            chunks = [batch.column(name) for batch in batches] or [pa.nulls(0)]
+            return normalised(pa.chunked_array(chunks))
+        except (pa.ArrowNotImplementedError, pa.ArrowCapacityError, pa.ArrowInvalid):
+            # One array holds at most 2 GB, and Arrow does not cut a nested column by itself.
             if rows == 1:
                 raise
+            rows = max(rows // 4, 1)
 
 
 def survey(path: str, wanted: Sequence[str] | None, partition: Partition) -> FileFacts:

@@ -94,6 +94,7 @@ def test_int96_keeps_far_dates_and_nanoseconds(store_schema):
         ([1], [0.5, None], [1.0, 0.5, None], object),
         (np.array([1], "M8[us]"), np.array([1], "M8[ns]"), np.array([1000, 1], "M8[ns]"), "M8[ns]"),
         ([[], []], [[1, 2]], [[], [], [1, 2]], object),
+        (pa.array([[1]], pa.list_(pa.int8())), [[300]], [[1], [300]], object),
         ([[]], [["a"]], [[], ["a"]], object),
     ],
 )
