@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, TypeAlias
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from fuel_stream.core.tables import counted
 from fuel_stream.storage import staging
@@ -69,7 +69,8 @@ def find_files(files: Files, suffixes: tuple[str, ...] = ()) -> FoundFiles:
     A folder gives only the files with one of `suffixes`, if there are any, compressed or not.
     A file comes twice only if the same path or pattern is given twice.
     """
-    names = list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    given = [files] if isinstance(files, str | os.PathLike) else files
+    names = [os.fspath(name) for name in given]
     if isinstance(files, set | frozenset):
         names.sort(key=_path_key)
     if "" in names:
@@ -102,7 +103,7 @@ def _expanded(name: str) -> list[tuple[str, list[str]]]:
         return [(folder, [rest])]
     try:
         choices = list(braceexpand(rest, escape=False))
-    except UnbalancedBracesError:
+    except ValueError:  # The braces do not pair up.
         choices = [rest]
     # Each of "shard-{0..9}*" must exist, but "*.{jpg,png}" may find only one of the two.
     groups: dict[tuple[str, str], list[str]] = {}

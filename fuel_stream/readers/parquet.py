@@ -129,6 +129,7 @@ class ParquetColumn(ArrowRows):
         own = facts.columns.get(self._name)
         if own is None or own.spec is None or not size:
             return pa.chunked_array([pa.nulls(size)])
+        values: Any
         if isinstance(own.implied, range):
             index_values = own.implied[sum(facts.group_sizes[:group]) :][:size]
             start, step = index_values.start, index_values.step
