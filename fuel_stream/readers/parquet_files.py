@@ -82,7 +82,8 @@ def opened(path: str, int96_unit: str = "us") -> Iterator[Any]:
         with parquet.ParquetFile(path, coerce_int96_timestamp_unit=int96_unit, **options) as file:
             yield file
     except Exception as error:
-        error.add_note(f"While reading {path}.")
+        if (note := f"While reading {path}.") not in getattr(error, "__notes__", ()):
+            error.add_note(note)
         never_skip(error)
         raise
 
@@ -158,8 +159,11 @@ def _needs_nanoseconds(fine: Any, coarse: Any, name: str) -> bool:
     needs = overflows = False
     for group in range(fine.num_row_groups):
         nanos, micros = (_ticks(read_group(file, group, name).chunks) for file in (fine, coarse))
-        needs |= bool((nanos != micros * 1000).any())
-        overflows |= bool((np.abs(micros) > 2**63 // 1000).any())
+        differs = nanos != micros * 1000
+        # Older Arrow wrote times before 1970 so that, in microseconds, they read as 2262 to 2554.
+        is_misread = differs & (micros > 0) & (micros <= 2**64 // 1000)
+        needs |= bool(differs.any())
+        overflows |= bool(((np.abs(micros) > 2**63 // 1000) & ~is_misread).any())
     if needs and overflows:
         raise ValueError(
             f"Column {name!r} has both nanoseconds and dates outside 1677 to 2262, which no dtype "
