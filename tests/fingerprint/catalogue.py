@@ -184,7 +184,7 @@ def arguments():
             "num_examples": pair(8, 9),
         },
         datasets.FileDataset: {"files": files(""), **only("data")},
-        datasets.ImageFolder: {"root": files(""), **only("features")},
+        datasets.ImageFolder: {"root": files(""), "classes": ["dog", "cat"], **only("features")},
         datasets.H5PYDataset: {"file_or_path": files(".hdf5"), **splits},
         **{getattr(datasets, name): {**splits, "load_in_memory": False} for name in NAMED},
         datasets.SVHN: {"which_format": pair(1, 2), **splits},
