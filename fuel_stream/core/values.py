@@ -82,10 +82,11 @@ def object_array(values: Sequence[Any]) -> Array:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
-def _leaves(values: Iterable[Any]) -> Iterator[Any]:
+def _leaves(values: Iterable[Any], depth: int = 64) -> Iterator[Any]:
+    """Flatten lists, down to the most axes that an array can have."""
     for value in values:
-        if type(value) in (list, tuple):
-            yield from _leaves(value)
+        if depth and type(value) in (list, tuple):
+            yield from _leaves(value, depth - 1)
         else:
             yield value
 

@@ -18,7 +18,12 @@ from fuel_stream.readers.handmade import HandmadeSelection
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
 from fuel_stream.storage.location import LocalLocation
-from fuel_stream.storage.opening import absolute_location, cache_settings, store_location
+from fuel_stream.storage.opening import (
+    absolute_location,
+    cache_settings,
+    storage_settings,
+    store_location,
+)
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
 from fuel_stream.storage.reading.store import check_exists
 from fuel_stream.streams import AbstractDataStream, DataStream
@@ -91,7 +96,7 @@ class PreprocessedDataset(IndexableDataset):
         self._options = {
             "allow_pickle": allow_pickle,
             "verify": verify,
-            "storage_options": storage_options,
+            "storage_options": storage_settings(self.path, storage_options),
             "cache": cache_settings(self.path, cache_dir, cache_bytes),
         }
         self._select(self._open(), sources)
@@ -261,7 +266,8 @@ def open_splits(
 ) -> dict[str, PreprocessedDataset]:
     """Open each split of a store that has just been saved, reading its manifest only once."""
     store, datasets = store_location(path, storage_options).open(), {}
-    options = {"allow_pickle": True, "verify": True, "storage_options": storage_options}
+    settings = storage_settings(path, storage_options)
+    options = {"allow_pickle": True, "verify": True, "storage_options": settings}
     for name in names:
         dataset = datasets[name] = PreprocessedDataset.__new__(PreprocessedDataset)
         dataset.path, dataset.which_sets, dataset._options = path, (name,), options

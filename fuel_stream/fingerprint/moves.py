@@ -40,6 +40,12 @@ def landmarks(store: str, mentions: Mentions) -> dict[str, str]:
     return {name: folder for name, folder in found.items() if os.path.isabs(folder)}
 
 
+def may_move(landmarks: Mapping[str, str], mentions: Mentions) -> bool:
+    """Tell whether a pipeline holds an absolute path that would change if its project moved."""
+    tops = tuple({str(PurePath(*PurePath(folder).parts[:2])) for folder in landmarks.values()})
+    return any(text.startswith(tops) for text in (*mentions.held, *mentions.held_by_libraries))
+
+
 def possible_moves(old: Mapping[str, str], new: Mapping[str, str]) -> list[Move]:
     """List the moves that would explain why the paths that a pipeline holds have changed."""
     moves = []

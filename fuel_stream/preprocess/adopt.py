@@ -22,7 +22,7 @@ from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import name_changes
-from fuel_stream.preprocess.staleness import Pipeline, Record, is_comparable
+from fuel_stream.preprocess.staleness import Pipeline, Record, is_comparable, stored_label
 from fuel_stream.storage.appending import continue_store
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
@@ -154,7 +154,9 @@ def _file_changes(before: dict[str, str], lists: _Lists) -> list[str]:
     # A few files have a digest each, and many have only one for them all.
     named = [{k: v for k, v in facts.items() if k != ALL_FILES} for facts in (before, now)]
     if all(named):
-        if edited := [f"{k} changed" for k, v in named[1].items() if named[0].get(k, v) != v]:
+        # Earlier versions kept each file's path.
+        was = {k: before.get(stored_label(k), before.get(k, v)) for k, v in named[1].items()}
+        if edited := [f"{k} changed" for k, v in named[1].items() if was[k] != v]:
             return edited
         if sorted(named[0].values()) == sorted(named[1].values()):
             return []

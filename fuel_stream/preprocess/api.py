@@ -1,6 +1,7 @@
 """`preprocess_dataset`: its arguments, checked and turned into a job."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, overload
@@ -23,6 +24,12 @@ from fuel_stream.streams import AbstractDataStream
 _Data: TypeAlias = Dataset | AbstractDataStream
 _Path: TypeAlias = str | os.PathLike[str]
 _Stages: TypeAlias = Sequence[tuple[Any, Sequence[Any], Mapping[str, Any]]]
+
+# Suffixes that promise a format which a store does not have.
+_OTHER_FORMATS = re.compile(
+    r"\.(arrow|avro|bz2|csv|db|duckdb|feather|gz|h5ad|hdf|json|jsonl|lance|lmdb|mat|nc|ndjson|npz"
+    r"|orc|parquet|pq|pth?|safetensors|sqlite3?|tar|tfrecords?|tgz|tiff?|tsv|txt|xlsx|xz|zip|zst)"
+)
 
 
 @overload
@@ -78,6 +85,7 @@ def preprocess_dataset(  # type: ignore[misc]
         Where to save.
     format
         By default HDF5 for ``.h5`` and ``.hdf5``, zarr for ``.zarr``, and otherwise records.
+        Another format's suffix, such as ``.parquet``, is refused unless this is given.
     compression
         For HDF5 and zarr. Uncompressed stores replay fastest.
     block_bytes
@@ -113,7 +121,9 @@ def preprocess_dataset(  # type: ignore[misc]
     SpecError
         If an item contradicts its spec, or the format cannot hold it.
     StaleStoreError
-        If the store at the path was made by another pipeline, or cannot be adopted.
+        If the store at the path was made by another pipeline, or cannot be adopted; if a rebuild
+        that is no overwrite would lose a split, appended rows or nine tenths of a split's rows; or
+        if the store has had the same append before.
     StoreBusyError
         If another writer is saving to the path, for longer than `wait`.
     """
@@ -129,6 +139,12 @@ def preprocess_dataset(  # type: ignore[misc]
         raise TypeError(f"fingerprint must be a string, not {fingerprint!r:.80}.")
     if not isinstance(commit_interval, int | float) or not commit_interval >= 0:
         raise ValueError(f"commit_interval must be 0 or more seconds, not {commit_interval!r}.")
+    suffix = Path(location).suffix.lower()
+    if format is None and _OTHER_FORMATS.fullmatch(suffix):
+        raise ValueError(
+            f"{location} would not be a {suffix} file: a store is zarr, HDF5 or records. End the "
+            "path in .zarr, .h5 or .records, or pass format= to keep this name."
+        )
     stages = _checked_stages(transformers)
     splits = dataset if isinstance(dataset, Mapping) else {"train": dataset}
     if not splits:
@@ -138,7 +154,7 @@ def preprocess_dataset(  # type: ignore[misc]
         names_splits=isinstance(dataset, Mapping),
         location=location,
         format=_one_of("format", format, (None, *FORMATS)),
-        default_format=FORMAT_OF_SUFFIX.get(Path(location).suffix.lower(), "records"),
+        default_format=FORMAT_OF_SUFFIX.get(suffix, "records"),
         compression=_one_of("compression", compression, (None, *COMPRESSIONS)),
         block_bytes=_checked_block_bytes(block_bytes),
         if_exists=_one_of("if_exists", if_exists, get_args(IfExists)),

@@ -14,8 +14,13 @@ from fuel_stream.core.spec import declared_spec
 from fuel_stream.exceptions import SpecError
 from fuel_stream.preprocess.drive import Committer, drive
 from fuel_stream.preprocess.existing import (
+    calls_in,
     check_replaceable,
     existing_manifest,
+    is_repeat,
+    loss_error,
+    losses,
+    repeat_error,
     spec_to_append,
     stale_error,
 )
@@ -69,13 +74,28 @@ def build(
         with pipeline.observing(writer.manifest.pipelines[-1]) as committer.before_commit:
             _write_splits(job, pipeline, committer, base, update if state.get("kept") else None)
         writer.seal()
-        # An append that fails at its very end needs this, or repeating it would double its rows.
+        # An append that fails at its very end needs this, so that the same call can finish it.
         if staging.commits_sealed or committer.is_worth_keeping or job.if_exists == "append":
             committer.commit()
+    _check_result(job, target, committer, base)
     if update is not None:
         update.close()
     publish(job, target, staging, writer)
     return writer.manifest, bool(state.get("kept"))
+
+
+def _check_result(
+    job: Job, target: StoreLocation, committer: Committer, base: Manifest | None
+) -> None:
+    """Refuse a sealed store that repeats rows of the one that it would replace, or loses most."""
+    staging, new = committer.staging, committer.writer.manifest
+    if base is not None and is_repeat(base, new):
+        staging.clear()
+        raise repeat_error(job)
+    if lost := losses(job, existing_manifest(job, target), new):
+        committer.state["refused"] = True
+        committer.commit()
+        raise loss_error(job, lost, staging.folder)
 
 
 def publish(job: Job, target: StoreLocation, staging: BaseStaging, writer: StoreWriter) -> None:
@@ -104,7 +124,11 @@ def _resume(
     kept: list[str] | None,
 ) -> StoreWriter | None:
     """Give the writer of the unfinished save, or None if it is to be started again."""
-    if job.if_exists == "overwrite" and journal.job["if_exists"] != "overwrite":
+    if journal.job.get("refused"):
+        # Any other call computes it again, since the input may be back.
+        if job.if_exists != "overwrite":
+            return None
+    elif job.if_exists == "overwrite" and journal.job["if_exists"] != "overwrite":
         # The reason for overwriting may be a change that no description shows.
         return None
     if not is_comparable(journal.manifest.pipelines[-1]):
@@ -186,7 +210,7 @@ def _start(
             # Refuse a mismatch before the old store is copied.
             spec_to_append(base, name, declared_spec(stream), stream.stage_is_batched)
         writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
-        writer.manifest.pipelines.append(pipeline.record())
+        writer.manifest.pipelines.append(pipeline.record() | {"earlier_calls": calls_in(base)})
     writer.manifest.attrs.update(job.attrs)
     # Fail now, not after the work, if the attrs are too large.
     writer.manifest.to_bytes()

@@ -5,13 +5,12 @@ import functools
 import hashlib
 import json
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from typing import Any
 
 from fuel_stream.core.values import Item
-from fuel_stream.exceptions import StoreError
+from fuel_stream.exceptions import StaleStoreError, StoreError
 from fuel_stream.fingerprint import describe
 from fuel_stream.fingerprint.snapshot import snapshot
 from fuel_stream.preprocess.direct import DirectSave
@@ -50,7 +49,7 @@ class Committer:
         self, writer: StoreWriter, staging: BaseStaging, state: dict[str, Any], interval: float
     ) -> None:
         self.writer, self.state = writer, state
-        self._staging, self._interval = staging, interval
+        self.staging, self._interval = staging, interval
         self._started = monotonic()
         self.due = self._started + interval
         # Brings the manifest's record of the files that have been read up to date.
@@ -62,7 +61,7 @@ class Committer:
 
     @property
     def is_worth_keeping(self) -> bool:
-        return self._staging.has_commit or monotonic() - self._started >= _SECONDS_WORTH_KEEPING
+        return self.staging.has_commit or monotonic() - self._started >= _SECONDS_WORTH_KEEPING
 
     def check_files(self) -> None:
         snapshot().check_files([*self.files, *self.parts.untraced_files, *snapshot().undeclared])
@@ -76,7 +75,7 @@ class Committer:
         self.before_commit()
         if self.parts is not None:
             self.parts.before_commit()
-        self._staging.commit(self.writer.commit(self.state))
+        self.staging.commit(self.writer.commit(self.state))
         self.due = monotonic() + pause
 
 
@@ -102,7 +101,7 @@ def drive(
     with fanned_out(stream, job) as source:
         iterator = iter(source)
         if "cursor" in at:
-            _go_back_to(iterator, at, split)
+            _go_back_to(job, iterator, at, split, committer.staging.folder)
         done = split.info.items - at["first"]
         with progress_bar(job, split, done, total) as update:
             direct = DirectSave.for_split(job, stream, committer.writer, split, _digest)
@@ -127,17 +126,18 @@ def _see_through_batches(stream: Any, split: SplitWriter) -> None:
             source.stacks_python = functools.partial(stream.stacks_python, number)
 
 
-def _go_back_to(iterator: DataIterator, at: dict[str, Any], split: SplitWriter) -> None:
+def _go_back_to(
+    job: Job, iterator: DataIterator, at: dict[str, Any], split: SplitWriter, folder: object
+) -> None:
     """Make the last marked item again: if it differs, later ones may not fit earlier ones."""
     iterator.seek(at["cursor"])
     item = next(iterator, None)
-    if item is None or _digest(item) != at["digest"]:
-        warnings.warn(
-            f"Item {at['item']} of split {split.name!r} differs from the one that was "
-            "committed, so the pipeline is random or its input has changed. The save goes on, "
-            "but may not equal a clean run. To start again, stop it and remove its staging "
-            "folder.",
-            stacklevel=7,
+    if job.if_exists != "adopt" and (item is None or _digest(item) != at["digest"]):
+        raise StaleStoreError(
+            f"Item {at['item']} of split {split.name!r} differs from the one that the unfinished "
+            "save committed, so the pipeline is random or its input has changed, and going on "
+            f"could repeat or lose rows.\nRemove {folder} to start again. If the difference is "
+            "harmless and the path holds no finished store, pass if_exists='adopt' to go on."
         )
     for _ in range(at["item"] + 1, split.info.items):
         next(iterator, None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fuel_stream.core.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
 from fuel_stream.preprocess.job import Job
-from fuel_stream.preprocess.staleness import Pipeline
+from fuel_stream.preprocess.staleness import Pipeline, call_digest
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
 
@@ -52,6 +52,48 @@ def check_replaceable(target: StoreLocation, manifest: Manifest | None) -> None:
         )
 
 
+def losses(job: Job, old: Manifest | None, new: Manifest | None = None) -> list[str]:
+    """Say what a rebuild would lose of a store. Rows are counted once `new` is there."""
+    if old is None or job.if_exists in ("overwrite", "append"):
+        return []
+    found = ["the rows that were appended to it"] if len(old.pipelines) > 1 else []
+    for name, split in old.splits.items():
+        if name not in job.streams:
+            found.append(f"split {name!r}")
+        elif new is not None and 10 * (left := new.splits[name].rows) <= split.rows > 0:
+            found.append(f"{split.rows - left} of the {split.rows} rows of split {name!r}")
+    return found
+
+
+def loss_error(job: Job, lost: Sequence[str], staged: object = None) -> StaleStoreError:
+    return StaleStoreError(
+        f"if_exists={job.if_exists!r} would make {job.location} lose {' and '.join(lost)}.\n"
+        "Nothing was changed. Check that all the input is there, or save to another path. If the "
+        "loss is meant, pass if_exists='overwrite'"
+        + (f", which publishes the rows that are waiting in {staged}." if staged else ".")
+    )
+
+
+def repeat_error(job: Job) -> StaleStoreError:
+    return StaleStoreError(
+        f"The same pipeline has already put the same input in {job.location}, so this append would "
+        "repeat its rows.\nNothing was changed. If that is meant, pass other attrs, such as "
+        "attrs={'run': 2}, or another fingerprint=."
+    )
+
+
+def is_repeat(base: Manifest, new: Manifest) -> bool:
+    """Tell an append that adds rows, and is the same call as one that the store has had."""
+    before, after = (sum(split.rows for split in m.splits.values()) for m in (base, new))
+    return after > before and call_digest(new.pipelines[-1]) in calls_in(base)
+
+
+def calls_in(store: Manifest) -> list[str]:
+    """List a digest of each call that has put rows in a store, if it can be compared."""
+    last = store.pipelines[-1]
+    return [*last.get("earlier_calls", ()), *filter(None, [call_digest(last)])]
+
+
 def store_changes(manifest: Manifest, pipeline: Pipeline) -> list[str]:
     return [APPENDED] if len(manifest.pipelines) > 1 else pipeline.changes(manifest)
 
@@ -74,6 +116,11 @@ def fit_to_append(job: Job, manifest: Manifest) -> Job:
         if asked not in (None, actual):
             raise ValueError(f"{job.location} has {name}={actual!r}, so {asked!r} cannot be added.")
     *closed, last = manifest.splits
+    if closed and not job.names_splits:
+        raise ValueError(
+            f"{job.location} has the splits {tuple(manifest.splits)}. Name the one to append to, "
+            f"as in {{{last!r}: stream}}: the last split, or a new one."
+        )
     streams = job.streams if job.names_splits else {last: job.streams["train"]}
     if early := [name for name in streams if name in closed]:
         raise ValueError(

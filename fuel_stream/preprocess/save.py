@@ -15,6 +15,8 @@ from fuel_stream.preprocess.existing import (
     check_replaceable,
     existing_manifest,
     fit_to_append,
+    loss_error,
+    losses,
     stale_error,
     store_changes,
 )
@@ -134,6 +136,8 @@ def _reused(
     elif found and job.if_exists == "reuse":
         raise _stale_store_error(job, pipeline, store, found)
     if found:
+        if lost := losses(job, store):
+            raise loss_error(job, lost)
         return None
     if job.if_exists == "update":
         counts = retried_counts(job, pipeline, store)
@@ -150,7 +154,9 @@ def _stale_store_error(
     job: Job, pipeline: Pipeline, store: Manifest, found: list[str]
 ) -> StaleStoreError:
     remedies = ["if_exists='refresh' to rebuild it"]
-    if _can_keep_rows(job, pipeline, store):
+    if losses(job, store):
+        remedies = ["if_exists='overwrite' to replace all of it"]
+    elif _can_keep_rows(job, pipeline, store):
         remedies.insert(0, "if_exists='update' to compute only the inputs that are new or changed")
     elif not reasons_not_to_adopt(job, pipeline, store):
         remedies.append("if_exists='adopt' to keep it if you know that its rows would be the same")

@@ -22,7 +22,14 @@ from fuel_stream.fingerprint.description import describe_files
 from fuel_stream.fingerprint.drift import Before
 from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts
 from fuel_stream.fingerprint.mentions import Mentions
-from fuel_stream.fingerprint.moves import Locator, Move, landmarks, likely_move, possible_moves
+from fuel_stream.fingerprint.moves import (
+    Locator,
+    Move,
+    landmarks,
+    likely_move,
+    may_move,
+    possible_moves,
+)
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
@@ -47,6 +54,26 @@ _ITEMS_SEARCHED = 64
 def is_comparable(record: Record) -> bool:
     """Tell a record whose descriptions were made as this version makes them."""
     return record.get("description") == DESCRIPTION_VERSION
+
+
+def call_digest(record: Record) -> str | None:
+    """Digest a finished call's code, data and attrs; None if any of that is not known."""
+    entries = [entry for chain in record["splits"].values() for entry in chain]
+    if not is_comparable(record) or any(entry.get("unknown") for entry in entries):
+        return None
+    inputs = record.get("inputs", {})
+    facts = [
+        [record["settings"]["attrs"], record["fingerprint"], list(record["splits"])],
+        [[e["stage"], e.get("facts"), e["files"].get(ALL_FILES), e.get("stores")] for e in entries],
+        [entry["digest"] for kind in ("files", "listings") for entry in inputs.get(kind, ())],
+        [record.get("data"), inputs.get("held"), inputs.get("variables")],
+    ]
+    return digest([json.dumps(facts, sort_keys=True)])
+
+
+def stored_label(label: str) -> str:
+    """Give the key of a declared file's fact in a store, which does not hold the file's path."""
+    return label if label == ALL_FILES else digest([label])
 
 
 class Pipeline:
@@ -119,7 +146,7 @@ class Pipeline:
         for name, chain in self.in_order.items():
             if isinstance(chain, InOrderChain):
                 found[name] = chain.parts.digest()
-            elif self._job.if_exists in ("update", "adopt"):
+            elif self._job.if_exists in ("update", "adopt", "append"):
                 roots = [stage for stage in self._chains[name] if not stage.stage_inputs()]
                 found[name] = digest([json.dumps(describe(roots).facts, sort_keys=True)])
         return found
@@ -148,7 +175,8 @@ class Pipeline:
         record: Record = {"settings": self._settings, "fingerprint": self._job.fingerprint}
         record["description"] = DESCRIPTION_VERSION
         if self._job.fingerprint is None:
-            record["landmarks"] = self._landmarks
+            if may_move(self._landmarks, self.mentions):
+                record["landmarks"] = self._landmarks
             for name, arguments in self._arguments.items():
                 splits[name][0]["arguments"] = arguments.facts
         else:
@@ -161,7 +189,8 @@ class Pipeline:
             files = {k: v for k, v in self._file_record(stage).items() if k == ALL_FILES}
             return {"stage": stage.stage_title, "files": files, "stores": self._stores(stage)}
         facts = {"facts": description.facts, "unknown": list(description.unknown)}
-        return {"stage": stage.stage_title, **facts, "files": self._file_record(stage)}
+        files = {stored_label(k): v for k, v in self._file_record(stage).items()}
+        return {"stage": stage.stage_title, **facts, "files": files}
 
     def _stores(self, stage: AbstractDataStream) -> list[str]:
         datasets = self._descriptions[id(stage)].mentions.streams
@@ -179,7 +208,8 @@ class Pipeline:
         def update(*, is_final: bool = False) -> None:
             self._inputs.add(self.accesses.take())
             inputs = record["inputs"] = self._inputs.record(is_final=is_final)
-            if inputs["files"] or inputs["listings"]:
+            sets = [entry["set"] for entry in inputs["files"] + inputs["listings"]]
+            if any(os.path.isabs(each["path"]) for each in sets + inputs["outputs"]):
                 record["landmarks"] = self._landmarks
             for name, chain in self._chains.items():
                 for entry, stage in zip(record["splits"][name], chain, strict=True):
@@ -233,7 +263,7 @@ class Pipeline:
             )
 
         edits, move = edits_after(None), None
-        for move in possible_moves(old["landmarks"], self._landmarks) if edits else ():
+        for move in possible_moves(old.get("landmarks", {}), self._landmarks) if edits else ():
             if not edits_after(move):
                 edits = []
                 if self._may_hold(move.old, manifest, to_resume):

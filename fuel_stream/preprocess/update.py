@@ -129,8 +129,7 @@ def size_of(store: Manifest | None, split: str) -> int:
     """Count a split's parts, or its examples if it records none."""
     if store is None or split not in store.splits:
         return 0
-    info = store.splits[split]
-    return count_parts(store, split) or (info.items if info.examples is None else info.examples)
+    return count_parts(store, split) or store.splits[split].rows
 
 
 def with_counts(

@@ -76,6 +76,8 @@ def _open_zarr(path: str, name: str, storage_options: Mapping[str, Any] | None) 
     try:
         return zarr.open(store, mode="r")
     except (FileNotFoundError, NotADirectoryError, FileExistsError) as error:
+        if is_url(path) and store.denied:
+            raise store.denied from None
         raise ValueError(
             f"{name}: there is no zarr array, OME-Zarr image or local TIFF file at {path}. Check "
             "the path, or open the file with its own library and pass the array."

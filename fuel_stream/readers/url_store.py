@@ -7,6 +7,10 @@ from typing import Any, NoReturn
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 
 from fuel_stream.storage.remote.bucket import BucketClient
+from fuel_stream.storage.remote.client import DeniedError
+from fuel_stream.storage.remote.options import StorageOptions
+
+_METADATA = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"}
 
 
 class URLStore(Store):  # type: ignore[misc]
@@ -16,7 +20,12 @@ class URLStore(Store):  # type: ignore[misc]
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(read_only=True)
-        self._bucket = BucketClient(url, options)
+        self._bucket, self._options = BucketClient(url, options), StorageOptions(url, options)
+        # The last refusal of a metadata file, which is the cause if nothing opens.
+        self.denied: DeniedError | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return URLStore, (self._bucket.url, self._options)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, URLStore) and other._bucket.url == self._bucket.url
@@ -25,7 +34,13 @@ class URLStore(Store):  # type: ignore[misc]
         return self._bucket.url
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        data = await asyncio.to_thread(self._fetch, key, byte_range)
+        try:
+            data = await asyncio.to_thread(self._fetch, key, byte_range)
+        except DeniedError as error:
+            # zarr asks for the metadata of both formats. A refused chunk must not read as zeros.
+            if key.rpartition("/")[2] not in _METADATA:
+                raise
+            self.denied, data = error, None
         return None if data is None else prototype.buffer.from_bytes(data)
 
     def _fetch(self, key: str, byte_range: Any) -> bytes | None:

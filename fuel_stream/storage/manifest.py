@@ -159,6 +159,11 @@ class SplitInfo:
     # None once a batch's sources have differed in length.
     examples: int | None = 0
 
+    @property
+    def rows(self) -> int:
+        """The number of examples, or of batches if those cannot be cut into examples."""
+        return self.items if self.examples is None else self.examples
+
     def key(self, role: str) -> str:
         return f"p{self.number}.{role}"
 

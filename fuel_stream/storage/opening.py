@@ -8,6 +8,7 @@ from fuel_stream.core.values import whole_number
 from fuel_stream.storage.location import LocalLocation, StoreLocation
 from fuel_stream.storage.remote.disk_cache import CacheSettings
 from fuel_stream.storage.remote.location import RemoteLocation
+from fuel_stream.storage.remote.options import StorageOptions
 from fuel_stream.storage.remote.urls import check_not_mangled, checked_url, is_url
 
 
@@ -48,11 +49,18 @@ def cache_settings(location: str, cache_dir: Any, cache_bytes: Any) -> CacheSett
     return CacheSettings(folder, most_bytes)
 
 
+def storage_settings(location: str, options: Any) -> StorageOptions | None:
+    """Check `storage_options`, and keep their credentials out of pickles."""
+    if not isinstance(options, Mapping | None):
+        raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}.")
+    return StorageOptions(location, options) if options else None
+
+
 def store_location(
     location: str, storage_options: Mapping[str, Any] | None, cache: CacheSettings | None = None
 ) -> StoreLocation:
     if is_url(location):
-        return RemoteLocation(location, storage_options, cache)
+        return RemoteLocation(location, storage_settings(location, storage_options), cache)
     if storage_options:
         raise ValueError(f"storage_options is for URLs, and {location} is a local path.")
     return LocalLocation(location)

@@ -5,6 +5,7 @@ import errno
 import logging
 import os
 import shutil
+import stat
 import uuid
 import warnings
 from abc import ABC, abstractmethod
@@ -30,6 +31,26 @@ def _entries(folder: Path) -> set[str]:
     """List a staging folder, without what is only waiting to be removed."""
     # NFS gives such a name to a file that is removed while it is open, as the lock is.
     return {name for name in os.listdir(folder) if not name.startswith((_TRASH, ".nfs"))}
+
+
+def _copy_access(old: Path, new: Path, extra_bits: int = 0) -> None:
+    """Give a path the mode and group of another, if that exists."""
+    if os.name != "posix" or not old.exists():
+        return
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode) | extra_bits
+    if old.is_dir() != new.is_dir():
+        # Whoever may read a folder must be able to enter it.
+        mode = mode | (mode & 0o444) >> 2 if new.is_dir() else mode & 0o666
+    try:
+        if new.stat().st_gid != status.st_gid:
+            os.chown(new, -1, status.st_gid)
+    except OSError:
+        # Our own group gets only what everyone had.
+        mode = mode & ~0o070 | (mode & 0o007) << 3
+    # Some file systems give all files one mode, and refuse to set it.
+    if stat.S_IMODE(new.stat().st_mode) != mode:
+        new.chmod(mode)
 
 
 class BaseStaging(ABC):
@@ -160,6 +181,9 @@ class Staging(BaseStaging):
         try:
             self.work.mkdir(exist_ok=True)
             self._put_back()
+            # The unfinished save holds the same data. Another user's folder stays as it is.
+            with contextlib.suppress(OSError):
+                _copy_access(self.path, self.folder, stat.S_IRWXU)
         except BaseException:
             self._lock.release()
             raise
@@ -237,6 +261,7 @@ class Staging(BaseStaging):
 
     def publish(self, store: Path) -> None:
         try:
+            _copy_access(self.path, store)
             self._move_into_place(store)
         except PermissionError as error:
             error.add_note(

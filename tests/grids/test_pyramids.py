@@ -15,7 +15,7 @@ from fuel_stream.exceptions import StaleStoreError, StoreError
 from fuel_stream.grids import PatchDataset
 from fuel_stream.transformers import Parallel
 from tests.grids.make_ome_zarr_stores import ARCHIVE, CELLS, IMAGE, PIXELS
-from tests.storage.remote.servers import Website, retries
+from tests.storage.remote.servers import KEY, SECRET, Website, retries
 
 SIZE = {"y": 16, "x": 16}
 
@@ -142,6 +142,29 @@ def test_an_image_is_read_from_a_url_also_after_pickling(slide, site):
 def test_a_sharded_array_is_read_from_a_url_in_ranges(tmp_path, site):
     zarr.create_array(tmp_path / "a.zarr", data=PIXELS, chunks=(16, 16), shards=(32, 64))
     assert_array_equal(whole(PatchDataset(f"{site.url}/a.zarr", SIZE, "yx")), PIXELS)
+
+
+@pytest.mark.parametrize("status", [403, 409, 412])
+def test_a_chunk_that_is_refused_does_not_read_as_zeros(tmp_path, site, status):
+    zarr.create_array(tmp_path / "a.zarr", data=PIXELS, chunks=(16, 16))
+    options = {"retry_config": retries(0)}
+    patches = PatchDataset(f"{site.url}/a.zarr", SIZE, "yx", storage_options=options)
+    site.intercept = lambda request: status
+    with pytest.raises(StoreError, match=str(status)):
+        patches[0]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_array_opens_in_a_bucket_that_may_not_be_listed(tmp_path, site, zarr_format):
+    zarr.create_array(tmp_path / "box/a.zarr", data=PIXELS, zarr_format=zarr_format)
+    site.intercept = lambda request: not (tmp_path / request.path[1:]).exists() and 403
+    options = {"endpoint": site.url, "access_key_id": KEY, "secret_access_key": SECRET}
+    options |= {"region": "us-east-1", "retry_config": retries(0)}
+    patches = PatchDataset("s3://box/a.zarr", SIZE, "yx", storage_options=options)
+    assert SECRET.encode() not in (pickled := pickle.dumps(patches))
+    assert_array_equal(whole(pickle.loads(pickled)), PIXELS)
+    with pytest.raises(StoreError, match="403"):
+        PatchDataset("s3://box/other.zarr", SIZE, "yx", storage_options=options)
 
 
 def test_what_is_no_image_is_named_with_the_way_to_one(slide, tmp_path):

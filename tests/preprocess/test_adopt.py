@@ -142,7 +142,7 @@ def test_categories_are_kept_and_compared():
 
 def test_an_appended_store_is_refused():
     preprocess_dataset(numbers(), "a.h5")
-    preprocess_dataset(numbers(), "a.h5", if_exists="append")
+    preprocess_dataset(numbers(), "a.h5", if_exists="append", attrs={"run": 2})
     for if_exists in ("adopt", "reuse"):
         with pytest.raises(StaleStoreError, match="appended") as caught:
             preprocess_dataset(numbers(), "a.h5", if_exists=if_exists)

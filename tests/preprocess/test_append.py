@@ -57,7 +57,7 @@ def test_every_kind_of_source_is_appended_with_its_batch_ends(path):
 @every_format
 def test_rows_go_to_the_last_split_or_a_new_one(path):
     preprocess_dataset({"train": examples([1]), "valid": examples([2])}, path, attrs={"a": 1})
-    assert append(examples([3]), path).which_sets == ("valid",)
+    assert append({"valid": examples([3])}, path)["valid"].which_sets == ("valid",)
     added = append({"test": Items([("t",)], ("y",)), "valid": examples([4])}, path, attrs={"b": 2})
     assert added["test"].attrs == {"a": 1, "b": 2}
     rows = {name: items for name, (_, items) in contents(path).items()}
@@ -119,7 +119,7 @@ def test_the_stores_own_settings_cannot_be_contradicted(path, setting):
 @every_format
 def test_an_appended_store_is_not_reused_for_its_first_part(path):
     preprocess_dataset(examples([1]), path)
-    append(examples([1]), path)
+    append(examples([2]), path)
     with pytest.raises(StaleStoreError, match="appended"):
         preprocess_dataset(examples([1]), path)
     assert len(PreprocessedDataset(path)) == 2
@@ -180,12 +180,12 @@ def test_a_store_can_be_rewritten_from_itself(path):
 
 
 @pytest.mark.parametrize("suffix", [".h5"])
-def test_the_manifest_does_not_grow_with_the_number_of_appends(path):
+def test_the_manifest_grows_by_only_a_digest_for_each_append(path):
     sizes = []
     for day in range(9):
         append(IndexableDataset(np.array([day])), path)
         sizes.append(len(repr(open_store(path).manifest.pipelines)))
-    assert len(set(sizes[2:])) == 1
+    assert np.diff(sizes[2:]).max() < 40
 
 
 @every_format

@@ -189,14 +189,15 @@ def test_every_kind_of_source_survives_a_stop_at_every_item(path, work, compress
 
 
 @in_records
-def test_a_last_item_that_comes_out_differently_is_warned_of(path, work):
-    def save(start):
-        preprocess_dataset(work.stream(range(start, start + 9)), path, fingerprint="v1")
+def test_a_last_item_that_comes_out_differently_stops_the_save(path, work):
+    def save(start, **options):
+        stream = work.stream(range(start, start + 9))
+        return preprocess_dataset(stream, path, fingerprint="v1", **options)
 
     stop_at(5, work, lambda: save(0))
-    with pytest.warns(UserWarning, match="Item 4 of split 'train' differs") as caught:
+    with pytest.raises(StaleStoreError, match="Item 4 of split 'train' differs"):
         save(50)
-    assert caught[0].filename == __file__
+    assert save(50, if_exists="adopt")[:][0].tolist() == [0, 1, 2, 3, 4, 55, 56, 57, 58]
 
 
 @every_format

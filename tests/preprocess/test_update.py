@@ -349,12 +349,9 @@ def test_a_moved_project_is_updated(quick_path, encoder):
     assert save(quick_path / "new").last_update == (10, 1, 0)
 
 
-def test_a_store_with_appended_rows_or_damaged_ones_is_rebuilt(folder, path, caplog):
+def test_a_store_with_damaged_rows_is_rebuilt(folder, path, caplog):
     write(folder, {"a": "precious", "b": "two", "c": "three"})
-    for _ in range(2):
-        preprocess_dataset(FileDataset(folder), path, if_exists="append")
-    assert len(update(FileDataset(folder), path)) == 3
-    assert "appended" in caplog.text
+    update(FileDataset(folder), path)
     path.write_bytes(path.read_bytes().replace(b"precious", b"PRECIOUS"))
     write(folder, {"d": "four"})
     assert update(FileDataset(folder), path)[0] == ("a", b"precious")

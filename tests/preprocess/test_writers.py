@@ -155,6 +155,6 @@ def test_files_put_at_the_path_during_a_save_are_kept_and_so_is_the_work(has_sto
 @every_format
 def test_long_long_is_int64_when_a_store_is_continued(path):
     stream = IndexableDataset(np.ones((3, 2), np.longlong)).stream()
-    for _ in range(2):
-        saved = preprocess_dataset(stream, path, if_exists="append")
+    for run in range(2):
+        saved = preprocess_dataset(stream, path, if_exists="append", attrs={"run": run})
     assert (saved[:][0].dtype, saved[:][0].shape) == (np.int64, (6, 2))

@@ -89,7 +89,8 @@ def test_appended_stores_take_more_rows_but_are_not_adopted(record, copy, name):
     for if_exists in ("refresh", "adopt"):
         with pytest.raises(StaleStoreError, match=r"(?s)appended.*Pass if_exists='overwrite'"):
             preprocess_dataset({"train": text(), "test": text(2)}, path, if_exists=if_exists)
-    assert items(preprocess_dataset(text(2), path, if_exists="append").stream()) == old * 2
+    saved = preprocess_dataset({"test": text(2)}, path, if_exists="append")
+    assert items(saved["test"].stream()) == old * 2
 
 
 @pytest.mark.parametrize(("commit", "name"), cases("stores"))

@@ -53,8 +53,11 @@ class BucketClient:
         return self.get_many([(name, None)])[0]
 
     def size(self, name: str) -> int | None:
-        (size,) = self._run("size", [(name,)])
-        return size if isinstance(size, int) else None
+        return self.sizes_of([name])[0]
+
+    def sizes_of(self, names: Iterable[str]) -> list[int | None]:
+        sizes = self._run("size", [(name,) for name in names])
+        return [size if isinstance(size, int) else None for size in sizes]
 
     def sizes(self, folder: str = "") -> dict[str, int]:
         """List every object under a folder, at any depth."""

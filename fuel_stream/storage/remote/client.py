@@ -40,6 +40,10 @@ class ServiceError(StoreError):
     """A request failed. It is no OSError, which a save would take for damage and start again."""
 
 
+class DeniedError(ServiceError):
+    """The service answered 403. To those who may not list a bucket, S3 says so of absent keys."""
+
+
 class Conflict(Exception):
     """A conditional put was refused."""
 
@@ -106,10 +110,13 @@ class Client:
                 result = request(store, name, *arguments)
             except FileNotFoundError:
                 return FileNotFoundError(f"{self._url}/{name}")
-            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-                return Conflict()
             except (exceptions.BaseError, OSError, ValueError) as error:
+                conflicts = exceptions.AlreadyExistsError, exceptions.PreconditionError
+                # To a read, 409 and 412 mean that the object is there but cannot be had.
+                if request is self._put and isinstance(error, conflicts):
+                    return Conflict()
                 problem = self._describe(error)
+                is_denied = isinstance(error, exceptions.PermissionDeniedError)
                 if time.monotonic() - started < timeout:
                     break
             else:
@@ -117,7 +124,7 @@ class Client:
                     self._upload_seconds = time.monotonic() - started
                 return result
         # Raised out here, the error keeps no link to the one that may hold a secret.
-        raise ServiceError(
+        raise (DeniedError if is_denied else ServiceError)(
             f"A request to {self._url} failed: {problem}\nCheck the URL, storage_options and the "
             "service, then make the same call again. A save goes on from its last commit."
         )

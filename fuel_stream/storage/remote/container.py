@@ -5,6 +5,7 @@ and the manifest comes last. Wherever that is cut short, it can be run again.
 """
 
 import json
+import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from fuel_stream.storage.containers.zarr import MANIFEST_FILE, loose_files
 from fuel_stream.storage.manifest import ArrayInfo, Manifest
 from fuel_stream.storage.remote.array_writer import RemoteArrayWriter, Shard
 from fuel_stream.storage.remote.bucket import BucketClient
+from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.lease import Lease
 from fuel_stream.storage.remote.names import CLAIM, STAGING
 from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
@@ -25,6 +27,8 @@ from fuel_stream.storage.writing.container import ArrayWriters, Container
 # A shard waits on the local disk until it is full, and then goes up in one request.
 _SHARD_BYTES = 32 << 20
 _STEPS_PER_LEASE_CHECK = 128
+# The seconds to wait before each look at unfinished copies: about five minutes in all.
+_COPY_PAUSES = (0, 0.1, 0.5, 2, *[5] * 60)
 
 
 @dataclass
@@ -116,11 +120,24 @@ class RemoteContainer(Container):
         moves = self._moves(found, claim)
         if claim is None or claim.cleared_for != self._id:
             self._withdraw(found, map(_top, found) if claim is None else claim.entries)
+            found = {}
         for batch in self._in_batches(moves):
-            self._bucket.copy((moves[target], target) for target in batch)
+            self._bucket.copy((moves[t], t) for t in batch if found.get(t) != self._shards[t].size)
+            self._wait_for_copies(batch)
             self._bucket.delete(moves[target] for target in batch)
-        # A service may answer a request to copy before the copy is made.
         self._moves(self._bucket.sizes(), Claim(cleared_for=self._id))
+
+    def _wait_for_copies(self, targets: list[str]) -> None:
+        """Azure may answer a request to copy before the copy is made. Until then it is empty."""
+        for pause in _COPY_PAUSES:
+            time.sleep(pause)
+            sizes = zip(targets, self._bucket.sizes_of(targets), strict=True)
+            if not (targets := [t for t, size in sizes if size != self._shards[t].size]):
+                return
+        raise ServiceError(
+            f"The service has not finished its copy to {self._bucket.url}/{targets[0]}. The new "
+            "rows are safe. Make the same call again later, which finishes the save."
+        )
 
     def _withdraw(self, found: Iterable[str], old_entries: Iterable[str]) -> None:
         """Delete the old store, but for the shards that the new one shares with it."""

@@ -1,7 +1,8 @@
 """Keeps the pages of stores at URLs in a local folder, which all of a machine's processes share.
 
 A store has a folder, named by a digest of its manifest, and an array has a sparse file in it.
-The file system counts the bytes in use and holds the locks, so a kill leaves nothing to mend.
+The file system holds the locks, and a tally that never counts too few bytes spares most scans of
+the folders, so a kill leaves nothing to mend. Each user has private folders and a tally.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import mmap
 import os
 import re
 import shutil
+import struct
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -27,6 +29,10 @@ logger = logging.getLogger(__name__)
 _FOLDER_NAME = re.compile(r"fuel_stream-[0-9a-f]{32}")
 # The file system gives out space in units of about this size.
 _UNIT_BYTES = 4096
+# The bytes in use, the requests for room until the next scan, and whether the last scan made room.
+_TALLY = struct.Struct("<QQ?")
+# On average, a request for room scans at most about so many folders.
+_FOLDERS_PER_REQUEST = 4
 
 
 class CacheSettings(NamedTuple):
@@ -52,6 +58,13 @@ def _bytes_in(folder: Path) -> int:
     return sum(512 * entry.stat().st_blocks for entry in os.scandir(folder))
 
 
+def _make_private(folder: Path) -> None:
+    """Make a folder, and any above it, that only this user can read."""
+    if not folder.is_dir():
+        _make_private(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
 class DiskCache:
     """One store's part of the cache. No other process removes it while this object lives.
 
@@ -61,17 +74,18 @@ class DiskCache:
 
     def __init__(self, settings: CacheSettings, manifest: bytes) -> None:
         self._settings, self._manifest, self._root = settings, manifest, Path(settings.folder)
-        self.folder = self._root / f"fuel_stream-{hashlib.sha256(manifest).hexdigest()[:32]}"
+        name = hashlib.sha256(b"%d %b" % (os.getuid(), manifest)).hexdigest()[:32]
+        self.folder = self._root / f"fuel_stream-{name}"
         self._has_warned = False
         # Whether the last page was turned away, and the bound when that was last worked out.
         self.is_full, self.most_bytes = False, settings.most_bytes or 0
         with self.tolerant():
-            self._root.mkdir(parents=True, exist_ok=True)
+            _make_private(self._root)
             with _locked(self._root):
                 if settings.most_bytes is not None:
                     # An earlier run may have been allowed more.
                     self.make_room(0)
-                self.folder.mkdir(exist_ok=True)
+                _make_private(self.folder)
                 descriptor = os.open(self.folder, os.O_RDONLY)
                 weakref.finalize(self, os.close, descriptor)
                 disk.fcntl.flock(descriptor, disk.fcntl.LOCK_SH)
@@ -100,21 +114,39 @@ class DiskCache:
 
     def make_room(self, size: int) -> int:
         """Remove unused stores until `size` more bytes fit, and give the room. Hold the lock."""
-        folders = [path for path in self._root.iterdir() if _FOLDER_NAME.fullmatch(path.name)]
-        sizes = {folder: _bytes_in(folder) for folder in folders}
-        used, most = sum(sizes.values()), self._settings.most_bytes
-        if most is None:
-            most = (shutil.disk_usage(self._root).free + used) // 2
-        if used + size > most:
-            for folder in sorted(folders, key=lambda f: (f == self.folder, f.stat().st_mtime_ns)):
-                # Another store may be in use, or another user's.
-                with contextlib.suppress(OSError), _locked(folder, wait=False):
-                    shutil.rmtree(folder)
-                    used -= sizes[folder]
-                if used + size <= most:
-                    break
-        self.most_bytes = most
-        return max(most - used, 0)
+        with disk.open_to_write(self._root / f".fuel_stream-tally-{os.getuid()}") as file:
+            tally = file.read(_TALLY.size)
+            used, requests, had_room = _TALLY.unpack(tally.ljust(_TALLY.size, b"\0"))
+            if not requests or (had_room and used + size > self._bound(used)):
+                used, folders = self._scan(size)
+                requests = 1 + folders // _FOLDERS_PER_REQUEST
+                had_room = used + size <= self._bound(used)
+            self.most_bytes = self._bound(used)
+            room = max(self.most_bytes - used, 0)
+            file.seek(0)
+            file.write(_TALLY.pack(used + min(size, room), requests - 1, had_room))
+        return room
+
+    def _bound(self, used: int) -> int:
+        most = self._settings.most_bytes
+        return (shutil.disk_usage(self._root).free + used) // 2 if most is None else most
+
+    def _scan(self, size: int) -> tuple[int, int]:
+        """Measure the stores and make room. Give the bytes in use and the number of stores."""
+        sizes = {
+            folder: _bytes_in(folder)
+            for folder in self._root.iterdir()
+            if _FOLDER_NAME.fullmatch(folder.name) and os.access(folder, os.R_OK | os.X_OK)
+        }
+        most = self._bound(used := sum(sizes.values()))
+        for folder in sorted(sizes, key=lambda f: (f == self.folder, f.stat().st_mtime_ns)):
+            if used + size <= most:
+                break
+            # Another store may be in use.
+            with contextlib.suppress(OSError), _locked(folder, wait=False):
+                shutil.rmtree(folder)
+                used -= sizes[folder]
+        return used, len(sizes)
 
     def open(self, key: str, sizes: Array) -> "CacheFile | None":
         """Open the file of an array whose pages have these sizes; None if there can be none."""

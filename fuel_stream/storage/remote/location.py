@@ -22,8 +22,6 @@ class RemoteLocation(StoreLocation):
     def __init__(
         self, url: str, options: Mapping[str, Any] | None, cache: CacheSettings | None = None
     ) -> None:
-        if not isinstance(options, Mapping | None):
-            raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}.")
         self.name, self._bucket, self._cache = url, BucketClient(url, options or {}), cache
 
     def check_can_save(self, format: str) -> None:

@@ -12,7 +12,9 @@ BUCKET_SCHEMES = ("s3", "gs", "az")
 WEB_SCHEMES = ("https", "http")
 
 # Any setting that is not known to be harmless counts as a secret.
-_PUBLIC_SETTING = re.compile(r"(endpoint|base_url|endpoint_url|region|bucket|timeout)$", re.I)
+_PUBLIC_SETTING = re.compile(
+    r"(endpoint|base_url|endpoint_url|region|bucket|timeout|allow_http|skip_signature)$", re.I
+)
 _SHORTEST_SECRET = 4
 
 
@@ -73,6 +75,11 @@ def _secrets(value: Any, name: str = "") -> Iterator[str]:
     elif isinstance(value, str | bytes) and not _PUBLIC_SETTING.search(name):
         text = value if isinstance(value, str) else value.decode(errors="replace")
         yield from (text, quote(text, safe=""))
+
+
+def has_secret(name: str, value: Any) -> bool:
+    """Tell a setting that may hold a credential. A provider of credentials may, too."""
+    return callable(value) or any(_secrets(value, name))
 
 
 def without_secrets(message: str, options: Mapping[str, Any]) -> str:

@@ -12,6 +12,8 @@ from fuel_stream.storage import nested
 from fuel_stream.storage.manifest import SourceInfo
 from fuel_stream.storage.writing.pieces import Piece
 
+TOO_DEEP = "it is nested too deeply, or holds itself.\nFlatten it before saving."
+
 
 class Mismatch(Exception):
     """What is wrong with a value; the writer adds where it is."""
@@ -70,6 +72,8 @@ def converted(value: Any, is_batch: bool) -> Any:
         value = value.to_numpy() if isinstance(value.dtype, np.dtype) else list(value)
     try:
         return with_arrays(value)
+    except RecursionError:
+        raise Mismatch(TOO_DEEP) from None
     except (TypeError, ValueError) as error:
         raise _not_storable(error) from None
 
@@ -81,4 +85,6 @@ def encoded_examples(value: Any, is_batch: bool) -> list[bytes]:
     try:
         return [nested.encode(example) for example in (examples_of(value) if is_batch else [value])]
     except (TypeError, ValueError) as error:
+        if "recursion limit" in str(error):
+            raise Mismatch(TOO_DEEP) from None
         raise _not_storable(error) from None

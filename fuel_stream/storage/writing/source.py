@@ -28,6 +28,7 @@ from fuel_stream.storage.manifest import SourceInfo, SplitSource
 from fuel_stream.storage.writing import body
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.checks import (
+    TOO_DEEP,
     Mismatch,
     check_declared,
     check_may_nest,
@@ -350,6 +351,8 @@ class SourceWriter:
             return
         try:
             body.write_object(staged, original)
+        except RecursionError:
+            raise Mismatch(TOO_DEEP) from None
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise Mismatch(
                 f"it cannot be pickled ({error}).\nTurn it into plain data before saving."

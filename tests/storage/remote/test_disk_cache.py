@@ -85,7 +85,7 @@ def test_only_stores_that_nobody_has_open_make_room(website, cache):
     options = {"cache_dir": cache, "cache_bytes": 20 * PAGE}
     first = PreprocessedDataset(publish(website, ROWS), **options)
     first[:]
-    (folder,) = cache.iterdir()
+    (folder,) = cache.glob("fuel_stream-*")
     (cache / "mine").mkdir()
     second = PreprocessedDataset(publish(website, -ROWS), **options)
     assert_same(second[:], (-ROWS,))
@@ -257,3 +257,21 @@ def test_bad_arguments_are_refused_before_any_request(website, options, error, p
     with pytest.raises(error, match=problem):
         PreprocessedDataset(**{"path": f"{website.url}/a.zarr", **options})
     assert not website.requests
+
+
+def test_the_folders_that_are_made_are_private(website, cache):
+    PreprocessedDataset(publish(website, ROWS), cache_dir=cache / "deeper")[0]
+    folders = [cache, *filter(Path.is_dir, cache.rglob("*"))]
+    assert [folder.stat().st_mode & 0o777 for folder in folders] == [0o700] * 3
+
+
+@pytest.mark.parametrize("most", [None, 1])
+def test_many_stores_do_not_each_measure_all_the_others(website, cache, monkeypatch, most):
+    for number in range(40):
+        preprocess_dataset(IndexableDataset(np.array([number])), website.folder / f"{number}.zarr")
+    scanned, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: scanned.append(path) or scandir(path))
+    options = {"cache_dir": cache, "cache_bytes": most}
+    stores = [PreprocessedDataset(f"{website.url}/{n}.zarr", **options) for n in range(40)]
+    assert [store[0][0] for store in stores] == list(range(40))
+    assert len(scanned) <= 12 * len(stores)

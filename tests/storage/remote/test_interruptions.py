@@ -10,7 +10,7 @@ from obstore.store import MemoryStore
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.exceptions import CorruptStoreError, IncompleteStoreError, StoreError
-from fuel_stream.storage.remote import lease
+from fuel_stream.storage.remote import container, lease
 from fuel_stream.storage.remote.client import Client, ServiceError
 from fuel_stream.storage.remote.names import LEASE, STAGING, WORK
 from tests.storage.remote.pipelines import Stop, assert_holds, counting, stop_at
@@ -155,12 +155,33 @@ def test_the_old_store_is_not_withdrawn_for_one_that_has_lost_a_shard(service):
     assert_holds(save(counting(range(32)), if_exists="overwrite"), range(32))
 
 
-def test_no_manifest_vouches_for_a_copy_that_was_promised_but_not_made(service):
+def test_a_copy_that_was_promised_but_not_made_loses_no_rows(service, monkeypatch):
+    monkeypatch.setattr(container, "_COPY_PAUSES", (0,))
     service.copy = lambda _, target: service.store.put(target, b"")
-    with pytest.raises(CorruptStoreError, match="cannot be finished"):
+    with pytest.raises(StoreError, match="has not finished its copy"):
         save(counting(range(3)))
     with pytest.raises(IncompleteStoreError):
         PreprocessedDataset(URL)
+    del service.copy
+    assert_holds(save(counting(range(3), stop_at(0))), range(3))
+
+
+def test_a_copy_that_is_finished_late_is_waited_for(service):
+    pending = {}
+
+    def promise(source, target):
+        service.store.put(target, b"")
+        pending[target] = source
+
+    def head(name):
+        found = service.store.head(name)
+        if name in pending:
+            service.store.copy(pending.pop(name), name)
+        return found
+
+    save(counting(range(100, 103)))
+    service.copy, service.head = promise, head
+    assert_holds(save(counting(range(40)), if_exists="overwrite"), range(40))
 
 
 def test_another_pipeline_clears_away_a_half_published_store(service):
