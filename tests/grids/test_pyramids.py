@@ -161,7 +161,8 @@ def test_an_array_opens_in_a_bucket_that_may_not_be_listed(tmp_path, site, zarr_
     options = {"endpoint": site.url, "access_key_id": KEY, "secret_access_key": SECRET}
     options |= {"region": "us-east-1", "retry_config": retries(0)}
     patches = PatchDataset("s3://box/a.zarr", SIZE, "yx", storage_options=options)
-    assert SECRET.encode() not in (pickled := pickle.dumps(patches))
+    pickled = pickle.dumps(patches)
+    assert SECRET.encode() not in pickled
     assert_array_equal(whole(pickle.loads(pickled)), PIXELS)
     with pytest.raises(StoreError, match="403"):
         PatchDataset("s3://box/other.zarr", SIZE, "yx", storage_options=options)

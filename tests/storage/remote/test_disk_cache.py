@@ -269,8 +269,8 @@ def test_the_folders_that_are_made_are_private(website, cache):
 def test_many_stores_do_not_each_measure_all_the_others(website, cache, monkeypatch, most):
     for number in range(40):
         preprocess_dataset(IndexableDataset(np.array([number])), website.folder / f"{number}.zarr")
-    scanned, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: scanned.append(path) or scandir(path))
+    scanned, access = [], os.access
+    monkeypatch.setattr(os, "access", lambda *args: scanned.append(args) or access(*args))
     options = {"cache_dir": cache, "cache_bytes": most}
     stores = [PreprocessedDataset(f"{website.url}/{n}.zarr", **options) for n in range(40)]
     assert [store[0][0] for store in stores] == list(range(40))
