@@ -175,8 +175,10 @@ def test_later_splits_and_appends_fill_the_open_shard_first(processes, added, tm
     saved = preprocess_dataset(splits, path, executor=processes)
     for name, count in counts.items():
         assert_saved(saved[name], pictures(count))
-    appended = preprocess_dataset(pictures(60), path, executor=processes, if_exists="append")
-    assert_saved(appended, [*pictures(90), *pictures(60)])
+    appended = preprocess_dataset(
+        {"test": pictures(60)}, path, executor=processes, if_exists="append"
+    )
+    assert_saved(appended["test"], [*pictures(90), *pictures(60)])
     assert len(added) < 40
 
 

@@ -47,7 +47,7 @@ def test_an_append_keeps_the_size(suffix, path, monkeypatch):
     monkeypatch.setattr(block_layout, "SHARD_BYTES", 100_000)
     dataset = IndexableDataset(ROWS)
     preprocess_dataset(dataset, path, block_bytes=6000)
-    saved = preprocess_dataset(dataset, path, if_exists="append")
+    saved = preprocess_dataset(dataset, path, if_exists="append", attrs={"run": 2})
     assert (block_size(path), saved.stored_block_rows) == (6000, 64)
     assert np.array_equal(saved[:][0], np.tile(ROWS, (2, 1)))
     with pytest.raises(ValueError, match="has block_bytes=6000, so 3000 cannot be added"):

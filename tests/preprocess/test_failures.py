@@ -33,7 +33,7 @@ def places(saved):
 def test_each_split_keeps_its_failures_and_an_append_adds_to_them(path):
     stream = numbers(1, 16)
     preprocess_dataset({"train": stream, "clean": numbers(1, 5), "test": numbers(6, 9)}, path)
-    preprocess_dataset(numbers(12, 16), path, if_exists="append")
+    preprocess_dataset({"test": numbers(12, 16)}, path, if_exists="append")
     list(stream)
     assert PreprocessedDataset(path, "train").failures == stream.failures
     assert PreprocessedDataset(path, "clean").failures == []

@@ -59,8 +59,8 @@ def windows(monkeypatch):
 def test_a_store_is_replaced_where_open_files_cannot_be_renamed(path, if_exists, request):
     save(path, range(100))
     request.getfixturevalue("windows")
-    save(path, [7], if_exists=if_exists)
-    assert rows_of(path) == [*range(100 * (if_exists == "append")), 7]
+    save(path, range(20), if_exists=if_exists)
+    assert rows_of(path) == [*range(100 * (if_exists == "append")), *range(20)]
 
 
 @pytest.mark.parametrize("suffix", [".h5"])

@@ -36,8 +36,10 @@ def test_a_tensor_is_saved_as_its_array(path, name):
 def test_lists_of_tensors_and_images_are_arrays_also_when_appended(path):
     pixels = np.arange(18, dtype="u1").reshape(2, 3, 3)
     lists = {"t": [torch.ones(1), torch.ones(2)], "i": [Image.fromarray(pixels)] * 2}
-    for _ in range(2):
-        store = preprocess_dataset(IndexableDataset(lists), path, if_exists="append")
+    for n in range(2):
+        store = preprocess_dataset(
+            IndexableDataset(lists), path, if_exists="append", attrs={"n": n}
+        )
     assert list(store.spec.values()) == [SourceSpec("f4", (None,)), SourceSpec("u1", (2, 3, 3))]
     assert_same(store[2:], (ragged([np.ones(1, "f4"), np.ones(2, "f4")]), np.stack([pixels] * 2)))
 

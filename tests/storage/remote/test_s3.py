@@ -390,7 +390,7 @@ def test_a_chosen_size_of_block_lasts_through_an_append(place, monkeypatch):
     monkeypatch.setattr("fuel_stream.storage.writing.container._LEAST_PAGED_BLOCKS", 2)
     dataset = IndexableDataset(np.arange(300))
     place.save(dataset, compression="zstd", block_bytes=1024)
-    saved = place.save(dataset, if_exists="append")
+    saved = place.save(dataset, if_exists="append", attrs={"run": 2})
     saved.verify()
     assert saved[:][0].tolist() == [*range(300)] * 2
     block_rows = saved._selection.store.manifest.arrays["s0.values"].block_rows
