@@ -127,7 +127,11 @@ def test_a_store_is_reused_refused_when_stale_and_refreshed(place):
     with pytest.raises(StaleStoreError, match=r"s3://stores/.* may not match"):
         save(5)
     assert place.objects() == objects
-    assert save(5, if_exists="refresh")[:][0].tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(StaleStoreError, match="lose 395 of the 400 rows"):
+        save(5, if_exists="refresh")
+    assert len(place.open()) == 400
+    assert len(save(5, if_exists="overwrite")) == 5
+    assert save(4, if_exists="refresh")[:][0].tolist() == [0, 1, 2, 3]
     assert place.names("x/c") == {"x/c/0"}
     with pytest.raises(StoreError, match="replaced or removed"):
         first[0]
