@@ -45,6 +45,9 @@ class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends an array that maps a file as its path, since it may not fit in memory."""
 
     def reducer_override(self, value: Any) -> Any:
+        # Credentials go to workers, but into no other pickle.
+        if hasattr(type(value), "reduce_for_worker"):
+            return value.reduce_for_worker()
         # These would be looked up by name, which a script's are not, or hold a lock.
         if type(value) is _CACHED and (value.__module__ == "__main__" or "<" in value.__qualname__):
             return _cached_again, (value.__wrapped__, value.cache_parameters())

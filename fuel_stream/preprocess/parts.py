@@ -15,7 +15,7 @@ from fuel_stream.core.reader import Reader
 from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.core.tables import printable
-from fuel_stream.core.values import Array
+from fuel_stream.core.values import Array, object_array
 from fuel_stream.datasets import IndexableDataset, ParquetDataset, PreprocessedDataset
 from fuel_stream.datasets.views import SelectedDataset
 from fuel_stream.fingerprint import content_digests
@@ -33,7 +33,7 @@ from fuel_stream.storage.reading.provenance import (
 
 # What follows from the files in a dataset's description, and so changes with them.
 _FROM_FILES = {
-    *("files", "indexables", "store id", "classes"),
+    *("files", "indexables", "store id", "classes", "partitions"),
     *("num_examples", "example_iteration_scheme"),
 }
 _ROWS_AT_ONCE = 4096
@@ -157,6 +157,19 @@ class _WholeFileParts(_FileParts):
         return joined_digests(contents, *(row_digests(r, ends, _ROWS_AT_ONCE) for r in reads))
 
 
+class _ParquetParts(_FileParts):
+    """A file's rows also hold the values that its Hive folders name."""
+
+    def _identities(self, contents: Array) -> Array:
+        files, sources = self.dataset._places._files, self.dataset.sources
+        if not any(name in file.partition for file in files for name in sources):
+            return contents
+        values = object_array([repr(list(map(file.partition.get, sources))) for file in files])
+        ends = np.arange(1, len(self) + 1)
+        named = row_digests(lambda rows: values[rows.start : rows.stop], ends, _ROWS_AT_ONCE)
+        return joined_digests(contents, named)
+
+
 class _StoreParts(Parts):
     """The parts of a store, which are identified by the rows that it holds for them."""
 
@@ -239,7 +252,8 @@ def parts_of(dataset: Any, state: Any = None) -> Parts | None:
     if isinstance(dataset, ParquetDataset):
         facts = dataset._places._files
         paths, sizes = [file.path for file in facts], [sum(file.group_sizes) for file in facts]
-        return _FileParts(dataset, paths, np.cumsum(sizes)) if sum(sizes) == len(dataset) else None
+        is_whole = sum(sizes) == len(dataset)
+        return _ParquetParts(dataset, paths, np.cumsum(sizes)) if is_whole else None
     if isinstance(dataset, SelectedDataset):
         whole = parts_of(dataset.dataset)
         if whole is None or whole.ends is None or (np.diff(row_array(dataset.rows)) < 0).any():

@@ -200,6 +200,8 @@ class Manifest:
 
     def spec(self, split: str, source: str) -> SourceSpec:
         spec, names = self.stored_spec(split, source), self.names.get(source)
+        if names is not None and "role" in names:
+            spec = replace(spec, role=names["role"][0])
         if names is None or split not in names["splits"]:
             return spec
         return spec.named(*map(names.get, NAME_KINDS))

@@ -182,6 +182,9 @@ def _callers(innermost: FrameType, *, is_in_stage: bool = False) -> _Callers:
     frame: FrameType | None = innermost
     while frame is not None:
         role = _roles.get(frame.f_globals.get("__name__")) or _role(frame)
+        # The user may have wrapped a function that our own listing calls.
+        if frame.f_code is matches.__code__:
+            return _Callers([], [], False)
         if role == "import" or (role == "check" and not functions):
             # A script's own module may be what is being imported.
             return _Callers(streams, functions if is_in_stage else [], is_in_stage)

@@ -60,6 +60,9 @@ def test_files_that_swap_partitions_are_not_kept_by_an_update():
         os.rename(old, new)
     saved = preprocess_dataset(ParquetDataset("t"), "s.zarr", if_exists="update")
     assert list(saved) == [(2, "a"), (1, "b")]
+    write("split=d/0", [3])
+    saved = preprocess_dataset(ParquetDataset("t"), "s.zarr", if_exists="update")
+    assert saved.last_update == (2, 1, 0)
     os.rename("t/split=b", "t/split=c")
     with pytest.raises(StaleStoreError):
         preprocess_dataset(ParquetDataset("t"), "s.zarr")

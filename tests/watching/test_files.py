@@ -355,3 +355,11 @@ def test_many_files_that_the_pipeline_writes_beside_its_inputs_do_not_count(load
     Path("data/1.in").touch()
     with pytest.raises(StaleStoreError, match="added"):
         save(function, data=range(100))
+
+
+def test_a_listing_through_the_users_own_wrapper_ends(load, save, monkeypatch):
+    function = load("f = lambda x: len(os.listdir('texts'))").f
+    Path("texts").mkdir()
+    scandir = os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: scandir(path))
+    assert save(function) == save(function) == [0] * 4

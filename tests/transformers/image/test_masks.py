@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from fuel_stream import SourceSpec
+from fuel_stream import SourceSpec, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.transformers import Cast, SkipErrors, Transpose, image
 from tests.transformers.image.test_decoding import saved
@@ -122,3 +122,12 @@ def test_unlabelled_pictures_with_channels_last_are_refused(add, batch_size):
     assert list(add(Transpose(IndexableDataset(values).stream(batch_size), (2, 0, 1))))
     labels = {"x": ("batch", "channel", "height", "width")}
     assert list(add(IndexableDataset(values, axis_labels=labels).stream(batch_size)))
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.zarr", "a.records"])
+def test_a_store_keeps_the_role(name, tmp_path):
+    for _ in range(2):
+        stream = image.ImagesFromBytes(encoded_pairs(), masks="mask")
+        store = preprocess_dataset(stream, tmp_path / name)
+    assert [spec.role for spec in store.spec.values()] == [None, "mask"]
+    assert set(next(iter(image.Resize(store.stream(4), 9)))[1].flat) == {0, 20}
