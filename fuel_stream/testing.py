@@ -8,6 +8,7 @@ import numpy as np
 
 from fuel_stream.core.values import is_object_array, is_sparse
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.epochs import leave_succession
 
 __all__ = ["assert_resumable"]
 
@@ -54,11 +55,16 @@ def assert_resumable(build: Callable[[], AbstractDataStream], epochs: int = 2) -
     AssertionError
         At the first difference, saying where the state was taken.
     """
-    reference = build()
+
+    def built() -> AbstractDataStream:
+        leave_succession(stream := build())
+        return stream
+
+    reference = built()
     expected = [list(reference) for _ in range(epochs + 1)]
     reference.close()
 
-    stream, states = build(), []
+    stream, states = built(), []
     for epoch in range(epochs):
         iterator, seen = iter(stream), []
         states.append((epoch, 0, json.dumps(iterator.state_dict())))
@@ -70,7 +76,7 @@ def assert_resumable(build: Callable[[], AbstractDataStream], epochs: int = 2) -
     stream.close()
 
     for epoch, position, state in states:
-        stream = build()
+        stream = built()
         iterator = iter(stream)
         iterator.load_state_dict(json.loads(state))
         where = f"Restored after {position} items of epoch {epoch}"

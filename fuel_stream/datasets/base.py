@@ -15,7 +15,7 @@ from fuel_stream.core.values import Array, Item, as_tuple, examples_of
 from fuel_stream.datasets.attributes import unless_source
 from fuel_stream.datasets.spans import checked_lengths, read_lengths, read_spans
 from fuel_stream.samplers.rows import scheme_for
-from fuel_stream.schemes import ConstantScheme, IterationScheme
+from fuel_stream.schemes import ConstantScheme, IterationScheme, SequentialExampleScheme
 from fuel_stream.streams import AbstractDataStream, DataStream, display
 from fuel_stream.streams.source import DataSource
 from fuel_stream.transformers.batching import Batch
@@ -173,7 +173,9 @@ class Dataset(DataSource):
 
     def get_example_stream(self) -> DataStream:
         """Return a stream of single examples."""
-        return DataStream(self, iteration_scheme=self.example_iteration_scheme)
+        if self.takes_rows and not hasattr(self, "example_iteration_scheme"):
+            return DataStream(self, SequentialExampleScheme(len(self)))
+        return DataStream(self, getattr(self, "example_iteration_scheme", None))
 
     def stream(
         self,
@@ -196,7 +198,8 @@ class Dataset(DataSource):
             True shuffles uniformly, afresh each epoch. ``"chunks"`` reads random runs of rows
             and mixes them in memory, which is far faster on compressed or remote data.
         seed
-            Fixes the order of every epoch. None means ``config.default_seed``.
+            Fixes the order of every epoch. None means ``config.default_seed``, and that a new
+            stream goes on after the epochs that this dataset's earlier such streams have finished.
         drop_last
             Leave out a short last batch.
         rank, world_size
@@ -223,6 +226,7 @@ class Dataset(DataSource):
                 block_rows=self.stored_block_rows,
                 row_bytes=size,
                 lazily=self._shuffles_lazily,
+                dataset=self,
             )
             return DataStream(self, scheme)
         if shuffle or (rank, world_size) != (0, 1):
@@ -281,7 +285,10 @@ class Dataset(DataSource):
 
     @unless_source
     def lengths(self, source: str) -> Array:
-        """Return the size of each example's first axis. From a store's arrays, no value is read."""
+        """Return each example's size along the first axis that varies, or else along its first.
+
+        Where that is the first axis of a store's array, no value is read.
+        """
         return checked_lengths(self, source)
 
     @safe_default

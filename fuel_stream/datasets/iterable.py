@@ -1,7 +1,6 @@
 """A dataset over anything that can be iterated."""
 
 import inspect
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -15,8 +14,6 @@ from fuel_stream.core.values import Item, is_table
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.readers.files import refuse_path
 
-logger = logging.getLogger(__name__)
-
 _END: Any = object()
 
 
@@ -27,6 +24,10 @@ def _is_unstarted(iterable: Any) -> bool:
 class _SourcesIterator(Iterator[Item]):
     """Reads the sources in step. Fuel's subclasses expect `next` of the state to give an item."""
 
+    # Whether an earlier epoch had read from a one-shot source. None until the first read.
+    is_late: bool | None = None
+    has_items = False
+
     def __init__(self, iterables: Iterable[Any], sources: Sequence[str]) -> None:
         self.iterators, self.sources = [iter(iterable) for iterable in iterables], sources
 
@@ -36,9 +37,21 @@ class _SourcesIterator(Iterator[Item]):
             if value is _END:
                 ended = [n for n, v in zip(self.sources, item, strict=True) if v is _END]
                 if len(ended) == len(item):
+                    self._check_whole()
                     raise StopIteration
                 raise ValueError(f"The sources must have one length, but {ended} ended early.")
+        self.has_items = True
         return item
+
+    def _check_whole(self) -> None:
+        # An iterator whose class is written in Python may have started over by itself.
+        may_restart = all(inspect.isfunction(type(it).__iter__) for it in self.iterators)
+        if self.is_late and not (may_restart and self.has_items):
+            raise ValueError(
+                "IterableDataset holds a one-shot iterator, and this epoch lacks the items that "
+                "were read from it before. Give it an object whose __iter__ starts again, such "
+                "as a list, or save it with preprocess_dataset and stream the result."
+            )
 
 
 class IterableDataset(Dataset):
@@ -48,7 +61,8 @@ class IterableDataset(Dataset):
     ----------
     iterables
         A dict from source name to iterable, or one iterable, which is named ``'data'``.
-        A DataFrame gives a source for each column. A generator lasts for one epoch only.
+        A DataFrame gives a source for each column. A generator lasts for one epoch only: a later
+        one raises ValueError on reaching its end.
     **kwargs
         As for `Dataset`.
     """
@@ -115,20 +129,14 @@ class IterableDataset(Dataset):
     def open(self) -> Iterator[Item]:
         return _SourcesIterator(self.iterables, self.sources)
 
-    def next_epoch(self, state: Any) -> Any:
-        if self._is_spent:
-            logger.warning(
-                "IterableDataset holds a one-shot iterator, so this epoch has only what earlier "
-                "ones left. Save it with preprocess_dataset to read it more than once."
-            )
-        return super().next_epoch(state)
-
     def get_data(self, state: Any = None, request: Any = None) -> Item:
         if state is None or request is not None:
             raise ValueError(
                 "IterableDataset needs the state from open() and takes no requests. For batches "
                 "use dataset.stream(batch_size), and for indices an IndexableDataset."
             )
+        if isinstance(state, _SourcesIterator) and state.is_late is None:
+            state.is_late = self._is_spent
         self._was_read = True
         try:
             item: Item = next(state)

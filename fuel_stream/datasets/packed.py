@@ -30,6 +30,7 @@ _ADDED = ("position_ids", "segment_ids")
 _SHUFFLE_KEY = 1
 # A hint reads a whole example. Up to this length, that is no more than a page fault reads.
 _HINTED_TOKENS = 1 << 15
+_IGNORED_LABEL = -100
 
 
 class PackedDataset(Dataset):
@@ -54,6 +55,8 @@ class PackedDataset(Dataset):
         Fixes that shuffle. None means ``config.default_seed``.
     pad_value
         What to fill a row up with, or a dict of that by source, in which the others get 0.
+        A signed source named ``"labels"`` gets -100, which losses ignore, unless the dict names it
+        or the one value is negative.
     sources
         The sources to return, of the dataset's and the two that are added. By default, all.
     """
@@ -87,9 +90,12 @@ class PackedDataset(Dataset):
         sizes = _shared_lengths(dataset, packed)
         examples = np.flatnonzero(sizes)
         fills = fills_by_source(pad_value, dataset.sources, "pad_value")
-        self._fills = {
-            name: fill_value(fills, name, _dtype_of(dataset, name, examples)) for name in packed
-        }
+        dtypes = {name: _dtype_of(dataset, name, examples) for name in packed}
+        if "labels" in dtypes and dtypes["labels"].kind == "i":
+            is_named = isinstance(pad_value, Mapping) and "labels" in pad_value
+            if not is_named and fills.get("labels", 0) >= 0:
+                fills["labels"] = _IGNORED_LABEL
+        self._fills = {name: fill_value(fills, name, dtype) for name, dtype in dtypes.items()}
         if self.seed is not None:
             np.random.default_rng([self.seed, _SHUFFLE_KEY]).shuffle(examples)
         self._packing = _METHODS[method](examples, sizes[examples], self.length)

@@ -200,7 +200,9 @@ class PreprocessedDataset(IndexableDataset):
             if drop_last and world_size == 1:
                 raise ValueError("drop_last needs a batch_size: saved batches replay as they are.")
             shuffle = shuffle == "chunks" or shuffle
-            order = scheme_for(batches, None, shuffle=shuffle, drop_last=drop_last, **options)
+            order = scheme_for(
+                batches, None, shuffle=shuffle, drop_last=drop_last, dataset=self, **options
+            )
             return DataStream(self, _SavedBatches(order, count if world_size == 1 else None))
         if count is None:
             raise self._not_indexable()

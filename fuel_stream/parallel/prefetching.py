@@ -29,7 +29,7 @@ class Prefetcher(Lookahead):
     def _forget_thread(self) -> None:
         self._thread: threading.Thread | None = None
         self._changed, self._owner = threading.Condition(), os.getpid()
-        self._is_reading = self._should_stop = False
+        self._is_reading = self._should_stop = self._has_begun = False
 
     def __getstate__(self) -> dict[str, Any]:
         self.pause()
@@ -75,16 +75,28 @@ class Prefetcher(Lookahead):
         if self._is_torn:
             self.seek(self.tell())
         self._note_place()
-        self._is_reading, self._should_stop = True, False
         # The context says which stages a later Parallel has given to its workers.
         run = contextvars.copy_context().run
-        self._thread = threading.Thread(
+        thread = threading.Thread(
             target=run, args=(self._fill,), name="fuel_stream-prefetch", daemon=True
         )
-        self._thread.start()
+        self._thread, self._has_begun = None, False
+        try:
+            self._thread, self._is_reading, self._should_stop = thread, True, False
+            thread.start()
+        except BaseException:
+            # After Ctrl-C, the thread may start late or never. It then finds itself disowned.
+            with self._changed:
+                if not self._has_begun:
+                    self._thread, self._is_reading = None, False
+            raise
 
     def _fill(self) -> None:
         """Read up to the end of the epoch or the first error, either of which is the last entry."""
+        with self._changed:
+            if self._thread is not threading.current_thread():
+                return
+            self._has_begun = True
         try:
             while True:
                 try:

@@ -17,10 +17,13 @@ from fuel_stream.pytorch.tensors import torch
 
 # The workers of an abandoned pass may still be starting when those of the next arrive.
 _REMEMBERED = 8
-_PASS = np.dtype([(name, "i8") for name in ("seed", "workers", "begun", "finished", "epoch")])
+# A pass's reach is the number of epochs that its workers have started under an endless Repeat.
+_PASS = np.dtype(
+    [(name, "i8") for name in ("seed", "workers", "begun", "finished", "epoch", "reach")]
+)
 _RECORD = np.dtype(
     [("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _REMEMBERED)]
-    + [(name, "i8") for name in ("is_set", "extent", "owner")]
+    + [(name, "i8") for name in ("is_set", "extent", "owner", "ended")]
 )
 # Ranks that one script starts inherit the memory too, and each needs a record of its own.
 _OWNERS = 128
@@ -45,10 +48,9 @@ class LoaderPass(NamedTuple):
 
 
 class Start(NamedTuple):
-    """The start of a pass. Its flags are true for only one of the workers."""
+    """The start of a pass. Its flag is true for only one of the workers."""
 
     epoch: int
-    is_first: bool = False
     # With no `set_next` in between.
     follows_brief_pass: bool = False
 
@@ -129,9 +131,9 @@ class SharedEpochCounter:
                     return Start(int(known["epoch"]))
             epoch = self.next_epoch(earliest)
             is_in_doubt = bool(record["extent"] == Extent.BRIEF and not record["is_set"])
-            start = Start(epoch, not passes["begun"][-1], is_in_doubt)
+            start = Start(epoch, is_in_doubt)
             passes[:-1] = passes[1:]
-            passes[-1] = (seed, workers, 1, 0, epoch)
+            passes[-1] = (seed, workers, 1, 0, epoch, 0)
             record["next_epoch"], record["is_set"], record["extent"] = epoch + 1, False, extent
             return start
 
@@ -147,8 +149,32 @@ class SharedEpochCounter:
             passes["finished"][passes["epoch"] == epoch] += 1
             self.extend(epoch, Extent.LONG)
 
+    def note_reach(self, epoch: int, reach: int) -> None:
+        """Note how far a pass has read, unless the next has begun and counts on what it found."""
+        with self._record() as record:
+            passes = record["passes"]
+            if passes["epoch"][-1] == epoch:
+                passes["reach"][-1] = max(passes["reach"][-1], reach)
+
+    def reach(self, epoch: int) -> int:
+        """Give the reach of the last pass over an epoch, or 0 if no workers are known to have."""
+        with self._record() as record:
+            passes = record["passes"]
+            found = passes["reach"][passes["epoch"] == epoch]
+            return int(found[-1]) if len(found) else 0
+
+    def note_end(self, epoch: int) -> None:
+        with self._record() as record:
+            record["ended"] = max(int(record["ended"]), epoch + 1)
+
+    @property
+    def ended_epochs(self) -> int:
+        """The epochs up to the last in which any process has come to the stream's end."""
+        with self._record() as record:
+            return int(record["ended"])
+
     def last_pass(self) -> LoaderPass | None:
         with self._record() as record:
-            _, workers, begun, finished, epoch = record["passes"][-1].item()
+            _, workers, begun, finished, epoch, _ = record["passes"][-1].item()
             extent = Extent(int(record["extent"]))
         return LoaderPass(epoch, workers, finished >= max(workers, 1), extent) if begun else None

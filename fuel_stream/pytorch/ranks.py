@@ -6,9 +6,12 @@ from typing import Any
 
 from fuel_stream.pytorch import trainers
 from fuel_stream.pytorch.epoch_counter import Extent, SharedEpochCounter
+from fuel_stream.samplers import Sampler
 from fuel_stream.samplers.distributed import job_size
+from fuel_stream.schemes import IterationScheme, ShuffledExampleScheme, ShuffledScheme
 from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.streams.stage import Stage
+from fuel_stream.streams.stage import Stage, stages
+from fuel_stream.transformers import Filter, FlatMapping, Repeat, Shuffle, SkipErrors, Take
 
 logger = logging.getLogger(__name__)
 
@@ -59,11 +62,49 @@ def warn_of_brief_pass(epoch: int) -> None:
     )
 
 
-def warn_if_unshared(stream: Stage) -> None:
+def check_shared(stream: Stage, is_first: bool) -> None:
+    """Refuse a shuffled stream that gives every process of a job the same batches."""
     if (size := job_size()) > 1 and trainers.count_ranks(stream) == 1:
-        logger.warning(
-            "The job has %d processes, but %s has no ranks, so each that builds it alike gets the "
-            "same batches. To give each its share, pass rank=None and world_size=None to stream().",
-            size,
-            stream.stage_title,
+        message = (
+            f"The job has {size} processes, but {stream.stage_title} has no ranks, so each that "
+            "builds it alike gets the same batches. To give each its share, pass rank=None and "
+            "world_size=None to stream(). If this is meant, pass replicated=True to TorchStream."
+        )
+        if any(map(_shuffles, stages(stream))):
+            raise ValueError(message)
+        if is_first:
+            logger.warning(message)
+
+
+def _shuffles(part: Any) -> bool:
+    """Tell a stage or a scheme that gives its items in a random order."""
+    if isinstance(part, Shuffle | ShuffledScheme | ShuffledExampleScheme):
+        return True
+    if isinstance(part, Sampler):
+        return bool(getattr(getattr(part, "sampler", part), "shuffle", True))
+    held = vars(part).values() if isinstance(part, IterationScheme) else [part.iteration_scheme]
+    return any(_shuffles(each) for each in held if isinstance(each, IterationScheme))
+
+
+def _uneven_stage(stage: Stage, has_ended: bool) -> Stage | None:
+    """Find a stage that lets the data decide how many steps a rank takes."""
+    if isinstance(stage, Repeat) and stage.epochs is None:
+        return None
+    # Until the pass ends, a `Take` is trusted to find its items.
+    if isinstance(stage, Take):
+        progress = stage.stage_progress
+        if not (has_ended and progress and progress.ended and progress.position < stage.count):
+            return None
+    if isinstance(stage, Filter | FlatMapping | SkipErrors):
+        return stage if trainers.count_ranks(stage) > 1 else None
+    return next(filter(None, (_uneven_stage(s, has_ended) for s in stage.stage_inputs())), None)
+
+
+def check_even(stream: Stage, *, has_ended: bool = False) -> None:
+    """Refuse a stream on which one rank may stop early, and leave the others waiting for it."""
+    if (stage := _uneven_stage(stream, has_ended)) is not None:
+        raise ValueError(
+            f"{stage.stage_title} may leave the ranks with different numbers of steps, and the job "
+            "would then hang. Save its result and train from the store, or fix the steps with "
+            ".pipe(Repeat).pipe(Take, steps). If your loop copes, pass uneven=True to TorchStream."
         )

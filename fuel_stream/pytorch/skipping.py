@@ -19,8 +19,8 @@ def next_epoch_of(stream: Stage) -> int:
     return 0 if stream.stage_progress is None else stream.stage_progress.epoch + 1
 
 
-def go_back_before(stream: Stage, epoch: int) -> None:
-    if next_epoch_of(stream) > epoch:
+def go_back_before(stream: Stage, epoch: int, reach: int) -> None:
+    if next_epoch_of(stream) > epoch or 0 < reach < reach_of(repeated_inputs(stream)):
         rewind(stream)
 
 
@@ -33,14 +33,29 @@ def catch_up(stream: AbstractDataStream, epoch: int) -> None:
             deque(stream, maxlen=0)
 
 
-def start_at(stream: AbstractDataStream, epoch: int) -> DataIterator:
-    """Start an epoch, having started and left any before it."""
-    if next_epoch_of(stream) < epoch:
+def start_at(stream: AbstractDataStream, epoch: int, reach: int = 0) -> DataIterator:
+    """Start an epoch, having started and left any before it, and `reach` of each repeated input."""
+    _leave_epochs(stream, epoch)
+    for repeated in repeated_inputs(stream):
+        _leave_epochs(repeated, reach)
+    return iter(stream)
+
+
+def _leave_epochs(stream: Stage, count: int) -> None:
+    if next_epoch_of(stream) < count:
         # Each by itself, since a stage may start its upstream only on reaching it.
         for stage in reversed(stages(stream)):
-            for _ in range(next_epoch_of(stage), epoch):
+            for _ in range(next_epoch_of(stage), count):
                 start_epoch(stage)
-    return iter(stream)
+
+
+def repeated_inputs(stream: Stage) -> list[Stage]:
+    """List the streams that an endless `Repeat` reads."""
+    return [each.stage_inputs()[0] for each in stages(stream) if each.carried_state().is_endless]
+
+
+def reach_of(repeated: list[Stage]) -> int:
+    return max(map(next_epoch_of, repeated), default=0)
 
 
 def reseed(stream: AbstractDataStream, epoch: int) -> bool:

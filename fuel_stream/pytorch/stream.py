@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import logging
 import pickle
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,7 @@ from fuel_stream.pytorch.sharing import in_one_piece
 from fuel_stream.pytorch.tensors import to_tensors, torch
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
-from fuel_stream.streams.epochs import can_seek
+from fuel_stream.streams.epochs import can_seek, leave_succession, unseeded_samplers
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.ranks import world_size_of
 from fuel_stream.streams.stage import stages
@@ -46,18 +47,33 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         Yield tensors that are on this device already, such as ``"cuda"``. Threads read ahead,
         and any `Cast`, `ScaleAndShift`, `Normalize`, crop or flip at the chain's end runs there.
         Iterate over the `TorchStream` itself, not through a loader's workers.
+    uneven
+        Allow a `Filter`, `FlatMapping` or `SkipErrors` to leave the ranks with different numbers
+        of steps. By default that raises ValueError, since it would hang most training loops.
+    replicated
+        Allow every process of a job to read the whole of a shuffled stream. By default that
+        raises ValueError, unless accelerate shares the items out.
     """
 
     # Whether `set_epoch` counts the epochs, and not the stream.
     _is_told = False
     _is_shared_by_accelerate = False
+    # The epoch at which a trainer stood when it asked for the first pass.
+    _trainers_epoch = 0
     # Where the last pass began, in case that it turns out to be a peek.
     _start: Cursor | None = None
 
     def __init__(
-        self, stream: AbstractDataStream, *, as_dict: bool = False, device: Any = None
+        self,
+        stream: AbstractDataStream,
+        *,
+        as_dict: bool = False,
+        device: Any = None,
+        uneven: bool = False,
+        replicated: bool = False,
     ) -> None:
         self.stream, self.as_dict = checked_stream(stream, "TorchStream"), as_dict
+        self.uneven, self.replicated = uneven, replicated
         if device is not None:
             self.stream = DeviceStream(stream, device)
         self._epochs = SharedEpochCounter()
@@ -66,6 +82,8 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         self._iterator: DataIterator | None = None
         self._first = 0
         self._is_waiting = self._is_reseeded = False
+        for _, sampler in unseeded_samplers(stream):
+            sampler._succession.follow(functools.partial(_note_finished, sampler, self._epochs))
 
     def __len__(self) -> int:
         # This is the one call that Lightning makes in its own process before workers start.
@@ -77,16 +95,31 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         # Not a generator: a worker that is never asked for an item must still join the pass.
         if self._loads != self._epochs.loads:
-            return _stale_pass()
+            return _failing_pass(
+                RuntimeError(
+                    "A state was loaded after the DataLoader had started its persistent workers, "
+                    "which cannot see it. Load the state first, or make a new DataLoader."
+                )
+            )
         if trainers.is_lightning_probing():
             return iter(())
         info = torch.utils.data.get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 0)
         is_shared = self._is_shared_by_accelerate or trainers.is_shared_by_accelerate(self.stream)
+        self._meet_lightning()
+        try:
+            if not (is_shared or self.replicated):
+                ranks.check_shared(self.stream, not worker and not self._epochs.last_pass())
+            if not self.uneven:
+                ranks.check_even(self.stream)
+        except ValueError as error:
+            if info is None:
+                raise
+            return _failing_pass(error)
         iterator = None if info or self._epochs.is_set else self._reading
         # Loaders make iterators that they never read, which must not cost an epoch.
         if iterator is None or iterator.position != self._first:
-            iterator = self._begin(info.seed - worker if info else 0, workers, is_shared)
+            iterator = self._begin(info.seed - worker if info else 0, workers)
         items = self._items(iterator, worker, max(workers, 1))
         if trainers.count_ranks(self.stream) == 1:
             return items
@@ -104,6 +137,7 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         if trainers.is_accelerate_starting():
             # It repeats what it was told, or gives its own count, which is 0 after a restore.
             return
+        self._count_from_zero()
         if self._is_restored and epoch < (restored := self._next_epoch):
             logger.warning("set_epoch(%d) discards a loaded state of epoch %d.", epoch, restored)
         last, iterator = self._epochs.last_pass(), self._iterator
@@ -127,16 +161,8 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         seeks = all(map(can_seek, stages(self.stream)))
         if self._is_reseeded and iterator.position and not seeks:
             raise RuntimeError(
-                "The stream cannot seek, and draws from a generator that loader workers have "
+                "The stream cannot seek, and has a generator or a Repeat that loader workers have "
                 "used, so it can be saved only between passes. Or use num_workers=0."
-            )
-        last = None if torch.utils.data.get_worker_info() else self._epochs.last_pass()
-        is_endless = any(stage.carried_state().is_endless for stage in stages(self.stream))
-        if is_endless and last and last.workers and iterator.stage_progress.epoch:
-            logger.warning(
-                "Only the loader's workers know how far an endless Repeat was read in earlier "
-                "passes. If they are persistent, this state goes on in another order than they "
-                "do. Give Repeat its epochs=, or use num_workers=0."
             )
         return {**iterator.state_dict(), "first": self._first}
 
@@ -193,8 +219,21 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             return None
         return iterator if iterator.stage_progress.epoch == last.epoch else None
 
+    def _count_from_zero(self) -> None:
+        """Leave the count of epochs to the caller, whatever the dataset's other streams read."""
+        if not (self._loads or self._iterator or self._epochs.last_pass()):
+            leave_succession(self.stream)
+
+    def _meet_lightning(self) -> None:
+        """Start at the trainer's epoch, even inside another dataset, where it cannot find us."""
+        if (epoch := trainers.epoch_of_lightning()) is not None:
+            self._count_from_zero()
+            if not (self._loads or self._epochs.last_pass()):
+                self._trainers_epoch = epoch
+
     def _follow_lightning(self) -> None:
         trainers.count_ranks(self.stream)
+        self._meet_lightning()
         if not self._is_restored and (
             place := trainers.place_of_lightning(self, self._next_epoch, self._epochs.is_set)
         ):
@@ -208,12 +247,11 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             skipping.skip_to(iterator := self._open(epoch, in_workers), position)
             self._first = iterator.position
 
-    def _begin(self, seed: int, workers: int, is_shared: bool) -> DataIterator:
+    def _begin(self, seed: int, workers: int) -> DataIterator:
         """Begin a pass, or join the one that other workers have begun."""
         extent = ranks.first_extent(self.stream, self._epochs, bool(workers))
-        start = self._epochs.begin(seed, workers, self._earliest_epoch, extent)
-        if start.is_first and not is_shared:
-            ranks.warn_if_unshared(self.stream)
+        earliest = max(self._earliest_epoch, self._trainers_epoch)
+        start = self._epochs.begin(seed, workers, earliest, extent)
         if start.follows_brief_pass:
             ranks.warn_of_brief_pass(start.epoch)
         iterator = self._open_unread(start.epoch, bool(workers))
@@ -236,15 +274,19 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         """Give the iterator of an epoch, and start it unless that has been done."""
         iterator, has_gap = self._iterator, False
         if iterator is None or iterator.stage_progress.epoch != epoch:
-            skipping.go_back_before(self.stream, epoch)
+            # Only the workers of the last pass know how far they have read an endless Repeat.
+            reach = self._epochs.reach(epoch - 1)
+            skipping.go_back_before(self.stream, epoch, reach)
+            is_needed = not in_workers or skipping.repeated_inputs(self.stream)
             # An epoch of unknown length may never end.
-            if self._is_told and not in_workers and self._length is not None:
+            if self._is_told and is_needed and not reach and self._length is not None:
                 skipping.catch_up(self.stream, epoch)
             has_gap = skipping.next_epoch_of(self.stream) < epoch
-            iterator = self._iterator = skipping.start_at(self.stream, epoch)
+            iterator = self._iterator = skipping.start_at(self.stream, epoch, reach)
             self._first, self._is_waiting = 0, True
         if epoch and (in_workers or has_gap) and not iterator.position:
-            self._is_reseeded = skipping.reseed(self.stream, epoch)
+            is_repeated = bool(skipping.repeated_inputs(self.stream))
+            self._is_reseeded = skipping.reseed(self.stream, epoch) or is_repeated
         return iterator
 
     def _present_iterator(self, delivered: int | Literal["all"] | None) -> DataIterator:
@@ -299,13 +341,19 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             take, skip = (turns := skipping.Turns(iterator)).take, turns.skip
         progress, first, sources = iterator.stage_progress, self._first, self.stream.sources
         in_worker = torch.utils.data.get_worker_info() is not None
+        repeated, reach = skipping.repeated_inputs(self.stream) if in_worker else [], 0
         while worker < workers:
             try:
                 while (progress.position - first) % workers != worker:
                     skip()
                 item = take()
             except StopIteration:
+                if not self.uneven:
+                    ranks.check_even(self.stream, has_ended=True)
+                self._epochs.note_end(progress.epoch)
                 break
+            if repeated and reach != (reach := skipping.reach_of(repeated)):
+                self._epochs.note_reach(progress.epoch, reach)
             values = tuple(map(to_tensors, item))
             if in_worker:
                 values = tuple(map(in_one_piece, values))
@@ -319,16 +367,19 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         # A spawned worker has no process group to ask. A rank that is yet to be spawned will.
         with contextlib.suppress(ValueError):
             world_size_of(self.stream)
+        self._meet_lightning()
         return self._epochs, cloudpickle.dumps({**vars(self), "_epochs": None})
 
     def __setstate__(self, state: tuple[SharedEpochCounter, bytes]) -> None:
         self.__dict__.update(pickle.loads(state[1]), _epochs=state[0])
 
 
-def _stale_pass() -> Iterator[Any]:
+def _note_finished(sampler: Any, epochs: SharedEpochCounter) -> None:
+    if count := epochs.ended_epochs:
+        sampler._note_finished(count)
+
+
+def _failing_pass(error: Exception) -> Iterator[Any]:
     # A generator, because an error from __iter__ itself kills a persistent worker unheard.
     yield from ()
-    raise RuntimeError(
-        "A state was loaded after the DataLoader had started its persistent workers, which "
-        "cannot see it. Load the state first, or make a new DataLoader."
-    )
+    raise error

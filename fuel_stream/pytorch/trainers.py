@@ -4,7 +4,6 @@ Neither tells a dataset: Lightning gives it no epoch, and accelerate shares out 
 So they are found among the stream's callers.
 """
 
-import logging
 import sys
 import traceback
 import weakref
@@ -17,14 +16,13 @@ from fuel_stream.streams.delegation import call_with
 from fuel_stream.streams.ranks import world_size_of
 from fuel_stream.streams.stage import Stage
 
-logger = logging.getLogger(__name__)
-
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _LIGHTNING = [f"{package}.trainer.trainer" for package in _PACKAGES]
+_FIT_LOOPS = [f"{package}.loops.fit_loop" for package in _PACKAGES]
 _CONNECTORS = [f"{package}.trainer.connectors.data_connector" for package in _PACKAGES]
 _SHARERS = ("DataLoaderDispatcher.", "IterableDatasetShard.")
 
-# For each dataset, its epoch when Lightning first met it, and the loaders that were last resumed.
+# For each dataset, its epoch when Lightning first met it, and the loaders that it was last among.
 _first_epochs: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 _resumed: "weakref.WeakKeyDictionary[Any, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
 
@@ -99,28 +97,45 @@ def _steps_done(trainer: Any) -> int:
     return progress.current.processed if is_within else 0
 
 
-def _resuming() -> tuple[Any, list[Any]]:
-    """Give the trainer that is resuming a fit, with its training loaders once it has them."""
-    trainer = _calling_object(*_LIGHTNING)
-    if trainer is None or not trainer.ckpt_path or not trainer.training:
-        return None, []
+def _training_loaders(trainer: Any) -> list[Any]:
     loaders = trainer.fit_loop._combined_loader
-    is_resuming = loaders is not None and getattr(trainer.fit_loop, "is_resuming", True)
-    return trainer, loaders.flattened if is_resuming else []
+    return loaders.flattened if loaders is not None and trainer.training else []
+
+
+def _is_resuming(trainer: Any) -> bool:
+    return bool(trainer.ckpt_path) and getattr(trainer.fit_loop, "is_resuming", True)
+
+
+def _is_setting_up() -> bool:
+    return any(frame.f_code.co_name == "setup_data" for frame in _callers(*_FIT_LOOPS))
+
+
+def epoch_of_lightning() -> int | None:
+    """Give the epoch that Lightning is about to train: 0 if it evaluates, None if it is absent."""
+    if (trainer := _calling_object(*_LIGHTNING)) is None:
+        return None
+    if not trainer.training:
+        return 0
+    if _is_resuming(trainer) and _is_setting_up():
+        # The trainer has not yet moved on from an epoch that the checkpoint ended.
+        return int(trainer.fit_loop.epoch_progress.total.started - bool(_steps_done(trainer)))
+    return int(trainer.current_epoch)
 
 
 def steps_of_lightning(dataset: Any) -> int | None:
     """Count the steps done in the epoch that Lightning resumes, if `dataset` is its one loader."""
-    trainer, loaders = _resuming()
+    if (trainer := _calling_object(*_LIGHTNING)) is None or not _is_resuming(trainer):
+        return None
+    loaders = _training_loaders(trainer)
     return _steps_done(trainer) if len(loaders) == 1 and loaders[0] is dataset else None
 
 
 def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoint | None:
-    """Say, once, where a fit that Lightning resumes from a checkpoint goes on in `dataset`."""
-    if _calling_object(*_LIGHTNING) is None:
+    """Say, once, where a fit goes on in `dataset` when Lightning resumes or reloads its loaders."""
+    if (trainer := _calling_object(*_LIGHTNING)) is None:
         return None
     first = _first_epochs.setdefault(dataset, next_epoch)
-    trainer, loaders = _resuming()
+    loaders = _training_loaders(trainer)
     loader = next((each for each in loaders if getattr(each, "dataset", each) is dataset), None)
     if loader is None:
         return None
@@ -131,16 +146,14 @@ def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoi
     _resumed[dataset] = current
     if is_set:
         first = next_epoch - trainer.current_epoch
-    elif len(loaders) > 1 or trainer.reload_dataloaders_every_n_epochs:
-        logger.warning(
-            "Lightning resumes with several training loaders, or with ones that it reloads, so "
-            "its epoch may not be the stream's. The stream goes on at epoch %d: call its "
-            "set_epoch(trainer.current_epoch) in train_dataloader().",
-            next_epoch,
-        )
-        return None
-    steps, workers = _steps_done(trainer), getattr(loader, "num_workers", 0)
-    epoch = first + trainer.fit_loop.epoch_progress.total.started - bool(steps)
+    epoch, workers = first + (epoch_of_lightning() or 0), getattr(loader, "num_workers", 0)
+    if not _is_resuming(trainer):
+        if not (trainer.current_epoch and _is_setting_up()):
+            return None
+        # Lightning starts a pass over a new loader and drops it, which costs an epoch if it reads.
+        is_read = bool(workers) or dataset._length is None
+        return ResumePoint(max(epoch - is_read, 0), 0, bool(workers))
+    steps = _steps_done(trainer)
     size = getattr(loader, "batch_size", None)
     # A loader with a state restores the place itself. Workers that collate take items out of
     # order, so no place in the stream is theirs; Lightning warns that it cannot resume those.

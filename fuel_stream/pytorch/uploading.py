@@ -43,7 +43,8 @@ class Uploader:
     def __init__(self, device: Any, may_pin_reads: bool) -> None:
         self._given, self._may_pin_reads = torch.device(device), may_pin_reads
         self._is_cuda = self._given.type == "cuda"
-        if self._is_cuda and not torch.cuda.is_available():
+        # Unlike `is_available`, this does not start CUDA, which a later fork could not use.
+        if self._is_cuda and not torch.cuda.device_count():
             raise ValueError(
                 f"device is {str(device)!r}, but PyTorch finds no CUDA device. Check the driver "
                 'and the build of PyTorch, or use device="cpu".'
@@ -83,6 +84,9 @@ class Uploader:
             return value.tensor
         if not isinstance(value, torch.Tensor):
             return copied(value)
+        if self._given.type not in ("cuda", "cpu"):
+            # MPS is not safe on several threads, so `hand_over` copies it on the loop's.
+            return value.clone()
         if value.device.type != "cpu" or value.layout is not torch.strided:
             # The stage that made it may still be working on it, on the default stream.
             moved = value.to(self.device, copy=True)
@@ -92,7 +96,8 @@ class Uploader:
             return moved
         with self.working():
             if self._is_cuda and value.nbytes >= _LEAST_PINNED_BYTES:
-                value = value.pin_memory()
+                # An expanded tensor cannot be pinned, as its elements share memory.
+                value = (value.contiguous() if 0 in value.stride() else value).pin_memory()
             self._sources.append(value)
             return value.to(self.device, non_blocking=self._is_cuda, copy=True)
 
@@ -109,6 +114,21 @@ class Uploader:
 
     def hand_over(self, value: Any) -> Any:
         """Keep a tensor's memory from our later copies until this thread's work on it has ended."""
-        if isinstance(value, torch.Tensor) and value.is_cuda and value.layout is torch.strided:
-            value.record_stream(torch.cuda.current_stream(self.device))
+        if not isinstance(value, torch.Tensor):
+            return value
+        if not self._is_cuda:
+            return value.to(self.device)
+        for part in _dense_parts(value):
+            part.record_stream(torch.cuda.current_stream(self.device))
         return value
+
+
+def _dense_parts(tensor: Any) -> tuple[Any, ...]:
+    """Give the tensors that hold one's memory. A sparse tensor has no `record_stream` itself."""
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+    if tensor.layout is torch.sparse_coo:
+        return tensor._indices(), tensor._values()
+    return (tensor,) if tensor.layout is torch.strided else ()

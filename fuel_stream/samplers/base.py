@@ -104,6 +104,13 @@ class Sampler(IterationScheme):
         """
         return {}
 
+    def _first_order(self) -> int:
+        """Give the epoch whose order this sampler's first epoch takes."""
+        return 0
+
+    def _note_finished(self, epochs: int) -> None:
+        """Hear that so many epochs have been read to their end."""
+
     def stated_counts(self) -> Counts:
         return self._counts_of(self._share())
 
@@ -165,6 +172,7 @@ class EpochRequests(SeekableRequests):
     _range: range | None = None
     # The step at which to give the next hint, and the rows that have been hinted.
     _hint_step = _hinted = 0
+    _last_step: int | None = None
 
     def __init__(self, sampler: Sampler, epoch: int) -> None:
         self.sampler, self.epoch, self.share = sampler, epoch, sampler._share()
@@ -186,6 +194,9 @@ class EpochRequests(SeekableRequests):
         if self._scattered and self.step >= self._hint_step:
             self._hint(*self._scattered)
         self.step += 1
+        # A loop that knows the length, or a zip, never asks for more.
+        if self.step == self._last_step:
+            self.sampler._note_finished(self.epoch + 1)
         return request
 
     def take(self, count: int) -> Sequence[Any]:
@@ -212,7 +223,8 @@ class EpochRequests(SeekableRequests):
     def _start(self) -> Iterator[Any]:
         sampler = self.sampler
         sampler.epoch = self.epoch
-        plan = sampler._plan(keyed_rng(resolve_seed(sampler.seed), SCHEME_STAGE, self.epoch))
+        order = sampler._first_order() + self.epoch
+        plan = sampler._plan(keyed_rng(resolve_seed(sampler.seed), SCHEME_STAGE, order))
         if self.checksum not in (None, plan.checksum):
             raise ValueError(
                 f"{sampler.sampler_name} does not repeat epoch {self.epoch} as it was first "
@@ -238,6 +250,8 @@ class EpochRequests(SeekableRequests):
             ) from None
         self._scattered, self._hint_step, self._hinted = plan.scattered_rows(self.share), 0, 0
         self._range = plan.requests_as_range(self.share)
+        examples, batches = sampler.stated_counts()
+        self._last_step = examples if sampler.requests_examples else batches
         return self._source
 
     def _completed(self, runs: list[list[Any]]) -> list[list[Any]]:

@@ -14,6 +14,7 @@ from fuel_stream.core.values import whole_number
 from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
 from fuel_stream.samplers.plans import Plan, RankShare
+from fuel_stream.samplers.succession import Succession
 from fuel_stream.schemes import Counts
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,9 @@ class DistributedSampler(Sampler):
     ValueError
         If there are too few examples to give every rank one at every step.
     """
+
+    # Set by ``dataset.stream``, for a shuffle with no seed.
+    _succession: Succession | None = None
 
     def __init__(
         self,
@@ -126,6 +130,13 @@ class DistributedSampler(Sampler):
                 f"rank must be below world_size, but they are {self.rank} and {self.world_size}."
             )
         return RankShare(self.rank, self.world_size, self.drop_last)
+
+    def _first_order(self) -> int:
+        return self._succession.first_order(self.rank, self.world_size) if self._succession else 0
+
+    def _note_finished(self, epochs: int) -> None:
+        if self._succession is not None:
+            self._succession.note_finished(self.rank, self.world_size, epochs)
 
     def _batch_options(self) -> dict[str, int]:
         return self.sampler._batch_options()

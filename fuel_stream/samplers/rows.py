@@ -12,6 +12,7 @@ from fuel_stream.samplers.chunks import ChunkSampler
 from fuel_stream.samplers.distributed import DistributedSampler
 from fuel_stream.samplers.lazy import LazyRows, permuted
 from fuel_stream.samplers.plans import Plan, RowPlan
+from fuel_stream.samplers.succession import Succession
 from fuel_stream.schemes import IterationScheme
 
 _RUN_ROWS = 64  # Where the data has no blocks of its own.
@@ -80,6 +81,7 @@ def scheme_for(
     block_rows: int | None = None,
     row_bytes: int = 0,
     lazily: bool = False,
+    dataset: object = None,
 ) -> IterationScheme:
     """Choose the scheme for ``dataset.stream``; batches are ranges or arrays unless `lists`."""
     sampler: EvenSampler
@@ -100,7 +102,10 @@ def scheme_for(
     else:
         raise ValueError(f'shuffle must be False, True or "chunks", not {shuffle!r}.')
     # One rank is wrapped too, so that its checkpoints can be restored on several.
-    return DistributedSampler(sampler, rank=rank, world_size=world_size)
+    shared = DistributedSampler(sampler, rank=rank, world_size=world_size)
+    if shuffle and seed is None and dataset is not None:
+        shared._succession = Succession(dataset)
+    return shared
 
 
 def shuffle_orders(schemes: Iterable[Any]) -> dict[tuple[int, int | None], set[tuple[int, ...]]]:
@@ -112,7 +117,8 @@ def shuffle_orders(schemes: Iterable[Any]) -> dict[tuple[int, int | None], set[t
         # A job that has not started yet has no size.
         ranks = vars(scheme).get("world_size", 1) if is_shared else 1
         if isinstance(sampler, ChunkSampler | RowSampler) and sampler.shuffle:
-            key = sampler._order_key(ranks)
+            first = scheme._succession.first_alone if is_shared and scheme._succession else 0
+            key = first, *sampler._order_key(ranks)
             if sampler._total > 1:
                 orders.setdefault((sampler._total, sampler.seed), set()).add(key)
     return orders

@@ -108,6 +108,7 @@ class WindowReader:
         self.clear()
 
     def clear(self) -> None:
+        self._owner = os.getpid()
         self._thread = threading.local()
         self._held: weakref.WeakValueDictionary[bytes, _WindowData] = weakref.WeakValueDictionary()
 
@@ -116,6 +117,9 @@ class WindowReader:
 
     def read(self, request: WindowRequest, dataset: Any, state: Any) -> Item:
         """Give a request's item, from its window unless the dataset cannot read all of that."""
+        if self._owner != os.getpid():
+            # A thread that the fork has left behind may hold a window's lock.
+            self.clear()
         window = request.window
         loaded: _WindowData | None = getattr(self._thread, "loaded", None)
         if loaded is None or loaded.key != window.key:

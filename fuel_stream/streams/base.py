@@ -159,7 +159,7 @@ class AbstractDataStream(Stage):
             yield self.get_epoch_iterator(as_dict=as_dict)
 
     def __iter__(self) -> DataIterator:
-        return start_epoch(self)
+        return start_epoch(self, is_outermost=True)
 
     def __repr__(self) -> str:
         return display.stream_line(self)

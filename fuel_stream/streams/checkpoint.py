@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from fuel_stream.fingerprint import describe
-from fuel_stream.streams.epochs import has_one_place, present_state, repeats_itself
+from fuel_stream.streams.epochs import first_orders, has_one_place, present_state, repeats_itself
 from fuel_stream.streams.ranks import (
     batch_options,
     check_batch_size,
@@ -57,6 +57,7 @@ def state_of(stream: Stage, cursor: Cursor) -> dict[str, Any]:
         "pipeline": _signature(stream),
         "batching": [batch_options(stage) for stage in _identified(stream)],
         **ranks_state(stream),
+        **({"first_orders": orders} if any(orders := first_orders(stream)) else {}),
         "cursor": cursor,
     }
 
@@ -96,14 +97,6 @@ def check_state(stream: Stage, state: Mapping[str, Any]) -> None:
         if twin:
             check_batch_size(stream, stage, state)
     check_ranks(stream, state)
-
-
-def warn_of_lost_item(item: int) -> None:
-    logger.warning(
-        "This state is taken after reading item %d failed or was interrupted, so restoring "
-        "it may skip that item. Take states between items to lose none.",
-        item,
-    )
 
 
 def _may_remember(stage: Stage) -> bool:

@@ -2,9 +2,11 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from fuel_stream.core.randomness import generators_in, get_states, set_states
+from fuel_stream.samplers import DistributedSampler
 from fuel_stream.schemes import IterationScheme, declared
 from fuel_stream.streams.stage import FirstEpoch, Kind, Progress, Stage, stages, watches
 from fuel_stream.watching.undoing import Undoing
@@ -60,6 +62,42 @@ def root_epochs(stream: Stage) -> list[int | None]:
     return [root.stage_progress.epoch if root.stage_progress else None for root in roots]
 
 
+def unseeded_samplers(stream: Stage) -> list[tuple[Stage, Any]]:
+    """List the samplers that go on from their datasets' earlier streams, each with its stage."""
+    return [
+        (stage, each)
+        for stage in stages(stream)
+        if isinstance(scheme := stage.iteration_scheme, IterationScheme)
+        for each in (scheme, *vars(scheme).values())
+        if isinstance(each, DistributedSampler) and each._succession
+    ]
+
+
+def first_orders(stream: Stage) -> list[int]:
+    return [sampler._first_order() for _, sampler in unseeded_samplers(stream)]
+
+
+def set_first_orders(stream: Stage, orders: Sequence[int] | None = None) -> bool:
+    """Choose each unseeded sampler's first order, by default 0. Tell whether any has changed."""
+    has_changed = False
+    pairs = zip(unseeded_samplers(stream), orders or itertools.repeat(0), strict=False)
+    for (_, sampler), order in pairs:
+        has_changed |= sampler._succession.choose(order)
+    return has_changed
+
+
+def leave_succession(stream: Stage) -> None:
+    """Make a chain's orders independent of its datasets' other streams."""
+    for _, sampler in unseeded_samplers(stream):
+        sampler._succession.leave()
+
+
+def note_finished(stream: Stage) -> None:
+    """Count an epoch that has ended, even if `Take` has cut it short or another process read it."""
+    for stage, sampler in unseeded_samplers(stream):
+        sampler._note_finished((stage.stage_progress or progress_of(stream)).epoch + 1)
+
+
 def scheme_seeks(stream: Stage) -> bool:
     return stream.iteration_scheme is None or declared(stream.iteration_scheme).can_seek
 
@@ -113,11 +151,17 @@ def _shares_state(stream: Stage) -> bool:
 
 def rewind(stream: Stage) -> None:
     """Make the chain's next epoch its first, and have its functions forget the earlier ones."""
-    rewind_keeping_memory(stream)
+    _rewind_stages(stream)
     Undoing(watches(stream)).undo().confirm()
 
 
 def rewind_keeping_memory(stream: Stage) -> None:
+    """Prepare a chain for a save, whose rows must not depend on what has been read before."""
+    leave_succession(stream)
+    _rewind_stages(stream)
+
+
+def _rewind_stages(stream: Stage) -> None:
     """Make the chain's next epoch its first, as far as its stages allow."""
     begun = [stage for stage in stages(stream) if stage.stage_progress is not None]
     if not begun:

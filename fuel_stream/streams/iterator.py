@@ -4,6 +4,7 @@ A *cursor* is the JSON form of one iterator's place, with its upstream's cursor 
 that seeks is put straight there, and any other is replayed.
 """
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -23,11 +24,15 @@ from fuel_stream.streams.delegation import (
     delegate_for,
     handlers,
     retrier_of,
+    stop_workers,
 )
 from fuel_stream.streams.origins import Origin, in_words
 from fuel_stream.streams.stage import Kind, Progress, Stage, stages, too_deep, watch_of
 from fuel_stream.watching.undoing import Undoing
 from fuel_stream.watching.watch import Watch
+
+# The items from one fallback cursor to the next. A state after an error computes these again.
+_BATCHES_PER_FALLBACK, _EXAMPLES_PER_FALLBACK = 64, 1024
 
 
 class DataIterator(OneVersion, Iterator[Any]):
@@ -56,6 +61,11 @@ class DataIterator(OneVersion, Iterator[Any]):
     _unmet: tuple[Any, ...] = ()
     # The position just after the last error or interruption, and the item that it hit.
     _interrupted: tuple[int, int] | None = None
+    # An error may leave the stages halfway through an item, so a state then counts from this
+    # earlier position and cursor. An iterator that a later stage reads needs none.
+    _fallback: tuple[int, Cursor] | None = None
+    _fallback_due = 0
+    is_outermost = True
 
     def __init__(
         self,
@@ -67,6 +77,9 @@ class DataIterator(OneVersion, Iterator[Any]):
         self.request_iterator = request_iterator
         self.as_dict = as_dict
         self.get_data_override = None
+        if not isinstance(data_stream, Stage):  # Fuel takes any object, even None.
+            self.stage_progress, self.is_outermost = Progress(), False
+            return
         progress = data_stream.stage_progress
         # A subclass may make its iterator by hand, without noting that an epoch has begun.
         if progress is None or progress.is_used:
@@ -78,6 +91,8 @@ class DataIterator(OneVersion, Iterator[Any]):
 
     def __next__(self) -> Any:
         while True:
+            if self.is_outermost and self.stage_progress.position >= self._fallback_due:
+                self._note_fallback()
             try:
                 if self.delegate is not None:
                     data = self.delegate.next_item()
@@ -95,6 +110,14 @@ class DataIterator(OneVersion, Iterator[Any]):
             else:
                 self.stage_progress.position += 1
                 return self._named(data) if self.as_dict else data
+
+    def _note_fallback(self) -> None:
+        stream = self.data_stream
+        step = _BATCHES_PER_FALLBACK if stream.stage_is_batched else _EXAMPLES_PER_FALLBACK
+        self._fallback, self._fallback_due = None, self.position + step
+        # Whatever is wrong is raised when the item is read, with its place.
+        with contextlib.suppress(Exception):
+            self._fallback = self.position, self.tell()
 
     def compute_item(self, is_watched: bool = False) -> Any:
         """Compute the next item in this process, without counting it."""
@@ -139,10 +162,14 @@ class DataIterator(OneVersion, Iterator[Any]):
 
     def _goes_on_after(self, error: BaseException) -> bool:
         progress, item = self.stage_progress, self.position
+        if not isinstance(self.data_stream, Stage):
+            return False
         if isinstance(error, StopIteration):
             progress.ended = True
+            if self.is_outermost:
+                epochs.note_finished(self.data_stream)
             return False
-        self._interrupted = item, item
+        self._interrupted, self._fallback_due = (item, item), 0
         if not isinstance(error, Exception):
             return False
         if (place := place_of(error)) is None:
@@ -301,7 +328,7 @@ class DataIterator(OneVersion, Iterator[Any]):
         return all(map(epochs.can_seek, stages(self.data_stream)[:-1]))
 
     def _set_progress(self, cursor: Cursor) -> None:
-        self._unmet, self._interrupted = (), None
+        self._unmet, self._interrupted, self._fallback, self._fallback_due = (), None, None, 0
         self.stage_progress = self.data_stream.stage_progress = Progress(
             cursor["epoch"],
             cursor["position"],
@@ -317,11 +344,17 @@ class DataIterator(OneVersion, Iterator[Any]):
         return progress is not self.stage_progress or bool(progress.epoch or progress.is_used)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return a small state, fit for JSON, from which the next item can be reached again."""
+        """Return a small state, fit for JSON, from which the next item can be reached again.
+
+        After an error or Ctrl-C inside `next`, that is the item that was being read.
+        """
         checkpoint.check_place(self.data_stream, self.stage_progress)
-        if self._interrupted is not None and self._interrupted[0] == self.position:
-            checkpoint.warn_of_lost_item(self._interrupted[1])
-        return checkpoint.state_of(self.data_stream, copy.deepcopy(self.tell()))
+        if self._interrupted and self._interrupted[0] == self.position and self._fallback:
+            position, cursor = self._fallback
+            cursor = checkpoint.advanced(cursor, self._interrupted[1] - position)
+        else:
+            cursor = self.tell()
+        return checkpoint.state_of(self.data_stream, copy.deepcopy(cursor))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Move to where `state` was taken, for the rest of this epoch and all later ones.
@@ -334,6 +367,11 @@ class DataIterator(OneVersion, Iterator[Any]):
         checkpoint.check_state(self.data_stream, state)
         if self._has_run:
             checkpoint.warn_of_memory(self.data_stream)
+        if epochs.set_first_orders(self.data_stream, state.get("first_orders")):
+            # What has been sampled so far is of another order.
+            stop_workers(self.data_stream)
+            epochs.rewind(self.data_stream)
+            start_epoch(self.data_stream)
         self.seek(copy.deepcopy(state["cursor"]))
 
 
@@ -364,7 +402,7 @@ class _ForeignIterator(DataIterator):
             self.data_stream.stage_progress = current
 
 
-def start_epoch(stream: Stage) -> DataIterator:
+def start_epoch(stream: Stage, *, is_outermost: bool = False) -> DataIterator:
     """Start an epoch of any stream, with an iterator that counts what it delivers."""
     if (delegate := delegate_for(stream)) is not None:
         delegate.discard_read_ahead()
@@ -376,7 +414,10 @@ def start_epoch(stream: Stage) -> DataIterator:
     if stream.stage_progress is before:
         epochs.begin_epoch(stream)
     elif isinstance(iterator, DataIterator) and iterator.data_stream is stream:
+        iterator.is_outermost = is_outermost
         return iterator
     # A wrapped iterator of ours counts by itself, so the wrapper needs a count of its own.
     stream.stage_progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
-    return _ForeignIterator(stream, iter(iterator))
+    wrapper = _ForeignIterator(stream, iter(iterator))
+    wrapper.is_outermost = is_outermost
+    return wrapper

@@ -131,6 +131,11 @@ def _stage_of_own_pace(stage: Stage) -> str | None:
 
 def _check_resizable(chain: list[Stage], state: Mapping[str, Any], what: str) -> None:
     """Refuse another cut of an epoch, unless one rank's place tells what all of them have seen."""
+    if state["cursor"].get("skip"):
+        raise ValueError(
+            f"The state comes from another {what}, and was taken inside an item or after an error. "
+            f"Restore it with the {what} that it had, and take a new state from that."
+        )
     for stage in chain:
         is_replayed = stage.stage_outset is not None and stage.stage_outset.shares_state
         is_joined = isinstance(stage.iteration_scheme, ConcatenatedScheme)

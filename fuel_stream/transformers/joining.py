@@ -16,6 +16,7 @@ from fuel_stream.samplers.rows import shuffle_orders
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.delegation import ErrorHandler
+from fuel_stream.streams.epochs import set_first_orders, unseeded_samplers
 from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind, stages
@@ -103,6 +104,10 @@ class Merge(JoinedStream):
                 "SkipErrors drops an example from only one stream of a Merge, so the items after "
                 "it will not line up. Put SkipErrors after Merge, if the rows belong together."
             )
+        # Rows are paired by position, so the streams must go on from the same epoch.
+        orders = [each._succession.first_alone for _, each in unseeded_samplers(self)]
+        if len(set(orders)) > 1:
+            set_first_orders(self, [max(orders)] * len(orders))
         self._check_orders()
 
     def _check_orders(self) -> None:

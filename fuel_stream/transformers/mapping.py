@@ -2,16 +2,28 @@
 
 import functools
 import inspect
+import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
+import numpy as np
+
 from fuel_stream.core.declarations import LEFT_OUT, EpochState, assignable, is_own_code
-from fuel_stream.core.failures import locate
+from fuel_stream.core.failures import locate, never_skip
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in, has_state
-from fuel_stream.core.spec import UNKNOWN, SourceSpec, checked_spec
+from fuel_stream.core.spec import (
+    UNKNOWN,
+    SourceSpec,
+    checked_spec,
+    declared_spec,
+    fits,
+    same_dtype,
+    spec_of_examples,
+    spec_of_value,
+)
 from fuel_stream.core.values import Item, as_tuple
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import survey
@@ -134,6 +146,13 @@ class MapsItems(CallsFunction):
                     f"{self.stage_title} gave the keys {tuple(result)}, and its input has "
                     f"{tuple(given)}, so there is no value for the sources {missing}."
                 )
+            # A misspelt key would let the input's value pass through in its place.
+            stray = [key for key in result if key not in sources and key not in given]
+            if stray and not given.keys().isdisjoint(sources):
+                raise SpecError(
+                    f"{self.stage_title} gave the keys {stray}, which are not among its sources "
+                    f"{sources}. Correct the spelling, name them as sources, or leave them out."
+                )
             return tuple([result[name] if name in result else given[name] for name in sources])
         if not isinstance(result, tuple | list):
             raise TypeError(
@@ -161,12 +180,14 @@ class Mapping(MapsItems, AgnosticTransformer):
     mapping
         Takes a tuple in source order and returns a tuple.
     add_sources
-        Names for what `mapping` returns, which is then appended to the item.
+        Names for what `mapping` returns, which is then appended to the item. A dict may also
+        hold new values for the input's sources.
     mapping_accepts
         `dict` for a function that takes and returns dicts from source name to value.
     sources
         Names for all of the result. The function may then return a dict: a name that it lacks
-        passes through from the input, and a key that is not among `sources` is left out.
+        passes through from the input. If any name could, a new key that is not among `sources`
+        raises `SpecError`, as it may be misspelt. Other keys are left out.
     spec
         A `SourceSpec` for any source that the function returns. The others are unknown.
     stateful
@@ -212,7 +233,7 @@ class Mapping(MapsItems, AgnosticTransformer):
         if self._names_result:
             return self._named_item(result, data)
         if self.mapping_accepts is dict:
-            result = self._from_dict(result)
+            return self._from_dict(result, data)
         if not isinstance(result, tuple | list):
             raise TypeError(
                 f"{self.stage_title} must return a tuple with a value for each of "
@@ -228,7 +249,7 @@ class Mapping(MapsItems, AgnosticTransformer):
             )
         return item
 
-    def _from_dict(self, result: Any) -> list[Any]:
+    def _from_dict(self, result: Any, data: Item) -> Item:
         names = self.add_sources or self.sources
         if not isinstance(result, MappingType):
             raise TypeError(f"{self.stage_title} must return a dict, not {type(result).__name__}.")
@@ -236,7 +257,38 @@ class Mapping(MapsItems, AgnosticTransformer):
             raise KeyError(
                 f"{self.stage_title} must return the sources {names}, not {tuple(result)}."
             )
-        return [result[name] for name in names]
+        if not self.add_sources:
+            return tuple([result[name] for name in names])
+        for name, old in zip(self.data_stream.sources, data, strict=True):
+            if result.get(name, old) is not old and name not in self._given_spec:
+                self._check_edit(name, result[name])
+        return self._named_item(result, data)
+
+    @functools.cached_property
+    def _input_spec(self) -> EpochState[MappingType[str, SourceSpec]]:
+        return declared_spec(self.data_stream)
+
+    def _check_edit(self, name: str, value: Any) -> None:
+        """Refuse a new value of which the spec that its source keeps would be untrue."""
+        kept = self._input_spec[name]
+        found = spec_of_value(value) if self.produces_examples else spec_of_examples(value)
+        has_dtype = (
+            kept.dtype is None
+            or kept.dtype is object
+            or found.dtype is None
+            or same_dtype(kept.dtype, found.dtype)
+        )
+        has_shape = found.shape is None or fits(found.shape, kept.shape)
+        if kept.categories is not None or not (has_dtype and has_shape):
+            raise SpecError(
+                f"{self.stage_title} changed source {name!r}, so its dtype, shape or categories "
+                "no longer hold. Describe it in spec=, or name all the sources with sources= in "
+                "place of add_sources=."
+            )
+
+    def _fingerprint(self) -> dict[str, Any]:
+        keeps_edits = bool(self.add_sources) and self.mapping_accepts is dict
+        return super()._fingerprint() | ({"(revision)": 2} if keeps_edits else {})
 
     def transform_spec(self, spec: MappingType[str, SourceSpec]) -> MappingType[str, SourceSpec]:
         known = {**(spec if self._keeps_examples else {}), **self._given_spec}
@@ -314,7 +366,7 @@ class Filter(KeepsExamples, CallsFunction):
     data_stream, **kwargs
         As for `Transformer`.
     predicate
-        Takes a tuple in source order.
+        Takes a tuple in source order, and returns one truth value for the whole item.
     stateful
         As for `Mapping`; a filter that drops repeats is one example.
     """
@@ -360,6 +412,28 @@ class Filter(KeepsExamples, CallsFunction):
 
     def _is_kept(self, data: Item) -> bool:
         try:
-            return bool(self.predicate(data))
+            verdict = self.predicate(data)
         except StopIteration as error:
             raise self._leak_error() from error
+        if type(verdict) is not bool and _is_several(verdict, self.stage_is_batched):
+            mistake = TypeError(
+                f"{self.stage_title} must return one truth value for each item, not "
+                f"{verdict!r:.80}. To drop single examples, put Filter before Batch, or after "
+                "Unpack. To judge a whole item, use any() or all()."
+            )
+            never_skip(mistake)
+            raise mistake
+        return bool(verdict)
+
+
+def _is_several(verdict: Any, is_batch: bool) -> bool:
+    """Tell a collection of verdicts, whose own truth says nothing of theirs."""
+    if isinstance(verdict, Iterator):
+        return True
+    if isinstance(verdict, str | bytes) or not isinstance(verdict, Sized):
+        return False
+    if hasattr(verdict, "shape"):
+        return math.prod(verdict.shape) > 1
+    if is_batch or not isinstance(verdict, list | tuple):
+        return is_batch and len(verdict) > 0
+    return len(verdict) > 0 and all(isinstance(each, bool | np.bool_) for each in verdict)

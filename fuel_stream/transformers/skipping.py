@@ -3,9 +3,8 @@
 import inspect
 import itertools
 import logging
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from fuel_stream.core.declarations import EpochState, left_out
@@ -18,7 +17,6 @@ from fuel_stream.streams.delegation import ErrorHandler, call_with, handlers
 from fuel_stream.streams.epochs import progress_of
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin, in_words
-from fuel_stream.streams.ranks import world_size_of
 from fuel_stream.streams.stage import Kind, Stage, stages
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
@@ -30,6 +28,35 @@ from fuel_stream.transformers.parallel import MultiProcessing
 logger = logging.getLogger(__name__)
 
 _MOST_CHARACTERS = 500
+_DEFAULT_LIMIT = 100
+_PAGE_ENTRIES = 256
+# What may be a credential: a value in a URL's query, its user and password, or a bearer token.
+_SECRET = re.compile(
+    r"""([?&][\w.%\[\]-]{1,80}=)[^\s&'"<>]+|(://)[^/\s]+(?=@)|(\bBearer )[\w.~+/=-]+"""
+)
+
+
+def _masked(text: str) -> str:
+    return _SECRET.sub(r"\1\2\3***", text)
+
+
+class _Failures:
+    """One epoch's failures, in pages that states share, so that a state need not copy them all.
+
+    The key is a stage's epoch, position and number, and the row, which a restored run finds again.
+    """
+
+    def __init__(self, entries: Iterable[Any] = ()) -> None:
+        self.by_key: dict[tuple[int, ...], Skipped] = {}
+        self.pages: list[list[Any]] = [[]]
+        for key, each in entries:
+            self.add(tuple(key), Skipped(*each))
+
+    def add(self, key: tuple[int, ...], skipped: Skipped) -> None:
+        if key not in self.by_key:
+            self.by_key[key] = skipped
+            *full, last = self.pages + [[]] * (len(self.pages[-1]) == _PAGE_ENTRIES)
+            self.pages = [*full, [*last, [list(key), list(skipped)]]]
 
 
 class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
@@ -46,14 +73,19 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     errors
         The kinds of error to skip.
     limit
-        The most examples to drop in an epoch. The error of the next is raised.
+        The most examples to drop in an epoch. The error of the next is raised. By default it is
+        100, and an epoch in which most examples fail raises RuntimeError at its end. One in which
+        all fail does so with any limit.
     """
 
     stage_kind = Kind.FILTER
     _catchers: EpochState[set[int]]
     _retried: EpochState[set[int]]
-    # By a stage's epoch, position and number, and the row, which a restored run finds again.
-    _skipped: EpochState[Mapping[tuple[int, ...], Skipped]] = MappingProxyType({})
+    _skipped: EpochState[_Failures] = _Failures()
+    # The size of the largest batch that has been tried example by example.
+    _batch_size: EpochState[int] = 1
+    # False in a copy that reads only a part of the input, as an update's does.
+    _reads_all: EpochState[bool] = False
     # The number of each stage before this one, by id.
     _numbers: EpochState[dict[int, int] | None] = None
     _is_restoring: EpochState[bool] = False
@@ -63,7 +95,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         data_stream: AbstractDataStream,
         errors: type[Exception] | Sequence[type[Exception]] = (OSError, ValueError),
         *,
-        limit: int = 100,
+        limit: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
@@ -71,7 +103,8 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         self.errors = tuple(errors) if isinstance(errors, Sequence) else (errors,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in self.errors):
             raise TypeError(f"errors must be classes such as (OSError, KeyError), not {errors!r}.")
-        self.limit = whole_number(limit, "limit", 0)
+        self.limit = None if limit is None else whole_number(limit, "limit", 0)
+        self._reads_all = True
         _check_coverable(data_stream)
 
     def _fingerprint(self) -> dict[str, Any]:
@@ -81,20 +114,39 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         return {**vars(self), "_numbers": None}
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        if self.stage_outset is None and (ranks := world_size_of(self)) > 1:
-            warnings.warn(
-                f"SkipErrors may leave the {ranks} ranks with different numbers of steps. To keep "
-                "them equal, skip while saving, and train from the store.",
-                stacklevel=2,
-            )
-        self._skipped = {}
+        self._skipped, self._batch_size = _Failures(), 1
         iterator: DataIterator = self._covering(super().get_epoch_iterator, as_dict)
         return iterator
 
     def get_data(self, request: Any = None) -> Any:
         if request is not None:
             self._refuse_request()
-        return self._covering(next, self.child_epoch_iterator)
+        try:
+            return self._covering(next, self.child_epoch_iterator)
+        except StopIteration:
+            if self._skipped.by_key and self._reads_all:
+                self._check_share()
+            raise
+
+    def _check_share(self) -> None:
+        """Refuse an epoch in which so many examples have failed that a bug is the likely cause."""
+        # A filter or a split changes the count, so take that of the stage that has seen the most.
+        seen = max(
+            stage.stage_progress.position * (self._batch_size if stage.stage_is_batched else 1)
+            for stage in stages(self)[:-1]
+            if stage.stage_progress is not None
+        )
+        failed = len(self._skipped.by_key)
+        is_empty = not progress_of(self).position
+        if 2 * failed > seen and (self.limit is None or is_empty):
+            where, stage, error = self._skipped.by_key[min(self._skipped.by_key)]
+            advice = "" if is_empty else ", or pass limit= to allow so many"
+            problem = RuntimeError(
+                f"SkipErrors has dropped {failed} examples, which is most of the epoch. The first, "
+                f"{where}, failed in {stage} with {error}\nFix the cause{advice}."
+            )
+            never_skip(problem)
+            raise problem from None
 
     def pop_examples(self) -> Item | None:
         # A subclass may do more with each item, and what reads ahead has no batch to give.
@@ -152,6 +204,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
             raise error
         assert self._numbers is not None
         progress, kept = progress_of(stage), []
+        self._batch_size = max(self._batch_size, size)
         key = progress.epoch, progress.position, self._numbers[id(stage)]
         for row in range(size):
             try:
@@ -174,23 +227,26 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
 
     def _record(self, key: tuple[int, ...], where: str, stage: str, error: Exception) -> bool:
         """List a failure, unless it is past the limit."""
-        if key in self._skipped:
+        if key in self._skipped.by_key:
             return True
-        if len(self._skipped) >= self.limit and not self._is_restoring:
+        limit = _DEFAULT_LIMIT if self.limit is None else self.limit
+        if len(self._skipped.by_key) >= limit and not self._is_restoring:
             error.add_note(
-                f"SkipErrors has dropped its limit of {self.limit} examples in this epoch. See "
+                f"SkipErrors has dropped its limit of {limit} examples in this epoch. See "
                 "the stream's failures for the cause, or pass a higher limit."
             )
             never_skip(error)
             return False
-        text = printable(f"{type(error).__name__}: {error}"[:_MOST_CHARACTERS])
+        text = printable(_masked(f"{type(error).__name__}: {error}")[:_MOST_CHARACTERS])
+        where = _masked(where)
         logger.warning("Skipping %s, which failed in %s with %s", where, stage, text)
-        # A new dict, since a thread that reads ahead may add to it while a state is taken.
-        self._skipped = {**self._skipped, key: Skipped(where, stage, text)}
+        self._skipped.add(key, Skipped(where, stage, text))
         return True
 
     def stage_skips(self) -> list[Any]:
-        return super().stage_skips() + [each for _, each in sorted(self._skipped.items())]
+        # A copy, since a thread that reads ahead may add to it.
+        own = self._skipped.by_key.copy()
+        return super().stage_skips() + [own[key] for key in sorted(own)]
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self.child_epoch_iterator.origins
@@ -199,13 +255,17 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         return None, None
 
     def get_stage_state(self) -> Any:
-        skipped = [[list(key), list(each)] for key, each in self._skipped.items()]
-        return {"upstream": super().get_stage_state(), "skipped": skipped}
+        *full, last = self._skipped.pages
+        state = {"upstream": super().get_stage_state(), "skipped": last}
+        return state | {"pages": full, "batch_size": self._batch_size} if last else state
 
     def set_stage_state(self, state: Any) -> None:
-        known = {tuple(key): Skipped(*each) for key, each in state["skipped"]}
+        known = list(itertools.chain(*state.get("pages", ()), state["skipped"]))
         # A replay may pass through earlier epochs, whose failures are not this one's.
-        self._skipped, self._is_restoring = known, True
+        self._skipped, self._is_restoring = _Failures(known), True
+        # Without a recorded size, the highest row that has failed tells the least that it was.
+        rows = [key[3] + 1 for key, _ in known if key[3:]]
+        self._batch_size = max([state.get("batch_size", 1), *rows])
         try:
             self._covering(self.child_epoch_iterator.seek, state["upstream"])
         finally:
@@ -213,8 +273,9 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         # A stage that reads ahead may already have met failures that come after the state.
         numbers, chain = self._numbers or {}, stages(self)[:-1]
         epochs = {numbers[id(s)]: s.stage_progress.epoch for s in chain if s.stage_progress}
-        met = {key: each for key, each in self._skipped.items() if key[0] >= epochs[key[2]]}
-        self._skipped = {**met, **known}
+        found = self._skipped.by_key.copy()
+        met = [(key, each) for key, each in found.items() if key[0] >= epochs[key[2]]]
+        self._skipped = _Failures(known + met)
 
 
 class _NothingLeft(Exception):

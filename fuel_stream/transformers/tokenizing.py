@@ -3,13 +3,13 @@
 import contextlib
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fuel_stream.core.copying import copied
 from fuel_stream.core.declarations import EpochState
-from fuel_stream.core.failures import Failure, blame
+from fuel_stream.core.failures import Failure, blame, never_skip
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec, declared_spec, dtype_name
 from fuel_stream.core.values import Array, Item, object_array, whole_number
@@ -20,18 +20,19 @@ from fuel_stream.streams.epochs import repeats_itself
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.stage import Stage, stages
 from fuel_stream.transformers.base import Transformer, checked_names
-from fuel_stream.transformers.encoders import encoder_for
+from fuel_stream.transformers.encoders import Truncation, encoder_for
 
 _MOST_EXAMPLES = 512
 _MOST_CHARACTERS = 2**21
 
 
 class Tokenize(Transformer):
-    """Turn each text into an int32 array of token ids. A batch of them is ragged.
+    """Turn each text into an array of token ids. A batch of them is ragged.
 
     The ids are those of ``tokenizer.encode(text)``, with any special tokens that it adds, but
-    never padded. For tiktoken they are those of ``encode_ordinary``. On a stream of examples it
-    reads ahead, to encode many texts in one call. A value that is not text raises ValueError.
+    never padded. One that the text already has in that place is not added again. For tiktoken
+    the ids are those of ``encode_ordinary``. On a stream of examples it reads ahead, to encode
+    many texts in one call. A value that is not text raises ValueError.
 
     Parameters
     ----------
@@ -43,9 +44,18 @@ class Tokenize(Transformer):
     which_sources
         The sources to encode. By default, all but those that the spec knows not to be text.
     eos
-        An id to append to each text's.
+        An id to end each text's with, unless they end with it already.
+    dtype
+        An integer dtype that holds every id.
+    add_special_tokens
+        False leaves out those that the tokenizer would add.
+    truncate
+        The most ids for a text, with its special tokens and `eos`, which are kept. False keeps
+        all, and True cuts as a ``tokenizers.Tokenizer`` is set to. By default, a text that
+        such a setting would cut raises ValueError.
     """
 
+    _revision = 2
     stateless = True
     _keeps_examples = True
     # The examples that have been read ahead, each with its result unless that failed.
@@ -61,6 +71,9 @@ class Tokenize(Transformer):
         *,
         which_sources: str | Iterable[str] | None = None,
         eos: int | None = None,
+        dtype: Any = "int32",
+        add_special_tokens: bool = True,
+        truncate: int | bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
@@ -69,9 +82,24 @@ class Tokenize(Transformer):
         self._columns = [n for n, name in enumerate(self.sources) if name in self.which_sources]
         self.eos = None if eos is None else whole_number(eos, "eos", 0)
         self._encoder = encoder_for(tokenizer)
+        if np.dtype(dtype).kind not in "iu":
+            raise ValueError(f"dtype must be one of integers, not {dtype!r}.")
+        self.dtype, self.add_special_tokens = np.dtype(dtype).name, bool(add_special_tokens)
+        # The special tokens that the tokenizer puts around every text.
+        self._added: list[int] = list(self._encoder([""], True)[0]) if add_special_tokens else []
+        self.truncate, self._truncation = truncate, self._truncation_for(truncate)
+
+    def _truncation_for(self, truncate: int | bool | None) -> Truncation | None:
+        if truncate is True and self._encoder.truncation is None:
+            raise ValueError("The tokenizer is not set to truncate, so give truncate= a length.")
+        if truncate is None or isinstance(truncate, bool):
+            return None if truncate is False else self._encoder.truncation
+        least = len(self._added) + (self.eos is not None) + 1
+        return Truncation(whole_number(truncate, "truncate", least))
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | {"tokenizer": self._encoder}
+        cut = self._truncation and list(self._truncation)
+        return super()._fingerprint() | {"tokenizer": self._encoder, "truncation": cut}
 
     def transform_batch(self, batch: Item) -> Item:
         values = list(batch)
@@ -134,20 +162,60 @@ class Tokenize(Transformer):
                 blame(error, row)
                 raise error
         try:
-            encoded = self._encoder(texts) if texts else []
-        except Exception as error:
-            # The tokenizers package raises plain Exceptions, which SkipErrors would not take.
-            if type(error) is not Exception:
+            encoded = self._encoder(texts, self.add_special_tokens) if texts else []
+        except BaseException as error:
+            # SkipErrors would take neither tokenizers' plain Exceptions nor a panic in Rust.
+            if type(error) is not Exception and type(error).__name__ != "PanicException":
                 raise
             raise ValueError(f"Source {name!r} cannot be tokenized: {error}") from error
-        tail = [] if self.eos is None else [self.eos]
-        return [np.array(ids + tail, np.int32) for ids in encoded]
+        return [self._array(ids, name, row) for row, ids in enumerate(encoded)]
+
+    def _array(self, ids: list[int], name: str, row: int) -> Array:
+        head, body, tail = _without_repeats(ids, self._added)
+        if self.eos is not None and tail[-1:] != [self.eos]:
+            body = body[:-1] if not tail and body[-1:] == [self.eos] else body
+            tail = [*tail, self.eos]
+        if (cut := self._truncation) is not None:
+            if self.truncate is None and len(ids) > cut.length:
+                _refuse(
+                    f"Source {name!r} has a text of {len(ids)} tokens, which the tokenizer is set "
+                    f"to cut to {cut.length}. Pass truncate=False to keep them all, or "
+                    "truncate=True to cut it.",
+                    row,
+                )
+            if self.truncate and (extra := len(head) + len(body) + len(tail) - cut.length) > 0:
+                body = body[extra:] if cut.side == "left" else body[:-extra]
+        try:
+            return np.array(head + body + tail if head or tail else body, self.dtype)
+        except OverflowError as error:
+            _refuse(f"Source {name!r} has too large an id ({error}). Pass a wider dtype=.", row)
 
     def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
-        return {**spec, **dict.fromkeys(self.which_sources, SourceSpec(np.int32, (None,)))}
+        ids = SourceSpec(np.dtype(self.dtype), (None,))
+        return {**spec, **dict.fromkeys(self.which_sources, ids)}
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return {name: axes for name, axes in labels.items() if name not in self.which_sources}
+
+
+def _refuse(message: str, row: int) -> NoReturn:
+    """Raise for a setting that does not suit the texts. Skipping those would bias the data."""
+    error = ValueError(message)
+    blame(error, row)
+    never_skip(error)
+    raise error from None
+
+
+def _without_repeats(ids: list[int], added: list[int]) -> tuple[list[int], list[int], list[int]]:
+    """Split ids into the added tokens before the text, its own less any repeat, and those after."""
+    for count in range(len(added), -1, -1) if added else ():
+        head, tail = added[:count], added[count:]
+        stop = len(ids) - len(tail)
+        if ids[:count] == head and ids[stop:] == tail and count <= stop:
+            body = ids[count:stop]
+            body = body[count:] if body[:count] == head else body
+            return head, body[: -len(tail)] if tail and body[-len(tail) :] == tail else body, tail
+    return [], ids, []
 
 
 def _text_sources(stream: AbstractDataStream, given: Any) -> tuple[str, ...]:

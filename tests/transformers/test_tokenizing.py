@@ -53,7 +53,7 @@ def calls(monkeypatch):
     monkeypatch.setattr(
         encoders._Tokenizers,
         "__call__",
-        lambda s, texts: sizes.append(len(texts)) or call(s, texts),
+        lambda s, texts, adds: sizes.extend([len(texts)] * (texts != [""])) or call(s, texts, adds),
     )
     return sizes
 
