@@ -431,26 +431,30 @@ def test_a_peek_at_the_upstream_does_not_spoil_a_replay(before, after, caplog):
     assert "elsewhere" not in caplog.text
 
 
-def test_a_peek_that_a_replay_cannot_repeat_is_not_silent(caplog):
+def test_a_peek_that_a_replay_cannot_repeat_is_refused():
     state, _ = state_after(after_peek(True), 3)
-    restored(after_peek(False), state)
-    assert "read from elsewhere" in caplog.text
+    with pytest.raises(ValueError, match="read from elsewhere"):
+        restored(after_peek(False), state)
 
 
-def test_a_state_taken_after_ctrl_c_within_an_item_is_not_silent(caplog):
-    def interrupted(item):
-        if item[0] == 1:
-            raise KeyboardInterrupt
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ConnectionError])
+@pytest.mark.parametrize("row", [0, 1, 131, 199])
+@pytest.mark.parametrize("ending", [lambda stream: stream, lambda stream: Shuffle(stream, 3)])
+def test_a_state_taken_after_an_error_within_an_item_skips_nothing(error, row, ending):
+    def build():
+        stream = Mapping(IndexableDataset(np.arange(200)).stream(), check, stateful=False)
+        return ending(Batch(stream, ConstantScheme(2)))
+
+    def check(item):
+        if item[0] in failing:
+            raise error
         return item
 
-    _, iterator = state_after(Mapping(numbers().stream(), interrupted), 1)
-    with pytest.raises(KeyboardInterrupt):
-        next(iterator)
-    iterator.state_dict()
-    next(iterator)
-    iterator.state_dict()
-    (record,) = caplog.records
-    assert "item 1 failed or was interrupted" in record.getMessage()
+    failing, seen, iterator = [row], [], iter(build())
+    with pytest.raises(error):
+        seen.extend(iterator)
+    failing.clear()
+    np.testing.assert_equal(seen + list(restored(build(), iterator.state_dict())), list(build()))
 
 
 def test_an_overtaken_iterator_gives_no_state():

@@ -1,9 +1,11 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
 
 from fuel_stream.datasets import IndexableDataset, IterableDataset
+from fuel_stream.iterator import DataIterator
 from fuel_stream.schemes import ConstantScheme, SequentialExampleScheme
 from fuel_stream.streams import DataStream
 from fuel_stream.transformers import Batch, Cast, Filter, Mapping, SourcewiseMapping, Transformer
@@ -89,3 +91,7 @@ def test_an_item_of_the_wrong_length_is_refused_with_the_sources_named():
     stream.sources = ("only",)
     with pytest.raises(ValueError, match=r"gave 2 values for the sources \('only',\)"):
         next(stream.get_epoch_iterator(as_dict=True))
+
+
+def test_an_iterator_can_be_made_and_pickled_without_a_stream():
+    assert pickle.loads(pickle.dumps(DataIterator(None))).data_stream is None

@@ -6,9 +6,8 @@ from typing import Any
 
 from fuel_stream.pytorch import trainers
 from fuel_stream.pytorch.epoch_counter import Extent, SharedEpochCounter
-from fuel_stream.samplers import Sampler
 from fuel_stream.samplers.distributed import job_size
-from fuel_stream.schemes import IterationScheme, ShuffledExampleScheme, ShuffledScheme
+from fuel_stream.streams.epochs import shuffles
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.stage import Stage, stages
 from fuel_stream.transformers import Filter, FlatMapping, Repeat, Shuffle, SkipErrors, Take
@@ -70,20 +69,10 @@ def check_shared(stream: Stage, is_first: bool) -> None:
             "builds it alike gets the same batches. To give each its share, pass rank=None and "
             "world_size=None to stream(). If this is meant, pass replicated=True to TorchStream."
         )
-        if any(map(_shuffles, stages(stream))):
+        if any(isinstance(s, Shuffle) or shuffles(s.iteration_scheme) for s in stages(stream)):
             raise ValueError(message)
         if is_first:
             logger.warning(message)
-
-
-def _shuffles(part: Any) -> bool:
-    """Tell a stage or a scheme that gives its items in a random order."""
-    if isinstance(part, Shuffle | ShuffledScheme | ShuffledExampleScheme):
-        return True
-    if isinstance(part, Sampler):
-        return bool(getattr(getattr(part, "sampler", part), "shuffle", True))
-    held = vars(part).values() if isinstance(part, IterationScheme) else [part.iteration_scheme]
-    return any(_shuffles(each) for each in held if isinstance(each, IterationScheme))
 
 
 def _uneven_stage(stage: Stage, has_ended: bool) -> Stage | None:

@@ -1,6 +1,5 @@
 """Sharing any sampler's epochs between the processes of a training job."""
 
-import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,8 +15,6 @@ from fuel_stream.samplers.loads import LoadRequest, loads_of
 from fuel_stream.samplers.plans import Plan, RankShare
 from fuel_stream.samplers.succession import Succession
 from fuel_stream.schemes import Counts
-
-logger = logging.getLogger(__name__)
 
 # A trainer's rank and world size. On one device it starts no process group and sets no variables.
 trainers_job: ContextVar[Mapping[str, int] | None] = ContextVar("trainers_job", default=None)
@@ -76,10 +73,9 @@ class DistributedSampler(Sampler):
         # Counting raises now if the examples cannot be shared between the ranks.
         is_empty = self._find_job() and self.stated_counts()[0] == 0
         if is_empty and (total := sampler._counts_of(RankShare())[0]):
-            logger.warning(
-                "drop_last=True leaves nothing of %d examples on %d rank(s): every epoch is empty.",
-                total,
-                self.world_size,
+            raise ValueError(
+                f"drop_last=True leaves nothing of {total} examples on {self.world_size} rank(s), "
+                "so every epoch would be empty. Use smaller batches, or leave drop_last out."
             )
 
     @cached_property

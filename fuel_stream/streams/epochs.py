@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuel_stream.core.randomness import generators_in, get_states, set_states
-from fuel_stream.samplers import DistributedSampler
+from fuel_stream.samplers import DistributedSampler, Sampler
 from fuel_stream.schemes import IterationScheme, declared
 from fuel_stream.streams.stage import FirstEpoch, Kind, Progress, Stage, stages, watches
 from fuel_stream.watching.undoing import Undoing
@@ -96,6 +96,19 @@ def note_finished(stream: Stage) -> None:
     """Count an epoch that has ended, even if `Take` has cut it short or another process read it."""
     for stage, sampler in unseeded_samplers(stream):
         sampler._note_finished((stage.stage_progress or progress_of(stream)).epoch + 1)
+
+
+def shuffles(scheme: Any) -> bool:
+    """Tell a scheme whose order may differ from epoch to epoch."""
+    if isinstance(scheme, Sampler):
+        return bool(getattr(getattr(scheme, "sampler", scheme), "shuffle", True))
+    if isinstance(scheme, list | tuple):
+        return (
+            bool(scheme) and isinstance(scheme[0], IterationScheme) and any(map(shuffles, scheme))
+        )
+    if not isinstance(scheme, IterationScheme):
+        return False
+    return bool(generators_in(scheme)) or any(map(shuffles, vars(scheme).values()))
 
 
 def scheme_seeks(stream: Stage) -> bool:

@@ -9,7 +9,7 @@ from fuel_stream.schemes import declared
 from fuel_stream.streams import epochs
 from fuel_stream.streams.checkpoint import Cursor, logger
 from fuel_stream.streams.placement import warn_of_outside_generators
-from fuel_stream.streams.stage import Kind, Stage
+from fuel_stream.streams.stage import Kind, Stage, stages
 
 
 def discard(items: Iterator[Any], count: int) -> None:
@@ -102,13 +102,18 @@ def run_up_to(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage
         errors = _run_to(iterator, count, ended, errors)
         iterator = start(stream)
     _run_to(iterator, cursor["position"], cursor["ended"], errors)
-    if _differ(roots, epochs.root_epochs(stream)):
-        logger.warning(
-            "What %s reads had also been read from elsewhere when the state was taken. A replay "
-            "cannot repeat that, so any shuffling or random draws now differ from that run's.",
-            stream.stage_title,
+    if _differ(roots, epochs.root_epochs(stream)) and any(map(_is_random, stages(stream))):
+        raise ValueError(
+            f"What {stream.stage_title} reads had also been read from elsewhere when the state "
+            "was taken, and a replay would shuffle or draw differently. Read it in the same way "
+            "before loading the state, or give each reader a stream of its own."
         )
     return iterator
+
+
+def _is_random(stage: Stage) -> bool:
+    draws = stage.stage_seed is not None or stage.carried_state().generators
+    return bool(draws) or epochs.shuffles(stage.iteration_scheme)
 
 
 def _differ(numbers: list[int | None], others: list[int | None]) -> bool:

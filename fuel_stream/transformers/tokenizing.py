@@ -208,6 +208,8 @@ def _refuse(message: str, row: int) -> NoReturn:
 
 def _without_repeats(ids: list[int], added: list[int]) -> tuple[list[int], list[int], list[int]]:
     """Split ids into the added tokens before the text, its own less any repeat, and those after."""
+    if ids == added:
+        return ids[:-1], [], ids[-1:]
     for count in range(len(added), -1, -1) if added else ():
         head, tail = added[:count], added[count:]
         stop = len(ids) - len(tail)

@@ -1,3 +1,4 @@
+import itertools
 import math
 import pickle
 
@@ -7,6 +8,7 @@ import pytest
 
 from fuel_stream import SourceSpec
 from fuel_stream.datasets import IterableDataset
+from fuel_stream.transformers import Take
 
 
 def test_sources_come_in_the_order_asked_for():
@@ -22,12 +24,18 @@ def test_a_generator_has_no_length_and_is_not_read_to_describe_it():
     assert [len(batch) for (batch,) in dataset.stream(5)] == [5, 5, 5, 5, 3]
 
 
-def test_a_second_epoch_of_a_generator_is_not_empty_in_silence(caplog):
-    stream = IterableDataset(n for n in range(2)).stream()
-    assert list(stream) == [(0,), (1,)]
-    assert not caplog.records
-    assert list(stream) == []
-    assert "one-shot" in caplog.text
+@pytest.mark.parametrize("read", [list, lambda items: next(iter(items))])
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_an_epoch_that_lacks_what_was_read_from_a_generator_raises(read, is_rebuilt):
+    dataset = IterableDataset(n for n in range(2))
+    read(stream := dataset.stream())
+    with pytest.raises(ValueError, match="one-shot"):
+        list(dataset.stream() if is_rebuilt else stream)
+
+
+def test_an_endless_generator_goes_on_from_epoch_to_epoch():
+    stream = IterableDataset(itertools.count()).stream().pipe(Take, 2)
+    assert list(stream) + list(stream) == [(0,), (1,), (2,), (3,)]
 
 
 def test_a_source_that_ends_early_is_named():

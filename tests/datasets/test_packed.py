@@ -28,7 +28,7 @@ def pieces_of(packed):
     """List the tokens of each piece, having checked the other sources against them."""
     pieces = []
     for tokens, labels, positions, segments in packed:
-        assert (labels == -tokens).all()
+        assert (labels == np.where(segments, -tokens, -100)).all()
         used = np.count_nonzero(segments)
         assert not np.any([tokens[used:], positions[used:], segments[used:]])
         assert sorted(segments[:used]) == segments[:used].tolist()
@@ -186,3 +186,27 @@ def test_a_store_of_batches_gives_shuffled_single_examples_to_each_rank(tmp_path
     assert rows != sorted(rows) == list(range(12))
     with pytest.raises(ValueError, match="examples=True"):
         saved.stream(4, examples=True)
+
+
+@pytest.mark.parametrize(
+    ("pad_value", "label"),
+    [(0, -100), (7, -100), ({"tokens": 7}, -100), (-1, -1), ({"labels": 0}, 0)],
+)
+def test_padded_labels_do_not_train(pad_value, label):
+    assert PackedDataset(documents(DOCUMENTS[:1]), 4, pad_value=pad_value)[0][1][-1] == label
+
+
+def test_lengths_are_along_the_first_axis_that_varies(tmp_path):
+    clips = [np.zeros((80, frames), "f4") for frames in (5, 9, 5)]
+    dataset = IndexableDataset({"mel": clips})
+    saved = preprocess_dataset(dataset.stream(), tmp_path / "a.h5")
+    for each in (dataset, saved, WrappedDataset(clips, "mel"), ConcatenatedDataset([saved])):
+        assert each.lengths("mel").tolist() == [5, 9, 5]
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [PackedDataset(documents(), 8), ConcatenatedDataset([documents()]), WrappedDataset([1, 2])],
+)
+def test_any_indexable_dataset_has_an_example_stream(dataset):
+    np.testing.assert_equal(list(dataset.get_example_stream()), list(dataset))

@@ -333,3 +333,19 @@ def test_cuda_tensors_are_saved_and_delivered(suffix, tmp_path):
     for source in saved.stream(), stream:
         found = torch.cat([x for x, _ in TorchStream(source, device="cuda")])
         np.testing.assert_array_equal(found.cpu(), expected)
+
+
+def test_another_kind_of_device_gets_its_copy_on_the_loops_thread(monkeypatch):
+    threads, to = set(), torch.Tensor.to
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda *a, **k: threads.add(threading.current_thread()) or to(*a, **k)
+    )
+    assert {x.device.type for x, _ in TorchStream(batches(), device="meta")} == {"meta"}
+    assert threads == {threading.current_thread()}
+
+
+def test_sparse_and_expanded_batches_arrive(device):
+    rows = IndexableDataset(scipy.sparse.identity(4, format="csr")).stream(4)
+    stream = Mapping(rows, lambda _: (torch.ones(1).expand(4, 1 << 14),), "wide")
+    ((sparse, wide),) = TorchStream(stream, device=device)
+    assert (sparse.device.type, sparse.values().sum(), wide.sum()) == (device, 4, 1 << 16)

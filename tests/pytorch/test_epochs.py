@@ -5,7 +5,7 @@ import multiprocessing
 
 import pytest
 
-from fuel_stream.transformers import Repeat, Take
+from fuel_stream.transformers import Filter, Repeat, SkipErrors, Take
 from tests.pytorch.test_stream import (
     STREAMS,
     TorchStream,
@@ -97,12 +97,36 @@ def test_any_other_brief_pass_warns_unless_the_epoch_is_set(workers, steps, capl
     assert "Call set_epoch" in caplog.text
 
 
-def test_a_stream_with_no_ranks_warns_once_in_a_job(monkeypatch, caplog):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_shuffled_stream_with_no_ranks_is_refused_in_a_job(workers, monkeypatch, caplog):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    batches(TorchStream(share()))
+    for name in ("chunks", "Fuel's scheme", "iterable"):
+        with pytest.raises(ValueError, match="replicated=True"):
+            batches(loader(TorchStream(STREAMS[name]()), workers))
+    assert batches(TorchStream(share()))
+    assert batches(TorchStream(noisy(), replicated=True))
     assert not caplog.text
-    epochs(TorchStream(noisy()), 2)
+    epochs(TorchStream(rows().stream(4)), 2)
     assert caplog.text.count("has no ranks") == 1
+
+
+@pytest.mark.parametrize("drop", [SkipErrors, lambda stream: Filter(stream, lambda item: True)])
+def test_ranks_may_drop_items_only_if_their_steps_are_fixed(drop):
+    for stream in (drop(share()), drop(share()).pipe(Repeat, 2), drop(share()).pipe(Take, 7)):
+        with pytest.raises(ValueError, match="uneven=True"):
+            batches(TorchStream(stream))
+    assert len(batches(TorchStream(drop(share()), uneven=True))) == 6
+    assert len(batches(TorchStream(drop(share()).pipe(Take, 6)))) == 6
+    assert len(batches(TorchStream(drop(share()).pipe(Repeat).pipe(Take, 9)))) == 9
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loader_that_is_built_for_each_epoch_takes_the_next_order(workers):
+    data, expected = rows(), epochs(rows().stream(4, shuffle=True), 3)
+    for epoch in expected:
+        assert batches(loader(TorchStream(data.stream(4, shuffle=True)), workers)) == epoch
+    (told := TorchStream(data.stream(4, shuffle=True))).set_epoch(1)
+    assert batches(loader(told, workers)) == expected[1]
 
 
 def test_ranks_that_inherit_one_dataset_count_their_own_epochs():
@@ -116,10 +140,19 @@ def test_ranks_that_inherit_one_dataset_count_their_own_epochs():
         assert results.get() == epochs(noisy(), 2)
 
 
-def test_a_state_warns_that_it_cannot_follow_workers_along_an_endless_repeat(caplog):
-    ours = TorchStream(in_steps())
-    passes = torch.utils.data.DataLoader(ours, None, num_workers=1, persistent_workers=True)
-    for is_later_pass in False, True:
-        list(passes)
-        ours.state_dict(delivered=2)
-        assert ("endless Repeat" in caplog.text) == is_later_pass
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_go_on_along_an_endless_repeat_and_a_state_follows(persistent):
+    ours, expected = TorchStream(in_steps()), epochs(in_steps(), 4)
+    passes = loader(ours, 2, persistent_workers=persistent)
+    assert batches(passes) == expected[0]
+    items = iter(passes)
+    seen = batches([next(items), next(items)])
+    within = ours.state_dict(delivered=2)
+    assert seen + batches(next(items) for _ in range(5)) == expected[1]
+    assert next(items, None) is None
+    after = ours.state_dict(delivered="all")
+    assert epochs(passes, 2) == expected[2:]
+    assert epochs(loader(restored(in_steps, within), 1), 2) == [expected[1][2:], expected[2]]
+    assert epochs(loader(restored(in_steps, after), 1), 2) == expected[2:]
+    (told := TorchStream(in_steps())).set_epoch(2)
+    assert epochs(loader(told, 1), 2) == expected[2:]

@@ -1,3 +1,5 @@
+import multiprocessing
+import os
 import pickle
 import random
 import threading
@@ -143,3 +145,30 @@ def test_a_dataset_that_draws_random_numbers_is_restored_within_a_window():
             return (self.rng.rand(len(request)),)
 
     assert_resumable(lambda: DataStream(Noisy(), chunks(12)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_fork_while_a_thread_reads_a_window_does_not_hang():
+    parent, is_reading, may_go_on = os.getpid(), threading.Event(), threading.Event()
+
+    class Slow(Dataset):
+        provides_sources, num_examples = ("row",), 20
+
+        def get_data(self, state=None, request=None):
+            if os.getpid() == parent:
+                is_reading.set()
+                may_go_on.wait()
+            return (np.array(request),)
+
+    stream = DataStream(Slow(), sampler := chunks())
+    request = next(sampler.get_request_iterator())
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(stream.get_data, request)
+        is_reading.wait()
+        child = multiprocessing.get_context("fork").Process(target=stream.get_data, args=(request,))
+        child.start()
+        may_go_on.set()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

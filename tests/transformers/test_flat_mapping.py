@@ -17,30 +17,46 @@ def docs():
 
 def words(doc):
     for word in doc["text"].split():
-        yield {"word": word, "pid": os.getpid()}
+        yield {"word": word}
 
 
-def split(**options):
-    return docs().pipe(FlatMapping, words, mapping_accepts=dict, **options)
+def words_and_pid(doc):
+    return [{**row, "pid": os.getpid()} for row in words(doc)]
+
+
+def split(function=words, **options):
+    return docs().pipe(FlatMapping, function, mapping_accepts=dict, **options)
 
 
 PAIRS = [(0, "a"), (0, "b"), (0, "c"), (2, "d"), (3, "e"), (3, "f")]
 
 
-def test_a_name_that_the_dict_lacks_passes_through_and_other_keys_are_left_out():
+def test_a_name_that_the_dict_lacks_passes_through():
     stream = split(sources=("id", "word"), spec={"word": SourceSpec(str, ())})
     assert list(stream) == PAIRS
     assert (stream.spec["word"], stream.num_examples) == (SourceSpec(str, ()), None)
 
 
 def test_a_mapping_names_its_result_in_the_same_way():
-    stream = docs().pipe(Mapping, lambda doc: {"n": len(doc[1]), "x": 0}, sources=("n", "id"))
+    stream = docs().pipe(Mapping, lambda doc: {"n": len(doc[1])}, sources=("n", "id"))
     assert list(stream) == [(5, 0), (0, 1), (1, 2), (3, 3)]
     assert list(docs().pipe(Mapping, lambda doc: (doc[0],), sources="id"))[1] == (1,)
 
 
+@pytest.mark.parametrize("typo", [lambda doc: {"txet": "x"}, lambda doc: {**doc, "txet": "x"}])
+def test_a_key_that_may_be_misspelt_is_refused(typo):
+    with pytest.raises(SpecError, match="txet"):
+        list(docs().pipe(Mapping, typo, sources="text", mapping_accepts=dict))
+    with pytest.raises(SpecError, match="txet"):
+        list(split(lambda doc: [typo(doc)]))
+
+
+def test_other_keys_are_left_out_where_no_source_could_pass_through():
+    assert list(split(words_and_pid, sources="word")) == [pair[1:] for pair in PAIRS]
+
+
 def test_it_runs_in_workers():
-    stream = Parallel(split(sources=("id", "word", "pid")), 1)
+    stream = Parallel(split(words_and_pid, sources=("id", "word", "pid")), 1)
     items = list(stream)
     stream.close()
     assert [item[:2] for item in items] == PAIRS

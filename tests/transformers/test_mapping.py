@@ -6,7 +6,7 @@ import pytest
 from fuel_stream import SourceSpec
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import SpecError
-from fuel_stream.transformers import Filter, Mapping, SourcewiseMapping
+from fuel_stream.transformers import Filter, Mapping, SkipErrors, SourcewiseMapping
 
 
 def pairs(batch_size=None):
@@ -71,3 +71,41 @@ def test_a_function_that_draws_or_says_so_is_stateful():
 def test_misuse_is_explained(use, error, message):
     with pytest.raises(error, match=message):
         use()
+
+
+@pytest.mark.parametrize("batch_size", [None, 3])
+def test_a_dict_that_adds_a_source_keeps_its_edits(batch_size):
+    def edit(row):
+        return {"a": row["b"], "n": row["a"]}
+
+    stream = Mapping(pairs(batch_size), edit, "n", dict)
+    assert np.array(next(iter(stream))).reshape(3, -1)[:, 0].tolist() == [10, 10, 1]
+    assert stream.spec["a"] == pairs().spec["a"]
+
+
+def test_an_edit_that_breaks_the_kept_spec_needs_a_new_one():
+    def edit(row):
+        return {"a": row["a"] / 2, "n": 0}
+
+    with pytest.raises(SpecError, match="changed source 'a'"):
+        list(Mapping(pairs(), edit, "n", dict))
+    assert next(iter(Mapping(pairs(), edit, "n", dict, spec={"a": SourceSpec()}))) == (0.5, 10, 0)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "predicate"),
+    [
+        (3, lambda batch: [a > 1 for a in batch[0]]),
+        (1, lambda batch: [a > 1 for a in batch[0]]),
+        (3, lambda batch: (a > 1 for a in batch[0])),
+        (3, lambda batch: np.asarray(batch[0]) > 1),
+        (None, lambda item: (item[0] > 1,)),
+    ],
+)
+def test_a_filter_refuses_several_verdicts_for_one_item(batch_size, predicate):
+    with pytest.raises(TypeError, match="one truth value"):
+        list(Filter(pairs(batch_size), predicate).pipe(SkipErrors, Exception))
+
+
+def test_a_filter_takes_a_list_of_matches_for_its_truth():
+    assert list(Filter(pairs(), lambda item: ["match"] * (item[0] - 2))) == [(3, 30)]

@@ -6,7 +6,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fuel_stream.datasets import Dataset, IndexableDataset, IterableDataset, TextFile
+from fuel_stream import preprocess_dataset
+from fuel_stream.datasets import (
+    Dataset,
+    IndexableDataset,
+    IterableDataset,
+    JSONLinesDataset,
+    TextFile,
+)
 from fuel_stream.exceptions import SpecError, StoreError, WorkerError
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.transformers import (
@@ -322,9 +329,65 @@ def test_a_line_that_cannot_be_decoded_is_named_but_a_broken_archive_raises(tmp_
         list(TextFile(tmp_path / "b.txt.gz", {}, None, None, None).stream().pipe(SkipErrors))
 
 
-def test_several_ranks_are_warned_that_their_steps_may_differ():
-    with pytest.warns(UserWarning, match="different numbers of steps"):
-        iter(rows(2, rank=0, world_size=2).pipe(SkipErrors))
+def failing_below(least, count=80, batch_size=None, message="bug"):
+    def check(item):
+        if np.min(item[0]) < least:
+            raise ValueError(message)
+        return item
+
+    return IndexableDataset(np.arange(count)).stream(batch_size).pipe(Mapping, check)
+
+
+@pytest.mark.parametrize("batch_size", [None, 32])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_save_raises_when_most_examples_fail(batch_size, workers, tmp_path):
+    stream = failing_below(70, batch_size=batch_size).pipe(SkipErrors)
+    with pytest.raises(RuntimeError, match=r"(?s)dropped 70 examples.*ValueError: bug.*limit="):
+        preprocess_dataset(stream, tmp_path / "a.h5", workers=workers)
+    assert not (tmp_path / "a.h5").exists()
+
+
+def test_a_limit_allows_most_examples_to_fail_but_not_all():
+    assert len(list(failing_below(70).pipe(SkipErrors, limit=80))) == 10
+    with pytest.raises(RuntimeError, match="dropped 80"):
+        list(failing_below(80).pipe(SkipErrors, limit=80))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_examples_that_a_filter_drops_have_not_failed(workers):
+    stream = failing_below(5).pipe(Filter, lambda item: item[0] == 9)
+    with closing(Parallel(stream, workers, backend="thread").pipe(SkipErrors)) as stream:
+        assert list(stream) == [(9,)]
+
+
+def test_an_update_may_add_a_file_that_is_all_broken(tmp_path):
+    def save():
+        stream = JSONLinesDataset(tmp_path / "*.jsonl").stream().pipe(SkipErrors)
+        return preprocess_dataset(stream, tmp_path / "a.h5", if_exists="update")
+
+    (tmp_path / "a.jsonl").write_text('{"n": 1}\n' * 9)
+    save()
+    (tmp_path / "b.jsonl").write_text("broken\n" * 2)
+    assert len(save()) == 9
+
+
+def test_credentials_in_an_error_are_neither_logged_nor_stored(tmp_path, caplog):
+    message = "GET /v1?api_key=hush&x=hush at https://me:hush@host/a with Bearer hush failed"
+    stream = failing_below(1, message=message).pipe(SkipErrors)
+    ((_, _, error),) = preprocess_dataset(stream, tmp_path / "a.h5").failures
+    assert "/v1?api_key=***&x=*** at https://***@host/a with Bearer *** failed" in error
+    assert "hush" not in caplog.text
+
+
+def test_a_state_holds_many_failures():
+    def build():
+        return failing_below(600, 602).pipe(SkipErrors, limit=600)
+
+    next(iterator := iter(stream := build()))
+    resumed = iter(again := build())
+    resumed.load_state_dict(json.loads(json.dumps(iterator.state_dict())))
+    assert (list(resumed), len(again.failures)) == ([(601,)], 600)
+    assert again.failures == stream.failures
 
 
 @pytest.mark.parametrize(

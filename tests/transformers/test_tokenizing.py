@@ -50,11 +50,16 @@ def byte_encoding(*merged):
 def calls(monkeypatch):
     """The number of texts in each call of a tokenizer in this process."""
     sizes, call = [], encoders._Tokenizers.__call__
-    monkeypatch.setattr(
-        encoders._Tokenizers,
-        "__call__",
-        lambda s, texts, adds: sizes.extend([len(texts)] * (texts != [""])) or call(s, texts, adds),
-    )
+
+    def counting(encoder, texts, adds):
+        # The first call, for the special tokens, is the constructor's.
+        if id(encoder) in known or texts != [""]:
+            sizes.append(len(texts))
+        known.add(id(encoder))
+        return call(encoder, texts, adds)
+
+    known = set()
+    monkeypatch.setattr(encoders._Tokenizers, "__call__", counting)
     return sizes
 
 
@@ -73,7 +78,7 @@ def test_tokenizers_1_truncates_but_never_pads_and_an_edit_is_noticed(tmp_path):
     assert ids_of(preprocess_dataset(tokenized(tokenizer), tmp_path / "a.h5").stream()) == CODES
     preprocess_dataset(tokenized(tokenizer.compile()), tmp_path / "a.h5")
     tokenizer.truncation = tokenizers.Truncation(max_length=3)
-    stream = pickle.loads(pickle.dumps(tokenized(tokenizer, 7)))
+    stream = pickle.loads(pickle.dumps(tokenized(tokenizer, 7, truncate=True)))
     assert ids_of(stream) == [ids[:3] for ids in CODES]
     with pytest.raises(StaleStoreError):
         preprocess_dataset(tokenized(tokenizer), tmp_path / "a.h5")
@@ -238,3 +243,52 @@ def test_gpt2_gives_its_own_ids_in_a_store_that_is_reused(tmp_path):
     assert stores[0]._selection.identity == stores[1]._selection.identity
     assert stores[0][0][0].tolist() == [15496, 995, 50256]
     assert ids_of(stores[0].stream()) == [[*ids, 50256] for ids in gpt2(texts)["input_ids"]]
+
+
+def with_bos_and_eos():
+    tokenizer = letters()
+    special = [("S", 2), ("E", 3)]
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "S $A E", special_tokens=special
+    )
+    return tokenizer
+
+
+@pytest.mark.parametrize("make", [with_bos, with_bos_and_eos])
+def test_special_tokens_come_once(make):
+    texts = ["a", "\2a", "a\3", "\2a\3", ""]
+    assert ids_of(tokenized(make(), texts=texts, eos=3)) == [[2, 97, 3]] * 4 + [[2, 3]]
+    assert ids_of(tokenized(make(), texts=["a"], add_special_tokens=False)) == [[97]]
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_tokenizer_that_would_cut_a_text_needs_truncate(batch_size):
+    tokenizer, texts = with_bos_and_eos(), ["ab", "abcdef"]
+    tokenizer.enable_truncation(4, direction="left")
+
+    def ids(**options):
+        return ids_of(tokenized(tokenizer, batch_size, texts, **options).pipe(SkipErrors))
+
+    with pytest.raises(ValueError, match=r"8 tokens.*truncate=False"):
+        ids()
+    assert ids(truncate=True) == [tokenizer.encode(text).ids for text in texts]
+    assert ids(truncate=False)[1] == [2, *b"abcdef", 3]
+    assert ids(truncate=5, eos=4) == [[2, *b"ab", 3, 4]] * 2
+
+
+def test_ids_take_a_dtype_that_holds_them():
+    stream = tokenized(letters(), dtype="uint8")
+    assert next(iter(stream))[0].dtype == stream.spec["data"].dtype == np.uint8
+    with pytest.raises(ValueError, match="wider dtype"):
+        list(tokenized(letters(), dtype="int8").pipe(SkipErrors))
+
+
+def test_a_text_on_which_tiktoken_panics_is_skipped():
+    tiktoken = pytest.importorskip("tiktoken")
+    ranks = {bytes([n]): n for n in range(256)}
+    encoding = tiktoken.Encoding(
+        "own", pat_str=r"\S+|\s+(?!\S)|\s+", mergeable_ranks=ranks, special_tokens={}
+    )
+    stream = tokenized(encoding, texts=["a", " " * 10**6 + "x", "b"]).pipe(SkipErrors)
+    assert ids_of(stream) == [[97], [98]]
+    assert "cannot be tokenized" in stream.failures[0].error

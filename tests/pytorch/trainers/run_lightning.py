@@ -5,7 +5,7 @@ from pathlib import Path
 import lightning
 import torch
 from lightning.pytorch.strategies import DDPStrategy
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from fuel_stream.pytorch import TorchStream
 from fuel_stream.transformers import Filter
@@ -128,30 +128,48 @@ def check_short_epochs_a_second_resume_and_a_loader_that_is_used_again():
 
 def check_loaders_that_are_reloaded():
     class Data(lightning.LightningDataModule):
-        sets_epoch = True
+        def __init__(self, kind):
+            super().__init__()
+            self.kind, self.rows = kind, rows(14)
 
         def train_dataloader(self):
-            batches = TorchStream(shuffled())
-            if self.sets_epoch:
+            stream = self.rows.stream(4, shuffle=True)
+            batches = TorchStream(of_unknown_length() if self.kind == "unknown" else stream)
+            if self.kind == "told":
                 batches.set_epoch(self.trainer.current_epoch)
-            return DataLoader(batches, batch_size=None)
+            return DataLoader(batches, batch_size=None, num_workers=int(self.kind == "workers"))
 
     reload = {"reload_dataloaders_every_n_epochs": 1}
-    with logged() as messages:
-        whole = fit(Data(), "whole", **reload)
-        assert whole == epochs(shuffled())
-        for name, done in [("step6", 6), ("end4", 4)]:
-            assert fit(Data(), checkpoint=f"whole/{name}", **reload) == whole[done:]
+    for kind in ("plain", "told", "workers", "unknown"):
+        with logged() as messages:
+            whole = fit(Data(kind), "whole", **reload)
+            assert whole == epochs(shuffled()), (kind, whole, epochs(shuffled()))
+            for name, done in [("step6", 6), ("end4", 4)]:
+                found = fit(Data(kind), checkpoint=f"whole/{name}", **reload)
+                assert found == whole[done:], (kind, name, found, whole)
         assert not messages
-        Data.sets_epoch = False
-        fit(Data(), checkpoint="whole/end4", **reload)
-    assert {"set_epoch(trainer.current_epoch)" in message for message in messages} == {True}
+
+
+def check_a_stream_inside_the_users_dataset():
+    class Wrapper(IterableDataset):
+        def __init__(self):
+            self.batches = TorchStream(shuffled())
+
+        def __iter__(self):
+            yield from self.batches
+
+    for workers in (0, 1):
+        whole = fit(DataLoader(Wrapper(), None, num_workers=workers), "whole")
+        assert whole == epochs(shuffled())
+        loader = DataLoader(Wrapper(), None, num_workers=workers)
+        assert fit(loader, checkpoint="whole/end4") == whole[4:], workers
 
 
 if __name__ == "__main__":
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    check_loaders_that_are_reloaded()
+    check_a_stream_inside_the_users_dataset()
     check_the_recipe()
     check_every_kind_of_loader_and_checkpoint()
     check_short_epochs_a_second_resume_and_a_loader_that_is_used_again()
-    check_loaders_that_are_reloaded()
     check_that_lightning_cuts_any_loader_short_after_an_epochs_end_with_max_steps()
