@@ -86,7 +86,7 @@ def test_a_dataset_says_what_it_lacks():
     with pytest.raises(ValueError, match="cube"):
         Squares(sources=("cube",))
     with pytest.raises(AttributeError, match="example_iteration_scheme"):
-        Squares().get_example_stream()
+        _ = Squares().example_iteration_scheme
 
 
 def test_a_dataset_is_opened_once_per_epoch_and_closed_once():

@@ -175,7 +175,7 @@ class Dataset(DataSource):
         """Return a stream of single examples."""
         if self.takes_rows and not hasattr(self, "example_iteration_scheme"):
             return DataStream(self, SequentialExampleScheme(len(self)))
-        return DataStream(self, getattr(self, "example_iteration_scheme", None))
+        return DataStream(self, self.example_iteration_scheme)
 
     def stream(
         self,

@@ -65,7 +65,7 @@ class DataIterator(OneVersion, Iterator[Any]):
     # earlier position and cursor. An iterator that a later stage reads needs none.
     _fallback: tuple[int, Cursor] | None = None
     _fallback_due = 0
-    is_outermost = True
+    _is_outermost = True
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class DataIterator(OneVersion, Iterator[Any]):
         self.as_dict = as_dict
         self.get_data_override = None
         if not isinstance(data_stream, Stage):  # Fuel takes any object, even None.
-            self.stage_progress, self.is_outermost = Progress(), False
+            self.stage_progress, self._is_outermost = Progress(), False
             return
         progress = data_stream.stage_progress
         # A subclass may make its iterator by hand, without noting that an epoch has begun.
@@ -91,7 +91,7 @@ class DataIterator(OneVersion, Iterator[Any]):
 
     def __next__(self) -> Any:
         while True:
-            if self.is_outermost and self.stage_progress.position >= self._fallback_due:
+            if self._is_outermost and self.stage_progress.position >= self._fallback_due:
                 self._note_fallback()
             try:
                 if self.delegate is not None:
@@ -166,7 +166,7 @@ class DataIterator(OneVersion, Iterator[Any]):
             return False
         if isinstance(error, StopIteration):
             progress.ended = True
-            if self.is_outermost:
+            if self._is_outermost:
                 epochs.note_finished(self.data_stream)
             return False
         self._interrupted, self._fallback_due = (item, item), 0
@@ -414,10 +414,10 @@ def start_epoch(stream: Stage, *, is_outermost: bool = False) -> DataIterator:
     if stream.stage_progress is before:
         epochs.begin_epoch(stream)
     elif isinstance(iterator, DataIterator) and iterator.data_stream is stream:
-        iterator.is_outermost = is_outermost
+        iterator._is_outermost = is_outermost
         return iterator
     # A wrapped iterator of ours counts by itself, so the wrapper needs a count of its own.
     stream.stage_progress = epochs.following(before, epochs.progress_of(stream).scheme_state)
     wrapper = _ForeignIterator(stream, iter(iterator))
-    wrapper.is_outermost = is_outermost
+    wrapper._is_outermost = is_outermost
     return wrapper

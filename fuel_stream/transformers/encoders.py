@@ -1,6 +1,7 @@
 """Other libraries' tokenizers, as functions from texts to ids."""
 
 import copy
+import json
 import pickle
 import sys
 from abc import ABC, abstractmethod
@@ -85,8 +86,9 @@ class _Compiled(Encoder):
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.definition = xxhash.xxh3_128_hexdigest(pickle.dumps(tokenizer, protocol=5))
-        if setting := tokenizer.truncation:
-            self.truncation = Truncation(setting.max_length, setting.direction)
+        # It shows its settings only in its pickle, which holds its tokenizer.json.
+        if setting := json.loads(tokenizer.__reduce__()[1][0]).get("truncation"):
+            self.truncation = Truncation(setting["max_length"], setting["direction"].lower())
 
     def _fingerprint(self) -> dict[str, Any]:
         return {"compiled": self.definition}

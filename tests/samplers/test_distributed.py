@@ -77,6 +77,7 @@ def test_ranks_take_equal_steps_and_together_see_the_epoch_once(make, rows, size
 @every_kind
 @given(count=st.integers(1, 20), size=st.integers(1, 5), world_size=worlds)
 def test_drop_last_leaves_only_full_steps(make, count, size, world_size):
+    count = max(count, world_size)
     samplers = ranks(lambda: make(count * size, size), world_size, drop_last=True)
     found = [epoch(sampler) for sampler in samplers]
     assert [[*map(len, own)] for own in found] == [[size] * (count // world_size)] * world_size
@@ -374,5 +375,5 @@ def test_fewer_examples_than_ranks_get_advice_that_works(batch_size, caplog):
         dataset.stream(batch_size, rank=0, world_size=7)
     assert len(list(dataset.stream(batch_size, rank=2, world_size=3))) == 1
     assert not caplog.records
-    assert not list(dataset.stream(batch_size, rank=0, world_size=7, drop_last=True))
-    assert "every epoch is empty" in caplog.text
+    with pytest.raises(ValueError, match="every epoch would be empty"):
+        dataset.stream(batch_size, rank=0, world_size=7, drop_last=True)

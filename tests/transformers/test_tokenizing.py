@@ -78,6 +78,8 @@ def test_tokenizers_1_truncates_but_never_pads_and_an_edit_is_noticed(tmp_path):
     assert ids_of(preprocess_dataset(tokenized(tokenizer), tmp_path / "a.h5").stream()) == CODES
     preprocess_dataset(tokenized(tokenizer.compile()), tmp_path / "a.h5")
     tokenizer.truncation = tokenizers.Truncation(max_length=3)
+    with pytest.raises(ValueError, match="truncate=False"):
+        list(tokenized(tokenizer))
     stream = pickle.loads(pickle.dumps(tokenized(tokenizer, 7, truncate=True)))
     assert ids_of(stream) == [ids[:3] for ids in CODES]
     with pytest.raises(StaleStoreError):
