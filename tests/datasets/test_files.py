@@ -213,6 +213,7 @@ def test_concatenation_and_pictures_name_their_files(root):
     (root / "a/cat.png").write_text("not a picture")
     pictures = ImageFolder(root / "a")
     stream = ConcatenatedDataset([pictures] * 2).stream().pipe(ImagesFromBytes).pipe(SkipErrors)
-    assert list(stream) == []
+    with pytest.raises(RuntimeError, match="dropped 2 examples"):
+        list(stream)
     places = [f"{root / 'a/cat.png'} (dataset {number})" for number in (0, 1)]
     assert [failure.where for failure in stream.failures] == places

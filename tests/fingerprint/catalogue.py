@@ -320,6 +320,9 @@ def arguments():
             "data_stream": pair(texts(), texts("b")),
             "tokenizer": pair(tokenizer("a", "b"), tokenizer("b", "a")),
             "eos": 0,
+            "dtype": "uint16",
+            "add_special_tokens": False,
+            "truncate": 8,
         },
         image.CenterCrop: {**stream, "window_shape": pair(1, 2)},
         image.ColorJitter: stream

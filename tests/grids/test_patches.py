@@ -251,8 +251,8 @@ def test_a_shuffled_stream_of_patches_resumes():
 @pytest.mark.parametrize("backend", ["thread", "process"])
 def test_workers_give_the_same_patches(stored, backend):
     patches = PatchDataset(stored(IMAGE, "hdf5", (3, 8, 8), CYX), {"y": 4, "x": 4})
-    stream = patches.stream(3, shuffle="chunks").pipe(Parallel, 2, backend=backend)
-    np.testing.assert_equal(list(stream), list(patches.stream(3, shuffle="chunks")))
+    stream = patches.stream(3, shuffle="chunks", seed=0).pipe(Parallel, 2, backend=backend)
+    np.testing.assert_equal(list(stream), list(patches.stream(3, shuffle="chunks", seed=0)))
     stream.close()
 
 

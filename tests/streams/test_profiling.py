@@ -167,7 +167,9 @@ def captures():
         numbered,
         captures,
         lambda: t.Prefetch(captures()),
-        lambda: t.Parallel(t.RandomMapping(ROWS.stream(shuffle=True), taking(0)), backend="thread"),
+        lambda: t.Parallel(
+            t.RandomMapping(ROWS.stream(shuffle=True, seed=0), taking(0)), backend="thread"
+        ),
         lambda: Counting(ROWS.stream()),
         lambda: t.Mapping(ROWS.stream(), draws),
         lambda: DataStream(ROWS, ShuffledScheme(100, 10)),
