@@ -149,8 +149,9 @@ def test_an_append_to_codes_without_names_invents_none(caplog):
 
 def test_an_append_is_refused_if_a_function_hides_that_the_classes_differ(folder):
     pets, dogs = folder("pets", "cat", "dog"), folder("dogs", "dog")
-    for _ in range(2):
-        preprocess_dataset(pets.stream().pipe(Mapping, unchanged), "a.h5", if_exists="append")
+    for run in range(2):
+        stream = pets.stream().pipe(Mapping, unchanged)
+        preprocess_dataset(stream, "a.h5", if_exists="append", attrs={"run": run})
     with pytest.raises(SpecError, match=r"not known after Mapping\(unchanged\)"):
         preprocess_dataset(dogs.stream().pipe(Mapping, unchanged), "a.h5", if_exists="append")
     with pytest.raises(SpecError, match="other categories"):

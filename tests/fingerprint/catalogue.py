@@ -327,7 +327,7 @@ def arguments():
         image.CenterCrop: {**stream, "window_shape": pair(1, 2)},
         image.ColorJitter: stream
         | dict.fromkeys(["brightness", "contrast", "saturation", "hue"], 0.1),
-        image.ImagesFromBytes: {**stream, "color_mode": None, "min_size": 2},
+        image.ImagesFromBytes: {**stream, "color_mode": None, "min_size": 2, "masks": "x"},
         image.ImagesToBytes: {**stream, "format": "PNG", "quality": 50},
         image.MinimumImageDimensions: {**stream, "minimum_shape": two},
         image.Random2DRotation: {**stream, "maximum_rotation": 1},
@@ -342,6 +342,7 @@ def arguments():
             "sparse": True,
             "categories": ["a"],
             "var_names": ["a"],
+            "role": "mask",
         },
         Subset: {"list_or_slice": pair([0, 2], [0, 3]), "original_num_examples": pair(6, 7)},
     }

@@ -138,14 +138,14 @@ from fuel_stream.transformers import Mapping, Parallel, Prefetch
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def stuck(item):
-    if item[0] > 0:
+    if item[0] > 1:
         os.write(1, b"%d\\n" % os.getpid())
         time.sleep(1000)
     return (np.zeros(10**5),)
 
 stream = Prefetch(Parallel(IndexableDataset(np.arange(9)).stream().pipe(Mapping, stuck), 1))
 iterator = iter(stream)
-next(iterator)
+next(iterator), next(iterator)  # The worker's first task.
 if sys.argv[1] == "leave":
     time.sleep(0.5)
     sys.exit()
