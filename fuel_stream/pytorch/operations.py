@@ -42,7 +42,15 @@ def _cast(stage: Any, batch: _PendingUpload) -> Uploaded | None:
     # Devices differ in what they make of a number that an integer cannot hold.
     if new not in DTYPES or not (new.kind == "f" or np.can_cast(old, new)):
         return None
-    return Uploaded(batch.tensor().to(_torch_dtype(new)), new)
+    result = (values := batch.tensor()).to(_torch_dtype(new))
+    # The check waits for the device, so it is made only where a number could overflow.
+    if _largest(old) > _largest(new) and (lost := result.isinf() & values.isfinite()).any():
+        stage.transform_any_source(values[lost].cpu().numpy(), batch.name)
+    return Uploaded(result, new)
+
+
+def _largest(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max)
 
 
 def _scale_and_shift(stage: Any, batch: _PendingUpload) -> Uploaded | None:

@@ -349,3 +349,10 @@ def test_sparse_and_expanded_batches_arrive(device):
     stream = Mapping(rows, lambda _: (torch.ones(1).expand(4, 1 << 14),), "wide")
     ((sparse, wide),) = TorchStream(stream, device=device)
     assert (sparse.device.type, sparse.values().sum(), wide.sum()) == (device, 4, 1 << 16)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_a_cast_that_overflows_raises_on_the_device_too(dtype):
+    stream = IndexableDataset(np.array([1, 70_000], dtype)).stream(2).pipe(Cast, "f2")
+    with pytest.raises(ValueError, match="which float16 cannot hold"):
+        list(TorchStream(stream, device="cpu"))
