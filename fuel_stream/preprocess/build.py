@@ -29,7 +29,7 @@ from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import record_names
 from fuel_stream.preprocess.part_recorder import PartRecorder, is_unchanged
 from fuel_stream.preprocess.splice import SplicedStream
-from fuel_stream.preprocess.staleness import Pipeline, is_comparable
+from fuel_stream.preprocess.staleness import Pipeline, call_digest, is_comparable
 from fuel_stream.preprocess.update import Update
 from fuel_stream.storage.appending import continue_store
 from fuel_stream.storage.location import StoreLocation
@@ -209,6 +209,9 @@ def _start(
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
             spec_to_append(base, name, declared_spec(stream), stream.stage_is_batched)
+        # A fingerprint may stand for a generator, whose rows a later refusal would use up.
+        if job.fingerprint is not None and call_digest(pipeline.record()) in calls_in(base):
+            raise repeat_error(job)
         writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
         writer.manifest.pipelines.append(pipeline.record() | {"earlier_calls": calls_in(base)})
     writer.manifest.attrs.update(job.attrs)

@@ -66,7 +66,7 @@ def call_digest(record: Record) -> str | None:
         [record["settings"]["attrs"], record["fingerprint"], list(record["splits"])],
         [[e["stage"], e.get("facts"), e["files"].get(ALL_FILES), e.get("stores")] for e in entries],
         [entry["digest"] for kind in ("files", "listings") for entry in inputs.get(kind, ())],
-        [record.get("data"), inputs.get("held"), inputs.get("variables")],
+        [record.get("data"), inputs.get("held", digest([])), inputs.get("variables", {})],
     ]
     return digest([json.dumps(facts, sort_keys=True)])
 

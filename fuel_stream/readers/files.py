@@ -171,7 +171,9 @@ def _of_format(paths: list[str], suffixes: tuple[str, ...]) -> list[str]:
         # An index or a checksum is named after its file, and so is a rotated log.
         is_sidecar = stem in wanted and not last[1:].isdigit()
         has_suffix = any(f"{suffix}." in name for suffix in suffixes)
-        if (has_suffix and not is_sidecar) or (not last and name[-1].isdigit()):
+        # Notes and checksums, such as SHA256, are named in capitals.
+        is_numbered = not last and name[-1].isdigit() and not os.path.basename(path).isupper()
+        if (has_suffix and not is_sidecar) or is_numbered:
             raise ValueError(
                 f"{path} may be part of the data, but is not named as {kinds}. Choose the files "
                 f"with a pattern, such as '*{suffixes[0]}' to leave it out or '*' to read it."

@@ -1,5 +1,6 @@
 """Transformers that call a user's function."""
 
+import difflib
 import functools
 import inspect
 import math
@@ -42,6 +43,11 @@ def function_name(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+@functools.lru_cache(maxsize=64)
+def _is_misspelt(keys: tuple[Any, ...], names: tuple[str, ...]) -> bool:
+    return any(difflib.get_close_matches(str(key), names, cutoff=0.7) for key in keys)
 
 
 class Reordering:
@@ -148,7 +154,10 @@ class MapsItems(CallsFunction):
                 )
             # A misspelt key would let the input's value pass through in its place.
             stray = [key for key in result if key not in sources and key not in given]
-            if stray and not given.keys().isdisjoint(sources):
+            kept = tuple(name for name in sources if name in given) if stray else ()
+            if kept and (
+                not all(map(result.__contains__, kept)) or _is_misspelt(tuple(stray), kept)
+            ):
                 raise SpecError(
                     f"{self.stage_title} gave the keys {stray}, which are not among its sources "
                     f"{sources}. Correct the spelling, name them as sources, or leave them out."
@@ -186,8 +195,8 @@ class Mapping(MapsItems, AgnosticTransformer):
         `dict` for a function that takes and returns dicts from source name to value.
     sources
         Names for all of the result. The function may then return a dict: a name that it lacks
-        passes through from the input. If any name could, a new key that is not among `sources`
-        raises `SpecError`, as it may be misspelt. Other keys are left out.
+        passes through from the input. A new key that is not among `sources` raises `SpecError` if a
+        name passes through or resembles it, as it may be misspelt. Other keys are left out.
     spec
         A `SourceSpec` for any source that the function returns. The others are unknown.
     stateful

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -130,13 +131,16 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
 
     def _check_share(self) -> None:
         """Refuse an epoch in which so many examples have failed that a bug is the likely cause."""
-        # A filter or a split changes the count, so take that of the stage that has seen the most.
+        skipped = self._skipped.by_key.values()
+        failed, (title, _) = len(skipped), Counter(each.stage for each in skipped).most_common(1)[0]
+        # A filter, a split or a repeat changes the count, so take the largest from the stage in
+        # which most failed onwards.
+        started = [stage for stage in stages(self)[:-1] if stage.stage_progress is not None]
+        first = next((n for n, stage in enumerate(started) if stage.stage_title == title), 0)
         seen = max(
-            stage.stage_progress.position * (self._batch_size if stage.stage_is_batched else 1)
-            for stage in stages(self)[:-1]
-            if stage.stage_progress is not None
+            progress_of(stage).position * (self._batch_size if stage.stage_is_batched else 1)
+            for stage in started[first:]
         )
-        failed = len(self._skipped.by_key)
         is_empty = not progress_of(self).position
         if 2 * failed > seen and (self.limit is None or is_empty):
             where, stage, error = self._skipped.by_key[min(self._skipped.by_key)]

@@ -34,7 +34,6 @@ _TRIAL_ITEMS = 32
 _VALUES_PER_ITEM = 16
 # Memory of up to so many values is read in full after each of a worker's tasks.
 _VALUES_PER_TASK = 20_000
-_GLOBAL_RANDOM = random.random.__self__  # type: ignore[attr-defined]
 
 
 class OutOfOrderError(ValueError):
@@ -49,29 +48,33 @@ class _Draws:
 
     def __init__(self, *, is_guest: bool = False) -> None:
         # A server that runs us in one of its threads, as Dask's does, draws jitter from `random`.
-        self._is_traced = is_guest and sys.getprofile() is None
-        self._may_have_drawn = not self._is_traced
+        self._profile = sys.getprofile()
+        self._is_traced = is_guest and self._profile in (None, _Draws._trace)
 
-    def _trace(self, frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and getattr(function, "__self__", None) is _GLOBAL_RANDOM:
-            self._may_have_drawn = True
+    @staticmethod
+    def _trace(frame: Any, event: str, function: Any) -> None:
+        if event == "c_call" and function in (random.random, random.getrandbits):
+            # A draw is the innermost stage's.
+            _Draws.open.draws._has_called_random = True
 
     def __enter__(self) -> "_Draws":
         self.names: list[str] = []
+        self._has_called_random = False
         self._states = global_states()
         self._outer: _Draws | None = getattr(self.open, "draws", None)
         if self._outer is not None:
             self._outer._move_to(self._states)
         self.open.draws = self
         if self._is_traced:
-            sys.setprofile(self._trace)
+            sys.setprofile(_Draws._trace)
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._is_traced:
-            sys.setprofile(None)
+            sys.setprofile(self._profile)
         self._move_to(global_states())
-        self.names = [name for name in self.names if name != "random" or self._may_have_drawn]
+        if self._is_traced and not self._has_called_random:
+            self.names = [name for name in self.names if name != "random"]
         self.open.draws = self._outer
         if self._outer is not None:
             self._outer._states = self._states

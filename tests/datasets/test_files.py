@@ -102,7 +102,7 @@ def test_what_tools_leave_is_left_out(files, root):
 @pytest.mark.parametrize("name", ["b.jsonl.lz4", "a.jsonl.1", "part-00001"])
 def test_file_that_may_be_a_shard_is_not_left_out_in_silence(name, root):
     rows = write("out/a.jsonl")
-    write("out/a.jsonl.md5", "out/LICENSE")
+    write("out/a.jsonl.md5", "out/LICENSE-CC0")
     assert list(JSONLinesDataset("out")) == rows
     write(f"out/{name}")
     with pytest.raises(ValueError, match=f"{name} may be part of the data"):

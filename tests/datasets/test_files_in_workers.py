@@ -50,7 +50,7 @@ def where(request, tmp_path_factory):
     [
         (JSONLinesDataset, write_json_lines, "json_lines.open_binary", "2.jsonl.zst, line 3"),
         (TarDataset, write_tar, "tar.open_binary", "2.tar.gz, sample 72"),
-        (ParquetDataset, write_parquet, "parquet._read", "2.pq, row 2"),
+        (ParquetDataset, write_parquet, "parquet.read_group", "2.pq, row 2"),
     ],
 )
 @pytest.mark.slow

@@ -8,7 +8,13 @@ import pytest
 from PIL import Image
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import FileDataset, ImageFolder, IndexableDataset, JSONLinesDataset
+from fuel_stream.datasets import (
+    FileDataset,
+    ImageFolder,
+    IndexableDataset,
+    IterableDataset,
+    JSONLinesDataset,
+)
 from fuel_stream.exceptions import SpecError, StaleStoreError
 from fuel_stream.transformers import FilterSources, Mapping, Take
 from tests.preprocess.faults import staging_of
@@ -83,6 +89,14 @@ def test_no_append_is_made_twice_unless_it_is_marked(path, options):
     assert not staging_of(path).exists()
     append(numbers(1), path, attrs={"run": 2}, **options)
     assert append(numbers(1), path, fingerprint="v2")[:][0].tolist() == [0, 1, 2, 3, 0, 0]
+
+
+def test_a_refused_append_uses_up_no_generator(tmp_path):
+    append(IterableDataset(n for n in (1, 2)), path := tmp_path / "a.h5", fingerprint="v1")
+    rows = IterableDataset(n for n in (3, 4))
+    with pytest.raises(StaleStoreError, match="would repeat its rows"):
+        append(rows, path, fingerprint="v1")
+    assert append(rows, path, fingerprint="v2")[:][0].tolist() == [1, 2, 3, 4]
 
 
 def test_an_append_whose_function_reads_a_changed_file_is_no_repeat(tmp_path):

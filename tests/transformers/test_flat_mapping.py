@@ -51,6 +51,11 @@ def test_a_key_that_may_be_misspelt_is_refused(typo):
         list(split(lambda doc: [typo(doc)]))
 
 
+def test_a_key_like_no_source_is_left_out_of_a_result_that_has_them_all():
+    stream = docs().pipe(Mapping, lambda doc: {**doc, "n": 1}, sources="text", mapping_accepts=dict)
+    assert list(stream) == [(text,) for _, text in docs()]
+
+
 def test_other_keys_are_left_out_where_no_source_could_pass_through():
     assert list(split(words_and_pid, sources="word")) == [pair[1:] for pair in PAIRS]
 

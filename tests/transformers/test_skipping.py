@@ -401,3 +401,12 @@ def test_a_state_holds_many_failures():
 def test_bad_arguments_are_refused(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_a_filter_does_not_hide_that_all_the_rest_fail():
+    def bug(item):
+        raise ValueError("a bug")
+
+    few = IndexableDataset(list(range(80))).stream().pipe(Filter, lambda item: item[0] % 4 == 0)
+    with pytest.raises(RuntimeError, match="dropped 20 examples"):
+        list(SkipErrors(Mapping(few, bug)))

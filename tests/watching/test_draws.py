@@ -141,6 +141,7 @@ def test_a_dask_workers_own_draws_are_not_blamed_on_a_function(tmp_path):
         ).start()
 
     stream = SourcewiseMapping(IndexableDataset(list(range(100))).stream(), slow_pid)
+    stream = SourcewiseMapping(stream, lambda pid: pid)
     with local_cluster(tmp_path, workers=1) as client:
         client.run(keep_drawing)
         saved = preprocess_dataset(stream, tmp_path / "a.h5", executor=client)
