@@ -101,9 +101,10 @@ class SharedEpochCounter:
         with self._record() as record:
             return bool(record["is_set"])
 
-    def set_next(self, epoch: int) -> None:
+    def set_next(self, epoch: int, passes: int = 1) -> None:
+        """Choose the epoch of the next pass, or of the next few."""
         with self._record() as record:
-            record["next_epoch"], record["is_set"] = epoch, True
+            record["next_epoch"], record["is_set"] = epoch, passes
 
     def next_epoch(self, earliest: int) -> int:
         with self._record() as record:
@@ -134,7 +135,9 @@ class SharedEpochCounter:
             start = Start(epoch, is_in_doubt)
             passes[:-1] = passes[1:]
             passes[-1] = (seed, workers, 1, 0, epoch, 0)
-            record["next_epoch"], record["is_set"], record["extent"] = epoch + 1, False, extent
+            left = max(int(record["is_set"]) - 1, 0)
+            record["next_epoch"] = epoch if left else epoch + 1
+            record["is_set"], record["extent"] = left, extent
             return start
 
     def extend(self, epoch: int, extent: Extent) -> None:

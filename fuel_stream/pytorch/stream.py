@@ -239,8 +239,12 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         ):
             self._go_to(*place)
 
-    def _go_to(self, epoch: int, position: int = 0, in_workers: bool = False) -> None:
+    def _go_to(
+        self, epoch: int, position: int = 0, in_workers: bool = False, is_doubled: bool = False
+    ) -> None:
         self.set_epoch(epoch)
+        if is_doubled:
+            self._epochs.set_next(epoch, passes=2)
         self._start = None
         if position:
             self._iterator = None

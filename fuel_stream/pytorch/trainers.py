@@ -89,6 +89,8 @@ class ResumePoint(NamedTuple):
     # Of that epoch, how many have been trained on.
     items: int
     in_workers: bool
+    # Whether workers will start the epoch twice, in no certain order, and one pass be dropped.
+    is_doubled: bool = False
 
 
 def _steps_done(trainer: Any) -> int:
@@ -151,8 +153,8 @@ def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoi
         if not (trainer.current_epoch and _is_setting_up()):
             return None
         # Lightning starts a pass over a new loader and drops it, which costs an epoch if it reads.
-        is_read = bool(workers) or dataset._length is None
-        return ResumePoint(max(epoch - is_read, 0), 0, bool(workers))
+        is_read = not workers and dataset._length is None
+        return ResumePoint(max(epoch - is_read, 0), 0, bool(workers), is_doubled=bool(workers))
     steps = _steps_done(trainer)
     size = getattr(loader, "batch_size", None)
     # A loader with a state restores the place itself. Workers that collate take items out of

@@ -1,5 +1,7 @@
 import json
 import logging
+import time
+import traceback
 from pathlib import Path
 
 import lightning
@@ -137,7 +139,13 @@ def check_loaders_that_are_reloaded():
             batches = TorchStream(of_unknown_length() if self.kind == "unknown" else stream)
             if self.kind == "told":
                 batches.set_epoch(self.trainer.current_epoch)
-            return DataLoader(batches, batch_size=None, num_workers=int(self.kind == "workers"))
+            workers = int(self.kind == "workers")
+            return DataLoader(batches, None, num_workers=workers, worker_init_fn=start_late)
+
+    def start_late(_):
+        """Let the pass that Lightning drops begin after the one that it keeps."""
+        if any(frame.name == "setup_data" for frame in traceback.extract_stack()):
+            time.sleep(0.3)
 
     reload = {"reload_dataloaders_every_n_epochs": 1}
     for kind in ("plain", "told", "workers", "unknown"):
