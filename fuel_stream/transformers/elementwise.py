@@ -1,5 +1,6 @@
 """Transformers that change an array's values, dtype or shape."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -91,6 +92,10 @@ class Cast(ElementwiseTransformer):
 
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) is np.ndarray:
+            if source_data.dtype.kind == self.dtype.kind == "f":
+                # The cast itself notices an overflow, which spares a pass over the values.
+                with contextlib.suppress(FloatingPointError), np.errstate(over="raise"):
+                    return source_data.astype(self.dtype, copy=False)
             if not np.can_cast(source_data.dtype, self.dtype):
                 _check_range(source_data, self.dtype, source_name)
             return source_data.astype(self.dtype, copy=False)
@@ -134,6 +139,8 @@ class ScaleAndShift(ElementwiseTransformer):
         if type(source_data) is np.ndarray or not is_sparse(source_data):
             array = _example_array(self, source_data, source_name)
             # A masked array's own operators would widen float32 to float64, against the spec.
+            if not is_masked(array) and (isinstance(self.scale, float) or array.dtype.kind == "f"):
+                return array * self.scale + self.shift  # Nothing wraps, and NumPy adds in place.
             scaled = _without_wrapping(np.multiply, array, self.scale, source_name)
             return _without_wrapping(np.add, scaled, self.shift, source_name)
         if np.any(self.shift):
