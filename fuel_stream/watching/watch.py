@@ -303,6 +303,9 @@ class Watch:
         self.findings |= {"sets": value, "variable": label, "is_data": is_data}
 
     def _judge_draws(self, names: list[str], is_first: bool) -> None:
+        if is_first and self._is_guest:
+            # Tracing would slow down the loading of a model, so such a draw may be the server's.
+            names = [name for name in names if name != "random"]
         self._looks_that_drew += bool(names)
         if not names or self._seeds_by_hand or not self.sees_draws or self.shares_memory:
             return

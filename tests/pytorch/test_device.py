@@ -344,6 +344,7 @@ def test_another_kind_of_device_gets_its_copy_on_the_loops_thread(monkeypatch):
     assert threads == {threading.current_thread()}
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
 def test_sparse_and_expanded_batches_arrive(device):
     rows = IndexableDataset(scipy.sparse.identity(4, format="csr")).stream(4)
     stream = Mapping(rows, lambda _: (torch.ones(1).expand(4, 1 << 14),), "wide")
