@@ -58,7 +58,8 @@ def among_inputs(inputs, monkeypatch):
 
 
 def public_classes():
-    exported = (value for module in MODULES for value in exports(module).values())
+    modules = [name for name in MODULES if "pytorch" not in name]  # PyTorch may be missing.
+    exported = (value for module in modules for value in exports(module).values())
     return {value for value in exported if isinstance(value, type)}
 
 

@@ -344,7 +344,8 @@ def test_coordinates_that_run_opposite_ways_are_refused():
 
 @pytest.mark.parametrize("start", [0, 0.1, np.datetime64("2020-01-01", "ns")])
 def test_fields_whose_coordinates_differ_are_refused(start):
-    field = xr.DataArray(np.ones(12), {"x": start + np.arange(12)})
+    steps = np.arange(12).astype("m8[ns]" if isinstance(start, np.datetime64) else int)
+    field = xr.DataArray(np.ones(12), {"x": start + steps})
     with pytest.raises(ValueError, match=r"do not line up.*drop_vars"):
         PatchDataset({"a": field[:8], "b": field[4:]}, {"x": 2})
     with pytest.raises(ValueError, match="do not line up"):
