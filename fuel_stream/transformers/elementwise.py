@@ -138,9 +138,9 @@ class ScaleAndShift(ElementwiseTransformer):
     def transform_any_source(self, source_data: Any, source_name: str) -> Any:
         if type(source_data) is np.ndarray or not is_sparse(source_data):
             array = _example_array(self, source_data, source_name)
-            # A masked array's own operators would widen float32 to float64, against the spec.
             if not is_masked(array) and (isinstance(self.scale, float) or array.dtype.kind == "f"):
                 return array * self.scale + self.shift  # Nothing wraps, and NumPy adds in place.
+            # A masked array's own operators would widen float32 to float64, against the spec.
             scaled = _without_wrapping(np.multiply, array, self.scale, source_name)
             return _without_wrapping(np.add, scaled, self.shift, source_name)
         if np.any(self.shift):

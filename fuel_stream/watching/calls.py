@@ -268,8 +268,8 @@ def _with_probes(function: FunctionType, methods: Collection[str] = ()) -> CodeT
     if not probes and not tests:
         return code_of(function)
     for key in (*probes.values(), *tests.values()):
-        getattr(_PROBES, key)  # A compiler is to find it made.
-    # It stays, as a generator may run this code after the save.
+        getattr(_PROBES, key)  # Make it now, since torch.compile cannot make it as it traces.
+    # This global stays, as a generator may run this code after the save.
     function.__globals__[PROBES] = _PROBES
     return with_probes(code_of(function), lambda *call: probes.get(call), tests.get, for_yield)
 
@@ -282,7 +282,7 @@ def has_probes(function: FunctionType) -> bool:
 def watched(mentions: Mentions) -> Iterator[None]:
     """Have the user's functions that were mentioned report paths and reads of the environment."""
     names = {function.__code__.co_qualname for function in mentions.functions}
-    # With their classes.
+    # A method's class is listed too, which tells it from a function inside a function.
     methods = names | {
         n.rpartition(".")[0] for n in names if "." in n and n.split(".")[-2][-1] != ">"
     }

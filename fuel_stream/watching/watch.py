@@ -7,8 +7,6 @@ that are most likely to change. The first items, and then ever fewer, get a clos
 
 import contextlib
 import logging
-import random
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -21,6 +19,7 @@ from fuel_stream.fingerprint.bytecode import code_of
 from fuel_stream.fingerprint.description import present_digest, present_node
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.fingerprint.seeding import seeded_modules
+from fuel_stream.watching.draws import Draws
 from fuel_stream.watching.memory import Memory, Spot, changed_spots
 from fuel_stream.watching.undoing import Changes
 
@@ -38,50 +37,6 @@ _VALUES_PER_TASK = 20_000
 
 class OutOfOrderError(ValueError):
     """Code that remembers has missed some items, or has seen others than those before this one."""
-
-
-class _Draws:
-    """The global generators that have moved during one item, less the moves of earlier stages."""
-
-    # The innermost that is open in each thread.
-    open = threading.local()
-
-    def __init__(self, *, is_guest: bool = False) -> None:
-        # A server that runs us in one of its threads, as Dask's does, draws jitter from `random`.
-        self._profile = sys.getprofile()
-        self._is_traced = is_guest and self._profile in (None, _Draws._trace)
-
-    @staticmethod
-    def _trace(frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and function in (random.random, random.getrandbits):
-            # A draw is the innermost stage's.
-            _Draws.open.draws._has_called_random = True
-
-    def __enter__(self) -> "_Draws":
-        self.names: list[str] = []
-        self._has_called_random = False
-        self._states = global_states()
-        self._outer: _Draws | None = getattr(self.open, "draws", None)
-        if self._outer is not None:
-            self._outer._move_to(self._states)
-        self.open.draws = self
-        if self._is_traced:
-            sys.setprofile(_Draws._trace)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._is_traced:
-            sys.setprofile(self._profile)
-        self._move_to(global_states())
-        if self._is_traced and not self._has_called_random:
-            self.names = [name for name in self.names if name != "random"]
-        self.open.draws = self._outer
-        if self._outer is not None:
-            self._outer._states = self._states
-
-    def _move_to(self, states: dict[str, Any]) -> None:
-        self.names += [name for name, old in self._states.items() if old != states[name]]
-        self._states = states
 
 
 class Watch:
@@ -192,10 +147,10 @@ class Watch:
         before = None if self._is_alone else memory.glance()
         try:
             # A later stage must not be blamed for this one's draws.
-            is_nested = self._looks_that_drew and getattr(_Draws.open, "draws", None)
+            is_nested = self._looks_that_drew and getattr(Draws.open, "draws", None)
             if not (is_nested or self._may_draw):
                 return compute()
-            with _Draws(is_guest=self._is_guest) as draws:
+            with Draws(is_in_server=self._is_in_server) as draws:
                 item = compute()
             self._judge_draws(draws.names, is_first=False)
             return item
@@ -209,7 +164,7 @@ class Watch:
         memory, is_first = self.memory, not self.has_begun
         if not (self._is_alone and self._base):
             self._base = memory.read()
-        draws, has_failed = _Draws(is_guest=self._is_guest and not is_first), True
+        draws, has_failed = Draws(is_in_server=self._is_in_server and not is_first), True
         try:
             with draws:
                 yield
@@ -275,16 +230,14 @@ class Watch:
         return changed
 
     @property
-    def _is_guest(self) -> bool:
+    def _is_in_server(self) -> bool:
         """Whether this is another program's worker process, which has threads of its own."""
-        is_main = threading.current_thread() is threading.main_thread()
-        return self._is_in_worker and not (is_main or self.shares_memory)
+        return self._is_in_worker and not (_is_main_thread() or self.shares_memory)
 
     @property
     def _is_beside_others(self) -> bool:
         """Whether the user's loop may be running meanwhile, in another thread."""
-        is_main = threading.current_thread() is threading.main_thread()
-        return self.shares_memory or not (is_main or self._is_alone)
+        return self.shares_memory or not (_is_main_thread() or self._is_alone)
 
     def _note_first(self, changed: list[Spot]) -> None:
         if self.is_stateful or not self.is_judged:
@@ -303,7 +256,7 @@ class Watch:
         self.findings |= {"sets": value, "variable": label, "is_data": is_data}
 
     def _judge_draws(self, names: list[str], is_first: bool) -> None:
-        if is_first and self._is_guest:
+        if is_first and self._is_in_server:
             # Tracing would slow down the loading of a model, so such a draw may be the server's.
             names = [name for name in names if name != "random"]
         self._looks_that_drew += bool(names)
@@ -410,7 +363,7 @@ def task_of(watches: Sequence[Watch]) -> Iterator[None]:
         yield
     after = global_states()
     names = [name for name, old in before.items() if old != after[name]]
-    names = [name for name in names if name != "random" or not watches[0]._is_guest]
+    names = [name for name in names if name != "random" or not watches[0]._is_in_server]
     is_explained = any(
         "draws" in watch.findings
         or watch._seeds_by_hand
@@ -419,6 +372,10 @@ def task_of(watches: Sequence[Watch]) -> Iterator[None]:
     )
     for watch in watches if names and not is_explained else ():
         watch.learn({"draws": _generator_of(names[0])})
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _generator_of(module: str) -> str:
