@@ -68,17 +68,19 @@ def observe_hash(frame: FrameType) -> None:
 class _Watched(_Plain):  # type: ignore[misc]
     """What ``os.environ`` is during a save. Python has no audit event for reading it."""
 
+    # No method uses super(), which fails if another thread has ended the watch meanwhile.
+
     # The instruction that last asked for all names, as ``dict(os.environ)`` does.
     _lister: tuple[Any, int] | None = None
 
     def __getitem__(self, name: Any) -> Any:
         frame = _caller() if isinstance(name, str) else None
-        if frame and self._lister != (frame.f_code, frame.f_lasti) and is_input(name):
+        if frame and _Watched._lister != (frame.f_code, frame.f_lasti) and is_input(name):
             accesses.observe_variable(name, value_of, frame)
-        return super().__getitem__(name)
+        return _Plain.__getitem__(self, name)
 
     def __setitem__(self, name: Any, value: Any) -> None:
-        super().__setitem__(name, value)
+        _Plain.__setitem__(self, name, value)
         if frame := _caller():
             # From here on it is no input.
             accesses.observe_variable(name, lambda _: None, frame)
@@ -86,11 +88,11 @@ class _Watched(_Plain):  # type: ignore[misc]
     def keys(self) -> Any:
         _Watched._lister = (frame := sys._getframe(1)).f_code, frame.f_lasti
         _observe_spelled(frame)
-        return super().keys()
+        return _Plain.keys(self)
 
     def copy(self) -> Any:
         _observe_spelled(sys._getframe(1))
-        return super().copy()
+        return _Plain.copy(self)
 
 
 def _observe_spelled(frame: FrameType) -> None:

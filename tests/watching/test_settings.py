@@ -146,3 +146,10 @@ def test_data_that_is_edited_between_epochs_reaches_the_workers(make):
     labels[1] = 7
     assert [label for ((label, _),) in stream] == [0, 7, 2]
     stream.close()
+
+
+def test_a_read_of_the_environment_may_outlast_the_save(load, save, monkeypatch):
+    monkeypatch.setenv("SCALE", "3")
+    module = load("begun = []\nf = lambda x: begun.append(os.environ.__getitem__) or x")
+    save(module.f)
+    assert module.begun[0]("SCALE") == "3"
