@@ -9,8 +9,8 @@ from pathlib import Path
 from scripts.bench import (
     feeding,
     files,
+    functions,
     growth,
-    parallel,
     patches,
     pictures,
     remote,
@@ -27,6 +27,14 @@ ROOT = Path(__file__).parents[2]
 JOBS = {
     job.__name__: job
     for job in (
+        functions.functions,
+        functions.functions_pictures,
+        functions.functions_arrays,
+        functions.functions_workers,
+        functions.functions_update,
+        functions.functions_cluster,
+        functions.functions_opening,
+        functions.functions_heap,
         replay.dense,
         replay.chunks,
         replay.tokens,
@@ -49,8 +57,6 @@ JOBS = {
         pictures.crops,
         pictures.picture_workers,
         patches.patches,
-        parallel.workers,
-        parallel.cluster,
         replay.other_sizes,
         replay.large_rows,
         replay.in_order,

@@ -1,8 +1,6 @@
 """From the files that a corpus comes in to a store on disk, beside Hugging Face datasets."""
 
 import json
-import multiprocessing
-import os
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +11,7 @@ from xopen import xopen
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import JSONLinesDataset, ParquetDataset
+from scripts.bench import peers
 from scripts.bench.growth import peak_megabytes
 from scripts.bench.harness import OURS, Result, best_of, remove, sync
 
@@ -51,12 +50,7 @@ def write_parquet(path: Path, columns: dict[str, list]) -> None:
 
 
 def race_saves(folder: Path, scale: float, title, suffix, write, kind, loader) -> Iterator[Result]:
-    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HOME=str(folder / "hf"))
-    import datasets
-
-    datasets.disable_progress_bars()
-    # This process was spawned, so its workers would be too, which is slower than a user's are.
-    multiprocessing.set_start_method(None, force=True)
+    datasets = peers.import_datasets(folder)
     columns = documents(max(int(DOCUMENTS * scale) // SHARDS, 10))
     write(first := folder / f"first{suffix}", columns)
     files = [str(folder / f"{number}{suffix}") for number in range(10 * SHARDS)]

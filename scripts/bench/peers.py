@@ -4,6 +4,7 @@ A writer takes batches of (features, labels). A reader gives a function from the
 epoch, None for the stored one, to its batches.
 """
 
+import multiprocessing
 import os
 import warnings
 from itertools import islice
@@ -165,6 +166,17 @@ def tensorstore_reader(path: Path, source):
         yield waiting[0].result(), waiting[1]
 
     return epoch
+
+
+def import_datasets(folder: Path):
+    """Import Hugging Face datasets, offline and quiet, with its caches in `folder`."""
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HOME=str(folder / "hf"))
+    import datasets
+
+    datasets.disable_progress_bars()
+    # This process was spawned, so its workers would be too, which is slower than a user's are.
+    multiprocessing.set_start_method(None, force=True)
+    return datasets
 
 
 def arrow_dataset(path: Path, features, count: int):

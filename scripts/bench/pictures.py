@@ -40,7 +40,7 @@ def _jpeg(width: int, height: int, seed: int) -> bytes:
     return file.getvalue()
 
 
-def _folder(parent: Path, count: int, width: int = 500, height: int = 375) -> Path:
+def jpeg_folder(parent: Path, count: int, width: int = 500, height: int = 375) -> Path:
     root = parent / f"{width}x{height}"
     (root / "class").mkdir(parents=True)
     for row in range(count):
@@ -126,7 +126,7 @@ def _check_same_pixels(root: Path) -> None:
 
 def decoding(folder: Path, scale: float) -> Iterator[Result]:
     for width, height, batch_size in ((500, 375, 32), (2000, 1500, 8)):
-        root = _folder(folder, max(int(1024 * scale), 2), width, height)
+        root = jpeg_folder(folder, max(int(1024 * scale), 2), width, height)
         _check_same_pixels(root)
         makers = {
             _TORCHVISION: partial(_loader, root, batch_size, training=False),
@@ -213,7 +213,7 @@ def _in_workers(root: Path, workers: int, backend: str, resample: str = "bilinea
 
 def picture_workers(folder: Path, scale: float) -> Iterator[Result]:
     cores = len(os.sched_getaffinity(0))
-    root = _folder(folder, max(int(4000 * cores * scale), 2))
+    root = jpeg_folder(folder, max(int(4000 * cores * scale), 2))
     makers = {
         "no workers": partial(_for_training, root, 32),
         f"{_TORCHVISION}'s DataLoader": partial(_loader, root, 32, training=True, workers=cores),

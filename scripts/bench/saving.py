@@ -70,20 +70,15 @@ def save_zstd(folder: Path, scale: float) -> Iterator[Result]:
 def save_examples(folder: Path, scale: float) -> Iterator[Result]:
     source = data.images(int(100_000 * scale))
     dataset = data.labelled(source)
-    peer_writers = {"ArrayRecord": peers.write_array_record, "LitData": peers.write_litdata}
     writers = {
         f"{LIMIT}file.write of batches": lambda path, _: peers.write_raw(
             path, dataset.stream(BATCH)
         ),
-        **peer_writers,
+        "ArrayRecord": peers.write_array_record,
+        "LitData": peers.write_litdata,
     }
     rates = race_writers(folder, source, dataset.stream(), writers)
     yield Result("Save an example stream", rates).versus("best peer")
-
-    # Examples of arrays are saved in blocks. A user's function has to be given them one by one.
-    mapped = dataset.stream().pipe(Mapping, lambda example: example)
-    rates = race_writers(folder, source, mapped, peer_writers)
-    yield Result("Save examples that each pass through a Mapping", rates).versus("best peer")
 
 
 def watching(folder: Path, scale: float) -> Iterator[Result]:
