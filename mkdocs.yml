@@ -34,6 +34,7 @@ nav:
   - Stores:
       - saving.md
       - updating.md
+      - partitions.md
       - trust.md
       - cloud.md
       - cli.md

@@ -4,6 +4,7 @@ Add stores for each new format version. Those of a released version are never ma
 """
 
 import datetime as dt
+import shutil
 import tempfile
 from decimal import Decimal
 from pathlib import Path
@@ -34,6 +35,7 @@ NESTED = [
 ]
 # Each row differs from the others, and compresses to a few bytes.
 WIDE = np.arange(140, dtype="<u2").repeat(1100).reshape(140, 1100)
+PARTITIONED = {"tokens": [[1, 2], [3, 4], [5], [], [6]], "score": [1, 2, 3, None, 5]}
 LINES = {"a.jsonl": ["1", "2"], "b.jsonl": ["3", "four", "5"], "c.jsonl": ["6"]}
 
 
@@ -71,6 +73,14 @@ def make(folder):
                 # With a fingerprint, a store says nothing of the machine that made it.
                 fingerprint="fixture",
             )
+        # Its rows are cut by size, so these partitions differ in their layouts.
+        preprocess_dataset(
+            IterableDataset({name: iter(values) for name, values in PARTITIONED.items()}).stream(2),
+            folder / f"v3{suffix}",
+            compression=compression,
+            partition_bytes=100,
+            fingerprint="fixture",
+        )
     # These get the arrays that only a large store would.
     with mock.patch.multiple(container, _LEAST_PAGED_BLOCKS=100, _LEAST_SUMMED_BYTES=0):
         for name, rows, options in (
@@ -82,18 +92,22 @@ def make(folder):
             preprocess_dataset(dataset, folder / name, fingerprint="fixture", **options)
 
 
-def update_parts(path):
+def update_parts(path, **options):
     """Save or update a store that has parts and a failure, whose place names a temporary file."""
     with tempfile.TemporaryDirectory() as inputs:
         for name, texts in LINES.items():
             Path(inputs, name).write_bytes("".join(f'{{"x": "{t}"}}\n' for t in texts).encode())
         stream = Mapping(JSONLinesDataset(inputs).stream(), lambda item: (np.int32(item[0]),))
         return preprocess_dataset(
-            SkipErrors(stream), path, if_exists="update", fingerprint="fixture"
+            SkipErrors(stream), path, if_exists="update", fingerprint="fixture", **options
         )
 
 
 if __name__ == "__main__":
-    make(FOLDER)
-    if not (FOLDER / "parts.h5").exists():
-        update_parts(FOLDER / "parts.h5")
+    with tempfile.TemporaryDirectory() as scratch:
+        make(Path(scratch))
+        update_parts(Path(scratch, "parts.h5"))
+        update_parts(Path(scratch, "v3-parts.records"), partition_bytes=1)
+        for store in Path(scratch).iterdir():
+            if not (FOLDER / store.name).exists():
+                shutil.move(store, FOLDER)

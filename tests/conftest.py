@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from fuel_stream.storage import block_layout
 from fuel_stream.storage.reading import files, mapped
 from fuel_stream.storage.remote import pages
-from fuel_stream.storage.writing import array_writer, example_buffer, write_buffer
+from fuel_stream.storage.writing import array_writer, write_buffer
 from tests.storage.remote.servers import Seaweed
 
 settings.register_profile(
@@ -41,7 +41,6 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(block_layout, "SHARD_BYTES", 1024)
     monkeypatch.setattr(array_writer, "_FLUSH_BYTES", 512)
     monkeypatch.setattr(array_writer, "_COMPRESSED_FLUSH_BYTES", 4096)
-    monkeypatch.setattr(example_buffer, "_BLOCK_BYTES", 1200)
     monkeypatch.setattr(write_buffer, "PAGE_BYTES", 700)
     monkeypatch.setattr(mapped, "_MOST_JOINED_BYTES", 600)
     monkeypatch.setattr(pages, "PAGE_BYTES", 512)

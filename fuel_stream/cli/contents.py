@@ -13,10 +13,11 @@ from fuel_stream.core.failures import Skipped
 from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, PreprocessedDataset
 from fuel_stream.datasets.image_folder import SPLIT_NAMES, class_folders, is_picture
 from fuel_stream.exceptions import StoreError
-from fuel_stream.fingerprint.files import is_zarr_folder
+from fuel_stream.fingerprint.files import is_store_folder
 from fuel_stream.readers.files import entries_of
 from fuel_stream.storage.location import LocalLocation
 from fuel_stream.storage.opening import absolute_location, store_location
+from fuel_stream.storage.partitioned.store import PartitionedStore
 from fuel_stream.storage.reading.provenance import read_failures
 from fuel_stream.storage.reading.store import Store, check_exists
 
@@ -41,6 +42,11 @@ class Contents:
         info = None if self.store is None else self.store.manifest.splits[split]
         return info.items if info is not None and info.batched else None
 
+    def partitions_in(self, split: str) -> int | None:
+        """Count a split's partitions; None unless this is a partitioned store."""
+        store = self.store
+        return len(store.partitions(split)) if isinstance(store, PartitionedStore) else None
+
     def failures_in(self, split: str) -> list[Skipped]:
         return [] if self.store is None else read_failures(self.store, split)
 
@@ -48,6 +54,8 @@ class Contents:
         """Count the bytes of the files; at a URL, which may have no listing, of the blocks."""
         if self.store is None or os.path.exists(self.location):
             return size_of(self.location)
+        if isinstance(store := self.store, PartitionedStore):
+            return sum(each.nbytes for name in self.splits for each in store.partitions(name))
         return sum(int(self.store.table(key)[:, 1].sum()) for key in self.store.manifest.arrays)
 
     def split(self, name: str) -> Dataset:
@@ -94,7 +102,7 @@ def open_contents(
 
 def _other_data(location: str, allow_pickle: bool) -> Contents:
     if os.path.isdir(location):
-        if not is_zarr_folder(location):
+        if not is_store_folder(location):
             return _image_folder(location)
     elif not os.path.isfile(location):
         raise StoreError(f"{location} is neither a regular file nor a folder.")

@@ -36,6 +36,7 @@ def convert(options: Namespace) -> int:
             format=options.format,
             compression=options.compression,
             block_bytes=options.block_bytes,
+            partitioned=False,
             if_exists="overwrite" if options.overwrite else "reuse",
             attrs=contents.attrs,
             progress=options.progress,
@@ -85,5 +86,5 @@ class _WithFailures(KeepsExamples, AgnosticTransformer):
     def transform_any(self, data: Item) -> Item:
         return data
 
-    def stage_skips(self) -> list[Skipped]:
+    def stage_failures(self) -> list[Skipped]:
         return self._failures

@@ -56,6 +56,7 @@ def _finished(contents: Contents) -> Facts:
                 "examples": dataset.length_if_known,
                 "batches": contents.batches_in(name),
                 "sources": declared_spec(dataset),
+                **_partition_facts(contents.partitions_in(name)),
                 **_failure_facts(contents.failures_in(name)),
             }
             for name, dataset in contents.splits.items()
@@ -63,6 +64,10 @@ def _finished(contents: Contents) -> Facts:
         "attrs": contents.attrs,
         "pipelines": _pipelines(manifest) if manifest else [],
     }
+
+
+def _partition_facts(count: int | None) -> Facts:
+    return {} if count is None else {"partitions": count}
 
 
 def _failure_facts(failures: list[Skipped]) -> Facts:
@@ -129,8 +134,11 @@ def _print_splits(facts: Facts) -> None:
         counts = [counted(split["examples"], "example")] if split["examples"] is not None else []
         if split["batches"] is not None:
             counts.append(counted(split["batches"], "batch", "batches"))
+        stored = (
+            f", in {counted(split['partitions'], 'partition')}" if "partitions" in split else ""
+        )
         say()
-        say(f"{name}: {' in '.join(counts)}")
+        say(f"{name}: {' in '.join(counts)}{stored}")
         say_table(split["sources"].table_rows(), "  ")
         _print_names(split["sources"])
         makers = [pipeline for pipeline in facts["pipelines"] if name in pipeline["stages"]]

@@ -9,6 +9,7 @@ from fuel_stream.cli.terminal import progress_bar, say
 from fuel_stream.core.tables import counted
 from fuel_stream.datasets import Dataset, ImageFolder
 from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.storage.partitioned.store import PartitionedStore
 from fuel_stream.storage.reading.verification import verify_store
 from fuel_stream.transformers.image.loading import load_picture
 
@@ -27,8 +28,12 @@ def verify(options: Namespace) -> int:
 
 def _check_store(contents: Contents, progress: bool | None) -> str:
     assert contents.store is not None
-    with progress_bar("blocks", progress) as move:
-        verify_store(contents.store, move)
+    if isinstance(contents.store, PartitionedStore):
+        with progress_bar("partitions", progress) as move:
+            contents.store.verify_all(move)
+    else:
+        with progress_bar("blocks", progress) as move:
+            verify_store(contents.store, move)
     return "every checksum holds."
 
 

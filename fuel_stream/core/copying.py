@@ -9,7 +9,7 @@ from fuel_stream.core.compat import is_instance
 from fuel_stream.core.values import object_array
 
 _NUMPY_SCALARS = set(np.sctypeDict.values()) - {np.void, np.object_}
-_IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None), range, *_NUMPY_SCALARS})
+IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None), range, *_NUMPY_SCALARS})
 # Below so many levels `copy.deepcopy` takes over, which copes with a value that holds itself.
 _MOST_LEVELS = 8
 # In a longer list, it pays to look at all the types at once.
@@ -23,7 +23,7 @@ def copied(value: Any, levels: int = _MOST_LEVELS, *, shares: bool = False) -> A
     memory-mapped arrays are then kept, and so are objects that only equal themselves.
     """
     kind = type(value)
-    if kind in _IMMUTABLE:
+    if kind in IMMUTABLE:
         return value
     if kind is np.ndarray:
         if value.dtype.kind == "O":
@@ -31,12 +31,26 @@ def copied(value: Any, levels: int = _MOST_LEVELS, *, shares: bool = False) -> A
             return object_array(parts).reshape(value.shape)
         return value if shares and not value.flags.writeable else value.copy("K")
     if levels and (kind is tuple or kind is list):
-        if len(value) > _FEW and _IMMUTABLE.issuperset(map(type, value)):
+        if len(value) > _FEW and IMMUTABLE.issuperset(map(type, value)):
             return kind(value)
         return kind([copied(part, levels - 1, shares=shares) for part in value])
     if levels and kind is dict:
         return {key: copied(part, levels - 1, shares=shares) for key, part in value.items()}
     return _copied_object(value, shares)
+
+
+def copied_item(item: Any) -> Any:
+    """Do what `copied` does, more quickly for a tuple of arrays and numbers."""
+    if type(item) is not tuple:
+        return copied(item)
+    values = []
+    for value in item:
+        if (kind := type(value)) is np.ndarray and not value.dtype.hasobject:
+            value = value.copy("K")
+        elif kind not in IMMUTABLE:
+            value = copied(value)
+        values.append(value)
+    return tuple(values)
 
 
 def _copied_object(value: Any, shares: bool) -> Any:

@@ -46,7 +46,7 @@ def with_labels(
             if "" in own or (shape is not None and len(own) != len(shape)):
                 own = None
         old = result[name]
-        result[name] = replace(old, axis_labels=own).named(old.categories, old.var_names)
+        result[name] = replace(old, axis_labels=own).with_names(old.categories, old.var_names)
     return result
 
 

@@ -93,7 +93,7 @@ class SourceSpec:
     def _fingerprint(self) -> dict[str, Any]:
         return {name: tuple(v) if type(v) is _CheckedNames else v for name, v in vars(self).items()}
 
-    def named(
+    def with_names(
         self, categories: Iterable[Any] | None = None, var_names: Iterable[Any] | None = None
     ) -> "SourceSpec":
         """Return a copy that has the names that are given, and otherwise this one's."""

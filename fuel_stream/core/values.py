@@ -134,7 +134,7 @@ def is_untyped(value: Any) -> bool:
 
 def is_python(value: Any) -> bool:
     """Tell whether numbers are Python's own, going by the first, since `as_array` mixes none."""
-    while (type(value) in (list, tuple) or is_object_array(value)) and len(value):
+    while (type(value) in (list, tuple) or (is_object_array(value) and value.ndim)) and len(value):
         value = value[0]
     return not isinstance(value, np.ndarray | np.generic)
 
@@ -214,7 +214,7 @@ class PackedStrings:
 
     def __init__(self, parts: Sequence[Array], offsets: Array, is_text: bool) -> None:
         self.parts, self.offsets, self.is_text = parts, offsets, is_text
-        self.shape = (len(offsets) - 1,)
+        self.shape, self.nbytes = (len(offsets) - 1,), int(offsets[-1])
 
     @classmethod
     def of(cls, strings: Any, is_text: bool) -> "PackedStrings":
@@ -246,6 +246,11 @@ def prefix_mask(lengths: Array, width: int, on: Array) -> Array:
 def batch_length(batch: Any) -> int:
     """Count the examples in one source of a batch."""
     return int(batch.shape[0]) if is_sparse(batch) else len(batch)
+
+
+def columns_of(examples: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """Give a list for each source. `zip` would make an object for each example."""
+    return [list(map(operator.itemgetter(n), examples)) for n in range(len(examples[0]))]
 
 
 def examples_of(batch: Any) -> Sequence[Any]:
@@ -318,8 +323,12 @@ def row_number(index: int, length: int) -> int:
     return index + length if index < 0 else index
 
 
-def bytes_in(value: Any) -> int:
+def bytes_in(value: Any, levels: int = 6) -> int:
     """Estimate the size of a value, taking a long container to be like its first few parts."""
+    if (kind := type(value)) is str or kind is bytes:
+        return len(value)
+    if kind is int or kind is float:
+        return sys.getsizeof(value)
     if isinstance(value, dict):
         value = list(value.values())
     elif is_object_array(value):
@@ -329,5 +338,7 @@ def bytes_in(value: Any) -> int:
             return len(value)
         size = getattr(value, "nbytes", None)
         return int(size) if isinstance(size, int | np.integer) else sys.getsizeof(value)
-    sample = value[:8]
-    return sum(map(bytes_in, sample)) * len(value) // max(len(sample), 1)
+    sample = value[: 8 if levels else 0]
+    return (
+        sum(map(bytes_in, sample, itertools.repeat(levels - 1))) * len(value) // max(len(sample), 1)
+    )

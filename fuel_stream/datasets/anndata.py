@@ -122,12 +122,12 @@ class AnnDataDataset(IndexableDataset):
 
     def stated_spec(self) -> dict[str, SourceSpec]:
         spec = {
-            name: own.named(self.categories.get(name), self._frame_columns.get(name))
+            name: own.with_names(self.categories.get(name), self._frame_columns.get(name))
             for name, own in super().stated_spec().items()
         }
         # The rows can be read even if the names cannot.
         with contextlib.suppress(KeyError, ValueError):
-            spec["X"] = spec["X"].named(var_names=self.var_names)
+            spec["X"] = spec["X"].with_names(var_names=self.var_names)
         return spec
 
 

@@ -25,11 +25,11 @@ from fuel_stream.datasets.default_steps import agreed_steps
 from fuel_stream.datasets.rows import (
     ConcatenatedRows,
     DatasetRows,
-    all_give_blocks,
     checked_datasets,
 )
 from fuel_stream.exceptions import SpecError
 from fuel_stream.schemes import SequentialExampleScheme
+from fuel_stream.streams.source import BlockReader
 from fuel_stream.transformers.lost_names import known_names, names_digest, refuse_join
 
 # Attributes that say what a dataset's columns or label numbers stand for.
@@ -114,13 +114,13 @@ class ConcatenatedDataset(Dataset):
         categories = self._unite(name, specs, assigned)
         own = {number: specs[number] for number in filled}
         var_names = agreed_var_names(name, {f"dataset {n}": spec for n, spec in own.items()})
-        self._spec[name] = replace(_agreed_spec(name, own)).named(categories, var_names)
+        self._spec[name] = replace(_agreed_spec(name, own)).with_names(categories, var_names)
         self._is_ragged[name] = len({spec.shape for spec in own.values()} - {None}) > 1
 
     def _unite(self, name: str, specs: dict[int, SourceSpec], assigned: list[Any]) -> Names | None:
         """Give a source's categories. Note what codes become, and what that does to `specs`."""
         for number, names in enumerate(assigned):
-            specs[number] = specs[number].named(names)
+            specs[number] = specs[number].with_names(names)
         coded = {n: spec.categories for n, spec in specs.items() if spec.categories is not None}
         has_text = any(spec.dtype is str for n, spec in specs.items() if n not in coded)
         if has_text or (len(coded) < len(specs) and any(n is not None for n in assigned)):
@@ -131,7 +131,7 @@ class ConcatenatedDataset(Dataset):
             return None
         for number, dataset in enumerate(self.datasets):
             if coded and number not in coded and not len(dataset):
-                specs[number] = specs[number].named(())
+                specs[number] = specs[number].with_names(())
         categories, tables = shared_numbering(name, list(specs.values()))
         for recodings, table in zip(self._recodings, tables, strict=True):
             if table is not None:
@@ -208,15 +208,9 @@ class ConcatenatedDataset(Dataset):
             return rows.example(row_number(int(request), self.num_examples))
         return rows.take(row_numbers(request, self.num_examples))
 
-    @property
-    def gives_blocks(self) -> bool:
-        # Its blocks are its ordinary batches.
-        return self.takes_arrays and all_give_blocks(self.datasets)
-
-    def gives_dense_arrays(self) -> bool:
-        # A list has a dense spec too, but its batches are lists.
-        filled = (dataset for dataset in self.datasets if len(dataset))
-        return all(d.gives_dense_arrays() for d in filled) and super().gives_dense_arrays()
+    def block_reader(self, *, packed: bool = False) -> BlockReader | None:
+        have_blocks = (dataset.block_reader() for dataset in self.datasets if len(dataset))
+        return self.get_data if self.takes_arrays and all(have_blocks) else None
 
     def usual_row_bytes(self) -> int | None:
         sizes = (dataset.usual_row_bytes() for dataset in self.datasets)

@@ -143,7 +143,7 @@ class ImageFolder(IndexableDataset):
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         spec = dict(super().stated_spec())
         if "targets" in spec and self._indexables["targets"] is self._targets:
-            spec["targets"] = spec["targets"].named(self.classes)
+            spec["targets"] = spec["targets"].with_names(self.classes)
         return spec
 
     def _pictures(self, paths: list[str]) -> list[str]:

@@ -28,6 +28,7 @@ from fuel_stream.readers import wrap
 from fuel_stream.readers.arrow import arrow_columns, is_arrow_table
 from fuel_stream.readers.files import refuse_path
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
+from fuel_stream.streams.source import BlockReader
 
 
 class IndexableDataset(Dataset):
@@ -165,11 +166,11 @@ class IndexableDataset(Dataset):
         readers = [_as_rows(self._indexables[name]) for name in sources]
         return tuple([reader.take_spans(rows, starts, stops) for reader in readers])
 
-    def gives_dense_arrays(self) -> bool:
+    def block_reader(self, *, packed: bool = False) -> BlockReader | None:
         # Describing a list means going through all of it, which would delay the first batch.
         held = vars(self).get("_indexables", {}).values()
         has_lists = any(isinstance(v, list | tuple | range) or is_object_array(v) for v in held)
-        return not has_lists and super().gives_dense_arrays()
+        return None if has_lists else super().block_reader()
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):

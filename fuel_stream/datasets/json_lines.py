@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuel_stream.core.declarations import left_out
-from fuel_stream.core.reader import ReadBlocks
 from fuel_stream.core.values import whole_number
 from fuel_stream.datasets.in_order import ReaderDataset
 from fuel_stream.readers.files import Files, find_files
-from fuel_stream.readers.json_blocks import read_blocks
 from fuel_stream.readers.json_lines import JSONLinesReader, parse_record
 from fuel_stream.readers.lines import MAX_LINE_LENGTH
+from fuel_stream.streams.source import BlockReader
 
 
 class JSONLinesDataset(ReaderDataset):
@@ -53,10 +52,9 @@ class JSONLinesDataset(ReaderDataset):
     def open(self) -> JSONLinesReader:
         return JSONLinesReader(self.files, self.max_line_length)
 
-    def block_reader(self) -> ReadBlocks | None:
+    def block_reader(self, *, packed: bool = False) -> BlockReader | None:
         own = type(self)
         if own.open is not JSONLinesDataset.open or own._fields is not parse_record:
             return None
         keys = None if self._has_chosen_sources else frozenset(self.provides_sources)
-        limit = self.max_line_length
-        return functools.partial(read_blocks, sources=self.sources, keys=keys, limit=limit)
+        return functools.partial(JSONLinesReader.peek, sources=self.sources, keys=keys)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuel_stream.core.declarations import left_out
-from fuel_stream.core.values import Item, as_tuple, checked_rows
+from fuel_stream.core.values import as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.files import Files, find_files
 from fuel_stream.readers.parquet import ParquetColumn
 from fuel_stream.readers.parquet_files import FileFacts, partitions, survey
+from fuel_stream.streams.source import BlockReader
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
@@ -70,12 +71,11 @@ class ParquetDataset(IndexableDataset):
         columns = (self._indexables[name] for name in self.sources)
         return sum(getattr(getattr(c, "array", c), "row_bytes", 0) for c in columns)
 
-    def block_to_save(self, request: Any) -> Item | None:
+    def block_reader(self, *, packed: bool = False) -> BlockReader | None:
         columns = [self._indexables[name] for name in self.sources]
-        if not all(isinstance(column, ParquetColumn) for column in columns):
-            return None
-        rows = checked_rows(request, self.num_examples)
-        return tuple([column.take_packed(rows) for column in columns])
+        if not (packed and all(isinstance(column, ParquetColumn) for column in columns)):
+            return self.get_data
+        return lambda _, rows: tuple(c.take_packed(checked_rows(rows, len(self))) for c in columns)
 
     def describe_origin(self, key: Any) -> str:
         return "{}, row {}".format(*self._places.place_of(self._rows[key]))

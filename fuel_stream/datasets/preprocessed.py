@@ -24,9 +24,11 @@ from fuel_stream.storage.opening import (
     storage_settings,
     store_location,
 )
+from fuel_stream.storage.partitioned.reading import select_splits
 from fuel_stream.storage.reading.selection import Selection, StoreSelection
 from fuel_stream.storage.reading.store import check_exists
 from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.streams.source import BlockReader
 
 
 class UpdateCounts(NamedTuple):
@@ -120,7 +122,7 @@ class PreprocessedDataset(IndexableDataset):
             check_exists(place.path)
             return HandmadeSelection(place.path, self.which_sets, options["allow_pickle"])
         store = place.open(options["verify"])
-        return StoreSelection(store, self.which_sets, options["allow_pickle"])
+        return select_splits(store, self.which_sets, options["allow_pickle"])
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -171,6 +173,14 @@ class PreprocessedDataset(IndexableDataset):
             return tuple([views[name].example(row) for name in self.sources])
         rows = checked_rows(request, length)
         return tuple([views[name].take(rows) for name in self.sources])
+
+    def block_reader(self, *, packed: bool = False) -> BlockReader | None:
+        selection = self._selection
+        if not isinstance(selection, StoreSelection) or selection.examples is None:
+            return super().block_reader()
+        # Records may hold objects that a batch would not keep apart.
+        kinds = {selection.store.manifest.sources[name].kind for name in self.sources}
+        return None if "object" in kinds else self.get_data
 
     def get_padded(self, padded: Collection[str], rows: Array | range) -> Item:
         views, checked = self._selection.views, checked_rows(rows, len(self))
@@ -273,7 +283,7 @@ def open_splits(
     for name in names:
         dataset = datasets[name] = PreprocessedDataset.__new__(PreprocessedDataset)
         dataset.path, dataset.which_sets, dataset._options = path, (name,), options
-        dataset._select(StoreSelection(store, (name,), allow_pickle=True), None)
+        dataset._select(select_splits(store, (name,), allow_pickle=True), None)
     return datasets
 
 

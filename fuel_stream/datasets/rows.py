@@ -62,13 +62,6 @@ def _narrowed(dataset: Dataset, sources: Sequence[str]) -> Dataset:
     return twin
 
 
-def all_give_blocks(datasets: Sequence[Dataset]) -> bool:
-    """Tell whether a store may take the examples of a view of these datasets in blocks."""
-    others = [dataset for dataset in datasets if not dataset.gives_blocks]
-    are_dense = (dataset.stateless and dataset.gives_dense_arrays() for dataset in others)
-    return len(others) < len(datasets) and all(are_dense)
-
-
 def checked_datasets(
     given: Iterable[Dataset], owner: str, order: str, transformer: str
 ) -> tuple[Dataset, ...]:

@@ -16,10 +16,11 @@ from fuel_stream.core.values import Array, Item, checked_rows, row_number
 from fuel_stream.datasets.base import Dataset, row_bytes
 from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.default_steps import merged_steps
-from fuel_stream.datasets.rows import DatasetRows, all_give_blocks, checked_datasets
+from fuel_stream.datasets.rows import DatasetRows, checked_datasets
 from fuel_stream.schemes import SequentialExampleScheme
 from fuel_stream.storage.reading.provenance import differ_in_version
 from fuel_stream.storage.reading.selection import Selection
+from fuel_stream.streams.source import BlockReader
 
 
 class DatasetView(Dataset):
@@ -62,17 +63,21 @@ class DatasetView(Dataset):
             return None
         return self._read(None, self._translate(checked_rows(rows, len(self))), sources)
 
-    @property
-    def gives_blocks(self) -> bool:
+    def block_reader(self, *, packed: bool = False) -> BlockReader | None:
         datasets = [reader.dataset for reader in self._readers_by_number().values()]
-        return self.takes_arrays and all_give_blocks(datasets)
+        reads = [dataset.block_reader(packed=packed) for dataset in datasets]
+        if not self.takes_arrays or None in reads:
+            return None
+        if not packed or not all(map(_needs_no_state, datasets)):
+            return self.get_data
 
-    def block_to_save(self, request: Any) -> Item | None:
-        rows, values = self._translate(checked_rows(request, len(self))), dict[str, Any]()
-        for reader in self._readers_by_number().values():
-            block = reader.dataset.block_to_save(rows) or reader.dataset[rows]
-            values.update(zip(reader.dataset.sources, block, strict=True))
-        return tuple([values[name] for name in self.sources])
+        def read(_: None, request: Any) -> Item:
+            rows, values = self._translate(checked_rows(request, len(self))), dict[str, Any]()
+            for dataset, own in zip(datasets, reads, strict=True):
+                values.update(zip(dataset.sources, own(None, rows), strict=True))  # type: ignore[misc, arg-type]
+            return tuple([values[name] for name in self.sources])
+
+        return read
 
     def usual_row_bytes(self) -> int | None:
         datasets = [reader.dataset for reader in self._readers_by_number().values()]
@@ -145,10 +150,6 @@ class DatasetView(Dataset):
         # Blocks are of a like size in bytes, so the shortest hold the rows that cost most to read.
         blocks = (reader.block_rows for reader in self._readers_by_number().values())
         return min(filter(None, blocks), default=None)
-
-    def gives_dense_arrays(self) -> bool:
-        readers = self._readers_by_number().values()
-        return self.takes_arrays and all(reader.dataset.gives_dense_arrays() for reader in readers)
 
     def carried_state(self) -> CarriedState:
         return carried_by(self.datasets)

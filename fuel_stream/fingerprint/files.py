@@ -20,7 +20,8 @@ ALL_FILES = "the declared files"
 # A larger file or folder counts by size and time: a save may read only a small part of it.
 LARGEST_HASHED = 32 << 30
 
-_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+# The files that mark a zarr store, and a partitioned store of any format.
+_STORE_MARKS = ("zarr.json", ".zarray", ".zgroup", "_fuel_stream/index")
 _MOST_NAMED = 16
 _TABLES = 16
 _MOST_ROWS = 500_000
@@ -89,13 +90,13 @@ def file_facts(lists: Sequence[Sequence[str]]) -> dict[str, str]:
     return facts
 
 
-def is_zarr_folder(path: str) -> bool:
-    return any(os.path.isfile(os.path.join(path, mark)) for mark in _ZARR_MARKS)
+def is_store_folder(path: str) -> bool:
+    return any(os.path.isfile(os.path.join(path, mark)) for mark in _STORE_MARKS)
 
 
 def is_data(path: str) -> bool:
-    """Tell whether a path is a regular file or a zarr store; another folder may hold anything."""
-    return os.path.isfile(path) or is_zarr_folder(path)
+    """Tell whether a path is a regular file or a store; another folder may hold anything."""
+    return os.path.isfile(path) or is_store_folder(path)
 
 
 def is_under(path: str, folder: str) -> bool:

@@ -75,7 +75,7 @@ class _Host(WorkerJob):
                 outcome = Failure(error)
             self._handed.append(reader.delivered)
             entries.append((outcome, reader.tell(), in_words(reader.origins)))
-        return entries, self._stream.stage_skips()
+        return entries, self._stream.stage_failures()
 
 
 class Background:

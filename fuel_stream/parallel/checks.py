@@ -1,4 +1,4 @@
-"""Whether what workers make of a segment is what a serial run would make."""
+"""Whether what workers make of a section is what a serial run would make."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from fuel_stream.parallel.tasks import TaskArgument, TaskResult
 from fuel_stream.parallel.workers import WorkerConfig
 from fuel_stream.streams import placement
 from fuel_stream.streams.delegation import handlers
-from fuel_stream.streams.segments import Segment
+from fuel_stream.streams.sections import Section
 from fuel_stream.streams.stage import Stage, stages, watch_of, watches
 
 # As many as `SkipErrors` drops by default. A broken file may fail as one does that only needs a
@@ -18,13 +18,33 @@ from fuel_stream.streams.stage import Stage, stages, watch_of, watches
 _FAILURES_TRIED = 100
 
 
-class SegmentChecks:
-    """Decides which of a segment's stages workers may run, and which of their results stand.
+class Retries:
+    """Which of the examples that fail in workers are tried here before they are skipped."""
+
+    def __init__(self) -> None:
+        self._tried: Counter[Any] = Counter()
+
+    def is_due(self, error: str, stage: str | None) -> bool:
+        if self._tried[error, stage] and self._tried.total() >= _FAILURES_TRIED:
+            return False
+        self._tried[error, stage] += 1
+        return True
+
+    def error(self, name: str) -> WorkerError:
+        return WorkerError(
+            f"An example failed in a worker with {name}, but not in this process, so skipping it "
+            "would lose it. Workers do not get a library's settings or plugins, such as Pillow's "
+            "LOAD_TRUNCATED_IMAGES: set them inside your function, or pass workers=0."
+        )
+
+
+class SectionChecks:
+    """Decides which of a section's stages workers may run, and which of their results stand.
 
     Parameters
     ----------
     members
-        The segment's stages.
+        The section's stages.
     config
         Its workers.
     root
@@ -39,7 +59,7 @@ class SegmentChecks:
         self.first_task_size = 2 if any(map(watch_of, members)) else 1
         # The task whose first item set something that the stages here have yet to see.
         self._first: TaskArgument | None = None
-        self._tried: Counter[Any] = Counter()
+        self._retries = Retries()
 
     @property
     def is_on_trial(self) -> bool:
@@ -91,7 +111,8 @@ class SegmentChecks:
             if self._first is None:
                 raise behind[0].missed_items_error()
             # No other task that has been delivered changed anything.
-            Segment(self._members).run_here(self._members, *self._first[1:])
+            with Section.here(self._members) as section:
+                section.outcomes(*self._first[1:])
         return False
 
     def try_here(
@@ -101,18 +122,10 @@ class SegmentChecks:
         config, error = self._config, failure.error
         if config.shares_memory or not handlers.get():
             return
-        place = place_of(error)
-        kind = type(error), place and place.stage
-        if is_general_fault(error) or (
-            self._tried[kind] and self._tried.total() >= _FAILURES_TRIED
-        ):
+        name, place = type(error).__name__, place_of(error)
+        if is_general_fault(error) or not self._retries.is_due(name, place and place.stage):
             return
-        self._tried[kind] += 1
-        outcomes = Segment(self._members).run_here(self._members, *task_for(*input)[1:])
+        with Section.here(self._members) as section:
+            outcomes = section.outcomes(*task_for(*input)[1:])
         if not any(isinstance(outcome, Failure) for _, outcome, _ in outcomes):
-            raise WorkerError(
-                f"An example failed in a worker with {type(error).__name__}, but not in this "
-                "process, so skipping it would lose it. Workers do not get a library's settings or "
-                "plugins, such as Pillow's LOAD_TRUNCATED_IMAGES: set them inside your function, "
-                "or pass workers=0."
-            ) from error
+            raise self._retries.error(name) from error

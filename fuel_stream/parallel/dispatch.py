@@ -1,4 +1,4 @@
-"""A segment's items from workers, delivered in order."""
+"""A section's items from workers, delivered in order."""
 
 import itertools
 from collections import deque
@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 from fuel_stream.core.copying import copied
 from fuel_stream.core.failures import Failure, Place, locate, may_skip, place_of
-from fuel_stream.parallel.checks import SegmentChecks
+from fuel_stream.parallel.checks import SectionChecks
 from fuel_stream.parallel.payloads import pickling_problem
-from fuel_stream.parallel.tasks import InputTasks, SegmentKey, SpanTasks, TaskQueue
+from fuel_stream.parallel.tasks import InputTasks, SectionKey, SpanTasks, TaskQueue
 from fuel_stream.parallel.workers import Workers
 from fuel_stream.streams import checkpoint, epochs
 from fuel_stream.streams.delegation import Delegate, retrier_of
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import in_words
-from fuel_stream.streams.segments import NoItem, Outcome, detached
+from fuel_stream.streams.sections import NoItem, Outcome, detached
 from fuel_stream.streams.stage import Kind, Stage
 
 
@@ -26,9 +26,9 @@ def why_unsendable(stage: Stage) -> str | None:
 
 
 class Dispatcher(Delegate):
-    """Has workers compute one segment.
+    """Has workers compute one section.
 
-    Only the segment's input is read ahead. Its stages' own iterators skip each item as it is
+    Only the section's input is read ahead. Its stages' own iterators skip each item as it is
     delivered, and so give the very cursors of a serial run.
     """
 
@@ -36,13 +36,13 @@ class Dispatcher(Delegate):
     _was_here = False
 
     def __init__(
-        self, members: Sequence[Any], key: SegmentKey, workers: Workers, root: Stage
+        self, members: Sequence[Any], key: SectionKey, workers: Workers, root: Stage
     ) -> None:
         self.members, self._key, self._workers, self._root = members, key, workers, root
         self._splits = members[-1].stage_kind is Kind.SPLIT
         self._iterator: Any = None
         self._tasks: TaskQueue | None = None
-        self._checks = SegmentChecks(members, workers.config, root)
+        self._checks = SectionChecks(members, workers.config, root)
         self._task_size = self._checks.first_task_size
         self._ready: deque[Outcome] = deque()
         # Of a stage that splits: the cursor before its present input, and the items since.
@@ -97,7 +97,7 @@ class Dispatcher(Delegate):
                 self._checks.try_here(outcome, tasks.argument_for, reached, place)
             if self._splits:
                 self._count_piece(reached, count)
-            iterator.take_inputs(count, len(self.members))
+            iterator.skip(count, len(self.members), is_counted=False)
             tasks.deliver(place)
             if has_failed:
                 self._throw(outcome, reached - 1)
@@ -112,7 +112,7 @@ class Dispatcher(Delegate):
         return delegate.next_item() if is_taken_over else self._iterator.compute_item()
 
     def _settle(self) -> bool:
-        """Tell whether the workers may take the next items of the whole segment."""
+        """Tell whether the workers may take the next items of the whole section."""
         if self._checks.follows_watched_stages:
             tasks = self._tasks or self._open_tasks()
             assert isinstance(tasks, InputTasks)

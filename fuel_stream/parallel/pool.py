@@ -76,11 +76,6 @@ class _Worker:
         return result
 
 
-def scratch_folder() -> str:
-    """Give a worker the pool's folder on disk, which goes with the pool however that ends."""
-    return _Worker.folders[-1]
-
-
 def _start_method() -> str:
     """Give the start method of `multiprocessing`, and leave the user free to choose one later."""
     chosen = multiprocessing.get_start_method(allow_none=True)

@@ -1,4 +1,4 @@
-"""Cutting a segment's input into tasks, and what a worker does with one."""
+"""Cutting a section's input into tasks, and what a worker does with one."""
 
 import bisect
 import math
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fuel_stream.core.compat import repeat
 from fuel_stream.core.failures import Failure
-from fuel_stream.core.reader import Reader
+from fuel_stream.core.reader import Reader, Span
 from fuel_stream.core.values import bytes_in
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.lookahead import Lookahead, RequestLookahead
 from fuel_stream.parallel.workers import Workers, WorkerTask
 from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.streams.segments import Outcome, Segment, Span
+from fuel_stream.streams.sections import Outcome, Section
 from fuel_stream.streams.stage import Stage
 
 # A task is long enough to hide the cost of sending it, and small enough to wait in memory.
@@ -27,37 +27,37 @@ _GROWTH = 4
 _WINDOW_FACTOR = 8
 
 
-# A segment's number, and the start and the stop of the stages to run in it.
-SegmentKey: TypeAlias = tuple[int, int, int]
+# A section's number, and the start and the stop of the stages to run in it.
+SectionKey: TypeAlias = tuple[int, int, int]
 
 
 class TaskArgument(NamedTuple):
-    segment: SegmentKey
+    section: SectionKey
     epochs: list[int]
     start: int
     inputs: Any
 
 
-class SegmentsJob(WorkerJob):
+class SectionsJob(WorkerJob):
     """What the workers of a `Parallel` stage do."""
 
     def __init__(
-        self, segments: Iterable[Sequence[Stage]] = (), shares_memory: bool = False
+        self, sections: Iterable[Sequence[Stage]] = (), shares_memory: bool = False
     ) -> None:
-        self._segments = [Segment(members, shares_memory=shares_memory) for members in segments]
-        self.stages = [stage for segment in self._segments for stage in segment.stages]
-        self._parts: dict[SegmentKey, Segment] = {}
+        self._sections = [Section(members, shares_memory=shares_memory) for members in sections]
+        self.stages = [stage for section in self._sections for stage in section.stages]
+        self._parts: dict[SectionKey, Section] = {}
 
     def __call__(self, argument: TaskArgument) -> tuple[list[Any], list[Any], float]:
-        began, key, findings = time.perf_counter(), argument.segment, list[Any]()
+        began, key, findings = time.perf_counter(), argument.section, list[Any]()
         if key not in self._parts:
-            self._parts.setdefault(key, self._segments[key[0]].part(*key[1:]))
-        outcomes = list(self._parts[key].outcomes(*argument[1:], findings))
+            self._parts.setdefault(key, self._sections[key[0]].part(*key[1:]))
+        outcomes = self._parts[key].outcomes(*argument[1:], findings)
         return outcomes, findings, time.perf_counter() - began
 
     def close(self) -> None:
-        for segment in self._parts.values():
-            segment.close()
+        for section in self._parts.values():
+            section.close()
 
 
 class TaskResult(NamedTuple):
@@ -68,12 +68,12 @@ class TaskResult(NamedTuple):
 
 
 class TaskQueue(ABC):
-    """One epoch's tasks for one segment, in order, with a bounded number in flight."""
+    """One epoch's tasks for one section, in order, with a bounded number in flight."""
 
     _most_inputs: int
 
-    def __init__(self, workers: Workers, segment: SegmentKey, epochs: list[int], size: int) -> None:
-        self._workers, self._segment, self._epochs = workers, segment, epochs
+    def __init__(self, workers: Workers, section: SectionKey, epochs: list[int], size: int) -> None:
+        self._workers, self._section, self._epochs = workers, section, epochs
         self._tasks: list[WorkerTask] = []
         # The inputs in a task, which follows how long tasks take.
         self.size = size
@@ -81,7 +81,7 @@ class TaskQueue(ABC):
     @property
     @abstractmethod
     def position(self) -> int:
-        """The inputs that the segment's first stage has taken."""
+        """The inputs that the section's first stage has taken."""
 
     @abstractmethod
     def _add_task(self) -> bool:
@@ -119,7 +119,7 @@ class TaskQueue(ABC):
 
     def _queue(self, index: int, start: int, inputs: Any) -> None:
         self._tasks.insert(
-            index, WorkerTask(TaskArgument(self._segment, self._epochs, start, inputs))
+            index, WorkerTask(TaskArgument(self._section, self._epochs, start, inputs))
         )
         self._workers.submit(self._tasks[index])
 
@@ -147,7 +147,7 @@ class InputTasks(TaskQueue):
         self._feed: Lookahead
         source: Any = head.child_epoch_iterator if head.stage_inputs() else first.request_iterator
         if type(source) in (Lookahead, RequestLookahead):
-            self._feed = source  # The tasks of a longer segment have read it ahead.
+            self._feed = source  # The tasks of a longer section have read it ahead.
         elif head.stage_inputs():
             self._feed = head.child_epoch_iterator = Lookahead(source)
         else:
@@ -180,7 +180,7 @@ class InputTasks(TaskQueue):
 
     def argument_for(self, reached: int, place: Any) -> TaskArgument:
         inputs = [self._feed.peek(reached - 1 - self._feed.position)]
-        return TaskArgument(self._segment, self._epochs, reached - 1, inputs)
+        return TaskArgument(self._section, self._epochs, reached - 1, inputs)
 
     def read_first(self) -> None:
         """Read the one input that a serial run would read now, and start no task."""
@@ -231,7 +231,9 @@ class SpanTasks(TaskQueue):
     def _add_task(self) -> bool:
         reader: Reader[Any] = self._reader
         for part in range(self._part, len(reader.parts)):
-            index = bisect.bisect(self._tasks, part, key=lambda task: task.argument.inputs.part)
+            index = bisect.bisect(
+                self._tasks, part, key=lambda task: task.argument.inputs.last_part
+            )
             if index > self._workers.capacity:
                 return False
             if self._expected.get(part, math.inf) == math.inf:
@@ -239,7 +241,7 @@ class SpanTasks(TaskQueue):
             if (first := self._planned.get(part, 0)) < self._expected[part]:
                 known = reader.tell() if part == reader.part else [part, 0, None]
                 self._planned[part] = first + self.size
-                self._queue(index, 0, Span(part, first, first + self.size, known))
+                self._queue(index, 0, Span(known, first, part, first + self.size))
                 return True
         return False
 
@@ -247,20 +249,20 @@ class SpanTasks(TaskQueue):
         span = argument.inputs
         stop = span.first + (outcomes[-1][0] if outcomes else 0)
         if stop < span.stop:
-            self._records_per_byte = stop / self._bytes_of(span.part)
-            self._part = span.part + 1
-            del self._planned[span.part], self._expected[span.part]
-            while self._tasks and self._tasks[0].argument.inputs.part == span.part:
+            self._records_per_byte = stop / self._bytes_of(span.last_part)
+            self._part = span.last_part + 1
+            del self._planned[span.last_part], self._expected[span.last_part]
+            while self._tasks and self._tasks[0].argument.inputs.last_part == span.last_part:
                 self._workers.discard(self._tasks.pop(0))
-        elif stop >= self._expected[span.part]:
-            self._expected[span.part] = 2 * stop
+        elif stop >= self._expected[span.last_part]:
+            self._expected[span.last_part] = 2 * stop
         start = self.position
         return [(start + count, outcome, place) for count, outcome, place in outcomes]
 
     def argument_for(self, reached: int, place: Any) -> TaskArgument:
         (part, stop, _), reader = place[0], self._reader
         known = reader.tell() if part == reader.part else [part, 0, None]
-        return TaskArgument(self._segment, self._epochs, 0, Span(part, stop - 1, stop, known))
+        return TaskArgument(self._section, self._epochs, 0, Span(known, stop - 1, part, stop))
 
     def next_result(self, must_repeat: Callable[[list[Any]], bool]) -> TaskResult | None:
         if (result := super().next_result(must_repeat)) is None:

@@ -3,8 +3,6 @@
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Generator, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -180,18 +178,3 @@ class Workers:
             backend, self._backend = self._backend, None
         if backend is not None:
             backend.close()
-
-    def map(self, arguments: Iterable[Any]) -> Generator[Any, None, None]:
-        """Yield the job's result for each argument, in order, with bounded work in flight."""
-        tasks: deque[WorkerTask] = deque()
-        try:
-            for argument in arguments:
-                tasks.append(WorkerTask(argument))
-                self.submit(tasks[-1])
-                while len(tasks) > self.capacity:
-                    yield self.result(tasks.popleft())
-            while tasks:
-                yield self.result(tasks.popleft())
-        finally:
-            for task in tasks:
-                self.discard(task)

@@ -15,15 +15,14 @@ from fuel_stream.core.values import Item
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
 from fuel_stream.fingerprint import differences
 from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts
-from fuel_stream.preprocess.build import publish
+from fuel_stream.preprocess.build import continued, publish
 from fuel_stream.preprocess.comparison import has_other_dtype, is_same
-from fuel_stream.preprocess.existing import APPENDED, specs_agree, stale_error
+from fuel_stream.preprocess.existing import APPENDED, form_changes, specs_agree, stale_error
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import name_changes
 from fuel_stream.preprocess.staleness import Pipeline, Record, is_comparable, stored_label
-from fuel_stream.storage.appending import continue_store
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.provenance import IDENTITY
@@ -72,8 +71,9 @@ def adopt(
         logger.warning("Discarding the unfinished save at %s.", staging.folder)
     staging.clear()
     # The id stays, as the rows do, so that stores which were made from this one stay current.
-    writer = continue_store(target.open(), staging.work, store.id, staging.container(store.format))
-    writer.manifest.pipelines = [record | {k: old[k] for k in ("names", "lost_names") if k in old}]
+    writer = continued(target, staging, store.id)
+    kept = {key: old[key] for key in ("names", "lost_names", "partition_bytes") if key in old}
+    writer.manifest.pipelines = [record | kept]
     writer.seal()
     if staging.commits_sealed:
         # With a base, the next writer finishes it if the old store has been withdrawn by then.
@@ -89,6 +89,7 @@ def reasons_not_to_adopt(job: Job, pipeline: Pipeline, store: Manifest) -> list[
     old, new = store.pipelines[0], pipeline.record()
     # The attrs are compared by value, as the record has only a description of them.
     found = differences(old["settings"] | {"attrs": ""}, new["settings"] | {"attrs": ""})
+    found += form_changes(job, store)
     if json.dumps(store.attrs, sort_keys=True) != json.dumps(job.attrs, sort_keys=True):
         found.append("attrs changed")
     if found:

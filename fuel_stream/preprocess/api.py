@@ -58,6 +58,8 @@ def preprocess_dataset(  # type: ignore[misc]
     format: Literal["hdf5", "zarr", "records"] | None = None,
     compression: Literal["lz4", "zstd", "gzip"] | None = None,
     block_bytes: int | None = None,
+    partitioned: bool | None = None,
+    partition_bytes: int | None = None,
     if_exists: IfExists = "reuse",
     fingerprint: str | None = None,
     wait: bool | float | None = None,
@@ -91,6 +93,12 @@ def preprocess_dataset(  # type: ignore[misc]
     block_bytes
         The most data that is compressed, checked and fetched as one, from 1 KiB to 1 GiB; a larger
         row is one block. By default it suits the format and the codec. It changes no seeded order.
+    partitioned
+        Save a folder of ordinary stores with an index. Workers then write their partitions
+        themselves, and an update or append writes only those that change. By default a store keeps
+        the form that it has, and a new one is not partitioned.
+    partition_bytes
+        The usual size of a partition's input, by default 256 MiB. It implies `partitioned`.
     if_exists
         ``"reuse"`` returns a store that the same pipeline made and refuses any other;
         ``"refresh"`` rebuilds any other; ``"update"`` ends as that would, but computes only the
@@ -139,6 +147,12 @@ def preprocess_dataset(  # type: ignore[misc]
         raise TypeError(f"fingerprint must be a string, not {fingerprint!r:.80}.")
     if not isinstance(commit_interval, int | float) or not commit_interval >= 0:
         raise ValueError(f"commit_interval must be 0 or more seconds, not {commit_interval!r}.")
+    if not isinstance(partitioned, bool | None):
+        raise TypeError(f"partitioned must be True, False or None, not {partitioned!r:.80}.")
+    if partition_bytes is not None:
+        if partitioned is False:
+            raise ValueError("partition_bytes needs partitioned=True. Leave one of them out.")
+        partitioned, partition_bytes = True, whole_number(partition_bytes, "partition_bytes")
     suffix = Path(location).suffix.lower()
     if format is None and _OTHER_FORMATS.fullmatch(suffix):
         raise ValueError(
@@ -157,6 +171,8 @@ def preprocess_dataset(  # type: ignore[misc]
         default_format=FORMAT_OF_SUFFIX.get(suffix, "records"),
         compression=_one_of("compression", compression, (None, *COMPRESSIONS)),
         block_bytes=_checked_block_bytes(block_bytes),
+        partitioned=partitioned,
+        partition_bytes=partition_bytes,
         if_exists=_one_of("if_exists", if_exists, get_args(IfExists)),
         fingerprint=fingerprint,
         wait=seconds_to_wait(wait),

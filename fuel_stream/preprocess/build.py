@@ -3,20 +3,21 @@
 import collections
 import contextlib
 import errno
-import functools
 import logging
 import uuid
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fuel_stream.core.failures import place_of
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.exceptions import SpecError
-from fuel_stream.preprocess.drive import Committer, drive
+from fuel_stream.preprocess.commits import Committer, Writer
+from fuel_stream.preprocess.drive import drive
 from fuel_stream.preprocess.existing import (
     calls_in,
     check_replaceable,
     existing_manifest,
+    form_changes,
     is_repeat,
     loss_error,
     losses,
@@ -27,13 +28,14 @@ from fuel_stream.preprocess.existing import (
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import record_names
-from fuel_stream.preprocess.part_recorder import PartRecorder, is_unchanged
-from fuel_stream.preprocess.splice import SplicedStream
+from fuel_stream.preprocess.part_recorder import is_unchanged
 from fuel_stream.preprocess.staleness import Pipeline, call_digest, is_comparable
 from fuel_stream.preprocess.update import Update
-from fuel_stream.storage.appending import continue_store
+from fuel_stream.storage.appending import continue_store, continued_manifest
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.partitioned.draft import PartitionedWriter, SplitDraft
+from fuel_stream.storage.partitioned.store import PartitionedStore
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.writer import StoreWriter
@@ -56,7 +58,7 @@ def build(
     """Add to `base`, or keep what `update` does. Give the new manifest, and if rows were kept."""
     base_id = None if base is None else base.id
     kept = None if update is None else update.signature
-    writer = None if journal is None else _resume(job, pipeline, staging, journal, base_id, kept)
+    writer = _resume(job, pipeline, target, staging, journal, base_id, kept) if journal else None
     state: dict[str, Any] = {"base": base_id, "kept": kept, "expected": {}, "done": [], "at": None}
     if writer is None or journal is None:
         for stream in job.streams.values():
@@ -98,13 +100,26 @@ def _check_result(
         raise loss_error(job, lost, staging.folder)
 
 
-def publish(job: Job, target: StoreLocation, staging: BaseStaging, writer: StoreWriter) -> None:
+def publish(job: Job, target: StoreLocation, staging: BaseStaging, writer: Writer) -> None:
     """Assemble a sealed store, and move it to its place."""
-    store = writer.assemble()
-    target.check_assembled(store)
+    if isinstance(writer, StoreWriter):
+        target.check_assembled(store := writer.assemble())
+        move = partial(staging.publish, store)
+    else:
+        move = partial(writer.publish, staging)
     # The save may have taken days, and the path may no longer hold what it did.
     check_replaceable(target, existing_manifest(job, target))
-    staging.publish(store)
+    move()
+
+
+def continued(target: StoreLocation, staging: BaseStaging, new_id: str) -> Writer:
+    """Give a writer that has already written all that the store holds."""
+    store = target.open()
+    if not isinstance(store, PartitionedStore):
+        return continue_store(store, staging.work, new_id, staging.container(store.manifest.format))
+    manifest = continued_manifest(store.manifest, new_id)
+    drafts = [SplitDraft.of_store(store, name) for name in manifest.splits]
+    return PartitionedWriter(manifest, target.partition_folder(staging, manifest), drafts)
 
 
 def last_commit(staging: BaseStaging) -> Journal | None:
@@ -118,11 +133,12 @@ def last_commit(staging: BaseStaging) -> Journal | None:
 def _resume(
     job: Job,
     pipeline: Pipeline,
+    target: StoreLocation,
     staging: BaseStaging,
     journal: Journal,
     base_id: str | None,
     kept: list[str] | None,
-) -> StoreWriter | None:
+) -> Writer | None:
     """Give the writer of the unfinished save, or None if it is to be started again."""
     if journal.job.get("refused"):
         # Any other call computes it again, since the input may be back.
@@ -138,6 +154,7 @@ def _resume(
         return None
     mendable = _mendable_splits(pipeline, journal)
     found = pipeline.changes(journal.manifest, to_resume=True, any_parts=mendable)
+    found += form_changes(job, journal.manifest)
     if journal.job["base"] != base_id:
         found.append("it did not start from the same store")
     if found and job.if_exists in ("reuse", "adopt", "append"):
@@ -149,9 +166,11 @@ def _resume(
     if found or not _keeps_alike(journal, kept):
         return None
     try:
-        writer = StoreWriter.resume(
-            staging.work, journal, staging.container(journal.manifest.format)
-        )
+        writer: Writer
+        if (manifest := journal.manifest).partitioned:
+            writer = PartitionedWriter.resume(journal, target.partition_folder(staging, manifest))
+        else:
+            writer = StoreWriter.resume(staging.work, journal, staging.container(manifest.format))
     except OSError as problem:
         # A full disk or a lost connection says nothing against the work that has been done.
         if problem.errno not in (None, errno.ENOENT):
@@ -198,13 +217,19 @@ def _forget_plan_marks(cursor: Any) -> None:
 
 def _start(
     job: Job, pipeline: Pipeline, target: StoreLocation, staging: BaseStaging, base: Manifest | None
-) -> StoreWriter:
+) -> Writer:
     new_id = uuid.uuid4().hex
+    writer: Writer
     if base is None:
         manifest = Manifest(new_id, job.format or job.default_format, job.compression)
         # The record holds the size of the blocks, which the writer needs from the start.
         manifest.pipelines.append(pipeline.record())
-        writer = StoreWriter(staging.work, manifest, staging.container(manifest.format))
+        if job.partitioned:
+            manifest.partitioned = True
+            manifest.pipelines[0]["partition_bytes"] = job.partition_bytes
+            writer = PartitionedWriter(manifest, target.partition_folder(staging, manifest))
+        else:
+            writer = StoreWriter(staging.work, manifest, staging.container(manifest.format))
     else:
         for name, stream in job.streams.items():
             # Refuse a mismatch before the old store is copied.
@@ -212,7 +237,7 @@ def _start(
         # A fingerprint may stand for a generator, whose rows a later refusal would use up.
         if job.fingerprint is not None and call_digest(pipeline.record()) in calls_in(base):
             raise repeat_error(job)
-        writer = continue_store(target.open(), staging.work, new_id, staging.container(base.format))
+        writer = continued(target, staging, new_id)
         writer.manifest.pipelines.append(pipeline.record() | {"earlier_calls": calls_in(base)})
     writer.manifest.attrs.update(job.attrs)
     # Fail now, not after the work, if the attrs are too large.
@@ -228,28 +253,16 @@ def _write_splits(
             _recall_split(stream, sets=name in pipeline.splits_that_set)
             continue
         epochs.check_unspent(stream)
-        spec, batched = dict(declared_spec(stream)), stream.stage_is_batched
-        settled = []
+        spec, settled = dict(declared_spec(stream)), []
         if base is not None:
-            spec = spec_to_append(base, name, spec, batched)
+            spec = spec_to_append(base, name, spec, stream.stage_is_batched)
             settled = [n for n, old in base.sources.items() if old.kind != "object"]
+        plan = update.plans[name] if update is not None and name in update.keeping else None
         try:
-            split = committer.writer.open_split(name, spec, batched, settled)
             with pipeline.accesses.recording(), contextlib.ExitStack() as stack:
                 for watch in watches(stream):
                     stack.enter_context(watch.alone(pipeline.identities))
-                source, own_job, chain = stream, job, pipeline.in_order.get(name)
-                if update is not None and name in update.spliced:
-                    source = SplicedStream(job, update.plans[name], declared_spec(stream))
-                    stack.callback(source.close)
-                    for number, writer in enumerate(split.sources):
-                        writer.stacks_python = functools.partial(source.stacks_python, number)
-                    # It gives the workers the parts that it computes.
-                    own_job = replace(job, workers=0, executor=None)
-                chain = chain if isinstance(chain, InOrderChain) else None
-                parts = PartRecorder(source, chain, split, committer.state["parts"])
-                committer.files = pipeline.files_beside_parts(name)
-                drive(own_job, source, split, committer, parts)
+                drive(job, pipeline, name, spec, settled, committer, plan)
         except SpecError as error:
             if settled and place_of(error) is None:
                 error.add_note(

@@ -11,7 +11,7 @@ from fuel_stream.core.spec import same_dtype
 from fuel_stream.core.tensors import with_arrays
 from fuel_stream.core.values import Array, as_array, is_masked, is_object_array, is_sparse
 
-# How far floats of so many bytes may differ, as a share of an example's largest value.
+# How far floats of so many bytes may differ, as a share of their size.
 _ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4}
 _FINEST_ROUNDING = 1e-6
 
@@ -53,8 +53,17 @@ def _are_close(new: Array, old: Array) -> bool:
         return new.tobytes() == old.tobytes() or bool(np.array_equal(new, old))
     share = _ROUNDING.get(old.itemsize >> is_complex, _FINEST_ROUNDING)
     new, old = new.astype(np.complex128), old.astype(np.complex128)
-    largest = np.abs(old[np.isfinite(old)]).max(initial=0)
-    return bool(np.allclose(new, old, rtol=0, atol=share * largest, equal_nan=True))
+    return bool(np.allclose(new, old, rtol=share, atol=share * _scale(new, old), equal_nan=True))
+
+
+def _scale(new: Array, old: Array) -> float:
+    """Give the size of an example's ordinary elements, whose rounding noise reaches those near 0.
+
+    It goes by the lower quartile, so that a few huge elements hide no change in the others.
+    """
+    sizes = np.maximum(np.abs(new), np.abs(old))
+    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
+    return float(min(sizes[-1], 10 * sizes[len(sizes) // 4])) if len(sizes) else 0.0
 
 
 def has_other_dtype(new: Any, old: Any) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fuel_stream.core.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
-from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.job import PARTITION_BYTES, Job
 from fuel_stream.preprocess.staleness import Pipeline, call_digest
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
@@ -98,6 +98,25 @@ def store_changes(manifest: Manifest, pipeline: Pipeline) -> list[str]:
     return [APPENDED] if len(manifest.pipelines) > 1 else pipeline.changes(manifest)
 
 
+def with_form(job: Job, *earlier: Manifest | None) -> Job:
+    """Give the job that keeps the form of the first of these stores, unless it asks for another."""
+    store = next(filter(None, earlier), None)
+    was = store.partition_bytes if store else None
+    if job.partitioned is False or (job.partitioned is None and was is None):
+        return replace(job, partitioned=False)
+    return replace(
+        job, partitioned=True, partition_bytes=job.partition_bytes or was or PARTITION_BYTES
+    )
+
+
+def form_changes(job: Job, store: Manifest) -> list[str]:
+    asked, was = with_form(job, store), store.partition_bytes
+    if asked.partitioned != store.partitioned:
+        return [f"partitioned changed from {store.partitioned} to {asked.partitioned}"]
+    now = asked.partition_bytes
+    return [] if now == was else [f"partition_bytes changed from {was} to {now}"]
+
+
 def stale_error(what: str, found: Sequence[str], remedy: str | None = None) -> StaleStoreError:
     remedy = remedy or "Pass if_exists='refresh' to rebuild it"
     lines = [f"- {line}" for line in found[:_MOST_CHANGES_SHOWN]]
@@ -111,7 +130,7 @@ def stale_error(what: str, found: Sequence[str], remedy: str | None = None) -> S
 
 def fit_to_append(job: Job, manifest: Manifest) -> Job:
     """Give the job that adds to a store, with the store's settings and its last split's name."""
-    for name in ("format", "compression", "block_bytes"):
+    for name in ("format", "compression", "block_bytes", "partitioned", "partition_bytes"):
         asked, actual = getattr(job, name), getattr(manifest, name)
         if asked not in (None, actual):
             raise ValueError(f"{job.location} has {name}={actual!r}, so {asked!r} cannot be added.")

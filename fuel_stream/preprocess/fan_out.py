@@ -1,28 +1,26 @@
-"""Where a save's stages run."""
+"""Computes a stream's first epoch as chunks: in this process, in workers, or on a cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+from fuel_stream.preprocess.chunks import Chunk
 from fuel_stream.preprocess.job import Job
-from fuel_stream.streams import AbstractDataStream, DataStream
+from fuel_stream.preprocess.output import Output
+from fuel_stream.preprocess.overlap import reading_ahead
+from fuel_stream.preprocess.running import Tracing, run
+from fuel_stream.preprocess.span_save import SpanSave
+from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.checkpoint import Cursor
 from fuel_stream.streams.delegation import stop_workers
-from fuel_stream.transformers.parallel import Parallel
-from fuel_stream.transformers.skipping import SkipErrors
+from fuel_stream.transformers import Parallel, Unpack
 
 
-def root_with_blocks(stream: Any) -> DataStream | None:
-    """Give the start of a chain that is saved in blocks, as it does nothing but read."""
-    if type(stream) is SkipErrors and stream.data_stream.iteration_scheme is None:
-        stream = stream.data_stream
-    return stream if isinstance(stream, DataStream) and stream.has_blocks else None
-
-
-@contextmanager
+@contextlib.contextmanager
 def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStream]:
-    """Give a stream with the same items and cursors, run on the job's workers."""
-    # Blocks cost less than taking examples from workers one by one.
-    if job.executor is None and (not job.workers or root_with_blocks(stream)):
+    """Give a stream with the same items and cursors, whose stateless stages run on the workers."""
+    if job.executor is None and not job.workers:
         yield stream
         return
     parallel = Parallel(stream, job.workers, executor=job.executor)
@@ -32,3 +30,40 @@ def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStr
         # Not close(), which would close the caller's stream as well.
         stop_workers(parallel)
         parallel.discard_read_ahead()
+
+
+def computed(
+    job: Job,
+    stream: Any,
+    tracing: Tracing,
+    output: Output | None = None,
+    cursor: Cursor | None = None,
+    whole: Sequence[range] = (),
+) -> Generator[Chunk, None, None]:
+    """Yield a stream's items from a cursor on.
+
+    Workers take whole spans of the input if the chain can be cut, and if there is an `output` to
+    append their segments to. The spans in `whole` are each one partition. Otherwise, and after
+    anything that a serial run might have done differently, the rest of the input is one span.
+    """
+    if isinstance(stream, Unpack) and type(stream).get_data is Unpack.get_data:
+        stream, tracing = stream.data_stream, replace(tracing, unpacks=True)
+    next_commit = None if output is None else output.next_commit
+    if output is not None and (spans := SpanSave.of(job, stream, tracing, output)) is not None:
+        iterator = iter(stream)
+        if cursor is not None:
+            iterator.seek(cursor)
+        with contextlib.closing(spans):
+            yield from run(iterator, tracing, next_commit=next_commit, goes_on=output.is_behind)
+            yield from run(iterator, tracing, goes_on=spans.is_within_an_input, most=1)
+            cursor = yield from spans.chunks(iterator, whole)
+        if cursor is None:
+            # The stages here meet the epoch's end, and judge it as they always would.
+            yield from run(iterator, tracing)
+            return
+    with fanned_out(stream, job) as source:
+        iterator = iter(source)
+        if cursor is not None:
+            iterator.seek(cursor)
+        with reading_ahead(source):
+            yield from run(iterator, tracing, next_commit=next_commit)

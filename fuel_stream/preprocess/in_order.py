@@ -12,11 +12,11 @@ from fuel_stream.core.values import Array, Item, is_object_array
 from fuel_stream.datasets.preprocessed import SavedBatch, _SavedBatches
 from fuel_stream.fingerprint.hooks import described
 from fuel_stream.preprocess.parts import Parts, parts_of
+from fuel_stream.preprocess.trailing import is_endless_batch, relinked
 from fuel_stream.samplers import DistributedSampler
 from fuel_stream.samplers.rows import RowSampler
 from fuel_stream.schemes import ConstantScheme, SequentialExampleScheme, SequentialScheme
 from fuel_stream.streams import AbstractDataStream, DataStream
-from fuel_stream.streams.cloning import unstarted
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind, is_stateless, stages, watch_of
 from fuel_stream.transformers import (
@@ -24,7 +24,6 @@ from fuel_stream.transformers import (
     Filter,
     FlatMapping,
     Padding,
-    Parallel,
     SkipErrors,
     Transformer,
     Unpack,
@@ -49,7 +48,6 @@ class InOrderChain:
         self.root, *self.later = members
         self.parts, self._scheme = parts, scheme
         self.is_batched = members[-1].stage_is_batched
-        self.has_batches = any(stage.stage_is_batched for stage in members)
         self._root_size: int | None = getattr(scheme, "batch_size", None)
         self._saved_ends: Array | None = None
         if isinstance(self.root.iteration_scheme, _SavedBatches):
@@ -63,7 +61,7 @@ class InOrderChain:
             self.batch_ends = None
 
     @classmethod
-    def of(cls, stream: AbstractDataStream) -> "InOrderChain | str":
+    def of(cls, stream: AbstractDataStream, parts: Parts | None = None) -> "InOrderChain | str":
         """Give the chain, or else say why its rows cannot be traced to its input files."""
         members: list[Any] = stages(stream)
         root = members[0]
@@ -72,7 +70,7 @@ class InOrderChain:
                 return f"{stage.stage_title} works across examples"
         if (
             type(root) is not DataStream
-            or (parts := parts_of(root.dataset, root.data_state)) is None
+            or (parts := parts or parts_of(root.dataset, root.data_state)) is None
         ):
             return f"{root.stage_title} does not tell which file each example comes from"
         scheme = _unwrapped(root.iteration_scheme)
@@ -85,6 +83,13 @@ class InOrderChain:
         """Whether the items are as a `Batch` has stacked them."""
         working = (s for s in self.later if s.stage_kind is not Kind.PASS_THROUGH)
         return [type(stage) for stage in working if type(stage) is not SkipErrors][-1:] == [Batch]
+
+    @property
+    def has_functions_of_batches(self) -> bool:
+        """Whether any stage meets batches, other than a `Batch` at the end."""
+        members = [self.root, *self.later]
+        stop = members.index(self.last_batch) if self.ends_with_batch else None
+        return any(stage.stage_is_batched for stage in members[:stop])
 
     def arguments(self) -> dict[str, Any]:
         """Give all that decides the first stage's items, other than its parts."""
@@ -124,22 +129,18 @@ class InOrderChain:
     ) -> AbstractDataStream:
         """Copy the chain, to read only some parts, and at most so many inputs of each.
 
-        The copy's last `Batch` is a `NumberingBatch`. `batch_size` is that of the items.
+        The copy leaves out a `Batch` that the chain ends with. If it still gives batches, its
+        last `Batch` is a `NumberingBatch`, and `batch_size` is that of the items.
         """
         stream: Any = self._root_over(numbers, most, None if self.last_batch else batch_size)
         stream.sources, stream._axis_labels = self.root.sources, self.root._axis_labels
         for stage in self.later:
-            if stage is self.last_batch:
+            if stage is not self.last_batch:
+                stream = relinked(stage, stream)
+            elif not self.ends_with_batch:
                 scheme = ConstantScheme(batch_size or stage.iteration_scheme.batch_size)
                 stream = NumberingBatch(stream, scheme)
                 stream._sources, stream._axis_labels = stage._sources, stage._axis_labels
-            elif isinstance(stage, Parallel):
-                config = stage._config
-                options = {"backend": config.backend, "executor": config.executor}
-                stream = Parallel(stream, config.count, **options)
-            elif stage.stage_kind is not Kind.PASS_THROUGH:
-                upstream, stream = stream, unstarted(stage)
-                stream.data_stream, stream.stage_watch = upstream, watch_of(stage)
         return stream  # type: ignore[no-any-return]
 
     def _root_over(self, numbers: Array, most: int | None, batch_size: int | None) -> DataStream:
@@ -194,9 +195,9 @@ def _why_not_alone(stage: Any) -> str | None:
     if stage.stage_seed is not None or stage.carried_state().outside:
         return "is random"
     if type(stage) is Batch:
-        scheme = stage.iteration_scheme
-        is_plain = type(scheme) is ConstantScheme and scheme.stated_counts() == (None, None)
-        return None if is_plain and not stage.strictness else "may leave examples out"
+        return (
+            None if is_endless_batch(stage) and not stage.strictness else "may leave examples out"
+        )
     if type(stage) in _OWN_KINDS:
         return None
     if not is_stateless(stage):
@@ -242,10 +243,10 @@ class NumberingBatch(Batch):
 
     def get_data(self, request: Any = None) -> Item:
         batch = super().get_data(request)
-        origins = list(self._origins)
-        self.taken.extend(key for _, key in origins)
-        self._origins = [(self, pair) for pair in enumerate(origins, self._count)]
-        self._count += len(origins)
+        keys = list(enumerate(self._origins, self._count))
+        self.taken.extend(keys)
+        self._origins = [(self, key) for key in keys]
+        self._count += len(keys)
         return batch
 
     def item_origins(self, request: Any) -> Sequence[Origin]:

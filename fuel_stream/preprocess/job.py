@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from fuel_stream.streams import AbstractDataStream
 
 IfExists: TypeAlias = Literal["reuse", "refresh", "update", "adopt", "overwrite", "append"]
+PARTITION_BYTES = 256 << 20
 
 
 @dataclass
@@ -19,6 +20,9 @@ class Job:
     default_format: str
     compression: str | None
     block_bytes: int | None
+    # None keeps the form of the store that is there.
+    partitioned: bool | None
+    partition_bytes: int | None
     if_exists: IfExists
     fingerprint: str | None
     # The seconds to wait for another writer.

@@ -43,7 +43,7 @@ class TranslateCodes(AgnosticSourcewiseTransformer):
         return recoded(source_data, self.table, source_name)
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
-        return spec.named(categories=self.names)
+        return spec.with_names(categories=self.names)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels

@@ -1,4 +1,4 @@
-"""Reading ahead of the user's function and writing behind it, where either takes long.
+"""Reading ahead of the user's function and writing behind it, where items are large.
 
 The function itself stays on the caller's thread, since ``torch.no_grad`` and the like hold for
 one thread only.
@@ -7,63 +7,49 @@ one thread only.
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from time import perf_counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.buffers import BufferPool, current_pool
-from fuel_stream.core.copying import copied
+from fuel_stream.core.copying import IMMUTABLE
 from fuel_stream.core.tensors import is_tensor
 from fuel_stream.core.threads import Task, submit
-from fuel_stream.core.values import is_object_array, is_plain
+from fuel_stream.core.values import Item, PackedStrings, bytes_in, is_object_array, is_plain
 from fuel_stream.parallel.prefetching import Prefetcher
-from fuel_stream.storage.writing.example_buffer import ExampleBuffer
-from fuel_stream.streams.built_in import is_all_built_in, is_built_in
+from fuel_stream.preprocess.chunks import Chunk
+from fuel_stream.streams.built_in import is_built_in
 from fuel_stream.streams.delegation import ErrorHandler, ReadAheadStage, call_with
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.loop import Block
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.placement import reorders_state
 from fuel_stream.streams.stage import Kind, Stage, stages
 from fuel_stream.transformers.base import Transformer
 
-# An item that takes less than this is not worth handing from one thread to another.
-SLOW_SECONDS = 0.0005
-# Reading is slow if so many items, or fewer, take as long as so many slow ones.
-_ITEMS_TIMED = 64
 _ITEMS_AHEAD = 2
-_LEAST_BYTES_AHEAD = 1 << 23
+# Less is not worth handing from one thread to another.
+_LEAST_BYTES_AHEAD = 1 << 20
 _LEAST_BYTES_BEHIND = 1 << 18
+_MOST_ARRAYS = 256
 
 
-class _AdaptivePrefetcher(Prefetcher):
-    """Times a stage's first inputs. Then it reads the rest on a thread, or steps out of the way."""
+class _LargeItemPrefetcher(Prefetcher):
+    """Reads a stage's inputs on a thread if the first is large, and else steps out of the way."""
 
     def __init__(self, stage: Any) -> None:
         super().__init__(stage.child_epoch_iterator, _ITEMS_AHEAD)
-        self._stage, self._pool = stage, BufferPool()
-        self._items, self._seconds, self._is_ahead = 0, 0.0, False
+        self._stage, self._pool, self._is_ahead = stage, BufferPool(), False
 
     def __next__(self) -> Any:
         if self._is_ahead:
             return call_with(current_pool, self._pool, super().__next__)
-        if self._items == _ITEMS_TIMED:
-            self.remove()
-            return next(self.source)
-        began = perf_counter()
+        if self._stage.child_epoch_iterator is not self:
+            return next(self.source)  # A filter holds on to this until it keeps an item.
         item = next(self.source)
-        if self._items:
-            self._seconds += perf_counter() - began
-            self._is_ahead = self._seconds >= _ITEMS_TIMED * SLOW_SECONDS
-        else:
-            # The first read also opens files and imports modules, so its time tells nothing.
-            size = sum(value.nbytes for value in item if type(value) is np.ndarray)
-            self._is_ahead = size >= _LEAST_BYTES_AHEAD
-        self._items += 1
-        if self._is_ahead:
-            call_with(current_pool, self._pool, self._resume)
+        self._is_ahead = bytes_in(item) >= _LEAST_BYTES_AHEAD
+        call_with(current_pool, self._pool, self._resume if self._is_ahead else self.remove)
         return item
 
     @property
@@ -96,11 +82,11 @@ def _first_users_stage(stream: Stage) -> Stage | None:
 
 @contextlib.contextmanager
 def reading_ahead(stream: Stage) -> Iterator[None]:
-    """Overlap the reading of a started chain with the user's code in it, if that gains time."""
+    """Overlap the reading of a started chain with the user's code in it."""
     if (stage := _first_users_stage(stream)) is None:
         yield
         return
-    reader = vars(stage)["child_epoch_iterator"] = _AdaptivePrefetcher(stage)
+    reader = vars(stage)["child_epoch_iterator"] = _LargeItemPrefetcher(stage)
     try:
         yield
     finally:
@@ -114,99 +100,98 @@ def _is_on_gpu(value: Any) -> bool:
     return is_tensor(value) and value.is_cuda
 
 
-def _plain_bytes(value: Any) -> int | None:
-    """Give the size of a value, unless a copy of it might be written otherwise or run user code."""
+def _rows_of(chunk: Chunk) -> list[Item]:
+    """Give a chunk's items, or its columns as one item. Give none unless they are tuples."""
+    if not isinstance(block := chunk.rows, Block):
+        return []
+    rows = block.items if block.columns is None else [block.columns]
+    return rows if rows and type(rows[0]) is tuple else []
+
+
+def _are_plain(rows: list[Item]) -> bool:
+    """Tell rows that can be written without running any of the user's code."""
+    if set(map(type, rows)) != {tuple}:
+        return False
+    values = list(itertools.chain.from_iterable(rows))
+    if IMMUTABLE.issuperset(map(type, values)):
+        return True
+    # Many small arrays are gathered with the GIL held, so a thread would only take turns.
+    return len(values) <= _MOST_ARRAYS and all(map(_is_plain_value, values))
+
+
+def _is_plain_value(value: Any) -> bool:
     if type(value) is list or (is_object_array(value) and value.ndim):
-        return 0 if set(map(type, value)) <= {str, bytes} else None
-    if type(value) is np.ndarray:
-        return value.nbytes if is_plain(value.dtype) and value.flags.c_contiguous else None
-    if is_tensor(value) and (value.is_cpu or value.is_cuda) and not value.requires_grad:
-        return int(value.nbytes) if value.is_cuda or value.is_contiguous() else None
-    return 0 if type(value) in (int, float, str, bytes) or isinstance(value, np.number) else None
-
-
-def _start_download(tensor: Any) -> tuple[Any, Any]:
-    """Queue a copy to the host after the work that makes a tensor. Give it, and its event."""
-    cuda = sys.modules["torch"].cuda
-    copy = tensor.contiguous().to("cpu", non_blocking=True)
-    return copy, cuda.current_stream(tensor.device).record_event(cuda.Event(blocking=True))
+        return IMMUTABLE.issuperset(map(type, value))
+    if is_tensor(value):
+        return (value.is_cpu or value.is_cuda) and not value.requires_grad
+    kind = type(value)
+    return (
+        kind in IMMUTABLE or kind is PackedStrings or (kind is np.ndarray and is_plain(value.dtype))
+    )
 
 
 class WriteBehind:
-    """Writes a block, or an item that is large or on a GPU, while the caller makes the next."""
+    """Writes a chunk that is large or on a GPU while the caller makes the next."""
 
-    def __init__(self, buffer: ExampleBuffer, stream: Stage, format: str) -> None:
-        self._buffer, self._stream = buffer, stream
+    def __init__(self, write: Callable[[Chunk], None], format: str) -> None:
         # Records may pickle a tensor, and its device with it.
-        self._keeps_devices = format == "records"
-        self.task: Task[None] | None = None
-        self._held: list[Any] = []
+        self._write, self._keeps_devices = write, format == "records"
+        self._task: Task[None] | None = None
+        # A single item, such as a marked one, need not wait for the thread: it goes with the next.
+        self._held: list[Chunk] = []
 
-    @cached_property
-    def _must_copy(self) -> bool:
-        return not is_all_built_in(self._stream)
-
-    def add(self, item: Any, was_slow: bool) -> None:
-        """Do what the buffer's `add` does, by the next `wait` at the latest."""
-        if not self._is_worth_a_thread(item, was_slow):
+    def add(self, chunk: Chunk) -> None:
+        """Write a chunk, by the next `wait` at the latest."""
+        rows = _rows_of(chunk)
+        is_on_gpu = bool(rows) and any(map(_is_on_gpu, rows[0]))
+        is_large = bool(rows) and bytes_in(rows[0]) * len(rows) >= _LEAST_BYTES_BEHIND
+        may_hold = self._task is not None and len(rows) == 1 and not self._held
+        may_defer = not self._keeps_devices if is_on_gpu else is_large or may_hold
+        if not (may_defer and _are_plain(rows)):
             self.wait()
-            self._buffer.add(item)
-            return
-        copies = [self._copy(value) for value in item]
-        self.wait()
-        self.task = submit(self._write, copies)
-
-    def add_after_block(self, item: Any) -> None:
-        """Keep the item between two blocks for the second, so as not to wait for the first."""
-        if self.task is None:
-            # The caller may now write by itself or refill the item, so it cannot be held.
-            self._buffer.write(item)
+            self._write(chunk)
+        elif is_on_gpu or is_large:
+            events = _start_download(chunk) if is_on_gpu else []
+            chunks, self._held = [*self._held, chunk], []
+            self.wait()
+            self._task = submit(self._write_after, events, chunks)
         else:
-            self._held.append(item)
+            self._held.append(chunk)
 
-    def add_block(self, block: Any) -> None:
-        """Write examples that have come as one batch, by the next `wait` at the latest."""
-        held, self._held = self._held, []
-        self.wait()
-        # Lists are written with the GIL held, so a thread would only take turns with this one.
-        if self._must_copy or list in map(type, block):
-            self._write_block(held, block)
-        else:
-            self.task = submit(self._write_block, held, block)
-
-    def _write_block(self, held: list[Any], block: Any) -> None:
-        for item in held:
-            self._buffer.write(item)
-        self._buffer.write_block(block)
-
-    def _is_worth_a_thread(self, item: Any, was_slow: bool) -> bool:
-        sizes: Any = list(map(_plain_bytes, item)) if type(item) is tuple else [None]
-        if None in sizes:
-            return False
-        if any(map(_is_on_gpu, item)):
-            return not self._keeps_devices
-        # No more time can be won than the next item takes to make.
-        return was_slow and bool(sum(sizes) >= _LEAST_BYTES_BEHIND)
-
-    def _copy(self, value: Any) -> tuple[Any, Any]:
-        if _is_on_gpu(value):
-            return _start_download(value)
-        return copied(value) if self._must_copy else value, None
-
-    def _write(self, copies: list[tuple[Any, Any]]) -> None:
-        for _, event in copies:
-            if event is not None:
-                event.synchronize()
-        self._buffer.add(tuple(value for value, _ in copies))
+    def _write_after(self, events: list[Any], chunks: list[Chunk]) -> None:
+        for event in events:
+            event.synchronize()
+        for chunk in chunks:
+            self._write(chunk)
 
     def wait(self) -> None:
         """Let the write end, and raise its error. Call it before any other use of the writer."""
-        if self.task is not None:
-            self.task.result()
-            self.task = None
+        if self._task is not None:
+            self._task.result()
+            self._task = None
         while self._held:
-            self._buffer.write(self._held.pop(0))
+            self._write(self._held.pop())
 
     def close(self) -> None:
-        if self.task is not None:
-            self.task.cancel(block=True)
+        if self._task is not None:
+            self._task.cancel(block=True)
+
+
+def _start_download(chunk: Chunk) -> list[Any]:
+    """Put host copies in the place of a chunk's GPU tensors. Give the events that fill them."""
+    block = chunk.rows
+    assert isinstance(block, Block)
+    events: list[Any] = []
+    rows = [tuple([_downloaded(value, events) for value in row]) for row in _rows_of(chunk)]
+    chunk.rows = Block(rows) if block.columns is None else Block(columns=rows[0])
+    return events
+
+
+def _downloaded(value: Any, events: list[Any]) -> Any:
+    """Queue a copy to the host after the work that makes a tensor, and add its event."""
+    if not _is_on_gpu(value):
+        return value
+    cuda = sys.modules["torch"].cuda
+    copy = value.contiguous().to("cpu", non_blocking=True)
+    events.append(cuda.current_stream(value.device).record_event(cuda.Event(blocking=True)))
+    return copy

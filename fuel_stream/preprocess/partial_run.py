@@ -1,26 +1,26 @@
 """A run of a chain over only some of its parts."""
 
 import contextlib
-from collections.abc import Generator, Iterator
-from typing import Any, TypeAlias
+import itertools
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
-from fuel_stream.core.copying import copied
 from fuel_stream.core.failures import Skipped
 from fuel_stream.core.values import Array, Item
-from fuel_stream.preprocess.fan_out import fanned_out
+from fuel_stream.preprocess.chunks import Chunk, Runs
+from fuel_stream.preprocess.fan_out import computed
 from fuel_stream.preprocess.in_order import InOrderChain, NumberingBatch
 from fuel_stream.preprocess.job import Job
-from fuel_stream.preprocess.overlap import reading_ahead
+from fuel_stream.preprocess.output import Output
+from fuel_stream.preprocess.running import Tracing
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.streams.delegation import stop_workers
-from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.loop import Block
 from fuel_stream.streams.stage import stages, watches
 from fuel_stream.transformers.batching import split_batch
 from fuel_stream.watching.watch import OutOfOrderError
 
-# The number of a part, and an example of it. None stands for one that has taken up a place in a
-# batch and then been skipped, which leaves that batch short.
-Slot: TypeAlias = tuple[int, Item | None]
+_CHANGES_ROWS = "a stage changes the number of rows in a batch"
 
 
 class MustRebuild(Exception):
@@ -28,7 +28,13 @@ class MustRebuild(Exception):
 
 
 class PartialRun:
-    """The examples of some parts, in `slots`. The arguments are those of `InOrderChain.over`."""
+    """The examples of some parts. The arguments are those of `InOrderChain.over`.
+
+    Attributes
+    ----------
+    first_batch
+        The first that the chain's functions have given, if they give batches.
+    """
 
     def __init__(
         self,
@@ -38,80 +44,100 @@ class PartialRun:
         most: int | None = None,
         size: int | None = None,
     ) -> None:
-        self._job, self._chain, self._numbers, self._most = job, chain, numbers, most
+        self._job, self._chain, self._numbers, self.most = job, chain, numbers, most
         self._stream = chain.over(numbers, most, size)
-        self.first_item: Item | None = None
-        self.slots = self._slots()
+        self.first_batch: Item | None = None
 
     @property
     def failures(self) -> list[Skipped]:
-        return self._stream.stage_skips()
+        return self._stream.stage_failures()
 
-    def stacks_python(self, source: int) -> bool:
-        """Tell a source whose batches the last stage has stacked from Python's own values."""
-        batches = [s for s in stages(self._stream) if isinstance(s, NumberingBatch)]
-        return self._chain.ends_with_batch and batches[0].stacks_python(source)
+    def examples(self) -> Generator[tuple[int, Item], None, None]:
+        """Yield each example after the number of its part."""
+        with contextlib.closing(self.chunks()) as chunks:
+            for chunk in chunks:
+                if chunk.rows is not None and (runs := chunk.runs) is not None:
+                    yield from zip(
+                        runs.parts.repeat(runs.sizes).tolist(), chunk.items(), strict=True
+                    )
 
-    def close(self) -> None:
-        self.slots.close()
-
-    def _slots(self) -> Generator[Slot, None, None]:
+    def chunks(
+        self, output: Output | None = None, whole: Sequence[range] = ()
+    ) -> Generator[Chunk, None, None]:
+        """Yield examples, and the places in batches of those that have been skipped."""
         if not len(self._numbers):
             return
+        stream, ends = self._stream, self._chain.parts.ends
         with contextlib.ExitStack() as stack:
-            stack.callback(stages(self._stream)[0].close)
-            stack.callback(stop_workers, self._stream)
-            source = stack.enter_context(fanned_out(self._stream, self._job))
-            iterator = iter(source)
-            stack.enter_context(reading_ahead(source))
+            stack.callback(stages(stream)[0].close)
+            stack.callback(stop_workers, stream)
+            if stream.stage_is_batched:
+                made = self._examples_of(computed(self._job, stream, Tracing()))
+            else:
+                made = computed(self._job, stream, Tracing(True, ends), output, None, whole)
             try:
-                if self._chain.is_batched:
-                    yield from self._slots_of_batches(iterator)
-                else:
-                    for item, (key,) in self._items(iterator):
-                        yield self._part_of(key), item
+                for chunk in stack.enter_context(contextlib.closing(made)):
+                    if (runs := chunk.runs) is not None:
+                        # A copy of a reader numbers only its own files.
+                        parts = runs.parts if ends is not None else self._numbers[runs.parts]
+                        chunk.runs, chunk.label, chunk.mark = Runs(parts, runs.sizes), None, None
+                        yield chunk
+                    elif chunk.size:
+                        raise MustRebuild(_CHANGES_ROWS)
             except OutOfOrderError as error:
                 raise MustRebuild("a function depends on the first example that it sees") from error
-        for watch in watches(self._stream):
+        for watch in watches(stream):
             watch.check(in_full=True)
             if watch.is_stateful:
                 raise MustRebuild(f"{watch.stage.stage_title} has turned out to be stateful")
 
-    def _items(self, iterator: DataIterator) -> Iterator[tuple[Item, list[Any]]]:
-        for item in iterator:
-            keys = [key for _, key in iterator.origins]
-            sizes = set(map(batch_size, item)) if self._chain.is_batched else {1}
-            if sizes != {len(keys)} or not keys:
-                raise MustRebuild("a stage changes the number of rows in a batch")
-            # A function may refill what it has returned.
-            item = copied(item)
-            self.first_item = self.first_item or item
-            yield item, keys
-
-    def _part_of(self, key: Any) -> int:
-        if (ends := self._chain.parts.ends) is None:
-            return int(self._numbers[key[0]])
-        return int(ends.searchsorted(key, "right"))
-
-    def _slots_of_batches(self, iterator: DataIterator) -> Iterator[Slot]:
+    def _examples_of(self, batches: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
         batch = next((s for s in stages(self._stream) if isinstance(s, NumberingBatch)), None)
-        rows = None if batch else self._chain.rows_of(self._numbers, self._most)
         # The keys of all the examples that have been put in batches, whether they came out or not.
-        taken = iter(rows) if rows is not None else _drained(batch)
-        count = 0
-        for item, keys in self._items(iterator):
-            for key, example in zip(keys, split_batch(item, self._stream.sources), strict=True):
-                place = key[0] if rows is None else int(rows.searchsorted(key))
-                if place < count:
-                    raise MustRebuild("a stage changes the order of the rows")
-                for _ in range(count, place):
-                    yield self._part_of(next(taken)), None
-                count = place + 1
-                yield self._part_of(next(taken)), example
-        for key in taken:
-            yield self._part_of(key), None
+        taken = _drained(batch) if batch else iter(self._chain.rows_of(self._numbers, self.most))
+        with contextlib.closing(batches):
+            for chunk in batches:
+                block = chunk.rows
+                assert isinstance(block, Block)
+                (item,), keys = block.items, [key for _, key in block.origins]
+                if set(map(batch_size, item)) != {len(keys)} or not keys:
+                    raise MustRebuild(_CHANGES_ROWS)
+                self.first_batch = self.first_batch or item
+                rows = split_batch(item, self._stream.sources)
+                examples = dict(zip(map(_number, keys), rows, strict=True))
+                yield from self._in_places(_up_to(taken, keys), examples)
+        yield from self._in_places(taken, {})
+
+    def _in_places(self, keys: Iterator[Any], examples: dict[Any, Item]) -> Iterator[Chunk]:
+        for has_come_out, group in itertools.groupby(keys, lambda key: _number(key) in examples):
+            own = list(group)
+            origins = [key[1] if isinstance(key, tuple) else (None, key) for key in own]
+            if has_come_out:
+                runs = Runs.of(origins, self._chain.parts.ends)
+                yield Chunk(Block([examples[_number(key)] for key in own]), len(own), runs)
+            else:
+                for origin in origins:
+                    yield Chunk(
+                        None, 1, Runs.empty(Runs.of([origin], self._chain.parts.ends).parts[0])
+                    )
+
+
+def _number(key: Any) -> Any:
+    """Give what tells an example from the others: its row, or its number in a `NumberingBatch`."""
+    return key[0] if isinstance(key, tuple) else key
 
 
 def _drained(batch: Any) -> Iterator[Any]:
     while batch.taken:
         yield batch.taken.popleft()
+
+
+def _up_to(taken: Iterator[Any], keys: list[Any]) -> Iterator[Any]:
+    """Take keys up to the last of those that have come out, which must be in their order."""
+    for wanted in keys:
+        for key in taken:
+            yield key
+            if _number(key) == _number(wanted):
+                break
+        else:
+            raise MustRebuild("a stage changes the order of the rows")

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import itertools
+import math
+import os
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -15,7 +17,7 @@ from fuel_stream.core.reader import Reader
 from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.core.tables import printable
-from fuel_stream.core.values import Array, object_array
+from fuel_stream.core.values import Array, bytes_in, object_array
 from fuel_stream.datasets import IndexableDataset, ParquetDataset, PreprocessedDataset
 from fuel_stream.datasets.views import SelectedDataset
 from fuel_stream.fingerprint import content_digests
@@ -37,6 +39,7 @@ _FROM_FILES = {
     *("num_examples", "example_iteration_scheme"),
 }
 _ROWS_AT_ONCE = 4096
+_ROWS_MEASURED = 64
 
 
 class Parts(ABC):
@@ -66,6 +69,11 @@ class Parts(ABC):
     def paths(self) -> Sequence[str]:
         """The file that each part is read from; none for a store."""
         return ()
+
+    @property
+    def sizes(self) -> Array:
+        """The bytes of each part."""
+        return np.array(list(map(os.path.getsize, self.paths)), np.int64)
 
     def arguments(self) -> dict[str, Any]:
         """Give all that decides the dataset's examples, other than its parts."""
@@ -192,6 +200,10 @@ class _StoreParts(Parts):
         table[:, IDENTITY], table[:, FAILED] = joined_digests(*digests), 0
         return table
 
+    @property
+    def sizes(self) -> Array:
+        return self._stored.sizes * usual_row_bytes(self.dataset)
+
     def find(self, where: str) -> int | None:
         row = where.removeprefix("row ")
         return int(self.ends.searchsorted(int(row), "right")) if row.isdecimal() else None
@@ -227,6 +239,10 @@ class _SelectedParts(Parts):
         table[:, IDENTITY] = joined_digests(table[:, IDENTITY], chosen)
         return table
 
+    @property
+    def sizes(self) -> Array:
+        return self._whole.sizes[self._numbers]
+
     def arguments(self) -> dict[str, Any]:
         own = {name: value for name, value in super().arguments().items() if name != "rows"}
         return {**own, "dataset": self._whole.arguments()}
@@ -234,6 +250,40 @@ class _SelectedParts(Parts):
     def find(self, where: str) -> int | None:
         number = self._whole.find(where)
         return None if number is None else int(self._numbers.searchsorted(number))
+
+
+class EvenParts(Parts):
+    """Equal runs of rows, of about so many bytes. They serve only to cut partitions."""
+
+    def __init__(self, dataset: Any, nbytes: int) -> None:
+        super().__init__(dataset)
+        self._nbytes, step = nbytes, max(nbytes // usual_row_bytes(dataset), 1)
+        self._ends: Array = np.append(np.arange(step, len(dataset), step), len(dataset))
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    @property
+    def ends(self) -> Array:
+        return self._ends
+
+    @property
+    def table(self) -> Array:
+        return np.zeros((len(self), PART_COLUMNS), "<u8")
+
+    @property
+    def sizes(self) -> Array:
+        return np.full(len(self), self._nbytes)
+
+    def find(self, where: str) -> None:
+        return None
+
+
+def usual_row_bytes(dataset: Any) -> int:
+    """Give the size of a dataset's rows as a power of two, which seldom changes as it grows."""
+    rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS_MEASURED).astype(np.int64)).tolist()
+    size = sum(bytes_in(dataset[row]) for row in rows) / len(rows)
+    return 1 << round(math.log2(max(size, 1)))
 
 
 def parts_of(dataset: Any, state: Any = None) -> Parts | None:

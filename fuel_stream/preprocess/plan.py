@@ -1,6 +1,11 @@
 """Which parts of a split keep the rows that an older store holds for them."""
 
+import functools
+import itertools
+from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,8 +15,13 @@ from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts
 from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.partial_run import MustRebuild
+from fuel_stream.storage.partitioned.partition import SPLIT, Partition
 from fuel_stream.storage.reading.provenance import FAILED, IDENTITY, StoredParts
+from fuel_stream.storage.reading.selection import StoreSelection
+from fuel_stream.storage.writing.segment import Segment
 from fuel_stream.transformers.batching import split_batch
+
+_ROWS_AT_ONCE = 4096
 
 
 def _identities(table: Array) -> list[bytes]:
@@ -30,7 +40,8 @@ class SplitPlan:
     """
 
     def __init__(self, chain: InOrderChain, old: PreprocessedDataset, stored: StoredParts) -> None:
-        self.chain, self._old = chain, old
+        self.chain, self._old, (self._split,) = chain, old, old.which_sets or ()
+        self._segments: dict[int, Segment] = {}
         before, now = _identities(stored.table), _identities(chain.parts.table)
         numbers = dict(zip(before, range(len(before)), strict=True))
         for failed in np.flatnonzero(stored.table[:, FAILED]).tolist():
@@ -46,8 +57,8 @@ class SplitPlan:
         self.counts = UpdateCounts(len(now) - len(self.computed), len(self.computed), dropped)
 
     @property
-    def rows_at_once(self) -> int:
-        return self._old._selection.rows_at_once
+    def sources(self) -> tuple[str, ...]:
+        return self._old.sources
 
     @property
     def old_failures(self) -> list[Skipped]:
@@ -59,10 +70,58 @@ class SplitPlan:
         except CorruptStoreError as error:
             raise MustRebuild(f"the old store is damaged ({error})") from None
 
+    def kept_values(self, source: str) -> Iterator[Array]:
+        """Read the kept rows of a source, unless the store holds it as integers."""
+        view = self._old._selection.views[source]
+        if np.dtype(view.example_spec().dtype).kind in "fO":
+            for start, stop in zip(self.starts, self.starts + self.sizes, strict=True):
+                for first in range(start, stop, _ROWS_AT_ONCE):
+                    yield view.take(range(first, min(first + _ROWS_AT_ONCE, stop)))
+
     def holds_objects(self, source: int) -> bool:
         """Tell a source whose values the old store gives back just as it was given them."""
         return self._old._selection.views[self._old.sources[source]].example_spec().dtype is object
 
+    @property
+    def _store(self) -> Any:
+        return cast(StoreSelection, self._old._selection).store
+
+    @functools.cached_property
+    def _partitions(self) -> tuple[list[Partition], list[int]]:
+        """The old split's partitions, if it has any; and the rows at which they start and end."""
+        if not self._store.manifest.partitioned:
+            return [], [0, len(self._old)]
+        found = self._store.partitions(self._split)
+        return found, list(itertools.accumulate((each.rows for each in found), initial=0))
+
+    def partitions(self, rows: range, cut_at: int | None) -> list[Partition]:
+        """List the old partitions of just these rows, if a rebuild would make the same.
+
+        A rebuild makes one, unless it cuts the rows at a size of `cut_at` bytes.
+        """
+        found, starts = self._partitions
+        first, stop = bisect_left(starts, rows.start), bisect_left(starts, rows.stop)
+        if (starts[first], starts[stop]) != (rows.start, rows.stop):
+            return []
+        is_cut_alike = (
+            cut_at == self._store.manifest.partition_bytes if cut_at else stop == first + 1
+        )
+        return found[first:stop] if is_cut_alike else []
+
+    def segments(self, rows: range, python: list[str], lossy: list[str]) -> Iterator[Segment]:
+        """Give some old rows. The other arguments are those of `Segment.of_store`."""
+        found, starts = self._partitions
+        for number in range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop)):
+            if number not in self._segments:
+                store, split = self._store, self._split
+                if found:
+                    store, split = store.opened(found[number], split)[0], SPLIT
+                whole = Segment.of_store(store, split, python, lossy)
+                self._segments = {number: whole}
+            start = starts[number]
+            yield self._segments[number][max(rows.start - start, 0) : rows.stop - start]
+
     def close(self) -> None:
         """Let go of the old store, which some file systems cannot replace while it is open."""
         vars(self).pop("_old", None)
+        self._segments = {}

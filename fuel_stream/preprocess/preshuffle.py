@@ -11,16 +11,16 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.batches import joined, take, take_one
+from fuel_stream.core.batches import joined, take
 from fuel_stream.core.declarations import EpochState, left_out
 from fuel_stream.core.randomness import resolve_seed
-from fuel_stream.core.spec import SourceSpec, Spec, declared_spec
+from fuel_stream.core.spec import Spec, declared_spec
 from fuel_stream.core.values import Item, batch_length, is_sparse, whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
@@ -31,7 +31,7 @@ from fuel_stream.storage.opening import absolute_location
 from fuel_stream.storage.staging import Staging
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.transformers.base import Transformer
+from fuel_stream.transformers import Unpack
 
 # A pile exists twice while its pieces are joined, and reading and writing need room too.
 _PILES_IN_MEMORY = 4
@@ -184,41 +184,14 @@ class _Buckets(_Pass):
             shutil.rmtree(folder, ignore_errors=True)
 
 
-class _Examples(Transformer):
-    """Like `Unpack`, but a save may take the rest of a batch whole, which spares cutting it up."""
-
-    _public_name = "preshuffle"
-    _batch: EpochState[Item]
-    _left: EpochState[range]
-    stage_title = "preshuffle"
+class _Examples(Unpack):
+    _public_name = stage_title = "preshuffle"
 
     def __init__(self, batches: AbstractDataStream) -> None:
-        super().__init__(batches, produces_examples=True)
+        super().__init__(batches)
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | left_out("batches")
-
-    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._batch = ()
-        self._left = range(0)
-        return super().get_epoch_iterator(as_dict)
-
-    def get_data(self, request: Any = None) -> Item:
-        if not self._left:
-            self._batch = next(self.child_epoch_iterator)
-            self._left = range(batch_length(self._batch[0]))
-        row, self._left = self._left[0], self._left[1:]
-        return tuple([take_one(values, row) for values in self._batch])
-
-    def pop_examples(self) -> Item | None:
-        rows, self._left = np.array(self._left), range(0)
-        return tuple([take(values, rows) for values in self._batch]) if len(rows) else None
-
-    def transform_spec(self, spec: Mapping[str, SourceSpec]) -> Mapping[str, SourceSpec]:
-        return spec
-
-    def stated_counts(self) -> Counts:
-        return self.data_stream.num_examples, None
 
 
 def _scratch_folder(location: str) -> Path:

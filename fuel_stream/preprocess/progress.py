@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from fuel_stream.core.tables import printable
 from fuel_stream.preprocess.job import Job
-from fuel_stream.storage.writing.writer import SplitWriter
 
 
 def someone_is_watching() -> bool:
@@ -18,18 +17,18 @@ def someone_is_watching() -> bool:
 
 @contextmanager
 def progress_bar(
-    job: Job, split: SplitWriter, done: int, total: int | None
+    job: Job, split: str, done: int, total: int | None
 ) -> Iterator[Callable[[int], object]]:
-    """Give a function that moves the bar on by so many items."""
+    """Give a function that moves the bar to so many items."""
     if not (someone_is_watching() if job.progress is None else job.progress):
         yield lambda count: None
         return
     # The plain bar draws in notebooks too, where the widget would need a package of its own.
     from tqdm import tqdm
 
-    name = os.path.basename(job.location) + (f" {split.name}" if job.names_splits else "")
-    unit = " batches" if split.info.batched else " examples"
+    name = os.path.basename(job.location) + (f" {split}" if job.names_splits else "")
+    unit = " batches" if job.streams[split].stage_is_batched else " examples"
     with tqdm(
         desc=printable(name), total=total, initial=done, unit=unit, dynamic_ncols=True
     ) as bar:
-        yield bar.update
+        yield lambda count: bar.update(count - bar.n)

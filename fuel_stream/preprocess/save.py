@@ -7,7 +7,13 @@ from collections.abc import Iterable
 from fuel_stream.core.cache import forget_blocks
 from fuel_stream.core.failures import place_of
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
-from fuel_stream.exceptions import IncompleteStoreError, SpecError, StaleStoreError, StoreBusyError
+from fuel_stream.exceptions import (
+    CorruptStoreError,
+    IncompleteStoreError,
+    SpecError,
+    StaleStoreError,
+    StoreBusyError,
+)
 from fuel_stream.fingerprint.snapshot import snapshot
 from fuel_stream.preprocess.adopt import adopt, reasons_not_to_adopt
 from fuel_stream.preprocess.build import build, last_commit
@@ -15,10 +21,12 @@ from fuel_stream.preprocess.existing import (
     check_replaceable,
     existing_manifest,
     fit_to_append,
+    form_changes,
     loss_error,
     losses,
     stale_error,
     store_changes,
+    with_form,
 )
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import name_changes, with_store_codes
@@ -36,6 +44,7 @@ from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.opening import store_location
 from fuel_stream.storage.staging import BaseStaging
+from fuel_stream.storage.writing.copying import Inexact
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.streams import epochs
 from fuel_stream.streams.stage import watches
@@ -78,6 +87,7 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
             adopt(job, pipeline, target, staging, store)
             return _finish(job, staging, list(job.streams))
         job = job if base is None else with_store_codes(fit_to_append(job, base), base)
+        job = with_form(job, base, journal.manifest if journal else None, store)
         if job.if_exists != "update":
             build(job, pipeline, target, staging, journal, base)
             return _finish(job, staging, list(job.streams))
@@ -122,10 +132,10 @@ def _reused(
     """Open a store if it is current. `is_new` if another writer has made it during this call."""
     if job.if_exists in ("overwrite", "append"):
         # The other writer has done what this call would do.
-        if not (is_new and job.wait) or pipeline.changes(store):
+        if not (is_new and job.wait) or pipeline.changes(store) or form_changes(job, store):
             return None
         return _opened(job, job.streams if job.names_splits else list(store.splits)[-1:])
-    found = store_changes(store, pipeline) or name_changes(job, store)
+    found = store_changes(store, pipeline) or name_changes(job, store) or form_changes(job, store)
     is_old = not is_comparable(store.pipelines[-1])
     if job.if_exists == "adopt" and (found or is_old):
         return None
@@ -192,12 +202,12 @@ def _update(
     for name, problem in update.obstacles.items() if update else ():
         logger.warning("Rebuilding split %r of %s: %s.", name, target.name, problem)
     try:
-        new, is_spliced = build(job, pipeline, target, staging, journal, update=update)
-    except (MustRebuild, SpecError) as problem:
-        # Kept rows may clash with new ones in a type that they would not have in a rebuild.
-        # What a stage has raised, it would raise again.
-        may_be_a_clash = update and update.spliced and place_of(problem) is None
-        if isinstance(problem, SpecError) and not may_be_a_clash:
+        new, has_kept = build(job, pipeline, target, staging, journal, update=update)
+    except (MustRebuild, Inexact, SpecError, CorruptStoreError) as problem:
+        # Kept rows may be damaged, or clash with new ones in a type that they would not have in a
+        # rebuild. What a stage has raised, it would raise again.
+        may_be_of_kept_rows = update and update.keeping and place_of(problem) is None
+        if not (isinstance(problem, MustRebuild) or may_be_of_kept_rows):
             raise
         logger.warning("Rebuilding %s: %s.", target.name, problem)
         new = None
@@ -206,12 +216,12 @@ def _update(
             update.close()
     if new is None:
         _memory_of(job).undo().confirm()
-        new, is_spliced = build(job, pipeline, target, staging, None)
+        new, has_kept = build(job, pipeline, target, staging, None)
     counts = {
         name: UpdateCounts(0, size_of(new, name), size_of(store, name)) for name in job.streams
     }
     for name, plan in update.plans.items() if update else ():
-        if is_spliced or not plan.counts.kept:
+        if has_kept or not plan.counts.kept:
             counts[name] = plan.counts
     return counts
 

@@ -32,13 +32,13 @@ class Update:
     inputs: Inputs
 
     @property
-    def spliced(self) -> list[str]:
+    def keeping(self) -> list[str]:
         return [name for name, plan in self.plans.items() if plan.counts.kept]
 
     @property
     def signature(self) -> list[str] | None:
         """Names the old store and the splits that keep rows of it, if any do."""
-        return [self.store_id, *self.spliced] if self.spliced else None
+        return [self.store_id, *self.keeping] if self.keeping else None
 
     def close(self) -> None:
         for plan in self.plans.values():
@@ -116,11 +116,11 @@ def retried_counts(job: Job, pipeline: Pipeline, store: Manifest) -> dict[str, U
 
 
 def _fails_alike(job: Job, plan: SplitPlan) -> bool:
-    with contextlib.closing(PartialRun(job, plan.chain, plan.computed)) as run:
-        try:
-            collections.deque(run.slots, 0)
-        except MustRebuild:
-            return False
+    run = PartialRun(job, plan.chain, plan.computed)
+    try:
+        collections.deque(run.chunks(), 0)
+    except MustRebuild:
+        return False
     # An error's text may hold an address.
     return sorted(f[:2] for f in run.failures) == sorted(f[:2] for f in plan.old_failures)
 

@@ -54,9 +54,9 @@ class _Upload(Parallel):
         return None if stage.stage_is_batched else "a thread costs more than one example"
 
     def _placement(self) -> placement.Placement:
-        # With the segments alone, since no one has asked for workers or needs a warning of them.
+        # With the sections alone, since no one has asked for workers or needs a warning of them.
         found = placement.place(self.data_stream, self._why_not_on_threads)
-        return placement.Placement(found.segments)
+        return placement.Placement(found.sections)
 
     def _with_workers(self, action: Any, *args: Any) -> Any:
         if self._delegates is None:

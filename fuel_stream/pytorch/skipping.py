@@ -63,7 +63,9 @@ def reseed(stream: AbstractDataStream, epoch: int) -> bool:
 
     What a worker draws is lost with it, so they would otherwise give the same in every epoch.
     """
-    firsts = [stage.stage_outset for stage in stages(stream) if stage.stage_outset is not None]
+    firsts = [
+        stage.first_epoch_state for stage in stages(stream) if stage.first_epoch_state is not None
+    ]
     for start in firsts:
         for generator, first in zip(start.generators, start.generator_states, strict=True):
             key = zlib.crc32(json.dumps(first, sort_keys=True).encode())
@@ -74,9 +76,9 @@ def reseed(stream: AbstractDataStream, epoch: int) -> bool:
 
 def skippable_stages(stream: AbstractDataStream) -> int:
     """Count the last stages that need not compute an item for it to be passed over."""
-    segments = placement.place(stream).segments
-    is_last = segments and segments[-1][-1] is stream and stream.stage_kind is Kind.MAP
-    return len(segments[-1]) if is_last else 0
+    sections = placement.place(stream).sections
+    is_last = sections and sections[-1][-1] is stream and stream.stage_kind is Kind.MAP
+    return len(sections[-1]) if is_last else 0
 
 
 def why_not_shared(stream: AbstractDataStream) -> str | None:

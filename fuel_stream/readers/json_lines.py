@@ -4,26 +4,22 @@ import codecs
 import contextlib
 import functools
 import io
-import itertools
 import json
+import operator
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import accumulate, chain, compress, repeat
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fuel_stream.core.buffers import batch_memory
 from fuel_stream.core.reader import Reader
-from fuel_stream.core.values import Array
+from fuel_stream.core.values import Item
 from fuel_stream.readers.formats import refuse_binary_format
 from fuel_stream.readers.lines import go_to, line_too_long, open_binary
 
 MAX_DEPTH = 100
 
-# Each call to a compressed file is slow, so one takes many lines.
-_BUFFER_BYTES = 2**16
-_HEAD_BYTES = 2**16
-_NEWLINE = ord("\n")
+# A look at a file's start reads little. Later chunks grow to what stays in the processor's cache.
+_HEAD_BYTES, _CHUNK_BYTES = 2**16, 2**19
 _CONTAINERS = frozenset({dict, list})
 
 _REWRITE = "JSON Lines has one object on each line. Convert it, as with: jq -c"
@@ -42,73 +38,115 @@ class JSONLinesReader(Reader[bytes]):
     """The lines that are not blank, unparsed."""
 
     unit = "line"
+    _records: "_Lines | None"
 
     def __init__(self, paths: Sequence[str], max_length: int) -> None:
         super().__init__(paths)
         self._max_length = max_length
 
-    def read_part(self, path: str, resume: Any) -> Generator[tuple[bytes, int, Any], None, None]:
-        for chunk in read_chunks(path, resume, self._max_length, _BUFFER_BYTES):
-            yield from chunk.lines()
+    def read_part(self, path: str, resume: Any) -> "_Lines":
+        return _Lines(_chunks(path, resume, self._max_length))
+
+    def peek(self, count: int, sources: Sequence[str], keys: frozenset[str] | None) -> Item | None:
+        """Parse the next lines of the open file, up to one that is bad or has other `keys`."""
+        if not (count := self._at_hand(count)) or (lines := self._records) is None:
+            return None
+        try:
+            lines.load()
+        except Exception as error:
+            if not isinstance(error, StopIteration):
+                self.close()  # The next read meets it again, in its turn.
+            return None
+        records = lines.sound_records(count, keys)
+        return (
+            tuple([list(map(dict.get, records, repeat(n))) for n in sources]) if records else None
+        )
+
+    def labels_ahead(self, count: int) -> Sequence[int]:
+        lines = self._records
+        assert lines is not None
+        return lines.chunk.numbers[lines.index : lines.index + count]
+
+    def pass_over(self, count: int) -> None:
+        """Move past lines that `peek` gave."""
+        if count and (lines := self._records) is not None:
+            lines.index += count - 1
+            _, self.label, self._resume = next(lines)
+            self.record += count
 
 
-class Chunk(NamedTuple):
-    """Whole lines, where each of them ends, and the bytes and lines of the file before them."""
+class _Chunk(NamedTuple):
+    """Lines, with the number of each in its file and the offset at which it ends."""
 
-    data: Array
-    ends: Array
-    offset: int
-    number: int
-
-    def place(self, index: int) -> tuple[int, list[int]]:
-        """Give a line's number, and what lets a reader resume after it."""
-        number = self.number + index + 1
-        return number, [self.offset + int(self.ends[index]), number]
-
-    def line(self, index: int) -> bytes:
-        return self.data[self.ends[index - 1] if index else 0 : self.ends[index]].tobytes()
-
-    def lines(self) -> Iterator[tuple[bytes, int, Any]]:
-        """Give each line that is not blank, with its `place`."""
-        offset, number = self.offset, self.number
-        for line in io.BytesIO(self.data.data):
-            offset += len(line)
-            number += 1
-            # A byte-order mark also starts a later line where files have been joined.
-            line = line.removeprefix(codecs.BOM_UTF8)
-            if line and not line.isspace():
-                yield line, number, [offset, number]
+    lines: Sequence[bytes] = ()
+    numbers: Sequence[int] = ()
+    ends: Sequence[int] = ()
 
 
-def read_chunks(path: str, resume: Any, limit: int, size: int) -> Iterator[Chunk]:
-    """Cut a file into chunks of about `size` bytes, up to a line that is longer than `limit`."""
+class _Lines(Iterator[tuple[bytes, int, Any]]):
+    """The lines of an open file, of which a chunk is in memory."""
+
+    def __init__(self, chunks: Generator[_Chunk, None, None]) -> None:
+        self._chunks, self.close = chunks, chunks.close
+        self.chunk, self.index = _Chunk(), 0
+        self._parsed: list[Any] | None = None
+
+    def __next__(self) -> tuple[bytes, int, Any]:
+        if self.index == len(self.chunk.lines):
+            self.load()
+        (lines, numbers, ends), index = self.chunk, self.index
+        self.index += 1
+        return lines[index], numbers[index], [ends[index], numbers[index]]
+
+    def load(self) -> None:
+        """Read on until there are lines at hand."""
+        while self.index == len(self.chunk.lines):
+            self.chunk, self.index, self._parsed = next(self._chunks), 0, None
+
+    def sound_records(self, count: int, keys: frozenset[str] | None) -> list[Any]:
+        if self._parsed is None:
+            parsed = _parse_records(self.chunk.lines[self.index :])
+            if keys is not None and not keys.issuperset(chain.from_iterable(filter(None, parsed))):
+                parsed = [r if r is not None and keys.issuperset(r) else None for r in parsed]
+            self._parsed = [None] * self.index + parsed
+        records = self._parsed[self.index : self.index + count]
+        return records[: records.index(None)] if None in records else records
+
+
+def _chunks(path: str, resume: Any, limit: int) -> Generator[_Chunk, None, None]:
+    """Cut a file into chunks of whole lines, up to a line that is longer than `limit`."""
     offset, number = resume or (0, 0)
-    is_first = resume is None
+    is_first, size = resume is None, _HEAD_BYTES
     with open_binary(path) as file:
         go_to(file, offset)
-        while len(data := _whole_lines(file, size, limit)):
-            ends = np.flatnonzero(data[:-1] == _NEWLINE) + 1
-            chunk = Chunk(data, np.append(ends, len(data)), offset, number)
-            if is_first and (first := next(chunk.lines(), None)):
-                _check_format(path, first[0], data[:_HEAD_BYTES].tobytes())
+        while data := file.read(size):
+            lines = io.BytesIO(data).readlines()
+            if not data.endswith(b"\n"):
+                lines[-1] += file.readline(limit + 1)
+            sizes = list(map(len, lines))
+            is_long = max(sizes) > limit
+            count = next(n for n, own in enumerate(sizes) if own > limit) if is_long else len(lines)
+            ends = list(accumulate(sizes[:count], initial=offset))
+            chunk = _not_blank(
+                _Chunk(lines[:count], range(number + 1, number + 1 + count), ends[1:])
+            )
+            if is_first and (first := chunk.lines[:1] or lines[count : count + 1]):
+                _check_format(path, first[0], data[:_HEAD_BYTES])
                 is_first = False
-            if len(long := np.flatnonzero(np.diff(chunk.ends, prepend=0) > limit)):
-                if count := int(long[0]):
-                    yield Chunk(data[: ends[count - 1]], ends[:count], offset, number)
-                raise line_too_long(path, number + count + 1, limit)
             yield chunk
-            offset, number = offset + len(data), number + len(chunk.ends)
+            if is_long:
+                raise line_too_long(path, number + count + 1, limit)
+            offset, number, size = ends[-1], number + count, min(2 * size, _CHUNK_BYTES)
 
 
-def _whole_lines(file: Any, size: int, limit: int) -> Array:
-    data = batch_memory(size)
-    # The rest of the last line mostly fits behind, which spares a copy.
-    start = file.readinto(data[: size - size // 16].data)
-    rest = np.frombuffer(file.readline(limit + 1), np.uint8)
-    if start + len(rest) > size:
-        return np.concatenate([data[:start], rest])
-    data[start : start + len(rest)] = rest
-    return data[: start + len(rest)]
+def _not_blank(chunk: _Chunk) -> _Chunk:
+    if set(map(operator.itemgetter(0), chunk.lines)) == {ord("{")}:
+        return chunk
+    # A byte-order mark also starts a later line where files have been joined.
+    lines = [line.removeprefix(codecs.BOM_UTF8) for line in chunk.lines]
+    kept = [bool(line) and not line.isspace() for line in lines]
+    columns: Any = lines, chunk.numbers, chunk.ends
+    return _Chunk(*(list(compress(each, kept)) for each in columns))
 
 
 def _check_format(path: str, first_line: bytes, head: bytes) -> None:
@@ -158,12 +196,12 @@ def parse_record(line: bytes) -> dict[str, Any]:
     return record
 
 
-def parse_records(lines: Sequence[bytes]) -> list[Any]:
+def _parse_records(lines: Sequence[bytes]) -> list[Any]:
     """Parse lines as `parse_record` does, with None for each that it refuses."""
     with contextlib.suppress(ValueError, RecursionError):
         records = list(map(_fast_parser(), lines))
         if set(map(type, records)) == {dict}:
-            values = itertools.chain.from_iterable(map(dict.values, records))
+            values = chain.from_iterable(map(dict.values, records))
             if not _CONTAINERS.isdisjoint(map(type, values)):
                 for record, line in zip(records, lines, strict=True):
                     _check_depth(record, line)

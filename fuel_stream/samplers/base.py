@@ -13,7 +13,7 @@ from fuel_stream.core.randomness import SCHEME_STAGE, keyed_rng, resolve_seed
 from fuel_stream.core.values import Array, ceil_div, whole_number
 from fuel_stream.samplers.loads import BatchPlan, LoadRequest, batches_of, loads_of
 from fuel_stream.samplers.plans import BatchBounds, Plan, RankShare, UnevenSharesError
-from fuel_stream.samplers.windows import check_reach
+from fuel_stream.samplers.windows import check_rows_exist
 from fuel_stream.schemes import Counts, IterationScheme, SeekableRequests
 
 # The rows in a hint: enough to keep a disk busy, and to make hints rare.
@@ -68,8 +68,8 @@ class Sampler(IterationScheme):
     def sampler_name(self) -> str:
         return type(self).__name__
 
-    def check_reach(self, length: int | None, dataset: str) -> None:
-        check_reach(self.sampler_name, self._reach, length, dataset)
+    def check_rows_exist(self, length: int | None, dataset: str) -> None:
+        check_rows_exist(self.sampler_name, self._reach, length, dataset)
 
     @property
     def reads_windows(self) -> bool:

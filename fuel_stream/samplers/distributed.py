@@ -109,8 +109,8 @@ class DistributedSampler(Sampler):
     def sampler_name(self) -> str:
         return self.sampler.sampler_name
 
-    def check_reach(self, length: int | None, dataset: str) -> None:
-        self.sampler.check_reach(length, dataset)
+    def check_rows_exist(self, length: int | None, dataset: str) -> None:
+        self.sampler.check_rows_exist(length, dataset)
 
     @property
     def reads_windows(self) -> bool:

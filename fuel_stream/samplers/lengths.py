@@ -55,7 +55,7 @@ class LengthSampler(Sampler):
     def reads_windows(self) -> bool:
         return type(self).sample is not LengthSampler.sample
 
-    def check_reach(self, length: int | None, dataset: str) -> None:
+    def check_rows_exist(self, length: int | None, dataset: str) -> None:
         if length not in (None, len(self._lengths)):
             raise ValueError(
                 f"{self.sampler_name} has {len(self._lengths)} lengths, but the {dataset} has "

@@ -84,7 +84,7 @@ def example_requests(window: RowWindow, positions: Array) -> Iterator[ExampleReq
         yield request
 
 
-def check_reach(sampler: str, stop: int, length: int | None, dataset: str) -> None:
+def check_rows_exist(sampler: str, stop: int, length: int | None, dataset: str) -> None:
     """Refuse a sampler that wants rows up to `stop` from a shorter dataset."""
     if length is not None and stop > length:
         raise IndexError(
@@ -140,7 +140,7 @@ class WindowReader:
 
 def _read(window: RowWindow, dataset: Any, state: Any) -> Item | None:
     """Read a window, or give None if that fails in a way that may be one row's fault."""
-    check_reach(
+    check_rows_exist(
         window.sampler,
         int(window.runs.stops.max()),
         dataset.length_if_known,

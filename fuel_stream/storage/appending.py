@@ -5,21 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuel_stream.storage.manifest import pages_key, run_key, sums_key
+from fuel_stream.storage.manifest import Manifest, pages_key, run_key, sums_key
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.container import Container
 from fuel_stream.storage.writing.writer import StoreWriter
 
-_BYTES_AT_ONCE = 16 << 20
+
+def continued_manifest(old: Manifest, new_id: str) -> Manifest:
+    manifest = copy.deepcopy(replace(old, id=new_id, complete=False, arrays={}, pipelines=[]))
+    manifest.pipelines = _outlines(old.pipelines)
+    return manifest
 
 
 def continue_store(store: Store, folder: Path, new_id: str, container: Container) -> StoreWriter:
     """Give a writer that has already written all that `store` holds."""
     old = store.manifest
-    manifest = copy.deepcopy(replace(old, id=new_id, complete=False, arrays={}, pipelines=[]))
-    manifest.pipelines = _outlines(old.pipelines)
-    writer = StoreWriter(folder, manifest, container)
+    writer = StoreWriter(folder, continued_manifest(old, new_id), container)
     # Sealing makes these anew.
     derived = {name(key) for key in old.arrays for name in (pages_key, run_key, sums_key)}
     for key, info in old.arrays.items():
@@ -29,8 +31,7 @@ def continue_store(store: Store, folder: Path, new_id: str, container: Container
         staged = writer.arrays.create(key, info.numpy_dtype, row_shape, info.codec is not None)
         _link_shards(store, key, staged)
         column = store.column(key)
-        for start in range(staged.nbytes, column.nbytes, _BYTES_AT_ONCE):
-            staged.append(column.read(start, min(start + _BYTES_AT_ONCE, column.nbytes)))
+        staged.copy_from(column.read, staged.nbytes, column.nbytes)
     return writer
 
 

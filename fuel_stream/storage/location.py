@@ -4,8 +4,18 @@ import os
 from abc import ABC, abstractmethod
 from pathlib import Path
 
+from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
-from fuel_stream.storage.reading.store import Store, is_store, open_store
+from fuel_stream.storage.manifest import Manifest
+from fuel_stream.storage.partitioned.folder import (
+    LocalPartitionFolder,
+    PartitionFolder,
+    partitions_in,
+)
+from fuel_stream.storage.partitioned.partition import PARTITIONS, is_partition_name
+from fuel_stream.storage.partitioned.store import INDEX_FILE, PartitionedStore
+from fuel_stream.storage.reading.files import LocalFiles
+from fuel_stream.storage.reading.store import PartitionedError, Store, is_store, open_store
 from fuel_stream.storage.staging import BaseStaging, Staging
 
 
@@ -28,7 +38,7 @@ class StoreLocation(ABC):
 
     @abstractmethod
     def entries(self) -> list[str]:
-        """Name what lies directly in the folder; nothing if this is no folder."""
+        """Name what lies directly in the folder, if it is one, but not our folder of partitions."""
 
     @abstractmethod
     def has(self, name: str) -> bool:
@@ -41,6 +51,18 @@ class StoreLocation(ABC):
     @abstractmethod
     def staging(self) -> BaseStaging:
         """Give the place where a store for this location is built."""
+
+    @abstractmethod
+    def read_index(self) -> Array | None:
+        """Give the bytes of a partitioned store's index, if there is one."""
+
+    @abstractmethod
+    def open_partition(self, name: str, verify: bool = True) -> Store:
+        """Open a published partition, or raise FileNotFoundError."""
+
+    @abstractmethod
+    def partition_folder(self, staging: BaseStaging, manifest: Manifest) -> PartitionFolder:
+        """Give the place for a save's new partitions. Hold the lock, and `clear` only before."""
 
     def check_assembled(self, store: Path) -> None:  # noqa: B027
         """Raise unless a store that is about to be published can be read."""
@@ -64,13 +86,40 @@ class LocalLocation(StoreLocation):
         )
 
     def entries(self) -> list[str]:
-        return os.listdir(self.path) if self.path.is_dir() else []
+        names = os.listdir(self.path) if self.path.is_dir() else []
+        if (folder := self.path / PARTITIONS).is_dir() and all(
+            is_partition_name(name) or name == ".DS_Store" for name in os.listdir(folder)
+        ):
+            return [name for name in names if name != PARTITIONS]
+        return names
 
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
     def open(self, verify: bool = True) -> Store:
-        return open_store(self.path, verify)
+        try:
+            return open_store(self.path, verify)
+        except PartitionedError:
+            pass
+        return PartitionedStore(self, verify)
+
+    def read_index(self) -> Array | None:
+        while True:
+            files = LocalFiles(self.path / INDEX_FILE, "")
+            try:
+                return files.read("", [(0, files.size(""))])[0]
+            except FileNotFoundError:
+                return None
+            except StoreError:
+                # An update has replaced it just now.
+                continue
+
+    def open_partition(self, name: str, verify: bool = True) -> Store:
+        return open_store(self.path / PARTITIONS / name, verify)
+
+    def partition_folder(self, staging: BaseStaging, manifest: Manifest) -> PartitionFolder:
+        assert isinstance(staging, Staging)
+        return LocalPartitionFolder(staging, manifest)
 
     def staging(self) -> Staging:
         return Staging(self.path)
@@ -89,4 +138,10 @@ class LocalLocation(StoreLocation):
             ) from error
 
     def tidy(self, store_id: str) -> None:
-        Staging(self.path).tidy(store_id)
+        Staging(self.path).tidy(store_id, self._dropped_partitions)
+
+    def _dropped_partitions(self) -> list[Path]:
+        if not isinstance(store := self.open(), PartitionedStore):
+            return []
+        named = {each.name for split in store.manifest.splits for each in store.partitions(split)}
+        return [self.path / PARTITIONS / name for name in partitions_in(self.path) - named]

@@ -11,8 +11,10 @@ import numpy as np
 from fuel_stream.core.spec import Shape, SourceSpec
 from fuel_stream.storage.dtypes import dtype_from_json
 
-# The newest version of the format. Only a store with a nested source needs more than version 1.
-VERSION = 2
+# The newest version of the format. A store has the lowest that it can: 2 if a source is nested,
+# 3 if it is partitioned, and otherwise 1.
+VERSION = 3
+PARTITIONED_VERSION = 3
 FORMATS = ("hdf5", "zarr", "records")
 FORMAT_OF_SUFFIX = {
     ".h5": "hdf5",
@@ -185,12 +187,18 @@ class Manifest:
     # What made the store: the first save, and then the appends.
     pipelines: list[dict[str, Any]] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
+    # Whether the examples are in other stores, which the arrays of this one list.
+    partitioned: bool = False
 
     @property
     def block_bytes(self) -> int | None:
         """The size of block that the first save asked for, if it did."""
         asked = self.pipelines[0]["settings"].get("block_bytes") if self.pipelines else None
         return None if asked is None else int(asked)
+
+    @property
+    def partition_bytes(self) -> int | None:
+        return self.pipelines[0].get("partition_bytes") if self.pipelines else None
 
     @property
     def names(self) -> dict[str, dict[str, Any]]:
@@ -204,7 +212,7 @@ class Manifest:
             spec = replace(spec, role=names["role"][0])
         if names is None or split not in names["splits"]:
             return spec
-        return spec.named(*map(names.get, NAME_KINDS))
+        return spec.with_names(*map(names.get, NAME_KINDS))
 
     def stored_spec(self, split: str, source: str) -> SourceSpec:
         info, part = self.sources[source], self.splits[split].parts[source]
@@ -224,6 +232,10 @@ class Manifest:
             # A reader of version 1 refuses fields that it does not know.
             if self.complete and source["kind"] != "nested":
                 del source["python"], source["head"]
+        if self.partitioned:
+            own["version"] = PARTITIONED_VERSION
+        else:
+            del own["partitioned"]
         return {**own, "pipelines": self.pipelines, "attrs": self.attrs}
 
     def to_bytes(self) -> bytes:

@@ -9,6 +9,7 @@ import stat
 import uuid
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -226,7 +227,7 @@ class Staging(BaseStaging):
         if self._replaced.exists() and not self.path.exists():
             disk.rename(self._replaced, self.path)
 
-    def _delete(self, *paths: Path) -> None:
+    def delete(self, *paths: Path) -> None:
         """Rename files first, so that one that cannot be removed yet is in no save's way."""
         for path in filter(os.path.lexists, paths):
             os.replace(path, self.folder / f"{_TRASH}{uuid.uuid4().hex}")
@@ -241,7 +242,7 @@ class Staging(BaseStaging):
         # The journal goes first, since it refers to the rest.
         self._journal.unlink(missing_ok=True)
         names = _entries(self.folder) - {_LOCK, _SOFT_LOCK}
-        self._delete(*(self.folder / name for name in names))
+        self.delete(*(self.folder / name for name in names))
 
     def clear(self) -> None:
         """Forget the unfinished save, if any."""
@@ -276,7 +277,7 @@ class Staging(BaseStaging):
         if self.path.is_dir() or (store.is_dir() and self.path.exists()):
             if disk.exchange(store, self.path):
                 return
-            self._delete(self._replaced)
+            self.delete(self._replaced)
             disk.rename(self.path, self._replaced)
         try:
             disk.rename(store, self.path)
@@ -284,16 +285,17 @@ class Staging(BaseStaging):
             self._put_back()
 
     def finish(self) -> None:
-        self._delete(self._replaced, self.work)
+        self.delete(self._replaced, self.work)
         for trash in self._trash():
             logger.warning("%s is still in use. The next save removes it, or you can.", trash)
         self._journal.unlink(missing_ok=True)
 
-    def tidy(self, store_id: str) -> None:
+    def tidy(self, store_id: str, leftovers: Callable[[], list[Path]]) -> None:
         """Remove what a dead writer left, unless it has commits that are yet to be published."""
         if not self.exists and not self._trash():
             return
         with contextlib.suppress(StoreError, OSError, ValueError), self:
             journal = self.read_journal()
-            if journal is not None and journal.manifest.id == store_id:
+            if journal is None or journal.manifest.id == store_id:
+                self.delete(*leftovers())
                 self.clear()

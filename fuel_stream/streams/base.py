@@ -134,7 +134,7 @@ class AbstractDataStream(Stage):
     @assignable
     def failures(self) -> Sequence[Any]:
         """The examples that `SkipErrors` has dropped in this epoch, as (where, stage, error)."""
-        return self.stage_skips()
+        return self.stage_failures()
 
     @open_hook
     def get_data(self, request: Any = None) -> Any:
@@ -147,7 +147,7 @@ class AbstractDataStream(Stage):
         epochs.begin_epoch(self)
         scheme = self.iteration_scheme
         requests = None if scheme is None else iter(scheme.get_request_iterator())
-        self.attach_requests(requests)
+        self.start_prefetch(requests)
         iterator = DataIterator(self, requests, as_dict)
         if (delegate := delegate_for(self)) is not None:
             delegate.attach(iterator)

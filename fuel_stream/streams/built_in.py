@@ -15,7 +15,7 @@ from fuel_stream.core.rows import MemoryRows, Rows
 from fuel_stream.core.values import is_sparse
 from fuel_stream.streams.delegation import ErrorHandler
 from fuel_stream.streams.source import DataSource
-from fuel_stream.streams.stage import Stage, stages
+from fuel_stream.streams.stage import Kind, Stage, stages
 
 _PLAIN = (int, float, complex, str, bytes, type(None), range, slice, PurePath, np.generic, np.dtype)
 # A container that is longer holds data, which is taken to be like its start.
@@ -61,6 +61,16 @@ def _runs_only_our_code(value: Any, levels: int) -> bool:
 def is_built_in(stage: Stage) -> bool:
     """Tell a stage of ours that holds no function, dataset, scheme or object of the user's."""
     return _runs_only_our_code(stage, _MOST_LEVELS)
+
+
+def may_refill(stage: Stage) -> bool:
+    """Tell a stage that might hand out one buffer again and again, with new contents each time."""
+    if is_own_code(type(stage)):
+        if not stage.stage_inputs() and "dataset" in vars(stage):
+            return not vars(stage)["dataset"].stateless
+        if stage.stage_kind in (Kind.FILTER, Kind.PASS_THROUGH):
+            return False
+    return not is_built_in(stage)
 
 
 def is_all_built_in(stream: Stage) -> bool:

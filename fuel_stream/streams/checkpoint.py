@@ -36,7 +36,7 @@ def _identified(stream: Stage) -> list[Stage]:
 
 
 def _digest(stage: Stage) -> str:
-    first = stage.stage_outset or present_state(stage)
+    first = stage.first_epoch_state or present_state(stage)
     seeds = [first.generator_states, first.scheme_state]
     facts = json.dumps([describe(stage, deep=False).facts, seeds], sort_keys=True)
     return hashlib.sha256(facts.encode()).hexdigest()[:16]

@@ -34,15 +34,15 @@ class ErrorHandler(ABC):
     """Decides which errors of the stages before it cost only one example."""
 
     @abstractmethod
-    def absorbs(self, iterator: Any, error: Exception) -> bool:
+    def should_skip(self, iterator: Any, error: Exception) -> bool:
         """Tell whether an iterator should go on to its next item, and not raise."""
 
     @abstractmethod
-    def retries(self, stage: Stage) -> bool:
+    def retries_batches_of(self, stage: Stage) -> bool:
         """Tell whether a failed batch of this stage is tried example by example."""
 
     @abstractmethod
-    def sound_rows(
+    def rows_that_succeed(
         self, stage: Stage, error: Exception, origins: Any, size: int, attempt: Callable[[int], Any]
     ) -> list[int]:
         """Try each example of a failed batch alone. List those that pass, or raise `error`."""
@@ -52,7 +52,7 @@ class ReadAheadStage(Stage):
     """A stage that passes its input on as it is, and may own threads or processes."""
 
     # Whether the stages before this one run in other processes or threads of its choosing.
-    moves_stages = False
+    runs_stages_elsewhere = False
 
     @abstractmethod
     def discard_read_ahead(self) -> None:
@@ -89,7 +89,7 @@ def delegate_for(stage: Stage) -> Delegate | None:
 
 
 def retrier_of(stage: Stage) -> ErrorHandler | None:
-    return next((handler for handler in handlers.get() if handler.retries(stage)), None)
+    return next((handler for handler in handlers.get() if handler.retries_batches_of(stage)), None)
 
 
 def discard_read_ahead(stream: Stage) -> None:

@@ -17,7 +17,7 @@ _start_order = itertools.count()
 def begin_epoch(stream: Stage) -> Progress:
     """Note that an epoch starts, before its scheme draws anything."""
     if stream.stage_progress is None:
-        stream.stage_outset = present_state(stream)
+        stream.first_epoch_state = present_state(stream)
     stream.stage_progress = following(stream.stage_progress, scheme_state(stream))
     return stream.stage_progress
 
@@ -52,8 +52,8 @@ def progress_of(stream: Stage) -> Progress:
 
 
 def first_epoch_of(stream: Stage) -> FirstEpoch:
-    assert stream.stage_outset is not None
-    return stream.stage_outset
+    assert stream.first_epoch_state is not None
+    return stream.first_epoch_state
 
 
 def root_epochs(stream: Stage) -> list[int | None]:

@@ -14,7 +14,6 @@ from typing import Any
 from fuel_stream.core.failures import Place, blamed, locate, may_skip, never_skip, place_of
 from fuel_stream.core.pickles import OneVersion
 from fuel_stream.core.randomness import get_states, set_states
-from fuel_stream.core.values import Item, batch_length
 from fuel_stream.schemes import tell_requests
 from fuel_stream.streams import checkpoint, epochs, replay
 from fuel_stream.streams.checkpoint import Cursor
@@ -56,7 +55,8 @@ class DataIterator(OneVersion, Iterator[Any]):
 
     watch: Watch | None = None
 
-    _request: Any = None
+    # That of the last item.
+    request: Any = None
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
     _unmet: tuple[Any, ...] = ()
     # The position just after the last error or interruption, and the item that it hit.
@@ -131,7 +131,7 @@ class DataIterator(OneVersion, Iterator[Any]):
         request, self._unmet = self._unmet, ()
         try:
             request = request or (next(self.request_iterator),)
-            self._request = request[0]
+            self.request = request[0]
             return (self.get_data_override or self.data_stream.get_data)(request[0])
         except StopIteration:
             self._unmet = request
@@ -145,11 +145,11 @@ class DataIterator(OneVersion, Iterator[Any]):
 
     def _without_failing_rows(self, handler: ErrorHandler, error: Exception) -> Any:
         stream, rows = self.data_stream, [int(row) for _, row in self.origins]
-        kept = handler.sound_rows(
+        kept = handler.rows_that_succeed(
             stream, error, self.origins, len(rows), lambda index: stream.get_data([rows[index]])
         )
-        self._request = [rows[index] for index in kept]
-        return stream.get_data(self._request)
+        self.request = [rows[index] for index in kept]
+        return stream.get_data(self.request)
 
     def _named(self, data: Any) -> dict[str, Any]:
         sources, values = self.data_stream.sources, tuple(data)
@@ -180,7 +180,7 @@ class DataIterator(OneVersion, Iterator[Any]):
         progress.position += 1
         progress.failed += 1
         self._interrupted = item + 1, item
-        if any(handler.absorbs(self, error) for handler in handlers.get()):
+        if any(handler.should_skip(self, error) for handler in handlers.get()):
             self._interrupted = None
             return True
         return False
@@ -188,7 +188,7 @@ class DataIterator(OneVersion, Iterator[Any]):
     @property
     def origins(self) -> Sequence[Origin]:
         """Where each example of the last item came from, if that is known."""
-        origins: Sequence[Origin] = self.data_stream.item_origins(self._request)
+        origins: Sequence[Origin] = self.data_stream.item_origins(self.request)
         return origins
 
     @property
@@ -196,50 +196,26 @@ class DataIterator(OneVersion, Iterator[Any]):
         """The items of this epoch that have been delivered, have failed or were skipped."""
         return self.stage_progress.position
 
-    def take_inputs(self, count: int, depth: int, use: Callable[[Any], Any] | None = None) -> Any:
-        """Take what the next `count` items are made from, at the start of the last `depth` stages.
+    def skip(self, count: int, depth: int, *, is_counted: bool = True) -> list[Any]:
+        """Pass over items without computing them, and give what they would be made from.
 
-        Those stages compute nothing. The earlier ones among them count the items as passed.
+        Those are the inputs at the start of the last `depth` stages. The epoch may have fewer.
+        Unless `is_counted`, the caller goes on to deliver the items through this iterator.
         """
+        own, requests = vars(self.data_stream), self.request_iterator
         if depth > 1:
-            if self.request_iterator is not None:
-                count = sum(itertools.islice(self.request_iterator, count))
-            return self.data_stream.child_epoch_iterator.skip(count, depth - 1, use)
-        own = vars(self.data_stream)
-        feed: Any = self.request_iterator or own.get("child_epoch_iterator") or own["data_state"]
-        if use is None:
+            size = count if requests is None else sum(itertools.islice(requests, count))
+            inputs: list[Any] = own["child_epoch_iterator"].skip(size, depth - 1)
+        else:
+            feed: Any = requests or own.get("child_epoch_iterator") or own["data_state"]
             inputs = list(itertools.islice(feed, count))
-            self._request = inputs[-1] if inputs else self._request
-            return inputs
-        start, result = feed.tell(), None
-        try:
-            inputs = self._request = feed.take(count)
-            result = use(inputs) if len(inputs) == count else None
-        finally:
-            if result is None:
-                feed.seek(start)
-        return result
-
-    def skip(self, count: int, depth: int, use: Callable[[Any], Any] | None = None) -> Any:
-        """Pass over items, as `take_inputs` does, and count them.
-
-        Returns the inputs, which are too few at the epoch's end. Given `use`, it returns what
-        that makes of them; if that is None or there are too few, nothing has moved.
-        """
-        result = self.take_inputs(count, depth, use)
-        if result is not None:
-            self.stage_progress.position += count if use else min(count, len(result))
-        return result
+            self.request = inputs[-1] if inputs else self.request
+        self.stage_progress.position += min(count, len(inputs)) if is_counted else 0
+        return inputs
 
     def restart(self, position: int) -> None:
         """Count on from a position, as a worker's copy of a stage does for each task."""
         self.stage_progress.position, self.stage_progress.ended, self._unmet = position, False, ()
-
-    def pop_examples(self) -> Item | None:
-        """Take the next examples as one batch, if the stage holds them so."""
-        if (batch := self.data_stream.pop_examples()) is not None:
-            self.stage_progress.position += batch_length(batch[0])
-        return batch  # type: ignore[no-any-return]
 
     def tell(self) -> Cursor:
         """Give the cursor of the next item."""
@@ -248,7 +224,7 @@ class DataIterator(OneVersion, Iterator[Any]):
         stream, progress = self.data_stream, self.stage_progress
         if self.watch is not None:
             self.watch.check()
-        kind, first = stream.stage_kind, stream.stage_outset
+        kind, first = stream.stage_kind, stream.first_epoch_state
         if first is None:
             return {}  # A worker's copy of a stage has no epochs of its own.
         if kind is Kind.PASS_THROUGH:
@@ -290,6 +266,8 @@ class DataIterator(OneVersion, Iterator[Any]):
             return
         if self.watch is not None:
             self._prepare_memory(self.watch, cursor)
+            if self.delegate is not None:
+                self.delegate.discard_read_ahead()  # That may have read the first item.
         if "stage" in cursor:
             if stream.iteration_scheme is not None:
                 self.request_iterator = replay.requests_at(
@@ -298,7 +276,7 @@ class DataIterator(OneVersion, Iterator[Any]):
             self._set_progress(cursor)
             stream.set_stage_state(cursor["stage"])
             if "generators" in cursor:
-                set_states(stream.stage_outset.generators, cursor["generators"])
+                set_states(stream.first_epoch_state.generators, cursor["generators"])
         else:
             twin = replay.replayed(stream, None if self._has_run else self, cursor, start_epoch)
             self.request_iterator, unmet = twin.request_iterator, twin._unmet
@@ -317,9 +295,9 @@ class DataIterator(OneVersion, Iterator[Any]):
         elif not watch.has_begun and (watch.is_stateful or not watch.findings):
             if self._input_seeks:
                 # What the first item has set may depend on that item.
-                first = {"position": 1, "ended": False, "history": [], "roots": [[], []]}
                 unread = None if self._has_run else self
-                replay.run_up_to(self.data_stream, unread, first, start_epoch)
+                errors = cursor.get("failed", 0)
+                replay.run_first_item(self.data_stream, unread, errors, start_epoch)
             else:
                 watch.learn(findings)
 
@@ -382,6 +360,15 @@ def failure_place(
     if (index := blamed(error)) is not None and index < len(origins):
         origins = origins[index : index + 1]
     return Place(stage.stage_title, position, origin=in_words(origins) if may_skip(error) else None)
+
+
+def leak_error(stage: Stage, cause: StopIteration) -> RuntimeError:
+    error = RuntimeError(
+        f"{stage.stage_title} raised StopIteration, which would have ended the epoch early. "
+        "Look for a next() on an exhausted iterator."
+    )
+    error.__cause__ = cause
+    return error
 
 
 class _ForeignIterator(DataIterator):

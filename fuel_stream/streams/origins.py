@@ -1,6 +1,7 @@
 """Where examples came from: a dataset, and a key that it can put into words."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,9 @@ class RowOrigins(Sequence[Origin]):
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def __iter__(self) -> Iterator[Origin]:
+        return zip(itertools.repeat(self.dataset), self.rows)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):

@@ -15,16 +15,16 @@ from fuel_stream.streams.stage import Kind, Stage, stages
 
 @dataclass
 class Placement:
-    """The segments of consecutive stages that workers take, and why each other stage stays."""
+    """The sections of consecutive stages that workers take, and why each other stage stays."""
 
-    segments: list[list[Stage]] = field(default_factory=list)
+    sections: list[list[Stage]] = field(default_factory=list)
     kept: list[tuple[Stage, str]] = field(default_factory=list)
     # The ids of those that only the caller's obstacle keeps.
     obstructed: set[int] = field(default_factory=set)
 
 
-def _moves_stages(stage: Stage) -> bool:
-    return isinstance(stage, ReadAheadStage) and stage.moves_stages
+def _runs_stages_elsewhere(stage: Stage) -> bool:
+    return isinstance(stage, ReadAheadStage) and stage.runs_stages_elsewhere
 
 
 def _reach(stage: Stage, stops: Callable[[Stage], bool]) -> Iterator[Stage]:
@@ -81,11 +81,11 @@ def reorders_state(root: Stage, last: Stage) -> bool:
 
 
 def place(root: Stage, obstacle: Callable[[Stage], str | None] = lambda stage: None) -> Placement:
-    """Cut a chain into segments. `obstacle` may give a reason of its own to keep a stage back."""
+    """Cut a chain into sections. `obstacle` may give a reason of its own to keep a stage back."""
     readers = Counter(id(stage) for stage in _reach(root, lambda stage: False))
     result = Placement()
-    open_segments: dict[int, list[Stage]] = {}
-    for stage in {id(stage): stage for stage in _reach(root, _moves_stages)}.values():
+    open_sections: dict[int, list[Stage]] = {}
+    for stage in {id(stage): stage for stage in _reach(root, _runs_stages_elsewhere)}.values():
         reason = why_kept(stage)
         if reason is None and readers[id(stage)] > 1:
             reason = "several stages read it"
@@ -97,16 +97,16 @@ def place(root: Stage, obstacle: Callable[[Stage], str | None] = lambda stage: N
             result.kept.append((stage, reason))
             continue
         inputs = stage.stage_inputs()
-        segment = open_segments.pop(id(inputs[0]), []) if inputs else []
+        section = open_sections.pop(id(inputs[0]), []) if inputs else []
         # Its draws go by position, which a worker that reads a file by itself cannot know.
-        if segment and stage.stage_seed is not None and _is_reader(segment[0]):
-            segment = []
-        if not segment:
-            result.segments.append(segment)
-        segment.append(stage)
+        if section and stage.stage_seed is not None and _is_reader(section[0]):
+            section = []
+        if not section:
+            result.sections.append(section)
+        section.append(stage)
         # After a filter, no one knows an item's position before the earlier items are done.
         if stage.stage_kind is Kind.MAP:
-            open_segments[id(stage)] = segment
+            open_sections[id(stage)] = section
     return result
 
 
@@ -136,7 +136,7 @@ def why_not_in_threads(stage: Stage) -> str | None:
 
 def warn_of_seeding_in_thread(stream: Stage) -> None:
     """Warn of the stages that a thread cannot read ahead without meeting its caller's draws."""
-    for stage in _reach(stream, _moves_stages):
+    for stage in _reach(stream, _runs_stages_elsewhere):
         if reason := why_not_in_threads(stage):
             warnings.warn(
                 f"{stage.stage_title} is read ahead on a thread, but {reason}: its draws and any "

@@ -93,7 +93,7 @@ class _Timer:
         self._calls = calls
         self._seconds, self._examples, self._bytes = 0.0, 0, 0
         clone.get_data = self._timed(clone.get_data, clone.stage_is_batched)
-        if clone.is_rowwise and clone.stage_inputs() and not clone.stage_is_batched:
+        if clone.is_rowwise and not clone.stage_is_batched:
             # A later Batch runs it on many examples at once.
             clone.transform_batch = self._timed(clone.transform_batch, True)
         if not is_own_hook(type(clone).get_epoch_iterator):
@@ -147,7 +147,7 @@ def profile(stream: Stage, items: int) -> Profile:
     items, chain = whole_number(items, "items"), stages(stream)
     generators = list(global_generators().values())
     for stage in chain:
-        if isinstance(stage, ReadAheadStage) and not stage.moves_stages:
+        if isinstance(stage, ReadAheadStage) and not stage.runs_stages_elsewhere:
             stage.stop_workers()  # Its thread must not draw from a generator that is put back.
         carried = stage.carried_state()
         generators += [*carried.generators, *(held for _, held in carried.outside if held)]

@@ -137,7 +137,7 @@ def _check_resizable(chain: list[Stage], state: Mapping[str, Any], what: str) ->
             f"Restore it with the {what} that it had, and take a new state from that."
         )
     for stage in chain:
-        is_replayed = stage.stage_outset is not None and stage.stage_outset.shares_state
+        is_replayed = stage.first_epoch_state is not None and stage.first_epoch_state.shares_state
         is_joined = isinstance(stage.iteration_scheme, ConcatenatedScheme)
         seeks = can_seek(stage) and not (is_replayed or is_joined)
         # Take and Repeat only count the items that pass.

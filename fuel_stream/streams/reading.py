@@ -10,7 +10,6 @@ from fuel_stream.core.labels import Labels, rebatch
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.spec import SourceSpec, declared_spec
-from fuel_stream.core.values import Item
 from fuel_stream.samplers.base import EpochRequests, Sampler
 from fuel_stream.samplers.windows import WindowReader, WindowRequest
 from fuel_stream.schemes import Counts, IterationScheme, declared
@@ -86,22 +85,11 @@ class DataStream(AbstractDataStream):
         # A later stage may edit its input in place, which must not reach the dataset.
         return copied(data, shares=True)
 
-    @property
-    def has_blocks(self) -> bool:
-        # Whether the dataset can give a store many of this stream's examples at once.
-        is_plain = type(self) is DataStream and not self.stage_is_batched
-        if self.iteration_scheme is None:
-            return is_plain and self.dataset.block_reader() is not None
-        return is_plain and self.dataset.gives_blocks
-
-    def pop_examples(self) -> Item | None:
-        return self.data_state.take_block() if isinstance(self.data_state, Reader) else None
-
     @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         scheme, name = self.iteration_scheme, type(self.dataset).__name__
         if isinstance(scheme, Sampler):
-            scheme.check_reach(self.dataset.length_if_known, name)
+            scheme.check_rows_exist(self.dataset.length_if_known, name)
         elif declared(scheme).requests_sizes and self.dataset.takes_arrays:
             raise ValueError(
                 f"{name} would take the batch sizes of {type(scheme).__name__} for indices, and "
@@ -113,7 +101,7 @@ class DataStream(AbstractDataStream):
         self._fresh_state = False
         return super().get_epoch_iterator(as_dict)
 
-    def attach_requests(self, requests: Any) -> None:
+    def start_prefetch(self, requests: Any) -> None:
         if isinstance(requests, EpochRequests):
             requests.prefetch = self.dataset.prefetch_rows
 
@@ -159,10 +147,6 @@ class DataStream(AbstractDataStream):
         scheme = self.iteration_scheme
         by_index = scheme is not None and not declared(scheme).requests_sizes
         return by_index and self.dataset.stateless
-
-    @property
-    def is_rowwise(self) -> bool:  # type: ignore[override]
-        return self.stateless and self.dataset.gives_dense_arrays()
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
         scheme, reader = self.iteration_scheme, self.data_state

@@ -1,5 +1,6 @@
 """Reaching a cursor by running forward, for the stages and schemes that cannot seek."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -67,7 +68,7 @@ def requests_at(stream: Stage, requests: Any, cursor: Cursor, has_run: bool) -> 
             # The request that found the end may have moved the scheme on, but only that one.
             next(requests, None)
             requests = iter(())
-    stream.attach_requests(requests)
+    stream.start_prefetch(requests)
     result: Iterator[Any] = requests
     return result
 
@@ -84,14 +85,14 @@ def replayed(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage]
             items,
         )
         warn_of_outside_generators(stream, "seeking")
-    return run_up_to(stream, unread, cursor, start)
+    return _run_up_to(stream, unread, cursor, start)
 
 
 def _to_replay(stream: Stage, cursor: Cursor) -> list[tuple[int, bool]]:
     return [] if stream.stage_kind is Kind.SEQUENCE else _earlier_epochs(cursor)
 
 
-def run_up_to(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage], Any]) -> Any:
+def _run_up_to(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage], Any]) -> Any:
     """Do what `replayed` does, without a word of the cost."""
     iterator, (first_roots, roots), errors = unread, cursor["roots"], cursor.get("failed", 0)
     if iterator is None or _differ(first_roots, epochs.first_epoch_of(stream).root_epochs):
@@ -109,6 +110,17 @@ def run_up_to(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage
             "before loading the state, or give each reader a stream of its own."
         )
     return iterator
+
+
+def run_first_item(stream: Stage, unread: Any, errors: int, start: Callable[[Stage], Any]) -> None:
+    """Compute the first item of a stream's first epoch that does not fail, past so many that do."""
+    beginning = {"position": 0, "ended": False, "history": [], "roots": [[], []]}
+    iterator = _run_up_to(stream, unread, beginning, start)
+    for _ in range(errors):
+        with contextlib.suppress(Exception):
+            next(iterator, None)
+            return
+    next(iterator, None)
 
 
 def _is_random(stage: Stage) -> bool:

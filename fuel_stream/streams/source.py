@@ -1,8 +1,8 @@
 """The dataset protocol: all that the engine asks of a dataset."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from fuel_stream.core.declarations import (
     Declaring,
@@ -13,9 +13,12 @@ from fuel_stream.core.declarations import (
     safe_default,
 )
 from fuel_stream.core.randomness import CarriedState, generators_in
-from fuel_stream.core.reader import ReadBlocks
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
 from fuel_stream.core.values import Array, Item
+
+# Reads many examples as a column for each source, whose elements are just what single reads give.
+# It takes a state and rows. For a `Reader` it takes the most to give, and does not move the reader.
+BlockReader: TypeAlias = Callable[[Any, Any], Item | None]
 
 
 class DataSource(Declaring, ABC):
@@ -98,29 +101,17 @@ class DataSource(Declaring, ABC):
         # Hear which rows will be requested soon. It is a hint, and changes no result.
         return None
 
-    def gives_dense_arrays(self) -> bool:
-        # Whether a batch is known to be the stack of its examples, in every source.
-        own = self.stated_spec() if self.takes_arrays else {}
-        return all(is_dense(own.get(name, UNKNOWN)) for name in self.sources)
-
     @safe_default
     def usual_row_bytes(self) -> int | None:
         # An example's usual size, where the spec does not tell it.
         return None
 
-    @property
-    def gives_blocks(self) -> bool:
-        return type(self).block_to_save is not DataSource.block_to_save
-
     @safe_default
-    def block_to_save(self, request: Any) -> Item | None:
-        # Many examples at once, in a form that only a store takes.
-        return None
-
-    @safe_default
-    def block_reader(self) -> ReadBlocks | None:
-        # The same for a `Reader`'s files. It may be sent to workers.
-        return None
+    def block_reader(self, *, packed: bool = False) -> BlockReader | None:
+        # If `packed`, text and bytes may come as `PackedStrings`, which suit a store.
+        own = self.stated_spec() if self.takes_arrays and self.stateless else {}
+        is_stacked = all(is_dense(own.get(name, UNKNOWN)) for name in self.sources)
+        return self.get_data if is_stacked else None
 
     @safe_default
     def get_padded(self, sources: Sequence[str], rows: Array | range) -> Item | None:

@@ -3,10 +3,10 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from fuel_stream.core.declarations import (
     Declaring,
@@ -24,6 +24,8 @@ from fuel_stream.streams.origins import Origin
 from fuel_stream.watching.watch import Watch
 
 _Stage = TypeVar("_Stage", bound="Stage")
+# Gives what an example becomes, or None if it is dropped.
+Step: TypeAlias = Callable[[Item], Item | None]
 _FRAMES_PER_STAGE = 10
 
 
@@ -112,7 +114,7 @@ class Stage(Declaring, ABC):
 
     # The engine's own records.
     stage_progress: EpochState[Progress | None] = None
-    stage_outset: EpochState[FirstEpoch | None] = None
+    first_epoch_state: EpochState[FirstEpoch | None] = None
     stage_digest: EpochState[str | None] = None
     stage_key: EpochState[tuple[int, int] | None] = None
     stage_watch: EpochState[Watch | None] = None
@@ -195,21 +197,21 @@ class Stage(Declaring, ABC):
         """Go to a place that `get_stage_state` gave."""
 
     @safe_default
-    def attach_requests(self, requests: Any) -> None:
-        # Meet an epoch's requests before any is drawn, to learn from them what is coming.
+    def start_prefetch(self, requests: Any) -> None:
+        # Called at the start of an epoch, so that the stage can prefetch.
         return None
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
         """Give the origin of each example in the last item, made for `request`, if it is known."""
         return ()
 
-    def stage_skips(self) -> list[Any]:
+    def stage_failures(self) -> list[Any]:
         """List what has been skipped in this epoch, by this stage and those before it."""
-        return [skipped for stage in self.stage_inputs() for skipped in stage.stage_skips()]
+        return [skipped for stage in self.stage_inputs() for skipped in stage.stage_failures()]
 
     @safe_default
-    def pop_examples(self) -> Item | None:
-        """Give up, as one batch, the examples that come next, if the stage holds them so."""
+    def example_step(self) -> Step | None:
+        """Give a function that does to one example what `get_data` would, if there is one."""
         return None
 
     def _fingerprint(self) -> dict[str, Any]:

@@ -156,7 +156,7 @@ class Normalize(_ArrayTransformer):
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
         is_known = isinstance(spec.dtype, np.dtype)
         dtype = self._dtype_for(spec.dtype) if is_known else None
-        return replace(spec, dtype=dtype).named(var_names=spec.var_names)
+        return replace(spec, dtype=dtype).with_names(var_names=spec.var_names)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels
@@ -206,7 +206,7 @@ class Transpose(_ArrayTransformer):
             return values and tuple(values[axis] for axis in self._orders[name])
 
         new = replace(spec, shape=reordered(spec.shape), axis_labels=reordered(spec.axis_labels))
-        return new.named(spec.categories)
+        return new.with_names(spec.categories)
 
 
 class OneHot(_ArrayTransformer):

@@ -12,6 +12,7 @@ from fuel_stream.core.declarations import (
     EpochState,
     SafeDefault,
     data_hook,
+    is_own_code,
     open_hook,
     safe_default,
 )
@@ -22,10 +23,10 @@ from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.delegation import ErrorHandler, handlers, retrier_of
 from fuel_stream.streams.epochs import progress_of
-from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.iterator import DataIterator, leak_error, start_epoch
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.ranks import stage_rng
-from fuel_stream.streams.stage import Kind, Stage, is_stateless
+from fuel_stream.streams.stage import Kind, Stage, Step, is_stateless
 
 
 def checked_stream(stream: Any, user: str) -> AbstractDataStream:
@@ -121,13 +122,13 @@ class Transformer(AbstractDataStream):
         data = next(self.child_epoch_iterator)
         try:
             if hook == "transform_batch" and handlers.get() and (handler := retrier_of(self)):
-                return self._transform_sound_rows(handler, data)
+                return self._transform_what_succeeds(handler, data)
             return getattr(self, hook)(data)
         except StopIteration as error:
             # A hook may read further items by itself, and so meet the epoch's true end.
             if (upstream := self.data_stream.stage_progress) and upstream.ended:
                 raise
-            raise self._leak_error() from error
+            raise leak_error(self, error) from error
 
     @open_hook
     def transform_example(self, example: Item) -> Item:
@@ -142,6 +143,13 @@ class Transformer(AbstractDataStream):
         raise NotImplementedError(
             f"{self.stage_title} does not take batches: put Unpack before it."
         )
+
+    @safe_default
+    def example_step(self) -> Step | None:
+        # The hooks of a user's class may read further items by themselves.
+        is_plain = is_own_code(type(self)) and type(self).get_data is Transformer.get_data
+        is_ready = self._hook_name == "transform_example" and self.iteration_scheme is None
+        return self.transform_example if is_plain and is_ready else None
 
     @property
     @safe_default
@@ -159,7 +167,7 @@ class Transformer(AbstractDataStream):
         self._hook_name = "transform_example" if self.produces_examples else "transform_batch"
         return self._hook_name
 
-    def _transform_sound_rows(self, handler: ErrorHandler, batch: Item) -> Item:
+    def _transform_what_succeeds(self, handler: ErrorHandler, batch: Item) -> Item:
         """Transform a batch, less any examples that fail by themselves."""
         try:
             # The hook may edit the batch before it fails.
@@ -168,7 +176,7 @@ class Transformer(AbstractDataStream):
             raise
         except Exception as error:
             origins, size = self.child_epoch_iterator.origins, batch_length(batch[0])
-            kept = handler.sound_rows(
+            kept = handler.rows_that_succeed(
                 self, error, origins, size, lambda row: self.transform_batch(_rows(batch, [row]))
             )
         self._kept_rows = self.child_epoch_iterator.position, kept
@@ -193,12 +201,6 @@ class Transformer(AbstractDataStream):
 
     def _refuse_request(self) -> None:
         raise ValueError(f"{self.stage_title} takes no requests, so give it no iteration scheme.")
-
-    def _leak_error(self) -> RuntimeError:
-        return RuntimeError(
-            f"{self.stage_title} raised StopIteration, which would have ended the epoch early. "
-            "Look for a next() on an exhausted iterator."
-        )
 
     def _item_rng(self) -> "np.random.Generator":
         """Make the generator for the item that was last read from upstream."""

@@ -1,21 +1,20 @@
 """Transformers between examples and batches."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.declarations import EpochState
-from fuel_stream.core.values import Item, examples_of, is_python, stack
+from fuel_stream.core.values import Item, examples_of, stack
 from fuel_stream.schemes import ConstantScheme, Counts, IterationScheme, batch_counts
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.loop import Loop
 from fuel_stream.streams.origins import Origin
-from fuel_stream.streams.segments import BlockReader
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Transformer
-from fuel_stream.transformers.buffering import KeepsExamples, Splitting, keeper, read_examples
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting
 
 
 class Batch(KeepsExamples, Transformer):
@@ -35,11 +34,8 @@ class Batch(KeepsExamples, Transformer):
     """
 
     stage_kind = Kind.BATCH
-    _blocks: EpochState[BlockReader | None] = None
+    _loop: EpochState[Loop | None] = None
     _origins: EpochState[Sequence[Origin]] = ()
-    _keep: EpochState[Callable[[Item], Item] | None] = None
-    # For each source, whether its batches have so far been made of Python's own values.
-    _are_python: EpochState[Sequence[bool]] = ()
 
     def __init__(
         self,
@@ -57,9 +53,11 @@ class Batch(KeepsExamples, Transformer):
             raise ValueError(f"strictness must be 0, 1 or 2, not {strictness!r}.")
         self.strictness = strictness
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loop": None}
+
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        self._blocks = self._keep = None
-        self._are_python = ()
+        self._loop = None
         return super().get_epoch_iterator(as_dict)
 
     def get_data(self, request: Any = None) -> Item:
@@ -68,30 +66,18 @@ class Batch(KeepsExamples, Transformer):
                 f"Batch needs a batch size as its request, not {request!r:.80}. "
                 "Use a scheme such as ConstantScheme(32)."
             )
-        child, size = self.child_epoch_iterator, int(request)
-        if self._keep is None:
-            self._blocks, self._keep = BlockReader.of(child), keeper(self.data_stream)
-        if self._blocks is not None:
-            if (batch := self._blocks.read(size)) is not None:
-                self._origins = child.origins
-                return batch
-            self._blocks = None
-        examples, self._origins = read_examples(child, size, self._keep)
+        if self._loop is None or self._loop.iterator is not self.child_epoch_iterator:
+            self._loop = Loop(self.child_epoch_iterator)
+        if (block := self._loop.read_columns(int(request))) is not None:
+            self._origins = block.origins
+            return block.columns or ()
+        examples, self._origins = self._loop.read_all(int(request))
         if len(examples) < request:
             if examples and self.strictness == 2:
-                raise ValueError(
-                    f"The last batch has {len(examples)} examples, not {request}. "
-                    "Pass strictness=0 to keep it, or strictness=1 to drop it."
-                )
+                raise short_batch_error(len(examples), int(request))
             if not examples or self.strictness == 1:
                 raise StopIteration
-        pairs = zip(self._are_python or itertools.repeat(True), examples[0], strict=False)
-        self._are_python = [so_far and is_python(value) for so_far, value in pairs]
         return tuple([stack(values) for values in zip(*examples, strict=True)])
-
-    def stacks_python(self, number: int) -> bool:
-        # A store lets Python's ints and floats mix, but not NumPy's dtypes.
-        return any(self._are_python[number : number + 1])
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self._origins
@@ -104,6 +90,13 @@ class Batch(KeepsExamples, Transformer):
         if asked is not None and asked <= available:
             return asked, batches
         return batch_counts(available, scheme.batch_size, drop_last=self.strictness == 1)
+
+
+def short_batch_error(examples: int, size: int) -> ValueError:
+    return ValueError(
+        f"The last batch has {examples} examples, not {size}. "
+        "Pass strictness=0 to keep it, or strictness=1 to drop it."
+    )
 
 
 def split_batch(batch: Item, sources: Sequence[str]) -> list[Item]:

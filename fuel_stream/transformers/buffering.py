@@ -1,6 +1,5 @@
 """What the stages that hold items back have in common."""
 
-import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -38,21 +37,6 @@ def keeper(stream: Any) -> Callable[[Item], Item]:
         stream = stream.data_stream  # type: ignore[attr-defined]
     # Any other stream may hand out one buffer again and again, refilled each time.
     return tuple if type(stream) is DataStream and stream.dataset.stateless else _own_copy
-
-
-def read_examples(
-    iterator: DataIterator, count: int, keep: Callable[[Item], Item]
-) -> tuple[list[Item], list[Origin]]:
-    """Read up to so many examples, and their origins if all are known."""
-    examples, origins = [], list[Origin]()
-    # A subclass may have put an iterator of its own in the place of ours.
-    is_known = hasattr(type(iterator), "origins")
-    for example in itertools.islice(iterator, count):
-        examples.append(keep(example))
-        if is_known:
-            origins += (own := iterator.origins)
-            is_known = bool(own)
-    return examples, origins if len(origins) == len(examples) else []
 
 
 class Buffering(Transformer):

@@ -231,7 +231,7 @@ class _Interleaved(JoinedStream):
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {
-            name: common_spec(specs).named(shared_numbering(name, specs)[0])
+            name: common_spec(specs).with_names(shared_numbering(name, specs)[0])
             for name, specs in self._specs().items()
         }
 

@@ -110,7 +110,7 @@ class Cast(ElementwiseTransformer):
         if not is_numeric:
             return UNKNOWN
         categories = spec.categories if can_hold(self.dtype, len(spec.categories or ())) else None
-        return replace(spec, dtype=self.dtype).named(categories, spec.var_names)
+        return replace(spec, dtype=self.dtype).with_names(categories, spec.var_names)
 
 
 class ScaleAndShift(ElementwiseTransformer):
@@ -151,7 +151,7 @@ class ScaleAndShift(ElementwiseTransformer):
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
         if spec.sparse:
-            return replace(spec, dtype=None).named(var_names=spec.var_names)
+            return replace(spec, dtype=None).with_names(var_names=spec.var_names)
         dtype = None
         if isinstance(spec.dtype, np.dtype):
             # An empty axis in front lets NumPy name the dtype with nothing to compute.
@@ -159,13 +159,13 @@ class ScaleAndShift(ElementwiseTransformer):
             dtype = (np.empty((0,) + (1,) * rank, spec.dtype) * self.scale + self.shift).dtype
         factors = np.broadcast_shapes(np.shape(self.scale), np.shape(self.shift))
         if not factors:
-            return replace(spec, dtype=dtype).named(var_names=spec.var_names)
+            return replace(spec, dtype=dtype).with_names(var_names=spec.var_names)
         if spec.shape is None or len(factors) > len(spec.shape):
             return SourceSpec(dtype)
         padded = (1,) * (len(spec.shape) - len(factors)) + factors
         shape = tuple(own if new == 1 else new for own, new in zip(spec.shape, padded, strict=True))
         var_names = spec.var_names if shape[-1] == spec.shape[-1] else None
-        return replace(spec, dtype=dtype, shape=shape).named(var_names=var_names)
+        return replace(spec, dtype=dtype, shape=shape).with_names(var_names=var_names)
 
 
 class Flatten(SourcewiseTransformer):
@@ -206,7 +206,7 @@ class Flatten(SourcewiseTransformer):
             return SourceSpec(axis_labels=labels)
         # With no size known, (None,) would declare the source ragged, which it may not be.
         flat = replace(spec, shape=None if spec.shape is None else shape, axis_labels=labels)
-        return flat.named(spec.categories, spec.var_names if shape == spec.shape else None)
+        return flat.with_names(spec.categories, spec.var_names if shape == spec.shape else None)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         def flat(axes: Any) -> Any:

@@ -11,7 +11,7 @@ from fuel_stream.core.spec import SourceSpec, checked_spec
 from fuel_stream.core.values import Item
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.iterator import failure_place
+from fuel_stream.streams.iterator import failure_place, leak_error
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import checked_stream
 from fuel_stream.transformers.buffering import Splitting
@@ -72,7 +72,7 @@ class FlatMapping(Splitting, MapsItems):
         try:
             results = self.mapping(self._argument(data))
         except StopIteration as error:
-            raise self._leak_error() from error
+            raise leak_error(self, error) from error
         if not isinstance(results, Iterable) or isinstance(results, str | bytes | MappingType):
             raise TypeError(
                 f"{self.stage_title} must yield its items or return a list of them, not return "

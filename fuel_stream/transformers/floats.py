@@ -57,7 +57,7 @@ class ForceFloatX(AgnosticSourcewiseTransformer):
         # A spec calls Python's floats float64 too, and those would not be converted.
         is_unsure = spec.dtype == np.float64 != self.dtype and _reads_python_floats(self)
         cast = replace(spec, dtype=None if is_unsure else self.dtype)
-        return cast.named(spec.categories, spec.var_names)
+        return cast.with_names(spec.categories, spec.var_names)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels

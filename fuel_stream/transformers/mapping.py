@@ -30,13 +30,15 @@ from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import survey
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.iterator import failure_place
+from fuel_stream.streams.iterator import failure_place, leak_error
 from fuel_stream.streams.origins import Origin
-from fuel_stream.streams.stage import watch_of, with_findings
+from fuel_stream.streams.stage import Step, watch_of, with_findings
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
 from fuel_stream.watching.calls import PathProbe, probe_for
+
+_TRUTHS = frozenset({bool, np.bool_})
 
 
 def function_name(function: Any) -> str:
@@ -54,7 +56,7 @@ class Reordering:
     """A function of a batch after which the spec, the labels and the counts are as before."""
 
     @property
-    def only_reorders(self) -> bool:
+    def _only_reorders(self) -> bool:
         return True
 
 
@@ -236,7 +238,22 @@ class Mapping(MapsItems, AgnosticTransformer):
         return self.mapping(argument)
 
     def transform_any(self, data: Item) -> Item:
-        result = self._call_mapping(data if self.mapping_accepts is list else self._argument(data))
+        return self._item_of(self._call_mapping(self._argument(data)), data)
+
+    def example_step(self) -> Step | None:
+        step = super().example_step()
+        if step is None or type(self) is not Mapping or self.mapping_accepts is dict:
+            return step
+        mapping, width = self.mapping, -1 if self.add_sources else len(self.sources)
+
+        def transform_any(data: Item) -> Item:
+            result = mapping(data)
+            is_item = type(result) is tuple and len(result) == width
+            return result if is_item else self._item_of(result, data)
+
+        return transform_any
+
+    def _item_of(self, result: Any, data: Item) -> Item:
         if type(result) is not tuple and isinstance(result, Iterator | ValuesView):
             result = tuple(result)
         if self._names_result:
@@ -313,7 +330,7 @@ class Mapping(MapsItems, AgnosticTransformer):
     @property
     def _keeps_examples(self) -> bool:  # type: ignore[override]
         return bool(self.add_sources) or (
-            isinstance(self.mapping, Reordering) and self.mapping.only_reorders
+            isinstance(self.mapping, Reordering) and self.mapping._only_reorders
         )
 
 
@@ -405,13 +422,19 @@ class Filter(KeepsExamples, CallsFunction):
         child = self.child_epoch_iterator
         for data in child:
             try:
-                if self._is_kept(data):
-                    return data
+                try:
+                    if self._if_kept(data) is not None:
+                        return data
+                except StopIteration as error:
+                    raise leak_error(self, error) from error
             except Exception as error:
                 # The position that helps is the input's, not that among the items kept.
                 locate(error, failure_place(error, self, child.position - 1, child.origins))
                 raise
         raise StopIteration
+
+    def example_step(self) -> Step | None:
+        return self._if_kept if self.iteration_scheme is None and self.produces_examples else None
 
     def stated_counts(self) -> Counts:
         return None, None
@@ -419,12 +442,9 @@ class Filter(KeepsExamples, CallsFunction):
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self.child_epoch_iterator.origins
 
-    def _is_kept(self, data: Item) -> bool:
-        try:
-            verdict = self.predicate(data)
-        except StopIteration as error:
-            raise self._leak_error() from error
-        if type(verdict) is not bool and _is_several(verdict, self.stage_is_batched):
+    def _if_kept(self, data: Item) -> Item | None:
+        verdict = self.predicate(data)
+        if type(verdict) not in _TRUTHS and _is_several(verdict, self.stage_is_batched):
             mistake = TypeError(
                 f"{self.stage_title} must return one truth value for each item, not "
                 f"{verdict!r:.80}. To drop single examples, put Filter before Batch, or after "
@@ -432,7 +452,7 @@ class Filter(KeepsExamples, CallsFunction):
             )
             never_skip(mistake)
             raise mistake
-        return bool(verdict)
+        return data if verdict else None
 
 
 def _is_several(verdict: Any, is_batch: bool) -> bool:

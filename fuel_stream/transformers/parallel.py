@@ -19,7 +19,7 @@ from fuel_stream.parallel.copies import version_of
 from fuel_stream.parallel.dispatch import Dispatcher, why_unsendable
 from fuel_stream.parallel.payloads import pickling_problem
 from fuel_stream.parallel.prefetching import Prefetcher
-from fuel_stream.parallel.tasks import SegmentsJob
+from fuel_stream.parallel.tasks import SectionsJob
 from fuel_stream.parallel.workers import WorkerConfig, Workers
 from fuel_stream.streams import AbstractDataStream, placement
 from fuel_stream.streams.delegation import (
@@ -56,7 +56,7 @@ class _PassThrough(Transformer, ReadAheadStage):
             raise
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
-        if self.stage_outset is None and not self.moves_stages:
+        if self.first_epoch_state is None and not self.runs_stages_elsewhere:
             placement.warn_of_seeding_in_thread(self.data_stream)
         self.discard_read_ahead()
         self._begin()
@@ -128,7 +128,7 @@ class Parallel(_PassThrough):
         It is never shut down.
     """
 
-    moves_stages = True
+    runs_stages_elsewhere = True
     _dispatchers: list[Dispatcher]
     # The dispatchers by the id of their last stage.
     _delegates: dict[int, Dispatcher] | None = None
@@ -146,7 +146,7 @@ class Parallel(_PassThrough):
     ) -> None:
         super().__init__(data_stream, **kwargs)
         self._config = WorkerConfig(workers, backend, executor)
-        self._workers = Workers(SegmentsJob(), self._config)
+        self._workers = Workers(SectionsJob(), self._config)
         self._dispatchers = []
 
     def _fingerprint(self) -> dict[str, Any]:
@@ -176,8 +176,8 @@ class Parallel(_PassThrough):
     def placements(self) -> dict[int, str]:
         found = self._placement()
         places = {id(stage): f"in this process: {reason}" for stage, reason in found.kept}
-        for segment in found.segments:
-            places.update({id(stage): f"in {self._config}: it is stateless" for stage in segment})
+        for section in found.sections:
+            places.update({id(stage): f"in {self._config}: it is stateless" for stage in section})
         duty = "it hands out the work and puts the results in order"
         places[id(self)] = f"in this process: {duty if self._config else 'it has no workers'}"
         return places
@@ -188,20 +188,20 @@ class Parallel(_PassThrough):
         return call_with(delegates, self._delegates, action, *args)
 
     def _begin(self) -> None:
-        segments = [dispatcher.members for dispatcher in self._dispatchers]
-        if self.stage_outset is None:
+        sections = [dispatcher.members for dispatcher in self._dispatchers]
+        if self.first_epoch_state is None:
             found = self._placement()
             _warn_about(found)
-            segments = list(found.segments)
+            sections = list(found.sections)
         shares_memory = self._config.shares_memory
-        version = version_of(itertools.chain(*segments), shares_memory=shares_memory)
+        version = version_of(itertools.chain(*sections), shares_memory=shares_memory)
         # The workers get the stages anew if these have changed, or the chain starts over.
         if self.stage_progress is None or version != self._sent_version:
             self._workers.close()
-            self._workers.job, self._sent_version = SegmentsJob(segments, shares_memory), version
+            self._workers.job, self._sent_version = SectionsJob(sections, shares_memory), version
             self._dispatchers = [
                 Dispatcher(members, (number, 0, len(members)), self._workers, self.data_stream)
-                for number, members in enumerate(segments)
+                for number, members in enumerate(sections)
             ]
             self._delegates = None
         self.child_epoch_iterator = self._with_workers(iter, self.data_stream)
@@ -305,7 +305,7 @@ class MultiProcessing(Prefetch):
         The most items to hold ready.
     """
 
-    moves_stages = True
+    runs_stages_elsewhere = True
 
     def __init__(
         self, data_stream: AbstractDataStream, max_store: int = 100, **kwargs: Any
@@ -324,10 +324,10 @@ class MultiProcessing(Prefetch):
         self._move("next_epoch")
         super().next_epoch()
 
-    def stage_skips(self) -> list[Any]:
+    def stage_failures(self) -> list[Any]:
         if isinstance(self._prefetcher, Background):
             return list(self._prefetcher.skipped)
-        return super().stage_skips()
+        return super().stage_failures()
 
     def _move(self, method: str) -> None:
         if isinstance(self._prefetcher, Background):

@@ -140,7 +140,7 @@ class Window(Splitting):
 
 def _cut(spec: SourceSpec, length: int) -> SourceSpec:
     if spec.shape:
-        return replace(spec, shape=(length, *spec.shape[1:])).named(spec.categories)
+        return replace(spec, shape=(length, *spec.shape[1:])).with_names(spec.categories)
     # A part of a list of mixed objects may be all numbers.
     return replace(spec, dtype=None) if spec.dtype is object else spec
 

@@ -6,6 +6,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuel_stream.core.declarations import EpochState, left_out
@@ -18,7 +19,7 @@ from fuel_stream.streams.delegation import ErrorHandler, call_with, handlers
 from fuel_stream.streams.epochs import progress_of
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin, in_words
-from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.streams.stage import Kind, Stage, Step, stages
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.combining import Take
@@ -60,6 +61,41 @@ class _Failures:
             self.pages = [*full, [*last, [list(key), list(skipped)]]]
 
 
+@dataclass
+class Dropped:
+    """What a worker's copy of `SkipErrors` has dropped in one task."""
+
+    # Says where the dataset stands, which lets an example be tried again.
+    place: Callable[[], Any] | None
+    # The key of each failure, the failure, and that place.
+    entries: list[tuple[tuple[int, ...], Skipped, Any]] = field(default_factory=list)
+    batch_size: int = 1
+
+    @classmethod
+    def collect(cls, stage: "SkipErrors", place: Callable[[], Any]) -> "Dropped":
+        """Start a task in a worker's copy of the stage."""
+        stage._skipped, stage._dropped = _Failures(), cls(place)
+        return stage._dropped
+
+    def fits(self, stage: "SkipErrors") -> bool:
+        return len(stage._skipped.by_key) + len(self.entries) <= stage._most
+
+    def add_to(self, stage: "SkipErrors") -> None:
+        stage._batch_size = max(stage._batch_size, self.batch_size)
+        for key, skipped, _ in self.entries:
+            stage._list(key, skipped)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "place": None}
+
+    def shift(self, offsets: Sequence[int]) -> None:
+        """Add an offset to the positions in each stage of a chain."""
+        self.entries = [
+            ((epoch, position + offsets[number - 1], number, *row), *rest)  # type: ignore[misc]
+            for (epoch, position, number, *row), *rest in self.entries
+        ]
+
+
 class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     """Drop, log and list each example that fails in a stage before this one.
 
@@ -80,6 +116,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     """
 
     stage_kind = Kind.FILTER
+    is_rowwise = True
     _catchers: EpochState[set[int]]
     _retried: EpochState[set[int]]
     _skipped: EpochState[_Failures] = _Failures()
@@ -90,6 +127,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     # The number of each stage before this one, by id.
     _numbers: EpochState[dict[int, int] | None] = None
     _is_restoring: EpochState[bool] = False
+    _dropped: EpochState[Dropped | None] = None
 
     def __init__(
         self,
@@ -152,10 +190,10 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
             never_skip(problem)
             raise problem from None
 
-    def pop_examples(self) -> Item | None:
-        # A subclass may do more with each item, and what reads ahead has no batch to give.
-        is_plain = type(self) is SkipErrors and type(self.child_epoch_iterator) is DataIterator
-        return self.child_epoch_iterator.pop_examples() if is_plain else None
+    def example_step(self) -> Step | None:
+        if self._numbers is None:
+            self._survey()
+        return _unchanged if self.iteration_scheme is None else None
 
     def _covering(self, action: Callable[..., Any], argument: Any) -> Any:
         if self._numbers is None:
@@ -180,7 +218,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     def _covers(self, error: BaseException) -> bool:
         return isinstance(error, self.errors) and not is_general_fault(error)
 
-    def absorbs(self, iterator: Any, error: Exception) -> bool:
+    def should_skip(self, iterator: Any, error: Exception) -> bool:
         stage = iterator.data_stream
         if (number := (self._numbers or {}).get(id(stage))) is None:
             return False
@@ -198,10 +236,10 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         key = iterator.stage_progress.epoch, iterator.position - 1, number
         return self._record(key, where, place.stage, error)
 
-    def retries(self, stage: Stage) -> bool:
+    def retries_batches_of(self, stage: Stage) -> bool:
         return id(stage) in self._retried
 
-    def sound_rows(
+    def rows_that_succeed(
         self, stage: Stage, error: Exception, origins: Any, size: int, attempt: Callable[[int], Any]
     ) -> list[int]:
         if not self._covers(error):
@@ -233,24 +271,33 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         """List a failure, unless it is past the limit."""
         if key in self._skipped.by_key:
             return True
-        limit = _DEFAULT_LIMIT if self.limit is None else self.limit
-        if len(self._skipped.by_key) >= limit and not self._is_restoring:
+        if len(self._skipped.by_key) >= self._most and not self._is_restoring:
             error.add_note(
-                f"SkipErrors has dropped its limit of {limit} examples in this epoch. See "
+                f"SkipErrors has dropped its limit of {self._most} examples in this epoch. See "
                 "the stream's failures for the cause, or pass a higher limit."
             )
             never_skip(error)
             return False
         text = printable(_masked(f"{type(error).__name__}: {error}")[:_MOST_CHARACTERS])
-        where = _masked(where)
-        logger.warning("Skipping %s, which failed in %s with %s", where, stage, text)
-        self._skipped.add(key, Skipped(where, stage, text))
+        self._list(key, Skipped(_masked(where), stage, text))
         return True
 
-    def stage_skips(self) -> list[Any]:
+    @property
+    def _most(self) -> int:
+        return _DEFAULT_LIMIT if self.limit is None else self.limit
+
+    def _list(self, key: tuple[int, ...], skipped: Skipped) -> None:
+        self._skipped.add(key, skipped)
+        if (dropped := self._dropped) is None or dropped.place is None:
+            logger.warning("Skipping %s, which failed in %s with %s", *skipped)
+        else:
+            dropped.entries.append((key, skipped, dropped.place()))
+            dropped.batch_size = self._batch_size
+
+    def stage_failures(self) -> list[Any]:
         # A copy, since a thread that reads ahead may add to it.
         own = self._skipped.by_key.copy()
-        return super().stage_skips() + [own[key] for key in sorted(own)]
+        return super().stage_failures() + [own[key] for key in sorted(own)]
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
         return self.child_epoch_iterator.origins
@@ -280,6 +327,10 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         found = self._skipped.by_key.copy()
         met = [(key, each) for key, each in found.items() if key[0] >= epochs[key[2]]]
         self._skipped = _Failures(known + met)
+
+
+def _unchanged(item: Item) -> Item:
+    return item
 
 
 class _NothingLeft(Exception):

@@ -10,12 +10,14 @@ from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.values import Item, is_sparse, stack, whole_number
 from fuel_stream.schemes import Counts, batch_counts
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.iterator import leak_error
+from fuel_stream.streams.loop import Loop
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.ranks import stage_rng
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.batching import split_batch
-from fuel_stream.transformers.buffering import KeepsExamples, Splitting, read_examples
+from fuel_stream.transformers.buffering import KeepsExamples, Splitting
 from fuel_stream.transformers.mapping import CallsFunction, Reordering
 
 _BATCHES_IN_WINDOW = 100
@@ -41,7 +43,7 @@ class SortMapping(Reordering):
         return {"key": self.key, "reverse": self.reverse}
 
     @property
-    def only_reorders(self) -> bool:
+    def _only_reorders(self) -> bool:
         return type(self).__call__ is SortMapping.__call__
 
     def __call__(self, batch: Sequence[Any]) -> Item:
@@ -144,14 +146,14 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
     def _read_pieces(self) -> int:
         upstream, size = self.child_epoch_iterator, self.batch_size
         rng = stage_rng(self, upstream.position, by_rank=False)
-        examples, origins = read_examples(upstream, self.window, self._keep)
+        examples, origins = Loop(upstream).read_all(self.window)
         if not examples:
             raise StopIteration
         try:
             is_default = self.key is _first_length
             keys = _varying_sizes(examples) if is_default else [self.key(e) for e in examples]
         except StopIteration as error:
-            raise self._leak_error() from error
+            raise leak_error(self, error) from error
         # Ties fall at random, so that examples of one length meet others in each epoch.
         order = sorted(rng.permutation(len(examples)).tolist(), key=keys.__getitem__)
         full, rest = divmod(len(order), size)

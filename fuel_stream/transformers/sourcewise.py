@@ -152,7 +152,7 @@ class ElementwiseTransformer(AgnosticSourcewiseTransformer):
     stated_counts = Transformer.stated_counts
 
     def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
-        return replace(spec, dtype=None).named(var_names=spec.var_names)
+        return replace(spec, dtype=None).with_names(var_names=spec.var_names)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels

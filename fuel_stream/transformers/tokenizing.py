@@ -120,9 +120,12 @@ class Tokenize(Transformer):
         example, result = ready.popleft()
         return result or self._encoded([example])[0]
 
+    def example_step(self) -> None:
+        return None  # It reads examples ahead by itself, to encode them together.
+
     def _choose_hook(self) -> str:
         # This runs before an epoch's first item. A worker is given one example at a time.
-        is_serial = self.stage_outset is not None and not delegates.get(None)
+        is_serial = self.first_epoch_state is not None and not delegates.get(None)
         may_peek = is_serial and all(map(_may_be_read_ahead, stages(self.data_stream)))
         self._ready, self._ahead, self._position = deque() if may_peek else None, 0, -1
         return super()._choose_hook()

@@ -27,6 +27,8 @@ _MOST_PER_STREAM = 1 << 20
 _MOST_PER_FUNCTION = 1024
 _INNERMOST_FUNCTIONS = 4
 _STREAM_METHODS = {"open", "reset", "next_epoch", "get_epoch_iterator", "get_data"}
+# A tight loop calls these without `get_data`.
+_STREAM_METHODS |= {"transform_any", "transform_example", "_if_kept"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SYSTEM = ("/proc/", "/sys/", "/dev/", _STANDARD_LIBRARY)
 # Its files come and go, and hold only what a store's own fingerprint covers.

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.fingerprint.bytecode import code_of
-from fuel_stream.fingerprint.files import is_under, is_zarr_folder
+from fuel_stream.fingerprint.files import is_store_folder, is_under
 from fuel_stream.fingerprint.mentions import LONGEST_PATH, Mentions
 from fuel_stream.fingerprint.origins import origin
 from fuel_stream.fingerprint.scopes import LibraryName, Scope
@@ -94,7 +94,7 @@ class PathProbe:
             accesses.observe("read" if self._reads else "update", path, frame)
         elif self._tests:
             accesses.observe_folder(path, frame)
-        elif is_zarr_folder(path) or (
+        elif is_store_folder(path) or (
             self._reads and not is_under(os.getcwd(), os.path.abspath(path))
         ):
             accesses.observe("folder", path, frame)

@@ -96,7 +96,7 @@ class Marker:
 @pytest.mark.parametrize("is_store", [True, False])
 def test_no_command_unpickles_a_class_without_the_flag(run, refusal, is_store):
     if is_store:
-        preprocess_dataset(examples([Marker()]), "a.pkl", fingerprint="v1")
+        preprocess_dataset(IndexableDataset([Marker()]), "a.pkl", fingerprint="v1")
         run("info", "a.pkl"), run("verify", "a.pkl")
     else:
         Path("a.pkl").write_bytes(pickle.dumps(Marker()))

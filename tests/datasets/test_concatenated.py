@@ -136,7 +136,6 @@ def test_batch_stacks_the_examples_of_lists_as_it_does_those_of_arrays(form):
     dataset = joined(form([[1, 2]]), form([[3, 4], [5, 6]]))
     (batch,) = next(iter(Batch(dataset.stream(), ConstantScheme(3))))
     assert batch.tolist() == [[1, 2], [3, 4], [5, 6]]
-    assert dataset.gives_dense_arrays() == (form is np.array)
 
 
 def test_sources_that_are_not_chosen_need_not_agree():

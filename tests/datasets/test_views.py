@@ -251,7 +251,6 @@ def test_views_of_parquet_are_saved_in_blocks(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(IndexableDataset, "get_data", counting)
-        patch.setattr("fuel_stream.storage.writing.example_buffer.MOST_EXAMPLES", 16)
         saved = [preprocess_dataset(v, tmp_path / f"{n}.h5") for n, v in enumerate(views)]
     assert sum(alone) < 400
     assert list(map(list, saved)) == expected

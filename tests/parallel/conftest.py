@@ -5,6 +5,7 @@ import loky
 import pytest
 
 from tests.parallel.pipelines import local_cluster
+from tests.parallel.saves import write_files
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -28,3 +29,8 @@ def processes():
 def client(tmp_path_factory):
     with local_cluster(tmp_path_factory.mktemp("dask")) as client:
         yield client
+
+
+@pytest.fixture(scope="package")
+def files(tmp_path_factory):
+    return write_files(tmp_path_factory.mktemp("files"))

@@ -1,6 +1,5 @@
-"""Saves on workers: through the coordinator, and with shards that the workers write."""
+"""Saves on workers, and what becomes of them when something goes wrong."""
 
-import logging
 import os
 import signal
 
@@ -12,10 +11,7 @@ import zarr
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import FileDataset, IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError
-from fuel_stream.preprocess import direct
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.storage.writing import example_buffer
-from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Batch, Mapping, Parallel, Prefetch, RandomMapping
 from tests.parallel.pipelines import (
     PickyError,
@@ -49,17 +45,6 @@ REGULAR = {
 }
 
 
-@pytest.fixture
-def added(monkeypatch):
-    """The items that pass through this process's writer."""
-    items, add = [], SplitWriter.add
-    monkeypatch.setattr(example_buffer, "MOST_EXAMPLES", 1)
-    monkeypatch.setattr(
-        SplitWriter, "add", lambda self, item: items.append(item) or add(self, item)
-    )
-    return items
-
-
 def assert_saved(saved, stream):
     saved.verify()
     assert_same(map(as_arrays, saved.stream()), map(as_arrays, stream))
@@ -77,15 +62,14 @@ def test_a_save_on_workers_equals_the_stream(suffix, processes, tmp_path):
     assert_same(Parallel(shuffled, executor=processes), saved.stream(3, shuffle="chunks"))
 
 
-def test_workers_write_blocks_of_the_size_asked_for(processes, added, tmp_path):
+def test_workers_write_blocks_of_the_size_asked_for(processes, tmp_path):
     def save(size):
         stream = IndexableDataset(np.arange(48_000.0).reshape(800, 60)).stream(25)
         options = {"executor": processes, "compression": "zstd", "block_bytes": size}
         return preprocess_dataset(stream, tmp_path / f"{size}.zarr", **options)
 
     usual, small = save(None), save(4096)
-    assert len(added) < 32
-    assert zarr.open_group(small.path, mode="r")["data"].chunks == (5, 60)
+    assert zarr.open_group(small.path, mode="r")["data"].chunks == (8, 60)
     assert_same(*(saved.stream(9, shuffle="chunks") for saved in (small, usual)))
 
 
@@ -115,9 +99,8 @@ def test_an_executor_of_the_wrong_kind_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("build", REGULAR.values(), ids=REGULAR)
-def test_workers_write_the_shards_of_a_regular_stream(build, processes, added, tmp_path):
+def test_workers_save_examples_and_batches(build, processes, tmp_path):
     saved = preprocess_dataset(build(), tmp_path / "a.zarr", executor=processes)
-    assert len(added) <= 3
     assert_saved(saved, build())
     np.testing.assert_array_equal(zarr.open_group(tmp_path / "a.zarr")["features"], saved[:][0])
     assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
@@ -127,7 +110,7 @@ def first_byte(item):
     return (np.int64(item[0][0]),)
 
 
-def test_a_store_whose_shards_workers_wrote_can_be_updated(processes, added, tmp_path):
+def test_a_store_that_workers_wrote_can_be_updated(processes, tmp_path):
     def save(numbers, **options):
         for number in numbers:
             (tmp_path / f"{number:03}.bin").write_bytes(bytes([number]))
@@ -137,13 +120,12 @@ def test_a_store_whose_shards_workers_wrote_can_be_updated(processes, added, tmp
         return preprocess_dataset(stream, tmp_path / "a.zarr", executor=processes, **options)
 
     save(range(0, 200, 2))
-    assert len(added) < 10
     saved = save([51], if_exists="update")
     assert saved.last_update == (100, 1, 0)
     assert saved[:][0].tolist() == sorted([*range(0, 200, 2), 51])
 
 
-def test_items_that_size_the_shards_are_not_edited_twice(added, tmp_path):
+def test_items_are_not_edited_twice(tmp_path):
     def halve_in_place(item):
         item[0][...] /= 2
         return item
@@ -151,25 +133,23 @@ def test_items_that_size_the_shards_are_not_edited_twice(added, tmp_path):
     stream = IndexableDataset(np.full((70, 3), 8.0)).stream().pipe(Mapping, halve_in_place)
     with loky.ProcessPoolExecutor(1) as one_worker:
         saved = preprocess_dataset(stream, tmp_path / "a.zarr", executor=one_worker)
-    assert not added
     assert set(saved[:][0].ravel()) == {4}
 
 
 @pytest.mark.parametrize("compression", ["lz4", "zstd", "gzip"])
-def test_workers_compress_shards_of_many_blocks(compression, processes, added, tmp_path):
+def test_workers_compress_shards_of_many_blocks(compression, processes, tmp_path):
     def build():
         return IndexableDataset(np.arange(130.0).repeat(10**4).reshape(130, -1)).stream()
 
     path = tmp_path / "a.zarr"
     saved = preprocess_dataset(build(), path, executor=processes, compression=compression)
-    assert len(added) == 2
     assert_saved(saved, build())
     array = zarr.open_group(path)["data"]
     assert array.shards[0] > array.chunks[0]
     np.testing.assert_array_equal(array, saved[:][0])
 
 
-def test_later_splits_and_appends_fill_the_open_shard_first(processes, added, tmp_path):
+def test_later_splits_and_appends_fill_the_open_shard_first(processes, tmp_path):
     path, counts = tmp_path / "a.zarr", {"train": 203, "test": 90}
     splits = {name: pictures(count) for name, count in counts.items()}
     saved = preprocess_dataset(splits, path, executor=processes)
@@ -179,29 +159,25 @@ def test_later_splits_and_appends_fill_the_open_shard_first(processes, added, tm
         {"test": pictures(60)}, path, executor=processes, if_exists="append"
     )
     assert_saved(appended["test"], [*pictures(90), *pictures(60)])
-    assert len(added) < 40
 
 
-def test_batches_that_do_not_line_up_go_through_the_coordinator(processes, tmp_path, caplog):
-    caplog.set_level(logging.INFO)
+def test_batches_of_a_later_split_follow_a_short_one(processes, tmp_path):
     splits = {"train": pictures(batch_size=5), "test": pictures(batch_size=5)}
     saved = preprocess_dataset(splits, tmp_path / "a.zarr", executor=processes)
-    assert "split 'test' is saved through the coordinator, because its items do not" in caplog.text
     assert_saved(saved["test"], pictures(batch_size=5))
 
 
-def test_a_short_last_batch_in_a_shard_is_saved_with_no_warning(processes, tmp_path, caplog):
+def test_a_short_last_batch_is_saved_with_no_warning(processes, tmp_path, caplog):
     saved = preprocess_dataset(pictures(5, 3), tmp_path / "a.zarr", executor=processes)
     assert_saved(saved, pictures(5, 3))
     assert not [record for record in caplog.records if record.name.startswith("fuel_stream")]
 
 
-def test_a_shape_that_changes_late_becomes_ragged(processes, added, tmp_path):
+def test_a_shape_that_changes_late_becomes_ragged(processes, tmp_path):
     def build():
         return rows(200).pipe(Mapping, lambda item: (np.full(2 + (item[0] == 150), item[0]),))
 
     saved = preprocess_dataset(build(), tmp_path / "a.zarr", executor=processes)
-    assert 50 <= len(added) < 60
     assert_saved(saved, build())
 
 
@@ -211,24 +187,14 @@ def test_a_dtype_that_changes_late_is_refused_as_in_a_serial_save(processes, tmp
         preprocess_dataset(stream, tmp_path / "a.zarr", executor=processes)
 
 
-def test_an_error_in_a_shard_reaches_the_caller(processes, tmp_path):
+def test_an_error_in_a_worker_reaches_the_caller(processes, tmp_path):
     with pytest.raises(PickyError, match=r"Mapping\(fail_at_17\), at item 17"):
         preprocess_dataset(
             rows(200).pipe(Mapping, fail_at_17), tmp_path / "a.zarr", executor=processes
         )
 
 
-def test_workers_that_cannot_see_the_folder_send_items_back(
-    processes, tmp_path, monkeypatch, caplog
-):
-    target = direct.DirectSave._target
-    monkeypatch.setattr(direct.DirectSave, "_target", lambda self, f: target(self, f / "unseen"))
-    saved = preprocess_dataset(pictures(), tmp_path / "a.zarr", executor=processes)
-    assert "through the coordinator, because a worker cannot see the store" in caplog.text
-    assert_saved(saved, pictures())
-
-
-def test_a_dask_worker_killed_halfway_through_a_shard_loses_nothing(client, added, tmp_path):
+def test_a_dask_worker_killed_halfway_through_a_task_loses_nothing(client, tmp_path):
     def die_once(item):
         if item[1] == 101 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
@@ -238,7 +204,6 @@ def test_a_dask_worker_killed_halfway_through_a_shard_loses_nothing(client, adde
     stream = pictures().pipe(Mapping, die_once)
     saved = preprocess_dataset(stream, tmp_path / "a.zarr", executor=client)
     assert (tmp_path / "died").exists()
-    assert len(added) <= 3
     assert_saved(saved, pictures())
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.zarr", "died"]
     client.wait_for_workers(2)

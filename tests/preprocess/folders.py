@@ -13,7 +13,7 @@ from fuel_stream.schemes import ConstantScheme
 from fuel_stream.transformers import Batch, Filter, FlatMapping, Mapping, SkipErrors, Unpack
 
 # The most inputs that a spot check computes, unless a filter drops them.
-SPOT_CHECK = 6
+SPOT_CHECK = 10
 
 
 class Encoder:
@@ -106,9 +106,9 @@ def everything(saved):
     return dict(saved.spec), list(map(_exactly, saved.stream())), saved.failures, tables
 
 
-def assert_equals_rebuild(stream, path):
+def assert_equals_rebuild(stream, path, **options):
     fresh = path.with_stem("rebuilt")
-    rebuilt = preprocess_dataset(stream, fresh, if_exists="overwrite")
+    rebuilt = preprocess_dataset(stream, fresh, if_exists="overwrite", **options)
     saved = PreprocessedDataset(path, allow_pickle=True)
     saved.verify()
     assert everything(saved) == everything(rebuilt)

@@ -1,6 +1,5 @@
 import threading
 import time
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,27 +8,17 @@ import pytest
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import SpecError
-from fuel_stream.preprocess import drive, overlap
-from fuel_stream.storage.writing.example_buffer import ExampleBuffer
 from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Mapping, Normalize, OneHot
 from fuel_stream.transformers.image import RandomFixedSizeCrop
 
-X = np.random.default_rng(0).random((48, 1, 6, 6))
+# A batch of four is large enough to be read and written by other threads.
+X = np.random.default_rng(0).random((48, 1, 182, 182))
 
 
 @pytest.fixture
 def threads(monkeypatch):
-    """Make every item count as slow and large, and note which threads read and write."""
-    monkeypatch.setattr(overlap, "SLOW_SECONDS", 0)
-    monkeypatch.setattr(overlap, "_LEAST_BYTES_BEHIND", 0)
-    monkeypatch.setattr(drive, "SLOW_SECONDS", -1)
-    # Only the first item is then marked, which is written at once.
-    monkeypatch.setattr(drive, "_WORK_PER_MARK", 10**9)
-    return note_threads(monkeypatch)
-
-
-def note_threads(monkeypatch):
+    """The threads that read and write."""
     found = {"read": set(), "write": set()}
 
     def noting(duty, method):
@@ -40,7 +29,7 @@ def note_threads(monkeypatch):
         return call
 
     monkeypatch.setattr(IndexableDataset, "get_data", noting("read", IndexableDataset.get_data))
-    monkeypatch.setattr(SplitWriter, "add", noting("write", SplitWriter.add))
+    monkeypatch.setattr(SplitWriter, "add_items", noting("write", SplitWriter.add_items))
     return found
 
 
@@ -57,7 +46,7 @@ def assert_same(saved, stream):
 def test_the_function_stays_on_the_callers_thread_and_may_refill_its_result(
     threads, suffix, tmp_path
 ):
-    buffer, callers = np.empty((4, 1, 6, 6)), set()
+    buffer, callers = np.empty_like(X[:4]), set()
 
     def double(item):
         callers.add(threading.current_thread())
@@ -72,22 +61,17 @@ def test_the_function_stays_on_the_callers_thread_and_may_refill_its_result(
     assert_same(saved, stream)
 
 
-def test_a_small_save_starts_no_thread(monkeypatch, tmp_path):
-    monkeypatch.setattr(overlap, "perf_counter", lambda: 0.0)
-    found = note_threads(monkeypatch)
+def test_a_small_save_starts_no_thread(threads, tmp_path):
     stream = IndexableDataset(np.arange(400)).stream(2).pipe(Mapping, tuple)
     assert_same(preprocess_dataset(stream, tmp_path / "a.h5"), stream)
-    assert found["read"] | found["write"] == {threading.current_thread()}
+    assert threads["read"] | threads["write"] == {threading.current_thread()}
 
 
-def test_large_batches_are_read_ahead_from_the_first_one_on(monkeypatch, tmp_path):
-    monkeypatch.setattr(overlap, "perf_counter", lambda: 0.0)
-    monkeypatch.setattr(overlap, "_LEAST_BYTES_AHEAD", X[:4].nbytes)
-    found = note_threads(monkeypatch)
+def test_large_batches_are_read_ahead_from_the_first_one_on(threads, tmp_path):
 
     def wait_for_the_reader(item):
         deadline = time.monotonic() + 30
-        while len(found["read"]) < 2:
+        while len(threads["read"]) < 2:
             assert time.monotonic() < deadline
             time.sleep(0.001)
         return item
@@ -96,29 +80,7 @@ def test_large_batches_are_read_ahead_from_the_first_one_on(monkeypatch, tmp_pat
     assert_same(preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1"), batches())
 
 
-def test_slow_writes_are_seldom_waited_for(threads, work, monkeypatch, tmp_path):
-    """A mark waits for its item, which on a GPU would leave the queue empty."""
-    monkeypatch.setattr(drive, "_WORK_PER_MARK", 100)
-    waited, digest, write = [], drive._digest, ExampleBuffer.write
-
-    def slow_write(*arguments):
-        if threading.current_thread() is threading.main_thread():
-            waited.append(work.seconds)
-            work.seconds += 0.05
-        write(*arguments)
-
-    def slow(seconds, function, item):
-        work.seconds += seconds
-        return function(item)
-
-    monkeypatch.setattr(ExampleBuffer, "write", slow_write)
-    monkeypatch.setattr(drive, "_digest", partial(slow, 0.0005, digest))
-    stream = IndexableDataset(np.arange(400)).stream(2).pipe(Mapping, partial(slow, 0.05, tuple))
-    assert len(preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1")) == 400
-    assert 2 < len(waited) < 6
-
-
-def test_an_object_in_an_array_of_no_axes_passes_in_and_out(threads, tmp_path):
+def test_an_object_in_an_array_of_no_axes_passes_in_and_out(tmp_path):
     stream = IterableDataset([np.array({"label": 1})] * 3).stream().pipe(Mapping, tuple)
     saved = preprocess_dataset(stream, tmp_path / "a.records")
     assert [value.item() for (value,) in saved.stream()] == [{"label": 1}] * 3
@@ -133,7 +95,7 @@ def test_a_dataset_of_the_users_is_read_on_the_callers_thread(threads, tmp_path)
             return X[row]
 
     preprocess_dataset(
-        IndexableDataset(Computed()).stream(2).pipe(Mapping, tuple), tmp_path / "a.h5"
+        IndexableDataset(Computed()).stream(4).pipe(Mapping, tuple), tmp_path / "a.h5"
     )
     assert threads["read"] == {threading.current_thread()}
 
@@ -141,7 +103,7 @@ def test_a_dataset_of_the_users_is_read_on_the_callers_thread(threads, tmp_path)
 def test_a_generator_that_the_function_shares_is_drawn_from_in_order(threads, tmp_path):
     def chain():
         rng = np.random.RandomState(0)
-        crops = RandomFixedSizeCrop(batches(), 3, rng, which_sources="x")
+        crops = RandomFixedSizeCrop(batches(), 181, rng, which_sources="x")
         return Mapping(crops, lambda item: (item[0] + rng.rand(), item[1]))
 
     assert_same(preprocess_dataset(chain(), tmp_path / "a.h5"), chain())
@@ -167,19 +129,19 @@ def test_an_error_in_writing_goes_before_that_of_the_next_item(threads, tmp_path
 
 
 @pytest.mark.parametrize("interval", [0, 60])
-def test_a_save_that_was_stopped_goes_on_to_the_same_result(
-    threads, monkeypatch, tmp_path, interval
-):
-    monkeypatch.setattr(drive, "_SECONDS_WORTH_KEEPING", 0)
+def test_a_save_that_was_stopped_goes_on_to_the_same_result(work, tmp_path, interval):
     stops = [28]
 
     def stop_once(item):
+        work.seconds += 1
         if item[1][0] in stops:
             raise KeyboardInterrupt(stops.pop())
         return item
 
     def chain():
-        return RandomFixedSizeCrop(batches(), 3, which_sources="x").pipe(Mapping, stop_once)
+        return RandomFixedSizeCrop(batches(), 181, which_sources="x").pipe(
+            Mapping, stop_once, stateful=False
+        )
 
     options = {"fingerprint": "1", "commit_interval": interval}
     with pytest.raises(KeyboardInterrupt):
@@ -222,5 +184,6 @@ def test_only_the_writing_thread_waits_for_results_that_are_still_on_a_gpu(
 
     stream = batches().pipe(Mapping, strided)
     assert_same(preprocess_dataset(stream, tmp_path / "a.h5", fingerprint="1"), batches())
-    # The first batch is marked, for which it is written at once and hashed.
-    assert (waiters.count(threading.current_thread()), len(waiters)) == (2, 13)
+    # The caller waits only to hash a marked batch, such as the first.
+    assert len(waiters) - waiters.count(threading.current_thread()) == 12
+    assert waiters.count(threading.current_thread()) < 6

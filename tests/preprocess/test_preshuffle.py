@@ -115,14 +115,14 @@ def test_rows_written_in_batches_equal_those_written_one_by_one(tmp_path, monkey
 
 
 def test_an_interrupted_shuffle_ends_as_a_clean_one(tmp_path, monkeypatch):
-    def fail_midway(writer, item, add=SplitWriter.add):
-        if not writer.info.batched and writer.info.items >= 120:
+    def fail_midway(writer, item, add=SplitWriter.add_examples):
+        if writer.info.items >= 120:
             raise KeyboardInterrupt
         add(writer, item)
 
     dataset, options = IndexableDataset(np.arange(300)), {"memory": 10_000, "commit_interval": 0}
     with monkeypatch.context() as patch:
-        patch.setattr(SplitWriter, "add", fail_midway)
+        patch.setattr(SplitWriter, "add_examples", fail_midway)
         with pytest.raises(KeyboardInterrupt):
             preshuffle(dataset, tmp_path / "a.h5", **options)
     assert not list(tmp_path.rglob("piles*"))

@@ -12,7 +12,7 @@ import scipy.sparse
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError, StaleStoreError
-from fuel_stream.preprocess import drive
+from fuel_stream.preprocess import running
 from fuel_stream.schemes import ConstantScheme
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.transformers import Batch, Filter, Mapping, Padding, RandomMapping, Shuffle
@@ -123,14 +123,14 @@ def test_an_error_or_ctrl_c_loses_no_item(error, path, work):
 
 @in_records
 def test_items_too_quick_to_mark_one_by_one_are_kept_as_well(path, work, monkeypatch):
-    def slow_digest(item, digest=drive._digest):
+    def slow_digest(item, digest=running.item_digest):
         work.seconds += 0.05
         return digest(item)
 
     def save():
         return preprocess_dataset(work.stream(range(20)), path, commit_interval=3600)
 
-    monkeypatch.setattr(drive, "_digest", slow_digest)
+    monkeypatch.setattr(running, "item_digest", slow_digest)
     stop_at(16, work, save)
     assert save()[:][0].tolist() == list(range(20))
     assert 10 <= work.made[0] < 15

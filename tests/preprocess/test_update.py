@@ -45,6 +45,7 @@ from tests.preprocess.folders import (
     shards,
     write,
 )
+from tests.storage.partitions import partitions_of
 from tests.stores import SUFFIXES, THOROUGH, every_format
 
 
@@ -276,6 +277,60 @@ def test_rounding_that_depends_on_the_batch_is_let_pass(folder, path):
     assert update(stream(), path).last_update.kept == 14
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_huge_column_hides_no_dependence_on_the_batch(dtype, folder, path):
+    def centre(x):
+        return np.column_stack([np.full(len(x), 1e6), (x - x.mean()) / 9]).astype(dtype)
+
+    write(folder, photos(14))
+    preprocess_dataset(sizes(folder).pipe(SourcewiseMapping, centre), path)
+    write(folder, {"a": "new"})
+    assert update(sizes(folder).pipe(SourcewiseMapping, centre), path).last_update.kept == 0
+
+
+def test_rounding_noise_in_an_embeddings_smallest_elements_is_let_pass(folder, path):
+    def embed(x):
+        directions = np.append(np.sin(np.arange(61)), [1e-9, -1e-7, 0])
+        return (np.outer(x, directions) + x.sum() * 1e-6).astype("f4")
+
+    write(folder, photos(14))
+    preprocess_dataset(sizes(folder).pipe(SourcewiseMapping, embed), path)
+    write(folder, {"a": "new"})
+    assert update(sizes(folder).pipe(SourcewiseMapping, embed), path).last_update.kept == 14
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("order", [(1, 0, 2), (0, 2, 1, 3, 4), (0, 2, 1, *range(3, 12))])
+def test_a_function_that_sorts_its_batch_is_rebuilt_when_a_file_goes(order, sign, folder, path):
+    def stream():
+        return sizes(folder).pipe(SourcewiseMapping, lambda x: sign * np.sort(sign * x))
+
+    for removed in range(3):
+        write(folder, {f"{n:02}": "a" * (1 + size) for n, size in enumerate(order)})
+        preprocess_dataset(stream(), path, if_exists="overwrite")
+        os.remove(folder / f"{removed:02}")
+        update(stream(), path)
+        assert_equals_rebuild(stream(), path)
+
+
+@pytest.mark.parametrize("batch_size", [None, 2, 9])
+@pytest.mark.parametrize("partition_bytes", [None, 40])
+@pytest.mark.parametrize("value", ["%s", "[%s]"])
+@pytest.mark.parametrize(("place", "suffix"), [(0, ".h5"), (2, ".records"), (4, ".zarr")])
+def test_ints_are_int64_again_when_the_only_float_goes(
+    place, value, partition_bytes, batch_size, folder, path
+):
+    def stream():
+        return JSONLinesDataset(folder).stream(batch_size)
+
+    line = f'{{"x": {value}}}\n'
+    write(folder, {"1.jsonl": line % 1 * 3, "3.jsonl": line % 3 * 4, f"{place}.jsonl": line % 0.5})
+    update(stream(), path, partition_bytes=partition_bytes)
+    os.remove(folder / f"{place}.jsonl")
+    assert update(stream(), path).spec["x"].dtype == np.int64
+    assert_equals_rebuild(stream(), path)
+
+
 def test_a_new_file_whose_batch_loses_rows_turns_the_update_into_a_rebuild(folder, path, caplog):
     def stream():
         return sizes(folder).pipe(SourcewiseMapping, lambda x: x[x > 0])
@@ -384,15 +439,19 @@ NAMES = st.builds("{}/{}".format, st.sampled_from("abc"), st.integers(0, 5))
 EDITS = st.lists(st.tuples(NAMES, st.one_of(TEXTS, st.none(), NAMES)), min_size=1, max_size=4)
 
 
-@settings(max_examples=500 if THOROUGH else 10)
+@settings(max_examples=500 if THOROUGH else 15)
 @given(
     st.sampled_from(list(DATASETS)),
     st.sampled_from(list(CHAINS)),
     st.sampled_from(SUFFIXES if THOROUGH else [".records", ".h5"]),
     st.dictionaries(NAMES, TEXTS, min_size=4, max_size=12),
     st.lists(EDITS, min_size=1, max_size=2),
+    st.sampled_from([None, None, 1, 40]),
+    st.sampled_from([0] * 9 + [2] if THOROUGH else [0]),
 )
-def test_after_random_edits_an_update_equals_a_rebuild(dataset, chain, suffix, files, rounds):
+def test_after_random_edits_an_update_equals_a_rebuild(
+    dataset, chain, suffix, files, rounds, partition_bytes, workers
+):
     """An edit writes a file, removes it, or renames it."""
     ending, encoder = ".jsonl" if dataset == "lines" else ".jpg", Encoder()
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as root:
@@ -403,17 +462,28 @@ def test_after_random_edits_an_update_equals_a_rebuild(dataset, chain, suffix, f
                     files[name] = change
                 elif name in files and (texts := files.pop(name)) and change:
                     files[change] = texts
-            files["b/last"] = ["always", "there"]
+            # Enough sound files, or SkipErrors would refuse to drop most of the epoch.
+            broken = sum(texts.count("broken") for texts in files.values())
+            files |= {f"b/last{n:02}": ["always", "there"] for n in range(1 + broken)}
             shutil.rmtree(folder, ignore_errors=True)
             spell = (lambda texts: lines(*texts)) if dataset == "lines" else " ".join
             write(folder, {name + ending: spell(texts) for name, texts in files.items()})
             stream = CHAINS[chain](DATASETS[dataset](folder), encoder)
-            counts = update(stream, path).last_update
+            options = {"partition_bytes": partition_bytes, "workers": workers}
+            counts = update(stream, path, **options).last_update
             assert counts.kept + counts.computed == len(files)
+            if files != before and list(map(files.get, sorted(files))) == list(
+                map(before.get, sorted(before))
+            ):
+                # After a mere rename the store is current, and still records the old path.
+                continue
             if chain in ("examples", "batches") and dataset != "pictures":
                 sound = [n for n, t in files.items() if before.get(n) == t and "broken" not in t]
                 assert counts.kept >= len(sound)
-            assert_equals_rebuild(stream, path)
+            assert_equals_rebuild(stream, path, partition_bytes=partition_bytes)
+            if partition_bytes:
+                stores = map(partitions_of, (path, path.with_stem("rebuilt")))
+                assert len({tuple(each.rows for each in store) for store in stores}) == 1
             before = dict(files)
 
 

@@ -51,7 +51,8 @@ class OtherReader:
             assert file_bytes == len(data)
             text = checked(data[start : start + size], crc)
         self.manifest = json.loads(text)
-        assert (self.manifest["version"], self.manifest["complete"]) in [(1, True), (2, True)]
+        assert self.manifest["version"] in (1, 2, 3)
+        assert self.manifest["complete"] is True
         self.arrays = {key: self._array(info) for key, info in self.manifest["arrays"].items()}
 
     def _array(self, info):
@@ -130,3 +131,30 @@ class OtherReader:
     def batch_sizes(self, split_name):
         ends = self.arrays[f"p{self.manifest['splits'][split_name]['number']}.batches"][:, 0]
         return [stop - start for start, stop in pairwise([0, *ends])]
+
+
+class OtherPartitionedReader(OtherReader):
+    def __init__(self, path):
+        mark = (path / "_fuel_stream/manifest/c/0").read_bytes()
+        text = checked(mark[:-4], int.from_bytes(mark[-4:], "little"))
+        assert text == b'{"version":3,"partitioned":true}'
+        super().__init__(path / "_fuel_stream/index")
+        self.folder = path / "partitions"
+
+    def examples(self, split_name, name):
+        split, joined = self.manifest["splits"][split_name], self.manifest["sources"][name]
+        listing = json.loads(self.arrays[f"p{split['number']}.partitions"].tobytes())
+        examples = []
+        for file, rows, _, layouts in listing:
+            partition = OtherReader(self.folder / file)
+            assert partition.manifest["id"] == file.partition(".")[0]
+            own, source = partition.examples("train", name), partition.manifest["sources"][name]
+            assert len(own) == rows
+            python = layouts[list(split["parts"]).index(name)][4]
+            if joined["kind"] == "ragged" and joined["dtype"] and not source["dtype"]:
+                own = [example.astype(dtype_of(joined["dtype"])) for example in own]
+            is_array = source["kind"] in ("dense", "ragged")
+            if joined["kind"] in ("nested", "object") and is_array and python:
+                own = [example.tolist() for example in own]
+            examples += own
+        return examples

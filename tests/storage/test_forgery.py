@@ -220,10 +220,10 @@ def test_an_array_cannot_lie_outside_its_store(path, place):
 @every_format
 def test_a_newer_version_says_to_upgrade_and_is_not_replaced(path):
     preprocess_dataset(IndexableDataset([1]), path)
-    forge_manifest(path, {"version": 3, "anything": "else"})
+    forge_manifest(path, {"version": 4, "anything": "else"})
     if path.suffix == ".h5":
-        forge_header(path, version=3, manifest_bytes=0)
-    with pytest.raises(StoreError, match=r"version 3.*Upgrade"):
+        forge_header(path, version=4, manifest_bytes=0)
+    with pytest.raises(StoreError, match=r"version 4.*Upgrade"):
         PreprocessedDataset(path)
     with pytest.raises(StoreError, match="Upgrade"):
         preprocess_dataset(IndexableDataset([1]), path, if_exists="refresh")

@@ -14,7 +14,7 @@ from fuel_stream import PreprocessedDataset, SourceSpec, preprocess_dataset
 from fuel_stream.storage import manifest
 from fuel_stream.storage.header import Header
 from fuel_stream.storage.reading.store import Store
-from tests.storage.other_reader import OtherReader
+from tests.storage.other_reader import OtherPartitionedReader, OtherReader
 from tests.storage.samples import LAYOUTS, SOURCES, files_of, manifest_of, save_sample
 from tests.stores import Items, array_formats, assert_same, every_format
 
@@ -58,6 +58,17 @@ def test_a_store_of_version_2_opens(suffix):
     assert repr(store[:][0].tolist()) == repr(SCRIPT["NESTED"])
 
 
+@every_format
+def test_a_store_of_version_3_opens_in_both_readers(suffix):
+    store = PreprocessedDataset(path := FIXTURES / f"v3{suffix}")
+    other, given = OtherPartitionedReader(path), SCRIPT["PARTITIONED"]
+    store.verify()
+    expected = [[np.array(tokens, "i8") for tokens in given["tokens"]], given["score"]]
+    assert_same([list(column) for column in store[:]], expected)
+    assert_same([other.examples("train", name) for name in given], expected)
+    assert [len(batch[0]) for batch in store.stream()] == other.batch_sizes("train") == [2, 2, 1]
+
+
 @array_formats
 def test_a_store_of_small_frames_is_read_by_the_pages_of_its_table(suffix, monkeypatch):
     store, other = PreprocessedDataset(path := FIXTURES / f"frames{suffix}"), OtherReader(path)
@@ -85,8 +96,10 @@ def test_a_records_file_is_checked_by_pieces_that_end_at_its_pages():
     assert not body.checked.any()
 
 
-def test_a_store_with_parts_and_a_failure_opens_and_is_updated(quick_path):
-    store = PreprocessedDataset(shutil.copy(FIXTURES / "parts.h5", quick_path))
+@pytest.mark.parametrize("name", ["parts.h5", "v3-parts.records"])
+def test_a_store_with_parts_and_a_failure_opens_and_is_updated(name, quick_path):
+    copy = shutil.copytree if (FIXTURES / name).is_dir() else shutil.copy
+    store = PreprocessedDataset(copy(FIXTURES / name, quick_path / name))
     store.verify()
     assert store[:][0].tolist() == [1, 2, 3, 5, 6]
     ((where, stage, error),) = store.failures
@@ -98,14 +111,21 @@ def test_a_store_with_parts_and_a_failure_opens_and_is_updated(quick_path):
 
 def test_the_layout_does_not_change_without_a_new_version_and_its_fixtures(quick_path):
     def layout(path):
-        found = manifest_of(path)
+        is_partitioned = path.name.startswith("v3")
+        found = OtherPartitionedReader(path).manifest if is_partitioned else manifest_of(path)
+        if is_partitioned:
+            # The list of partitions spells out their sizes, which may vary.
+            del found["arrays"]["p0.partitions"]["rows"]
         # These follow from the releases of the libraries that compress and write metadata.
-        arrays = {key: {**array, "table_crc": 0} for key, array in found["arrays"].items()}
+        varying = {"table_crc": 0}
+        # The order of the arrays in the block table is free.
+        varying["first_block"] = 0
+        arrays = {key: {**array, **varying} for key, array in found["arrays"].items()}
         return list(found), found["sources"], found["splits"], arrays, list(found["files"])
 
     SCRIPT["make"](quick_path)
     made = list(quick_path.iterdir())
-    assert len(made) == 8
+    assert len(made) == 11
     for path in made:
         assert layout(path) == layout(FIXTURES / path.name)
         assert not any(str(quick_path).encode() in file.read_bytes() for file in files_of(path))

@@ -1,6 +1,7 @@
 """The short cuts between a stream and the disk, which may change nothing but speed."""
 
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -8,12 +9,9 @@ import pytest
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import IncompleteStoreError, SpecError
-from fuel_stream.preprocess import drive
 from fuel_stream.storage import disk
 from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.writing import example_buffer
 from fuel_stream.storage.writing.write_buffer import PAGE_BYTES
-from fuel_stream.storage.writing.writer import SplitWriter
 from fuel_stream.transformers import Mapping
 from tests.stores import Items, assert_same, every_format, saved
 
@@ -49,23 +47,9 @@ def test_large_rows_are_gathered_like_small_ones(path, width):
     assert_same(saved(IndexableDataset(features), path)[rows], (features[rows],))
 
 
-@pytest.fixture
-def blocks(monkeypatch):
-    """The size of each block of examples that is written; no mark cuts one short."""
-    sizes, add_examples = [], SplitWriter.add_examples
-    monkeypatch.setattr(drive, "_WORK_PER_MARK", 10**9)
-    monkeypatch.setattr(example_buffer, "MOST_EXAMPLES", 4)
-    monkeypatch.setattr(
-        SplitWriter,
-        "add_examples",
-        lambda self, block: sizes.append(len(block[0])) or add_examples(self, block),
-    )
-    return sizes
-
-
-def outcome(items, path):
+def outcome(items, path, **options):
     try:
-        return list(saved(Items(items, ("x", "y")), path, commit_interval=10**6))
+        return list(saved(Items(items, ("x", "y")), path, **options))
     except SpecError as error:
         return str(error)
 
@@ -88,38 +72,31 @@ ODD = [
 @every_format
 @pytest.mark.parametrize("usual", USUAL, ids=repr)
 @pytest.mark.slow
-def test_gathered_examples_are_saved_as_single_ones_are(
-    quick_path, suffix, usual, blocks, monkeypatch
-):
+def test_gathered_examples_are_saved_as_single_ones_are(quick_path, suffix, usual):
     for number, odd in enumerate(ODD):
-        items = [(odd if row == 6 else usual, row) for row in range(10)]
+        items = [(odd if row == 12 else usual, row) for row in range(16)]
         gathered = outcome(items, quick_path / f"gathered{number}{suffix}")
-        assert blocks
-        blocks.clear()
-        with monkeypatch.context() as patch:
-            patch.setattr(example_buffer, "MOST_EXAMPLES", 1)
-            assert_same(gathered, outcome(items, quick_path / f"single{number}{suffix}"))
-        assert not blocks
+        # A commit after every item leaves none to gather.
+        single = outcome(items, quick_path / f"single{number}{suffix}", commit_interval=0)
+        assert_same(gathered, single)
 
 
-@every_format
-def test_a_failure_loses_no_gathered_example(path, blocks, monkeypatch):
+@pytest.mark.slow
+def test_a_failure_loses_no_gathered_example(quick_path):
     def fail_once(example):
         calls.append(example[0])
-        assert len(calls) != 8
+        # A save that fails within a second keeps nothing.
+        time.sleep(len(calls) == 1)
+        assert len(calls) != 40
         return example
 
-    monkeypatch.setattr(drive, "_SECONDS_WORTH_KEEPING", 0)
-    calls, stream = (
-        [],
-        IndexableDataset(np.arange(10)).stream().pipe(Mapping, fail_once, stateful=False),
-    )
+    calls, path = [], quick_path / "a.zarr"
+    stream = IndexableDataset(np.arange(50)).stream().pipe(Mapping, fail_once, stateful=False)
     with pytest.raises(AssertionError):
         preprocess_dataset(stream, path, fingerprint="1")
-    with pytest.raises(IncompleteStoreError, match="7 of 10"):
+    with pytest.raises(IncompleteStoreError, match="39 of 50"):
         PreprocessedDataset(path)
-    assert blocks == [4, 2]
-    assert saved(stream, path, fingerprint="1")[:][0].tolist() == list(range(10))
+    assert saved(stream, path, fingerprint="1")[:][0].tolist() == list(range(50))
 
 
 @every_format

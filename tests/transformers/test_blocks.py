@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.schemes import ConstantScheme
-from fuel_stream.streams.segments import BlockReader
 from fuel_stream.testing import _compare
 from fuel_stream.transformers import (
     Batch,
@@ -67,7 +66,6 @@ def test_full_batches_take_one_read_and_are_the_callers_own(monkeypatch):
 
 def test_an_error_still_names_its_stage_and_example():
     stream = IndexableDataset(np.array([0, 1, 2, np.nan])).stream().pipe(Cast, int)
-    assert BlockReader.of(iter(stream))
     with pytest.raises(ValueError, match="Cast, at item 3"):
         list(Batch(stream, ConstantScheme(2)))
 

@@ -45,6 +45,8 @@ class Files(ABC):
 
     # The store's path or URL, for messages.
     location: str
+    # Whether this is the index of a partitioned store.
+    is_index = False
 
     @abstractmethod
     def size(self, name: str) -> int:

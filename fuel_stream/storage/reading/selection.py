@@ -10,7 +10,7 @@ import numpy as np
 
 from fuel_stream.core.failures import Skipped
 from fuel_stream.core.rows import RowNumbers, Rows, RowView, row_array
-from fuel_stream.core.spec import common_spec
+from fuel_stream.core.spec import SourceSpec, common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.storage.manifest import SplitInfo
@@ -101,7 +101,7 @@ class StoreSelection(Selection):
         if not shared:
             raise ValueError(f"The splits {names} of {location} have no source in common.")
         specs = {name: common_spec([manifest.spec(s, name) for s in names]) for name in shared}
-        self._readers = {n: reader_for(store, n, spec, allow_pickle) for n, spec in specs.items()}
+        self._readers = {n: self._reader_for(n, spec, allow_pickle) for n, spec in specs.items()}
         self.views = {name: _rows_of(reader, chosen) for name, reader in self._readers.items()}
         counts = [split.examples for split in chosen]
         self.examples = None if None in counts else sum(count or 0 for count in counts)
@@ -109,9 +109,15 @@ class StoreSelection(Selection):
             self.batches = sum(split.items for split in chosen)
         elif self.examples is None:
             raise StoreError(f"The splits {names} of {location} can only be opened one by one.")
+
+    def _reader_for(self, name: str, spec: SourceSpec, allow_pickle: bool) -> SourceReader:
+        return reader_for(self.store, name, spec, allow_pickle)
+
+    @cached_property
+    def block_rows(self) -> int | None:  # type: ignore[override]
         # The largest source has the fewest rows in a block.
         sizes = [reader.block_rows for reader in self._readers.values()]
-        self.block_rows = min(filter(None, sizes), default=None)
+        return min(filter(None, sizes), default=None)
 
     def saved_batch(self, number: int, sources: Sequence[str]) -> tuple[Any, ...]:
         for split in self._chosen:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
-from fuel_stream.storage.codecs import PAGE_ENTRIES, crc32c, has_crc
+from fuel_stream.storage.codecs import PAGE_ENTRIES, crc32c, has_crc, with_crc
 from fuel_stream.storage.containers.zarr import MANIFEST_FILE, TABLE_FILE
 from fuel_stream.storage.header import HEADER_BYTES, Header, resembles_header, unpack_header
 from fuel_stream.storage.manifest import (
@@ -34,6 +34,12 @@ from fuel_stream.storage.staging import SUFFIX, Staging
 REMEDY = "Restore it from a copy, or save it again with if_exists='overwrite'."
 # A block larger than this is believed only once its file is seen to have room for it.
 _LARGE_BLOCK_BYTES = 16 << 20
+# What a partitioned store has in place of a folder's manifest. Older releases say to upgrade.
+PARTITIONED_MARK = with_crc(b'{"version":3,"partitioned":true}')
+
+
+class PartitionedError(StoreError):
+    """The folder is a partitioned store, which its location opens by its index."""
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:
@@ -58,7 +64,7 @@ def check_exists(path: Path) -> None:
 
 
 def open_store(path: str | os.PathLike[str], verify: bool = True) -> "Store":
-    """Open a local store."""
+    """Open an ordinary local store."""
     path = Path(os.path.realpath(path))
     while True:
         is_folder = path.is_dir()
@@ -109,6 +115,10 @@ class Store:
         if size > MAX_MANIFEST_BYTES + 4:
             raise ValueError("the manifest is larger than 64 MiB")
         data = self._read(MANIFEST_FILE, 0, size)
+        if data == PARTITIONED_MARK:
+            raise PartitionedError(
+                f"{self.files.location} is partitioned. Open it with PreprocessedDataset."
+            )
         if not has_crc(data):
             raise ValueError("the manifest fails its checksum")
         return data[:-4]
@@ -131,7 +141,9 @@ class Store:
             manifest = parse_manifest(text)
         except ValueError as problem:
             raise ValueError(f"the manifest is refused, as {problem}") from None
-        if is_folder != (manifest.format == "zarr"):
+        if manifest.partitioned != self.files.is_index:
+            raise ValueError("a partitioned store's index is out of place")
+        if not manifest.partitioned and is_folder != (manifest.format == "zarr"):
             raise ValueError("the manifest belongs to another format")
         self._check_claims(manifest)
         return manifest

@@ -12,6 +12,7 @@ from fuel_stream.storage.manifest import (
     MAX_COMPRESSED_BLOCK_BYTES,
     MAX_NESTING,
     MAX_SHARD_BLOCKS,
+    PARTITIONED_VERSION,
     VERSION,
     ArrayInfo,
     Kind,
@@ -73,6 +74,7 @@ def _check(manifest: Manifest) -> None:
     _require(
         type(manifest.id) is str and manifest.version in range(1, VERSION + 1), "it is malformed"
     )
+    _require(manifest.partitioned is (manifest.version == PARTITIONED_VERSION), "it is malformed")
     _require(manifest.compression in (None, *COMPRESSIONS), "it has an unknown compression")
     _require(
         manifest.pipelines and all(map(_is_pipeline, manifest.pipelines)), "it has no pipeline"
@@ -85,7 +87,7 @@ def _check(manifest: Manifest) -> None:
         _require(are_lists and "splits" in names, "its names are malformed")
     for key, array in manifest.arrays.items():
         _require(key != BODY or manifest.format == "records", "it has records in another format")
-        _check_array(key, array, manifest.format == "zarr")
+        _check_array(key, array, manifest.format == "zarr" and not manifest.partitioned)
     for key, array in manifest.arrays.items():
         if (sums := manifest.arrays.get(sums_key(key))) is not None:
             _expect(manifest, sums_key(key), "<u4", sums.rows, sums.row_shape[:1])
@@ -135,7 +137,7 @@ def _check_source(manifest: Manifest, name: str, source: SourceInfo) -> None:
     _require(kind in get_args(Kind) or (kind is None and not rows), f"{name!r} has no kind")
     has_body = manifest.format == "records"
     _require(has_body or kind != "object", f"source {name!r} cannot hold objects")
-    if kind == "nested":
+    if kind == "nested" and not manifest.partitioned:
         _check_nested(manifest, name, source)
     if kind in (None, "object", "nested"):
         return
@@ -143,6 +145,8 @@ def _check_source(manifest: Manifest, name: str, source: SourceInfo) -> None:
     if source.dtype is not None:
         dtype = dtype_from_json(source.dtype)
         _require(dtype.itemsize and not dtype.shape, f"source {name!r} has a malformed dtype")
+    if manifest.partitioned:
+        return
     if kind != "dense":
         _expect(manifest, source.key("offsets"), "<i8", rows + 1)
     if kind == "ragged":
@@ -189,6 +193,9 @@ def _check_split(manifest: Manifest, name: str, split: SplitInfo) -> None:
         manifest.stored_spec(name, source)
     if split.batched:
         _expect(manifest, split.key("batches"), "<i8", split.items, [1 + len(split.parts)])
-    if manifest.format == "records":
+    if manifest.partitioned:
+        key = split.key("partitions")
+        _expect(manifest, key, "|u1", manifest.arrays[key].rows)
+    elif manifest.format == "records":
         _expect(manifest, split.key("records"), "<i8", split.items * len(split.parts) + 1)
         _expect(manifest, BODY, "|u1", manifest.arrays[BODY].rows)

@@ -90,12 +90,6 @@ class RemoteArrayWriter(ArrayWriter):
         self._kept = _Kept(shard + 1, info.path, info.stored_rank)
         self._sent = shard + 1
 
-    def move_in(self, shard: Path, table: Array) -> None:
-        """Count in a shard that a worker has uploaded."""
-        self._flush()
-        self.adopt(table)
-        self._sent += 1
-
     def seal(self) -> None:
         super().seal()
         self._send(self.shards)

@@ -20,7 +20,6 @@ from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.lease import Lease
 from fuel_stream.storage.remote.names import CLAIM, STAGING
-from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
 from fuel_stream.storage.remote.upload_queue import UploadQueue
 from fuel_stream.storage.writing.container import ArrayWriters, Container
 
@@ -56,11 +55,19 @@ def _top(name: str) -> str:
     return name.partition("/")[0]
 
 
-def _in_order_of_removal(names: Collection[str]) -> list[set[str]]:
+def in_order_of_removal(names: Collection[str]) -> list[set[str]]:
     """Group files, with metadata before what it describes: zarr reads a missing shard as zeros."""
     rest = set(names) - {MANIFEST_FILE, "zarr.json"}
     arrays = {name for name in rest if name.endswith("/zarr.json")}
     return [{MANIFEST_FILE} & set(names), {"zarr.json"} & set(names), arrays, rest - arrays]
+
+
+def in_batches(names: Iterable[str], lease: Lease) -> Iterator[list[str]]:
+    """Cut a long task into batches, and check the lease before each."""
+    ordered = sorted(names)
+    for start in range(0, len(ordered), _STEPS_PER_LEASE_CHECK):
+        lease.check()
+        yield ordered[start : start + _STEPS_PER_LEASE_CHECK]
 
 
 class RemoteContainer(Container):
@@ -68,7 +75,6 @@ class RemoteContainer(Container):
 
     def __init__(self, uploads: UploadQueue, lease: Lease) -> None:
         self._uploads, self._bucket, self._lease = uploads, uploads.bucket, lease
-        self.uploader = BucketShardUploader(self._bucket, lease.name)
         # The assembled store: its id, its small files, and its shards by their names in it.
         self._id = ""
         self._files: dict[str, bytes] = {}
@@ -110,8 +116,8 @@ class RemoteContainer(Container):
             raise CorruptStoreError(
                 f"The save cannot be finished: {problem} Save again with if_exists='overwrite'."
             ) from None
-        for names in reversed(_in_order_of_removal(self._files)):
-            for batch in self._in_batches(names):
+        for names in reversed(in_order_of_removal(self._files)):
+            for batch in in_batches(names, self._lease):
                 self._bucket.put({name: self._files[name] for name in batch})
         self._bucket.delete([CLAIM])
 
@@ -121,7 +127,7 @@ class RemoteContainer(Container):
         if claim is None or claim.cleared_for != self._id:
             self._withdraw(found, map(_top, found) if claim is None else claim.entries)
             found = {}
-        for batch in self._in_batches(moves):
+        for batch in in_batches(moves, self._lease):
             self._bucket.copy((moves[t], t) for t in batch if found.get(t) != self._shards[t].size)
             self._wait_for_copies(batch)
             self._bucket.delete(moves[target] for target in batch)
@@ -145,14 +151,7 @@ class RemoteContainer(Container):
         old = {n for n in found if _top(n) in entries and not n.startswith(f"{STAGING}/")}
         self._lease.check()
         Claim(entries).write(self._bucket)
-        for names in _in_order_of_removal(old - {shard.name for shard in self._shards.values()}):
-            for batch in self._in_batches(names):
+        for names in in_order_of_removal(old - {shard.name for shard in self._shards.values()}):
+            for batch in in_batches(names, self._lease):
                 self._bucket.delete(batch)
         Claim(entries, self._id).write(self._bucket)
-
-    def _in_batches(self, names: Iterable[str]) -> Iterator[list[str]]:
-        """Cut a long task into batches, and check the lease before each."""
-        ordered = sorted(names)
-        for start in range(0, len(ordered), _STEPS_PER_LEASE_CHECK):
-            self._lease.check()
-            yield ordered[start : start + _STEPS_PER_LEASE_CHECK]

@@ -45,11 +45,12 @@ def _merged(spans: _Spans) -> list[list[int]]:
 
 
 class RemoteFiles(Files):
-    """The files of the store that is at a URL when this is made."""
+    """The files of the store that is at a URL when this is made, or under its `prefix`."""
 
-    def __init__(self, bucket: BucketClient) -> None:
-        self.location, self._bucket = bucket.url, bucket
-        fetched = bucket.get(MANIFEST_FILE)
+    def __init__(self, bucket: BucketClient, prefix: str = "") -> None:
+        self._bucket, self._prefix = bucket, prefix
+        self.location = f"{bucket.url}/{prefix}".removesuffix("/")
+        fetched = bucket.get(prefix + MANIFEST_FILE)
         self.manifest = None if fetched is None else fetched.data
         # The uploads that are known to belong to this store.
         self._versions: dict[str, Version] = {}
@@ -58,7 +59,7 @@ class RemoteFiles(Files):
         if name == MANIFEST_FILE:
             size = None if self.manifest is None else len(self.manifest)
         else:
-            size = self._bucket.size(name)
+            size = self._bucket.size(self._prefix + name)
             self._check_not_replaced(self._bucket)
         if size is None:
             raise FileNotFoundError(self.path_of(name))
@@ -89,7 +90,8 @@ class RemoteFiles(Files):
         """
         bucket = self._bucket if is_needed else self._impatient_bucket
         wanted = [(name, (a, b)) for name, spans in requests for a, b in _merged(spans)]
-        pairs = list(zip(wanted, bucket.get_many(wanted), strict=True))
+        replies = bucket.get_many([(self._prefix + name, span) for name, span in wanted])
+        pairs = list(zip(wanted, replies, strict=True))
         if not all(r and r.version and r.version == self._versions.get(w[0]) for w, r in pairs):
             self._check_not_replaced(bucket)
         runs: dict[str, list[_FetchedBytes]] = defaultdict(list)
@@ -110,14 +112,14 @@ class RemoteFiles(Files):
         if self.manifest is None or len(self.manifest) < _CRC_BYTES:
             return
         size = len(self.manifest)
-        (ending,) = bucket.get_many([(MANIFEST_FILE, (size - _CRC_BYTES, size))])
+        (ending,) = bucket.get_many([(self._prefix + MANIFEST_FILE, (size - _CRC_BYTES, size))])
         if ending is None or ending.data != self.manifest[-_CRC_BYTES:]:
             raise StoreError(
                 f"{self.location} was replaced or removed after it was opened. Open it again."
             )
 
     def reopened(self) -> "RemoteFiles":
-        return RemoteFiles(self._bucket)
+        return RemoteFiles(self._bucket, self._prefix)
 
 
 def _cut(runs: list[_FetchedBytes], offset: int, length: int) -> Array:

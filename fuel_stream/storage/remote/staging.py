@@ -13,6 +13,7 @@ from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import ServiceError
 from fuel_stream.storage.remote.container import Claim, RemoteContainer
 from fuel_stream.storage.remote.lease import Lease
+from fuel_stream.storage.remote.leftovers import delete_partitions, delete_replaced, has_mark
 from fuel_stream.storage.remote.names import CLAIM, JOURNAL, STAGING, WORK
 from fuel_stream.storage.remote.upload_queue import UploadQueue
 from fuel_stream.storage.staging import BaseStaging
@@ -27,8 +28,8 @@ class RemoteStaging(BaseStaging):
 
     def __init__(self, bucket: BucketClient) -> None:
         self.path, self.folder = bucket.url, f"{bucket.url}/{STAGING}"
-        self._bucket, self._lease, self._uploads = bucket, Lease(bucket), UploadQueue(bucket)
-        self._container = RemoteContainer(self._uploads, self._lease)
+        self._bucket, self.lease, self._uploads = bucket, Lease(bucket), UploadQueue(bucket)
+        self._container = RemoteContainer(self._uploads, self.lease)
 
     @property
     def has_commit(self) -> bool:
@@ -47,9 +48,9 @@ class RemoteStaging(BaseStaging):
         return None if found is None else Journal.from_bytes(found.data)
 
     def __enter__(self) -> Self:
-        self._lease.acquire()
+        self.lease.acquire()
         with contextlib.ExitStack() as on_failure:
-            on_failure.callback(self._lease.abandon)
+            on_failure.callback(self.lease.abandon)
             self.work = Path(tempfile.mkdtemp(prefix="fuel_stream-"))
             on_failure.callback(shutil.rmtree, self.work, ignore_errors=True)
             self._finish_append()
@@ -63,12 +64,17 @@ class RemoteStaging(BaseStaging):
         """
         if Claim.read(self._bucket) is None:
             return
+        if has_mark(self._bucket):
+            delete_replaced(self._bucket, self.lease)
+            return
         if self._bucket.size(MANIFEST_FILE) is not None:
             self._bucket.delete([CLAIM])
             return
         try:
             journal = self.read_journal()
-            if journal is None or not journal.manifest.complete or journal.job["base"] is None:
+            if journal is None or journal.manifest.partitioned:
+                return
+            if not journal.manifest.complete or journal.job["base"] is None:
                 return
             StoreWriter.resume(self.work, journal, self._container).assemble()
         except (OSError, ValueError) as problem:
@@ -84,26 +90,29 @@ class RemoteStaging(BaseStaging):
         try:
             self._uploads.close(wait=not is_cut_off)
             if not is_cut_off:
-                if not self.has_commit and self._lease.is_held():
+                if not self.has_commit and self.lease.is_held():
                     self._bucket.delete(self._bucket.sizes(WORK))
-                self._lease.release()
+                    if failure[1] is not None:
+                        delete_partitions(self._bucket, self.lease)
+                self.lease.release()
         except ServiceError as problem:
             logger.warning("Could not tidy up %s: %s", self.folder, problem)
         finally:
-            self._lease.abandon()
+            self.lease.abandon()
             shutil.rmtree(self.work, ignore_errors=True)
 
     def clear(self) -> None:
-        self._lease.check()
+        self.lease.check()
         # The journal goes first, since it refers to the rest.
         self._bucket.delete([JOURNAL])
         self._bucket.delete(self._bucket.sizes(WORK))
+        delete_partitions(self._bucket, self.lease)
         for file in self.work.iterdir():
             file.unlink()
 
     def commit(self, journal: Journal) -> None:
         self._uploads.wait()
-        self._lease.check()
+        self.lease.check()
         self._bucket.put({JOURNAL: journal.to_bytes()})
         self._uploads.sweep()
 

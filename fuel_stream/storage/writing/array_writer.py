@@ -19,6 +19,8 @@ from fuel_stream.storage.codecs import bytes_crc32c, crc32c, extend_array_crc32c
 from fuel_stream.storage.manifest import ArrayInfo
 from fuel_stream.storage.writing.write_buffer import AlignedWriteBuffer
 
+# The most that is read at once to be copied.
+COPY_BYTES = 8 << 20
 _FLUSH_BYTES = 512 << 10
 _COMPRESSED_FLUSH_BYTES = 4 << 20
 
@@ -109,7 +111,7 @@ class ArrayWriter:
     def shards(self) -> int:
         return -(-self.blocks // (self.info.shard_blocks or max(self.blocks, 1)))
 
-    def append_bytes(self, data: bytes) -> None:
+    def append_bytes(self, data: bytes | memoryview) -> None:
         self.pending += data
         if len(self.pending) >= self._flush_bytes:
             self._flush()
@@ -133,20 +135,16 @@ class ArrayWriter:
             self._write(data[offset : min(offset + step, stop)])
         self.pending += data[stop:]
 
+    def copy_from(self, read: Callable[[int, int], Array], start: int, stop: int) -> None:
+        """Append a range of another array's bytes, in bounded pieces."""
+        for offset in range(start, stop, COPY_BYTES):
+            self.append(read(offset, min(offset + COPY_BYTES, stop)))
+
     def flatten(self) -> None:
         """Count single elements as rows from now on. The blocks stay as they are."""
         self.run_rows *= math.prod(self.info.row_shape)
         self.info.block_rows *= math.prod(self.info.row_shape)
         self.info.row_shape = []
-
-    def fit_to_shards(self, rows: int) -> None:
-        """Give an array that has no blocks yet shards of exactly so many rows."""
-        info = self.info
-        info.block_rows, self.run_rows = (
-            next(n for n in range(min(most, rows), 0, -1) if rows % n == 0)
-            for most in (info.block_rows, self.run_rows)
-        )
-        info.shard_blocks = rows // info.block_rows
 
     def _flush(self) -> None:
         size = len(self.pending) - len(self.pending) % self.info.block_bytes
@@ -225,12 +223,6 @@ class ArrayWriter:
         self._table.extend(table.reshape(-1).tolist())
         self._written_bytes += len(table) * self.info.block_bytes
         self._unsynced.update(self.file(shard) for shard in range(first, self.shards))
-
-    def move_in(self, shard: Path, table: Array) -> None:
-        """Make a whole shard from elsewhere the next file. The rows so far must fill theirs."""
-        self._flush()
-        disk.rename(shard, self.file(self.shards))
-        self.adopt(table)
 
     def seal(self) -> None:
         """Write the last block, and fix the array's size."""

@@ -11,7 +11,7 @@ import numpy as np
 from fuel_stream.core.tensors import is_tensor
 from fuel_stream.core.values import Array
 from fuel_stream.storage.npy import ALIGNMENT, npy_header
-from fuel_stream.storage.writing.array_writer import ArrayWriter, as_bytes
+from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.pieces import Piece
 
 
@@ -24,29 +24,6 @@ def write_npy(body: ArrayWriter, array: Array) -> int | None:
     body.pending += header
     body.append(array)
     return position + len(header)
-
-
-def write_examples(body: ArrayWriter, batch: Sequence[Array]) -> tuple[Array, Array] | None:
-    """Append at once the npy records that each example of a dense batch would get by itself.
-
-    Give where their data starts and where they end, by example and source; or None, with nothing
-    written, if their headers would not be the same for every example.
-    """
-    first, count = body.nbytes, len(batch[0])
-    parts, starts, ends = [], [], [0]
-    for array in batch:
-        header = npy_header(array.dtype, array.shape[1:], (first + ends[-1]) % ALIGNMENT)
-        if header is None:
-            return None
-        parts.append(np.broadcast_to(np.frombuffer(header, np.uint8), (count, len(header))))
-        parts.append(as_bytes(array).reshape(count, -1))
-        starts.append(ends[-1] + len(header))
-        ends.append(starts[-1] + parts[-1].shape[1])
-    if ends[-1] % ALIGNMENT:
-        return None
-    body.append(np.concatenate(parts, axis=1))
-    items = first + np.arange(count)[:, np.newaxis] * ends[-1]
-    return items + starts, items + ends[1:]
 
 
 class _TensorPickler(pickle.Pickler):

@@ -18,6 +18,9 @@ TOO_DEEP = "it is nested too deeply, or holds itself.\nFlatten it before saving.
 class Mismatch(Exception):
     """What is wrong with a value; the writer adds where it is."""
 
+    # Its place among the items that were being written together.
+    item = 0
+
 
 def _not_storable(reason: object) -> Mismatch:
     return Mismatch(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from fuel_stream.storage.block_layout import BlockLayout, new_array, usual_block
 from fuel_stream.storage.codecs import PAGE_ENTRIES, table_page_crcs
 from fuel_stream.storage.manifest import BODY, ArrayInfo, Manifest, pages_key, run_key, sums_key
 from fuel_stream.storage.writing.array_writer import ArrayWriter
-
-# Uploads whole shards to the staging, given each array's file and table, and its shard's number.
-ShardUploader: TypeAlias = Callable[[dict[str, tuple[Path, Array]], dict[str, int]], None]
 
 # A smaller array is soon in memory as a whole.
 _LEAST_SUMMED_BYTES = 16 << 20
@@ -69,6 +66,9 @@ class ArrayWriters(Mapping[str, ArrayWriter]):
 
     def seal(self) -> None:
         """Seal every array, and add those that serve shuffled reads of the others."""
+        # The order in which the arrays were started depends on how the items were grouped.
+        self._arrays = dict(sorted(self._arrays.items()))
+        self.manifest.arrays = {key: staged.info for key, staged in self._arrays.items()}
         for key, staged in list(self.items()):
             pieces = staged.pieces
             staged.seal()
@@ -100,8 +100,6 @@ class Container(ABC):
     """Builds one format around the staged blocks."""
 
     layout: BlockLayout
-    # None if shards that others write are to be left in the staging folder.
-    uploader: ShardUploader | None = None
 
     def array_writer(self, stem: Path, info: ArrayInfo) -> ArrayWriter:
         return ArrayWriter(stem, info, self.layout)

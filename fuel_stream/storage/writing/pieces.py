@@ -20,6 +20,7 @@ from fuel_stream.core.values import (
 from fuel_stream.storage.dtypes import index_dtype, is_storable
 
 _is_storable = lru_cache(maxsize=256)(is_storable)
+_EXACT_TYPES = frozenset([bool, int, float, complex, str, bytes])
 
 
 @dataclass(slots=True)
@@ -205,3 +206,19 @@ def _ragged(value: Any, examples: list[Any], declared: SourceSpec) -> Piece:
         ]
         value = object_array(arrays)
     return Piece("array", value, len(arrays), dtype, shape, examples=arrays)
+
+
+def is_exact(piece: Piece, value: Any, is_batch: bool, in_records: bool) -> bool:
+    """Tell whether a value can be made again, type for type, from its flat form."""
+    if not is_batch:
+        if type(value) is np.ndarray:
+            return value.ndim > 0
+        return type(value) in _EXACT_TYPES or (piece.kind == "array" and np.isscalar(value))
+    if type(value) is np.ndarray and value.dtype.kind not in "OUST":
+        return True
+    if type(value) is not np.ndarray if in_records else piece.kind == "sparse":
+        return False
+    # Stacking hides that a batch was an object array, and which of its floats were ints.
+    if piece.stacked is not None and (is_object_array(value) or len(set(map(type, value))) > 1):
+        return False
+    return all(is_exact(piece, example, False, in_records) for example in value)

@@ -1,26 +1,20 @@
 """Lays one source out in flat arrays, and changes the layout as the data demands."""
 
-import contextlib
 import functools
 import math
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.spec import UNKNOWN, Shape, SourceSpec, is_fixed, same_dtype, widen
+from fuel_stream.core.spec import Shape, SourceSpec, is_fixed, same_dtype, widen
 from fuel_stream.core.values import (
     Array,
-    PackedStrings,
-    examples_of,
-    is_object_array,
     is_plain,
     is_python,
-    is_sparse,
-    object_array,
 )
 from fuel_stream.exceptions import SpecError
 from fuel_stream.storage.dtypes import dtype_to_json, index_dtype, is_storable
@@ -40,12 +34,12 @@ from fuel_stream.storage.writing.pieces import (
     Piece,
     batch_piece,
     example_piece,
+    is_exact,
 )
 
 _INT64 = np.dtype("<i8")
 _BYTE = np.dtype(np.uint8)
 _ROLES = ("values", "indices", "values_at", "indices_at", "offsets", "shapes", "shape_offsets")
-_STRING_TYPES: dict[Any, type] = {"text": str, "bytes": bytes}
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -67,14 +61,20 @@ class SourceWriter:
     ) -> None:
         self.name, self.info, self.part, self.declared = name, info, part, declared
         self._arrays, self._body = arrays, arrays.body
-        self._array = functools.cache(lambda role: arrays[info.key(role)])
-        self._takes_anything = declared.dtype is object or declared == UNKNOWN
-        # Tells whether the batches are arrays only because Python's numbers have been stacked.
-        self.stacks_python: Callable[[], bool] = bool
-        self._dtype = info.spec_dtype
-        self._shape: Shape | None = None if part.shape is None else tuple(part.shape)
+        self.array = functools.cache(lambda role: arrays[info.key(role)])
+        self.takes_anything = declared.dtype is object or (
+            declared.dtype is None and declared.shape is None
+        )
+        self.dtype = info.spec_dtype
+        self.shape: Shape | None = None if part.shape is None else tuple(part.shape)
         # The kind, dtype and shape of the last piece. Another like it needs no checks.
         self._admitted: tuple[Any, ...] = ()
+        self.has_admitted = False
+        # Declared objects are nested from the start, unless the first is a tensor or an image.
+        self.may_begin_flat = declared.dtype is not object
+        # Whether the flat rows decode to what was written, and the type of batches that are lists.
+        self.is_exact = True
+        self.batch_type: type | None = None
         try:
             self._admit_declared()
         except Mismatch as mismatch:
@@ -83,66 +83,31 @@ class SourceWriter:
     def add_example(self, value: Any) -> None:
         self._add(value, False)
 
-    def add_examples(self, batch: Any) -> None:
-        """Write a batch as `add_example` would write each of its examples; not into records."""
-        kind = self.info.kind
-        is_list = type(batch) is list or is_object_array(batch)
-        if is_list and kind in _STRING_TYPES and set(map(type, batch)) == {_STRING_TYPES[kind]}:
-            batch = PackedStrings.of(batch, kind == "text")
-        if type(batch) is PackedStrings and kind == ("bytes", "text")[batch.is_text]:
-            for part in batch.parts:
-                self._array("values").append(part)
-            self._array("offsets").append((batch.offsets[1:] + self.info.size).astype(_INT64))
-            self.info.size += int(batch.offsets[-1])
-            self.info.rows += len(batch)
-            return
-        is_array = is_sparse(batch) or (type(batch) is np.ndarray and is_plain(batch.dtype))
-        if (joined := batch if is_array else self._as_one(batch)) is not None:
-            # A block of Python's numbers is an array too, so this says nothing of the examples.
-            python = self.info.python
-            self.add_batch(joined)
-            self.info.python = python and (is_array or type(batch[0]) is not np.ndarray)
-        else:
-            for example in examples_of(batch):
-                self.add_example(example)
+    def add_examples(self, examples: Sequence[Any]) -> None:
+        """Write examples one by one, or all at once from where the source is nested."""
+        for number, example in enumerate(examples):
+            if self.info.kind == "nested" and self.takes_anything:
+                try:
+                    self._write_nested(examples[number:], True)
+                except Mismatch:
+                    # Write those before the one at fault, so that the count of rows names it.
+                    for each in examples[number:]:
+                        self._write_nested(each, False)
+                return
+            self._add(example, False)
 
-    def _as_one(self, batch: Any) -> Any:
-        """Give a batch that fits the layout as it is, if all the examples are sure to."""
-        kind = self.info.kind
-        if type(batch) is not list and not is_object_array(batch):
-            return None
-        types = set(map(type, batch))
-        if kind == "ragged" and types == {np.ndarray} and self._shape == (None,):
-            forms = {(example.dtype, example.ndim) for example in batch}
-            return object_array(batch) if forms == {(self._dtype, 1)} else None
-        if kind == "dense" and self.info.python and types in ({int}, {float}, {bool}):
-            with contextlib.suppress(OverflowError):
-                array: Array = np.array(batch, types.pop())
-                if self.is_dense_like(array):
-                    return array
-        return None
+    def add_batch(self, value: Any, python: bool = False) -> bool:
+        """Write a batch, and tell whether it is to replay as one array.
 
-    def is_dense_like(self, batch: Any) -> bool:
-        """Tell whether the source is dense, and a batch has its dtype and shape."""
-        if self.info.kind != "dense" or type(batch) is not np.ndarray or not len(batch):
-            return False
-        return bool(batch.dtype == self._dtype and list(batch.shape[1:]) == self.info.shape)
+        `python` says that the batch is an array only because Python's numbers have been stacked.
+        """
+        return self._add(value, True, python)
 
-    def note_records(self, starts: Array) -> None:
-        """Count dense examples whose records have been written already."""
-        self._array("values_at").append(starts)
-        self.info.rows += len(starts)
-
-    def add_batch(self, value: Any) -> bool:
-        """Write a batch, and tell whether it is to replay as one array."""
-        return self._add(value, True)
-
-    def foresee(self, value: Any, is_batch: bool) -> None:
-        """Choose the layout as adding `value` would, but write nothing."""
-        piece = self._piece(value, is_batch)
-        if self.info.kind is None and piece.kind == "array" and self.declared.dtype is not object:
-            check_declared(piece, self.declared)
-            self._admit(piece, value)
+    def note_origin(self, python: bool, exact: bool) -> None:
+        """Note what the next flat rows were made of."""
+        info = self.info
+        self.is_exact = self.is_exact and exact and (python == info.python or not info.rows)
+        info.python = python and (info.python or not info.rows)
 
     def hold_objects(self) -> None:
         """Give up on flat arrays. Records then pickle each value, and other formats nest it."""
@@ -153,7 +118,7 @@ class SourceWriter:
         if head is None:
             for role in _ROLES:
                 self._arrays.discard(info.key(role))
-        info.kind, info.dtype, self._dtype = "object", None, object
+        info.kind, info.dtype, self.dtype = "object", None, object
         if self._body is None:
             # What has been written stays as it is, so this costs the same however late it comes.
             info.kind, info.head, info.shape, info.rank = "nested", head, None, None
@@ -174,19 +139,19 @@ class SourceWriter:
             if self._body is not None:
                 self.hold_objects()
         elif isinstance(spec.dtype, type):
-            self._admit(Piece("text" if spec.dtype is str else "bytes", None, 0, shape=()), None)
+            self._admit(Piece("text" if spec.dtype is str else "bytes", None, 0, shape=()), True)
         elif spec.shape is not None and not spec.sparse and is_storable(spec.dtype):
-            self._admit(Piece("array", None, 0, spec.dtype, spec.shape), np.empty(0))
+            self._admit(Piece("array", None, 0, spec.dtype, spec.shape), False)
 
     def _piece(self, value: Any, is_batch: bool) -> Piece:
         if not is_batch:
             return example_piece(value, self.declared)
-        return batch_piece(value, self.declared, self.part.shaped and not is_fixed(self._shape))
+        return batch_piece(value, self.declared, self.part.shaped and not is_fixed(self.shape))
 
-    def _add(self, value: Any, is_batch: bool) -> bool:
+    def _add(self, value: Any, is_batch: bool, python: bool = False) -> bool:
         """Write a value, and tell whether it is to replay as one array."""
         info, declared = self.info, self.declared
-        if info.kind == "nested" and not is_batch and self._takes_anything:
+        if info.kind == "nested" and not is_batch and self.takes_anything:
             return self._write_nested(value, False)
         piece = checked = self._piece(value, is_batch)
         # Records keep a tensor or an image as it is, and need its array only to check it.
@@ -196,21 +161,26 @@ class SourceWriter:
             checked = self._piece(arrays, is_batch)
             if self._body is None:
                 piece, value = checked, arrays
-        elif info.kind is None and declared.dtype is object:
+        elif info.kind is None and not self.may_begin_flat:
             self.hold_objects()
         # NumPy takes None for float64 when it compares dtypes.
         form = piece.kind, piece.dtype is None, piece.dtype, piece.shape
         # The shape of a ragged batch does not tell each example's, and objects have none.
-        is_exact = piece.stacked is not None or piece.kind in ("text", "bytes")
-        if piece.kind != "empty" and not (is_exact and form == self._admitted):
+        is_checked = piece.stacked is not None or piece.kind in ("text", "bytes")
+        if piece.kind != "empty" and not (is_checked and form == self._admitted):
             check_declared(checked, declared)
-            self._admit(piece, value)
-            self._admitted = form if is_exact else ()
+            self._admit(piece, python or is_python(value))
+            self._admitted, self.has_admitted = form if is_checked else (), True
+        if is_batch and type(value) in (list, tuple) and value:
+            self.batch_type = type(value)
         if info.kind == "nested":
-            return self._write_nested(value, is_batch)
+            is_stacked = python and type(value) is np.ndarray
+            return self._write_nested(value, is_batch, is_stacked)
+        if info.kind != "object":
+            exact = self.is_exact and is_exact(piece, value, is_batch, self._body is not None)
+            self.note_origin(python or is_python(value), exact)
         if self._body is None:
             self._write_values(piece)
-            info.python = (info.python or not info.rows) and self._is_python(value)
         else:
             self._write_record(self._body, piece, value)
         if info.kind not in ("dense", "object") and piece.count:
@@ -218,51 +188,48 @@ class SourceWriter:
         info.rows += piece.count
         return piece.stacked is not None
 
-    def _is_python(self, value: Any) -> bool:
-        return is_python(value) or self.stacks_python()
-
     def _set_shape(self, shape: Shape | None) -> None:
-        self._shape = shape
+        self.shape = shape
         self.part.shape, self.part.shaped = None if shape is None else list(shape), True
 
-    def _admit(self, piece: Piece, value: Any) -> None:
+    def _admit(self, piece: Piece, python: bool) -> None:
         """Change the layout, if need be, so that it holds `piece` too."""
         info = self.info
-        if self._dtype is object:
+        if self.dtype is object:
             return
-        if piece.kind == "object" or (info.kind is not None and not self._is_same_type(piece)):
+        if piece.kind == "object" or (info.kind is not None and not self.is_same_type(piece)):
             if self._body is None:
-                check_may_nest(info, piece, self._is_python(value), self.declared)
+                check_may_nest(info, piece, python, self.declared)
             self.hold_objects()
             return
         if not self.part.shaped:
             self._set_shape(piece.shape)
-        elif piece.shape != self._shape:
-            self._set_shape(widen(self._shape, piece.shape))
+        elif piece.shape != self.shape:
+            self._set_shape(widen(self.shape, piece.shape))
         if info.kind is None:
             self._begin(piece)
-        elif info.kind == "dense" and self._shape != tuple(info.shape or ()):
+        elif info.kind == "dense" and self.shape != tuple(info.shape or ()):
             self._become_ragged()
         if info.kind == "ragged" and info.rank is not None and self._rank != info.rank:
             self._let_rank_vary()
-        if self._dtype is None and piece.spec_dtype is not None:
+        if self.dtype is None and piece.spec_dtype is not None:
             self._begin_values(piece)
 
     @property
     def _rank(self) -> int | None:
-        return None if self._shape is None else len(self._shape)
+        return None if self.shape is None else len(self.shape)
 
-    def _is_same_type(self, piece: Piece) -> bool:
+    def is_same_type(self, piece: Piece) -> bool:
         kind = "array" if self.info.kind in ("dense", "ragged") else self.info.kind
         if kind != piece.kind or (kind == "sparse" and piece.shape != tuple(self.info.shape or ())):
             return False
-        return piece.dtype is None or self._dtype is None or same_dtype(piece.dtype, self._dtype)
+        return piece.dtype is None or self.dtype is None or same_dtype(piece.dtype, self.dtype)
 
     def _begin(self, piece: Piece) -> None:
-        info, sizes = self.info, list(self._shape or ())
+        info, sizes = self.info, list(self.shape or ())
         if piece.kind != "array":
             info.kind = piece.kind  # type: ignore[assignment]
-        elif is_fixed(self._shape) and piece.dtype is not None and all(sizes):
+        elif is_fixed(self.shape) and piece.dtype is not None and all(sizes):
             info.kind = "dense"
         else:
             info.kind, info.rank = "ragged", 0
@@ -285,7 +252,7 @@ class SourceWriter:
 
     def _begin_values(self, piece: Piece) -> None:
         info = self.info
-        self._dtype = piece.spec_dtype
+        self.dtype = piece.spec_dtype
         info.dtype = None if piece.dtype is None else dtype_to_json(piece.dtype)
         if self._body is None:
             dtype = _BYTE if piece.dtype is None else piece.dtype
@@ -302,7 +269,7 @@ class SourceWriter:
         info, shape = self.info, np.array(self.info.shape, _INT64)
         size = math.prod(shape.tolist())
         if self._body is None:
-            self._array("values").flatten()
+            self.array("values").flatten()
         offsets, shapes = self._new("offsets"), self._new("shapes")
         offsets.append_ints([0])
         for rows in _runs(info.rows):
@@ -320,10 +287,10 @@ class SourceWriter:
     def _write_values(self, piece: Piece) -> None:
         if not piece.count or piece.spec_dtype is None:
             return
-        values = self._array("values")
+        values = self.array("values")
         if piece.kind == "sparse":
             values.append(piece.value.data)
-            self._array("indices").append(piece.value.indices)
+            self.array("indices").append(piece.value.indices)
         elif piece.stacked is not None:
             values.append(piece.stacked)
         elif piece.kind == "array":
@@ -332,12 +299,11 @@ class SourceWriter:
         else:
             values.append_bytes(b"".join(piece.examples))
 
-    def _write_nested(self, value: Any, is_batch: bool) -> bool:
-        as_given = value.tolist() if type(value) is np.ndarray and self.stacks_python() else value
-        examples = encoded_examples(as_given, is_batch)
+    def _write_nested(self, value: Any, is_batch: bool, as_python: bool = False) -> bool:
+        examples = encoded_examples(value.tolist() if as_python else value, is_batch)
         ends = list(accumulate(map(len, examples), initial=self.info.size))
-        self._array("nested").append_bytes(b"".join(examples))
-        self._array("nested_offsets").append_ints(ends[1:])
+        self.array("nested").append_bytes(b"".join(examples))
+        self.array("nested_offsets").append_ints(ends[1:])
         self.info.size = ends[-1]
         self.info.rows += len(examples)
         return isinstance(value, np.ndarray) and (value.ndim > 1 or is_plain(value.dtype))
@@ -345,9 +311,9 @@ class SourceWriter:
     def _write_record(self, staged: ArrayWriter, piece: Piece, original: Any) -> None:
         if self.info.kind != "object" and piece.kind != "empty":
             starts = body.write_piece(staged, piece)
-            self._array("values_at").append_ints(starts[0])
+            self.array("values_at").append_ints(starts[0])
             if piece.kind == "sparse":
-                self._array("indices_at").append_ints(starts[1])
+                self.array("indices_at").append_ints(starts[1])
             return
         try:
             body.write_object(staged, original)
@@ -370,11 +336,11 @@ class SourceWriter:
             else:
                 shapes = [piece.stacked.shape[1:]] * piece.count
             sizes, axes = map(math.prod, shapes), list(chain.from_iterable(shapes))
-            self._array("shapes").append_ints(axes)
+            self.array("shapes").append_ints(axes)
             if info.rank is None:
                 ends = list(accumulate(map(len, shapes), initial=info.axes))
-                self._array("shape_offsets").append_ints(ends[1:])
+                self.array("shape_offsets").append_ints(ends[1:])
             info.axes += len(axes)
         ends = list(accumulate(sizes, initial=info.size))
-        self._array("offsets").append_ints(ends[1:])
+        self.array("offsets").append_ints(ends[1:])
         info.size = ends[-1]

@@ -204,7 +204,7 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
         shape = None
         if spec.shape is not None and len(spec.shape) in self._ranks:
             shape = (*spec.shape[:-2], *self._new_size(*spec.shape[-2:]))
-        return replace(spec, shape=shape).named(spec.categories)
+        return replace(spec, shape=shape).with_names(spec.categories)
 
     def _passed_labels(self, labels: Labels) -> Labels:
         return labels

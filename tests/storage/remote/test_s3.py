@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import re
 import shutil
 import signal
 import subprocess
@@ -30,10 +29,9 @@ from fuel_stream.exceptions import (
     StoreBusyError,
     StoreError,
 )
-from fuel_stream.storage.remote import container, lease
+from fuel_stream.storage.remote import lease
 from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.names import LEASE, STAGING
-from fuel_stream.storage.remote.shard_uploader import BucketShardUploader
 from fuel_stream.transformers import Mapping
 from tests.parallel.pipelines import local_cluster
 from tests.preprocess import folders
@@ -208,13 +206,15 @@ def test_a_failure_before_the_first_commit_leaves_nothing(place):
         place.open()
 
 
-def test_the_local_disk_holds_only_a_few_shards(place, tmp_path):
-    held = []
+def test_the_local_disk_holds_only_a_few_shards(place, tmp_path, monkeypatch):
+    held, put = [], BucketClient.put
 
-    def count_shards(_):
+    def count_shards(*arguments):
         held.append(len(list((tmp_path / "temp").glob("fuel_stream*/s0.values.[0-9]*"))))
+        put(*arguments)
 
-    assert len(place.save(counting(range(320), count_shards), commit_interval=600)) == 320
+    monkeypatch.setattr(BucketClient, "put", count_shards)
+    assert len(place.save(counting(range(320)), commit_interval=600)) == 320
     assert 1 <= max(held) <= 5
 
 
@@ -326,39 +326,12 @@ def client(tmp_path_factory):
         yield client
 
 
-@pytest.fixture
-def uploads(monkeypatch):
-    """The whole shards of source 'x' that this process uploads."""
-    names, put = [], BucketClient.put
-
-    def noting_put(bucket, objects):
-        names.extend(name for name in objects if re.search(r"s0\.values\.\d+-\w+$", name))
-        put(bucket, objects)
-
-    monkeypatch.setattr(BucketClient, "put", noting_put)
-    return names
-
-
-def test_a_clusters_workers_upload_the_shards_and_the_save_resumes(place, client, uploads):
+def test_a_save_from_a_cluster_resumes(place, client):
     with pytest.raises(Stop):
         place.save(counting(range(67), stop_at(41)), executor=client, commit_interval=0)
     saved = place.save(counting(range(67)), executor=client)
     assert_holds(saved, range(67))
-    assert len(place.names("x/c")) == 34
-    # The shard that the failure fell in, and the short last one.
-    assert len(uploads) == 2
     assert not place.names(STAGING)
-
-
-def test_workers_that_cannot_reach_the_bucket_leave_it_to_the_coordinator(
-    place, client, monkeypatch, caplog
-):
-    elsewhere = BucketClient(f"{place.url}/elsewhere", place.options)
-    monkeypatch.setattr(
-        container, "BucketShardUploader", lambda _, name: BucketShardUploader(elsewhere, name)
-    )
-    assert_holds(place.save(counting(range(8)), executor=client), range(8))
-    assert "through the coordinator, because a worker cannot see" in caplog.text
 
 
 def test_a_clusters_workers_read_from_a_url(place, client, tmp_path):
