@@ -185,7 +185,7 @@ class Jittered(IndexableDataset):
 
 
 def twice(upstream, left=lambda stream: stream):
-    return Merge([left(upstream), upstream], ("left", "right"))
+    return Merge([left(upstream), upstream], ("left", "right"), strict=False)
 
 
 PIPELINES = {

@@ -59,7 +59,7 @@ def test_a_stream_shows_each_stage_and_what_it_changes(dataset):
 
 
 def test_a_join_says_which_stages_it_reads(dataset):
-    merged = Merge([dataset.stream().pipe(Take, 5), dataset.stream()], tuple("abcd"))
+    merged = Merge([dataset.stream().pipe(Take, 5), dataset.stream()], tuple("abcd"), strict=False)
     assert "Merge of 2, 3" in [row[1] for row in cells(merged)]
     assert repr(merged).startswith("<2 streams > Merge")
 

@@ -198,7 +198,7 @@ def test_a_transformer_may_restart_its_upstream():
 
     def build():
         examples = Cycling(Squares(sources=("n",)).stream(shuffle=True), True)
-        return Merge([examples, IterableDataset(range(6)).stream()], ("n", "step"))
+        return Merge([examples, IterableDataset(range(6)).stream()], ("n", "step"), strict=False)
 
     assert len(list(build())) == 6
     assert_resumable(build)

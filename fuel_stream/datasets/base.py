@@ -2,7 +2,8 @@
 
 import importlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -261,11 +262,12 @@ class Dataset(DataSource):
         seed: int | None = None,
         stratify: str | None = None,
         groups: str | None = None,
+        exact: bool = False,
     ) -> "dict[str, Dataset]":
         """Divide the rows at random, and return a view for each split, in the dataset's order.
 
-        Rows are assigned by position, so adding rows moves others to another split. With
-        `groups` they are assigned by a hash of the group, which stays in its split.
+        A row is assigned by a hash of the example that it came from, such as its file. So it stays
+        in its split when other rows come, go or move, and the sizes are approximate.
 
         Parameters
         ----------
@@ -274,14 +276,45 @@ class Dataset(DataSource):
         seed
             None means ``config.default_seed``.
         stratify
-            A source of classes. Each split gets its share of each class.
+            A source of classes. Each split gets its share of each class, which implies `exact`.
         groups
             A source, such as a patient's id, of which no value may be in two splits. The shares
             are then those of the groups, and approximate.
+        exact
+            Give exact sizes, by drawing positions. Adding a row then moves others between splits.
         """
         from fuel_stream.datasets.splitting import split
 
-        return split(self, shares, seed, stratify, groups)
+        return split(self, shares, seed, stratify, groups, exact)
+
+    @unless_source
+    def with_files(
+        self,
+        files: Mapping[str, str | Callable[[Mapping[str, Any]], Any]],
+        *,
+        root: str | os.PathLike[str] | None = None,
+        optional: str | Iterable[str] = (),
+    ) -> "Dataset":
+        """Return a view that adds the bytes of the files that each row names, as new sources.
+
+        An update of a store that was saved from it computes only the rows whose values or files
+        have changed.
+
+        Parameters
+        ----------
+        files
+            For each new source, the name of a source of paths, or a function that takes the row
+            as a dict and returns the path. A folder's rows have their own file's path as "path".
+        root
+            Where relative paths start. By default the dataset's own folder, if it is a
+            `FileDataset` or an `ImageFolder`, and otherwise the working directory.
+        optional
+            The new sources that are None where the file is missing. In any other, reading that
+            row raises `FileNotFoundError`, which `SkipErrors` can skip.
+        """
+        from fuel_stream.datasets.with_files import DatasetWithFiles
+
+        return DatasetWithFiles(self, files, root, optional)
 
     @unless_source
     def lengths(self, source: str) -> Array:

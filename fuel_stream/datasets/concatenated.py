@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.categories import agreed_var_names, categories_of, recoded, shared_numbering
 from fuel_stream.core.declarations import assignable
+from fuel_stream.core.keys import joined_keys, set_apart
 from fuel_stream.core.randomness import CarriedState, carried_by
 from fuel_stream.core.spec import (
     Names,
@@ -26,6 +28,7 @@ from fuel_stream.datasets.rows import (
     ConcatenatedRows,
     DatasetRows,
     checked_datasets,
+    first_alike,
 )
 from fuel_stream.exceptions import SpecError
 from fuel_stream.schemes import SequentialExampleScheme
@@ -218,6 +221,16 @@ class ConcatenatedDataset(Dataset):
 
     def prefetch_rows(self, rows: Array | range) -> None:
         self._all_rows().prefetch(rows)
+
+    def row_keys(self, rows: Any) -> Array:
+        def read(number: int, own: Array) -> Array:
+            return set_apart(self.datasets[number].row_keys(own), self._first_alike[number])
+
+        return joined_keys(row_numbers(rows, self.num_examples), self._edges, read)
+
+    @cached_property
+    def _first_alike(self) -> list[int]:
+        return first_alike(self.datasets)
 
     def describe_origin(self, key: Any) -> str:
         row = range(self.num_examples)[key]

@@ -4,7 +4,9 @@ import os
 from typing import Any
 
 from fuel_stream.core.declarations import left_out
-from fuel_stream.core.values import object_array
+from fuel_stream.core.keys import name_keys
+from fuel_stream.core.rows import row_array
+from fuel_stream.core.values import Array, object_array
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
 from fuel_stream.readers.files import Files, find_files
@@ -13,8 +15,9 @@ from fuel_stream.readers.files import Files, find_files
 class FileDataset(IndexableDataset):
     """An example for each file, with the sources ``path`` and ``data``, which is its bytes.
 
-    ``path`` has forward slashes, and starts below the folder that `files` have in common: the one
-    that was given, or the part of a pattern before any wildcard. Hidden files are left out.
+    ``path`` has forward slashes, and starts below the folder that was given, or the part of a
+    pattern before any wildcard. For a list, it starts at least one folder higher. Hidden files are
+    left out.
 
     Parameters
     ----------
@@ -22,16 +25,30 @@ class FileDataset(IndexableDataset):
         A path, a folder, a glob pattern, or a list of these.
     **kwargs
         As for `IndexableDataset`.
+
+    Attributes
+    ----------
+    root : str
+        The folder that ``path`` starts from.
     """
 
     def __init__(self, files: Files, **kwargs: Any) -> None:
         found = find_files(files)
-        start = len(os.path.join(found.root, ""))
+        # A list's paths name their folder, and so stay the same when one beside it is added.
+        is_list = not isinstance(files, str | os.PathLike)
+        self.root = (
+            os.path.commonpath(map(os.path.dirname, found.folders)) if is_list else found.root
+        )
+        start = len(os.path.join(self.root, ""))
         names = object_array([path[start:].replace(os.sep, "/") for path in found.paths])
         super().__init__({"path": names, "data": FileContents(found.paths)}, **kwargs)
+        self._names = names[self.start : self.stop]
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | left_out("files")
+
+    def row_keys(self, rows: Any) -> Array:
+        return name_keys(self._names[row_array(rows)])
 
     def describe_origin(self, key: Any) -> str:
         contents: FileContents = self._indexables["data"]

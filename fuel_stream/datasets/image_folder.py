@@ -3,13 +3,16 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fuel_stream.core.declarations import left_out
+from fuel_stream.core.keys import name_keys
+from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import SourceSpec
-from fuel_stream.core.values import as_tuple
+from fuel_stream.core.values import Array, as_tuple, object_array
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
 from fuel_stream.readers.files import (
@@ -157,6 +160,15 @@ class ImageFolder(IndexableDataset):
         """The file of each example."""
         contents: FileContents = self._indexables["features"]
         return contents.paths
+
+    @cached_property
+    def _names(self) -> Array:
+        start = len(os.path.join(self.root, ""))
+        return object_array([path[start:].replace(os.sep, "/") for path in self.paths])
+
+    def row_keys(self, rows: Any) -> Array:
+        has_files = isinstance(self._indexables["features"], FileContents)
+        return name_keys(self._names[row_array(rows)]) if has_files else super().row_keys(rows)
 
     def describe_origin(self, key: Any) -> str:
         # A subclass may have put other features in place of the files.

@@ -7,11 +7,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+from fuel_stream.core.keys import record_keys
 from fuel_stream.core.reader import Reader
-from fuel_stream.core.values import Item, as_tuple
+from fuel_stream.core.values import Array, Item, as_tuple
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
+from fuel_stream.readers.files import FoundFiles
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +29,8 @@ class ReaderDataset(Dataset):
     # The fields that every record has, whatever the file holds.
     _made_fields: ClassVar[frozenset[str]] = frozenset()
 
-    def __init__(self, files: list[str], sources: Sequence[str] | None, **kwargs: Any) -> None:
-        self.files = files
+    def __init__(self, files: FoundFiles, sources: Sequence[str] | None, **kwargs: Any) -> None:
+        self.files, self._folders = files.paths, set(files.folders)
         self._has_chosen_sources = sources is not None
         self.provides_sources = self._first_fields() if sources is None else as_tuple(sources)
         if sources is not None:
@@ -112,6 +114,9 @@ class ReaderDataset(Dataset):
                 f"you want with sources=, such as sources={[*self.sources, min(new)]!r:.300}."
             )
         return tuple(map(fields.get, self.sources))
+
+    def row_keys(self, rows: Any) -> Array:
+        return record_keys(rows, self.files, self._folders)
 
     def describe_origin(self, key: Any) -> str:
         return f"{self.files[key[0]]}, {self.open().unit} {key[1]}"

@@ -10,7 +10,7 @@ import numpy as np
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.labels import Labels, labels_of
 from fuel_stream.core.randomness import CarriedState
-from fuel_stream.core.rows import MemoryRows, Rows
+from fuel_stream.core.rows import MemoryRows, Rows, row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
     Array,
@@ -27,6 +27,7 @@ from fuel_stream.fingerprint.origins import is_users
 from fuel_stream.readers import wrap
 from fuel_stream.readers.arrow import arrow_columns, is_arrow_table
 from fuel_stream.readers.files import refuse_path
+from fuel_stream.readers.pandas import TableIndex
 from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 from fuel_stream.streams.source import BlockReader
 
@@ -67,6 +68,7 @@ class IndexableDataset(Dataset):
         super().__init__(**kwargs)
         self.start, self.stop = start, stop
         self._hold({name: _by_position(value) for name, value in given.items()})
+        self._index = TableIndex.of(given.values(), slice(start, stop))
         if start is not None or stop is not None:
             rows = slice(start, stop)
             self._hold({name: _window(value, rows) for name, value in self._indexables.items()})
@@ -153,6 +155,12 @@ class IndexableDataset(Dataset):
         own, held = super().carried_state(), vars(self).get("_indexables", {}).values()
         # A sequence of the user's own may do anything when it is indexed.
         return replace(own, code=[*own.code, *(each for each in held if is_users(type(each)))])
+
+    def row_keys(self, rows: Any) -> Array:
+        index = vars(self).get("_index")
+        if index is None or len(index) != self.num_examples:
+            return super().row_keys(rows)
+        return index.keys[row_array(rows)]  # type: ignore[no-any-return]
 
     def prefetch_rows(self, rows: Array | range) -> None:
         readers = self._rows_by_source or self._wrap_sources()

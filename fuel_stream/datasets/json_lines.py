@@ -43,8 +43,7 @@ class JSONLinesDataset(ReaderDataset):
         **kwargs: Any,
     ) -> None:
         self.max_line_length = whole_number(max_line_length, "max_line_length")
-        paths = find_files(files, (".jsonl", ".ndjson", ".json")).paths
-        super().__init__(paths, sources, **kwargs)
+        super().__init__(find_files(files, (".jsonl", ".ndjson", ".json")), sources, **kwargs)
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | left_out("max_line_length")

@@ -1,12 +1,14 @@
 """Sequences of any lengths, packed into rows of one."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.filling import fill_value, fills_by_source
+from fuel_stream.core.keys import KEY
 from fuel_stream.core.randomness import CarriedState, resolve_seed
 from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import SourceSpec, declared_spec, dtype_name
@@ -123,6 +125,14 @@ class PackedDataset(Dataset):
             batch = self._rows(np.array([row_number(int(request), self.num_examples)]))
             return tuple([values[0] for values in batch])
         return self._rows(row_numbers(request, self.num_examples))
+
+    def row_keys(self, rows: Any) -> Array:
+        # A token is in only one row, unless its example is repeated. Then it may be in any.
+        return np.zeros(len(rows), KEY) if self._has_repeats else super().row_keys(rows)
+
+    @cached_property
+    def _has_repeats(self) -> bool:
+        return len(np.unique(self.dataset.row_keys(range(len(self.dataset))))) < len(self.dataset)
 
     def prefetch_rows(self, rows: Array | range) -> None:
         spans, _ = self._packing.spans(row_array(rows))

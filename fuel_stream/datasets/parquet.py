@@ -5,8 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fuel_stream.core.declarations import left_out
-from fuel_stream.core.values import as_tuple, checked_rows
+from fuel_stream.core.keys import file_keys, number_keys
+from fuel_stream.core.rows import row_array
+from fuel_stream.core.values import Array, as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
@@ -50,6 +54,8 @@ class ParquetDataset(IndexableDataset):
         _check_columns(facts, names)
         columns = {name: ParquetColumn(name, facts) for name in names}
         super().__init__(columns, **kwargs)
+        self._file_keys = file_keys(found.paths, set(found.folders))
+        self._file_starts = np.cumsum([0, *(sum(file.group_sizes) for file in facts)])
         self._places = columns[names[0]]
         self._rows = range(len(self._places))[self.start : self.stop]
 
@@ -76,6 +82,11 @@ class ParquetDataset(IndexableDataset):
         if not (packed and all(isinstance(column, ParquetColumn) for column in columns)):
             return self.get_data
         return lambda _, rows: tuple(c.take_packed(checked_rows(rows, len(self))) for c in columns)
+
+    def row_keys(self, rows: Any) -> Array:
+        rows, starts = row_array(rows) + self._rows.start, self._file_starts
+        files = starts.searchsorted(rows, "right") - 1
+        return self._file_keys[files] + number_keys(rows - starts[files])  # type: ignore[no-any-return]
 
     def describe_origin(self, key: Any) -> str:
         return "{}, row {}".format(*self._places.place_of(self._rows[key]))

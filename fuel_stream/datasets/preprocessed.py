@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fuel_stream.core.declarations import assignable, left_out
+from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_number
 from fuel_stream.datasets.attributes import unless_source
@@ -181,6 +182,9 @@ class PreprocessedDataset(IndexableDataset):
         # Records may hold objects that a batch would not keep apart.
         kinds = {selection.store.manifest.sources[name].kind for name in self.sources}
         return None if "object" in kinds else self.get_data
+
+    def row_keys(self, rows: Any) -> Array:
+        return self._selection.keys(row_array(rows))
 
     def get_padded(self, padded: Collection[str], rows: Array | range) -> Item:
         views, checked = self._selection.views, checked_rows(rows, len(self))

@@ -62,6 +62,19 @@ def _narrowed(dataset: Dataset, sources: Sequence[str]) -> Dataset:
     return twin
 
 
+def first_alike(datasets: Sequence[Any]) -> list[int]:
+    """Give each dataset the number of the first that shows the rows of the same data."""
+    firsts: dict[Any, int] = {}
+    return [firsts.setdefault(_beneath(each), number) for number, each in enumerate(datasets)]
+
+
+def _beneath(dataset: Any) -> Any:
+    own = vars(dataset)
+    if len(inner := own.get("datasets", ())) == 1:
+        return _beneath(inner[0])
+    return (own["_selection"].identity, own["which_sets"]) if "_selection" in own else id(dataset)
+
+
 def checked_datasets(
     given: Iterable[Dataset], owner: str, order: str, transformer: str
 ) -> tuple[Dataset, ...]:

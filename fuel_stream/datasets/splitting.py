@@ -4,16 +4,19 @@ import hashlib
 import math
 import numbers
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.keys import scrambled
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import Names, declared_spec
 from fuel_stream.core.values import Array, is_plain
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.concatenated import ConcatenatedDataset
+from fuel_stream.datasets.pairing import keys_in_runs
 from fuel_stream.datasets.rows import DatasetRows
 from fuel_stream.datasets.views import DatasetView, SelectedDataset, indexable_length
 
@@ -27,46 +30,111 @@ def split(
     seed: int | None,
     stratify: str | None,
     groups: str | None,
+    exact: bool,
 ) -> dict[str, Dataset]:
     """Do what `Dataset.split` describes."""
     length, fractions, seed = indexable_length(dataset), _fractions(shares), resolve_seed(seed)
-    if groups is not None and stratify is not None:
-        raise ValueError("Give stratify or groups, not both: a whole group may hold any classes.")
+    if groups is not None and (stratify is not None or exact):
+        other = "exact" if stratify is None else "stratify"
+        raise ValueError(f"Give {other} or groups, not both: a whole group goes to one split.")
+    drawn_by, few = None, f"{length} examples"
     if groups is not None:
-        codes, keys = _coded(dataset, groups, "groups")
-        if (names := declared_spec(dataset)[groups].categories) is not None:
-            # A new category may renumber the others.
-            keys = [_name_of(key, names) for key in keys]
-        # The groups in one split all drew alike, so dividing them again takes new draws.
-        depth = _splits_by_group(dataset)
-        draws = np.array([_draw(key, (seed, depth) if depth else seed) for key in keys])
-        owners = np.cumsum(fractions)[:-1].searchsorted(draws, "right")[codes]
+        owners, count = _by_group(dataset, fractions, seed, groups)
+        drawn_by, few = "groups", f"{count} groups"
+    elif exact or stratify is not None:
+        owners = _by_position(dataset, fractions, seed, stratify, is_by_row=exact)
     else:
-        rng = np.random.default_rng(seed)
-        order = rng.permutation(length)
-        if stratify is not None:
-            codes, keys = _coded(dataset, stratify, "stratify")
-            order = order[rng.permutation(len(keys))[codes[order]].argsort(kind="stable")]
-        owners = np.empty(length, np.int64)
-        owners[order] = _interleaved(apportioned(fractions, length))
+        owners, drawn_by = _by_key(dataset, fractions, seed), "keys"
     # Rows stay in the dataset's order, so that neighbours are still read together.
     views: dict[str, Dataset] = {}
     for number, name in enumerate(shares):
         view = views[name] = SelectedDataset(dataset, owners == number)
-        view.is_split_by_group = groups is not None
+        view._drawn_by = drawn_by
     if empty := [name for name, view in views.items() if shares[name] and not len(view)]:
-        few = f"{length} examples" if groups is None else f"{len(keys)} groups"
-        hint = " If an earlier split chose these groups, pass another seed." * (groups is not None)
-        warnings.warn(f"The splits {empty} are empty: there are only {few}.{hint}", stacklevel=3)
+        if groups is None and not exact and (count := len(np.unique(_keys(dataset)))) < length:
+            raise ValueError(
+                f"The splits {empty} would be empty: the {length} rows come from only {count} "
+                f"example{'s' * (count > 1)}, as overlapping patches or windows of one array do, "
+                "and such rows in two splits would leak. Split by region instead: cut the array "
+                "or the series first, and take patches or windows of each piece. Likewise, split "
+                "before you mix or pack. If the rows share no data, pass exact=True."
+            )
+        warnings.warn(f"The splits {empty} are empty: there are only {few}.", stacklevel=3)
     return views
 
 
-def _splits_by_group(dataset: Dataset) -> int:
-    """Count the splits by group that a dataset's rows have come through."""
-    if not isinstance(dataset, DatasetView | ConcatenatedDataset):
-        return 0
-    own = isinstance(dataset, SelectedDataset) and dataset.is_split_by_group
-    return own + max(map(_splits_by_group, dataset.datasets))
+def earlier_splits(dataset: Any) -> Counter[str]:
+    """Count the splits by "keys" and by "groups" that a dataset's rows have come through.
+
+    The rows in one split all drew alike, so dividing them again takes new draws.
+    """
+    if store := getattr(vars(dataset).get("_selection"), "store", None):
+        return Counter(store.manifest.pipelines[0].get("earlier_splits", {}))
+    found = Counter[str]()
+    for inner in dataset.datasets if isinstance(dataset, DatasetView | ConcatenatedDataset) else ():
+        found |= earlier_splits(inner)
+    if isinstance(dataset, SelectedDataset) and dataset._drawn_by:
+        found[dataset._drawn_by] += 1
+    return found
+
+
+def _keys(dataset: Dataset) -> Array:
+    return dataset.row_keys(range(len(dataset)))
+
+
+def _by_key(dataset: Dataset, fractions: Array, seed: int) -> Array:
+    """Give each row's split, in a byte or two, holding few keys at a time."""
+    entropy = np.random.SeedSequence([seed, earlier_splits(dataset)["keys"]])
+    salt, edges = int(entropy.generate_state(1, np.uint64)[0]), np.cumsum([0, *fractions])
+    owners = np.empty(len(dataset), np.min_scalar_type(len(fractions)))
+    # The draws that have been given to a split which would have been empty.
+    moved: dict[float, int] = {}
+    while True:
+        lows, highs = np.full((2, len(fractions)), [[np.inf], [-np.inf]])
+        for rows, keys in keys_in_runs(dataset):
+            draws = (scrambled(keys, salt) >> np.uint64(11)) / 2**53
+            own = np.minimum(edges.searchsorted(draws, "right") - 1, np.flatnonzero(fractions)[-1])
+            for draw, number in moved.items():
+                own[draws == draw] = number
+            owners[rows.start : rows.stop] = own
+            np.minimum.at(lows, own, draws)
+            np.maximum.at(highs, own, draws)
+        empty = np.flatnonzero((lows > highs) & (fractions > 0))
+        # A split with two or more draws can spare its lowest or its highest.
+        spare = np.concatenate([lows[lows < highs], highs[lows < highs]])
+        if not (len(empty) and len(spare)):
+            return owners
+        middle = edges[empty[0] : empty[0] + 2].mean()
+        moved[spare[np.abs(spare - middle).argmin()]] = empty[0]
+
+
+def _by_group(dataset: Dataset, fractions: Array, seed: int, source: str) -> tuple[Array, int]:
+    codes, values = _coded(dataset, source, "groups")
+    if (names := declared_spec(dataset)[source].categories) is not None:
+        # A new category may renumber the others.
+        values = [_name_of(value, names) for value in values]
+    depth = earlier_splits(dataset)["groups"]
+    draws = np.array([_draw(value, (seed, depth) if depth else seed) for value in values])
+    return np.cumsum(fractions)[:-1].searchsorted(draws, "right")[codes], len(values)
+
+
+def _by_position(
+    dataset: Dataset, fractions: Array, seed: int, stratify: str | None, *, is_by_row: bool
+) -> Array:
+    """Draw exact shares. Unless `is_by_row`, rows of one example are drawn as one."""
+    firsts: Any = slice(None)
+    places: Any = slice(None)
+    if not is_by_row:
+        _, own, inverse = np.unique(_keys(dataset), return_index=True, return_inverse=True)
+        firsts, places = np.sort(own), np.sort(own).searchsorted(own[inverse])
+    rng, length = np.random.default_rng(seed), len(dataset) if is_by_row else len(firsts)
+    order = rng.permutation(length)
+    if stratify is not None:
+        codes, values = _coded(dataset, stratify, "stratify")
+        order = order[rng.permutation(len(values))[codes[firsts][order]].argsort(kind="stable")]
+    owners = np.empty(length, np.int64)
+    owners[order] = _interleaved(apportioned(fractions, length))
+    return owners[places]  # type: ignore[no-any-return]
 
 
 def _fractions(shares: Mapping[str, float]) -> Array:

@@ -46,7 +46,7 @@ class TarDataset(ReaderDataset):
         self._wanted = None if sources is None else as_tuple(sources)
         if any(name != name.lower().lstrip(".") for name in self._wanted or ()):
             raise ValueError(f"Write suffixes in lower case with no first dot, not {sources!r}.")
-        super().__init__(find_files(files, (".tar", ".tgz")).paths, self._wanted, **kwargs)
+        super().__init__(find_files(files, (".tar", ".tgz")), self._wanted, **kwargs)
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | left_out("max_member_size")

@@ -9,9 +9,10 @@ from types import MethodDescriptorType
 from typing import Any, Literal
 
 from fuel_stream.core.declarations import assignable, left_out
+from fuel_stream.core.keys import record_keys
 from fuel_stream.core.randomness import CarriedState
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, spec_of_examples
-from fuel_stream.core.values import Item, whole_number
+from fuel_stream.core.values import Array, Item, whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.fingerprint import InputFile
 from fuel_stream.readers.files import Files, find_files
@@ -77,7 +78,8 @@ class TextFile(Dataset):
             raise ValueError(f"level must be 'word' or 'character', not {level!r}.")
         if encoding is not None:
             codecs.lookup(encoding)
-        self.files = find_files(files, (".txt",)).paths
+        found = find_files(files, (".txt",))
+        self.files, self._folders = found.paths, set(found.folders)
         self.dictionary, self.level = dictionary, level
         self.bos_token, self.eos_token, self.unk_token = bos_token, eos_token, unk_token
         self.preprocess, self.encoding = preprocess, encoding
@@ -147,6 +149,9 @@ class TextFile(Dataset):
     def carried_state(self) -> CarriedState:
         own = super().carried_state()
         return replace(own, code=[*own.code, *filter(None, [self.preprocess])])
+
+    def row_keys(self, rows: Any) -> Array:
+        return record_keys(rows, self.files, self._folders)
 
     def describe_origin(self, key: Any) -> str:
         return f"{self.files[key[0]]}, line {key[1]}"

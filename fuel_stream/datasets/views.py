@@ -1,8 +1,7 @@
 """Datasets that show the rows of others: some of the rows, or several datasets side by side."""
 
 import hashlib
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +15,9 @@ from fuel_stream.core.values import Array, Item, checked_rows, row_number
 from fuel_stream.datasets.base import Dataset, row_bytes
 from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.default_steps import merged_steps
+from fuel_stream.datasets.pairing import check_in_line, has_own_keys
 from fuel_stream.datasets.rows import DatasetRows, checked_datasets
 from fuel_stream.schemes import SequentialExampleScheme
-from fuel_stream.storage.reading.provenance import differ_in_version
-from fuel_stream.storage.reading.selection import Selection
 from fuel_stream.streams.source import BlockReader
 
 
@@ -157,6 +155,9 @@ class DatasetView(Dataset):
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {name: own for d in self.datasets for name, own in declared_spec(d).items()}
 
+    def row_keys(self, rows: Any) -> Array:
+        return self.datasets[0].row_keys(self._translate(checked_rows(rows, len(self))))
+
     def describe_origin(self, key: Any) -> str:
         if not -len(self) <= key < len(self):
             return super().describe_origin(key)
@@ -196,7 +197,8 @@ class SelectedDataset(DatasetView):
         self.rows = _checked_selection(rows, indexable_length(dataset))
         # A checkpoint counts a long array only by its shape, which two splits may share.
         self._rows_digest = _digest(self.rows)
-        self.is_split_by_group = False
+        # How `split` drew it, if it did: "keys" or "groups".
+        self._drawn_by: str | None = None
         super().__init__((dataset,), len(self.rows))
 
     def _fingerprint(self) -> dict[str, Any]:
@@ -229,13 +231,17 @@ class MergedDataset(DatasetView):
     Parameters
     ----------
     datasets
-        They must have equal lengths, and no source name in common. Stores that were saved from
-        the same files must have been saved from the same versions of them, in the same order.
+        They must have equal lengths, and no source name in common.
+    strict
+        Refuse datasets whose rows come from the same examples, but are not in line: in another
+        order, with others left out, or from other versions of the same files.
     **kwargs
         As for `Dataset`.
     """
 
-    def __init__(self, datasets: Iterable[Dataset], **kwargs: Any) -> None:
+    _is_side_by_side = True
+
+    def __init__(self, datasets: Iterable[Dataset], *, strict: bool = True, **kwargs: Any) -> None:
         datasets = checked_datasets(datasets, "MergedDataset", "side by side", "Merge")
         if len(set(lengths := list(map(len, datasets)))) > 1:
             raise ValueError(
@@ -250,29 +256,20 @@ class MergedDataset(DatasetView):
                         f"Datasets {owners[name]} and {number} both have the source {name!r}. "
                         "Leave it out of one of them with sources=."
                     )
-        _check_same_inputs(datasets)
+        if strict:
+            check_in_line(datasets)
         super().__init__(datasets, lengths[0], **kwargs)
 
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("strict")
 
-def _stores_in(datasets: Iterable[Any]) -> Iterator[Any]:
-    """Find the stores whose rows come as they are. A selection may have lined them up itself."""
-    for dataset in datasets:
-        if isinstance(dataset, MergedDataset):
-            yield from _stores_in(dataset.datasets)
-        elif isinstance(vars(dataset).get("_selection"), Selection):
-            yield dataset
+    @cached_property
+    def _keyed(self) -> Dataset:
+        """The first dataset that knows its rows by more than their numbers."""
+        return next(filter(has_own_keys, self.datasets), self.datasets[0])
 
-
-def _check_same_inputs(datasets: Iterable[Dataset]) -> None:
-    stores = list(_stores_in(datasets))
-    found = [(store.path, store._selection.parts()) for store in stores if len(stores) > 1]
-    for (first, ours), (second, theirs) in itertools.combinations(found, 2):
-        if ours and theirs and differ_in_version(ours, theirs):
-            raise ValueError(
-                f"{first} and {second} were saved from the same files, but in different versions "
-                "or orders, or with different rows left out, so their rows do not belong together. "
-                "Save both again with if_exists='update', or line their rows up with select."
-            )
+    def row_keys(self, rows: Any) -> Array:
+        return self._keyed.row_keys(rows)
 
 
 def indexable_length(dataset: Dataset) -> int:
@@ -305,4 +302,4 @@ def _checked_selection(given: Any, length: int) -> RowNumbers:
 def _digest(rows: RowNumbers) -> str:
     if type(rows) is range:
         return repr(rows)
-    return hashlib.sha256(row_array(rows).astype("<i8").data).hexdigest()
+    return hashlib.sha256(np.ascontiguousarray(rows, "<i8").data).hexdigest()

@@ -9,7 +9,15 @@ import numpy as np
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.declarations import assignable
 from fuel_stream.core.randomness import CarriedState
-from fuel_stream.core.values import Item, as_tuple, object_array, row_number, row_numbers, stack
+from fuel_stream.core.values import (
+    Array,
+    Item,
+    as_tuple,
+    object_array,
+    row_number,
+    row_numbers,
+    stack,
+)
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.readers.files import refuse_path
@@ -78,6 +86,14 @@ class WrappedDataset(Dataset):
 
     def carried_state(self) -> CarriedState:
         return replace(super().carried_state(), code=[self])
+
+    def row_keys(self, rows: Any) -> Array:
+        inner = self.dataset
+        while is_instance(inner, "torch.utils.data", "Subset"):
+            inner, rows = inner.dataset, [int(inner.indices[row]) for row in rows]
+        if isinstance(inner, Dataset):
+            return inner.row_keys(row_numbers(rows, len(inner)))
+        return super().row_keys(rows)
 
     def _first_sources(self) -> tuple[str, ...]:
         first_error = None

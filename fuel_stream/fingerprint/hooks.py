@@ -82,7 +82,7 @@ def described(obj: Any, *, in_checkpoint: bool = False) -> dict[str, Any]:
     owned = ownership(cls)
     theirs = dict(owned.users_hook(obj)) if owned.users_hook else users_attributes(obj)
     found = {}
-    for name, value in _public_values(obj).items():
+    for name, value in public_values(obj).items():
         if value is LEFT_OUT or name in owned.unpickled:
             continue
         if name in theirs and (name in owned.ours or theirs[name] is value):
@@ -102,7 +102,8 @@ def own_name(cls: type) -> str:
     return container or str(getattr(cls, "_public_name", cls.__name__))
 
 
-def _public_values(obj: Any) -> dict[str, Any]:
+def public_values(obj: Any) -> dict[str, Any]:
+    """Give the values that our own classes declare for an instance."""
     cls: type = type(obj)
     owned = ownership(cls)
     if not owned.has_our_base or issubclass(cls, _CONTAINERS):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fuel_stream.core.compat import is_instance
+from fuel_stream.core.keys import KEY
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_fixed, widen
 from fuel_stream.core.values import Array, Item, is_plain, object_array, row_numbers
 from fuel_stream.datasets.base import Dataset
@@ -20,6 +21,7 @@ class XarrayBatches(Protocol):
     def __len__(self) -> int: ...
     def __getitem__(self, index: int) -> Any: ...
     def _zero_batch(self, number: int) -> Any: ...
+    def _overlaps(self) -> bool: ...
 
 
 class Field(NamedTuple):
@@ -101,6 +103,10 @@ class BatchDataset(Dataset):
         examples = [self._example(row) for row in row_numbers(request, self.num_examples).tolist()]
         columns = [[example[k] for example in examples] for k in range(len(self.sources))]
         return tuple(map(_joined, columns, (self._spec[name] for name in self.sources)))
+
+    def row_keys(self, rows: Any) -> Array:
+        # Batches that share values share a key, so that a split keeps them together.
+        return np.zeros(len(rows), KEY) if self.generator._overlaps() else super().row_keys(rows)
 
     def _example(self, row: int) -> Item:
         fields = fields_of(self.generator[row])

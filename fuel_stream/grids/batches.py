@@ -87,7 +87,8 @@ class BatchGenerator:
                 stacklevel=2,
             )
         # Each box of this grid is a batch: on each axis, the range of its windows' numbers.
-        self._batches = Grid(self._grouping(dim, bool(shared)) for dim in self._axes)
+        self._groups = {dim: self._grouping(dim, bool(shared)) for dim in self._axes}
+        self._batches = Grid(self._groups.values())
         self._loader = XarrayReader(ds, self._locate(0)[0] if len(self) else {})
 
     def _grouping(self, dim: Hashable, by_span: bool) -> Axis:
@@ -141,6 +142,11 @@ class BatchGenerator:
             else zeros(block)
         )
         return self._stack_samples(block.copy(deep=False, data=data), offsets)
+
+    def _overlaps(self) -> bool:
+        """Tell whether two batches may hold the same values."""
+        cut = [axis for dim, axis in self._axes.items() if self._groups[dim].count > 1]
+        return any(axis.step < axis.size or axis.last_overlaps for axis in cut)
 
     def _locate(self, number: int) -> tuple[Spans, dict[Hashable, list[int]]]:
         """Give the span that a batch's windows cover, and where each of them starts in it."""
@@ -230,6 +236,10 @@ class _SavedGenerator(BatchGenerator):
         return self._saved.batch(number)
 
     _zero_batch = _batch
+
+    def _overlaps(self) -> bool:
+        # The lengths of the axes are not saved, so any last window may have been moved.
+        return any(self.input_overlap.values()) or self.edge in ("shift", "pad")
 
     def _fingerprint(self) -> dict[str, Any]:
         return {"store": self._saved.store}

@@ -98,6 +98,12 @@ class Axis:
         """Whether the last window is shorter than the others."""
         return self.edge == "partial" and (self.length - self.size) % self.step != 0
 
+    @property
+    def last_overlaps(self) -> bool:
+        """Whether the last window is shifted or padded, and so repeats some of the one before."""
+        is_uneven = self.count > 1 and (self.length - self.size) % self.step != 0
+        return is_uneven and self.edge in ("shift", "pad")
+
     def extent(self, start: int, stop: int) -> int:
         """Give the length of the window with these bounds, padding included."""
         return min(stop - start, self.size) if self.edge == "partial" else self.size

@@ -11,6 +11,7 @@ import numpy as np
 
 from fuel_stream.core.cache import BlockCache
 from fuel_stream.core.declarations import left_out
+from fuel_stream.core.keys import KEY
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import (
@@ -129,6 +130,8 @@ class PatchDataset(Dataset):
             own = self._in_pixels_of(name, np.array(extents)).tolist()
             self._readers[name] = PatchReader(array, places, own, pad_mode, cache, name)
         self._tiles = self._largest_tile()
+        pairs = zip(self._axes, self._halo, strict=True)
+        self._overlaps = any(a.count > 1 and (halo or a.step < a.size) for a, halo in pairs)
 
         grid, wanted = Grid(self._axes, self._tiles), layout.mask(mask, min_coverage)
         self._set_boxes(grid if wanted is None else wanted.select(grid))
@@ -207,6 +210,7 @@ class PatchDataset(Dataset):
         wanted = patches._layout.mask(mask, min_coverage)
         boxes = RandomBoxes(patches._axes, count, wanted, resolve_seed(seed), patches._tiles)
         patches._set_boxes(boxes.draw(epoch=0))
+        patches._overlaps = True
         return ResampledPatches(patches, boxes) if resample else patches
 
     def _with_boxes(self, boxes: Array) -> Self:
@@ -239,6 +243,16 @@ class PatchDataset(Dataset):
         if isinstance(request, range) and request.step == 1 and request.start > 0:
             self._read_ahead(request)
         return batch
+
+    def row_keys(self, rows: Any) -> Array:
+        # Patches that share pixels share a key, so that a split keeps them together.
+        if self._overlaps:
+            return np.zeros(len(rows), KEY)
+        if not any(axis.last_overlaps for axis in self._axes):
+            return super().row_keys(rows)
+        counts = [axis.count - axis.last_overlaps for axis in self._axes]
+        cells = self._boxes[row_numbers(rows, len(self))][..., 0] // [a.size for a in self._axes]
+        return super().row_keys(np.ravel_multi_index(tuple(cells.T), counts, mode="clip"))
 
     def _read_ahead(self, rows: range) -> None:
         """Each time a stream in order reaches another chunk, start to decode the next ones."""

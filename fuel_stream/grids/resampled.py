@@ -8,7 +8,7 @@ import numpy as np
 
 from fuel_stream.core.declarations import left_out
 from fuel_stream.core.spec import SourceSpec, declared_spec
-from fuel_stream.core.values import Item, row_number, row_numbers, whole_number
+from fuel_stream.core.values import Array, Item, row_number, row_numbers, whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.grids.selection import RandomBoxes
 from fuel_stream.samplers.base import EvenSampler
@@ -63,6 +63,9 @@ class ResampledPatches(Dataset):
     def get_data(self, state: Any = None, request: Any = None) -> Item:
         return self.filter_sources(self.for_epoch(state or 0).get_data(None, request))
 
+    def row_keys(self, rows: Any) -> Array:
+        return self._patches.row_keys(rows)  # type: ignore[no-any-return]
+
     def stream(self, batch_size: int | None = None, **options: Any) -> AbstractDataStream:
         """As `Dataset.stream`."""
         # With the epoch in the row numbers, workers and checkpoints need no state of ours.
@@ -99,6 +102,9 @@ class AllEpochs(Dataset):
         rows = row_numbers(request, len(self))
         epoch = int(rows[0]) // count
         return self._patches.get_data(epoch, _shifted(request, -epoch * count))
+
+    def row_keys(self, rows: Any) -> Array:
+        return self._patches.row_keys(np.asarray(rows) % len(self._patches))
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return declared_spec(self._patches)

@@ -253,16 +253,17 @@ def _write_splits(
             _recall_split(stream, sets=name in pipeline.splits_that_set)
             continue
         epochs.check_unspent(stream)
-        spec, settled = dict(declared_spec(stream)), []
+        spec, settled, rows = dict(declared_spec(stream)), [], 0
         if base is not None:
             spec = spec_to_append(base, name, spec, stream.stage_is_batched)
             settled = [n for n, old in base.sources.items() if old.kind != "object"]
+            rows = base.splits[name].rows if name in base.splits else 0
         plan = update.plans[name] if update is not None and name in update.keeping else None
         try:
             with pipeline.accesses.recording(), contextlib.ExitStack() as stack:
                 for watch in watches(stream):
                     stack.enter_context(watch.alone(pipeline.identities))
-                drive(job, pipeline, name, spec, settled, committer, plan)
+                drive(job, pipeline, name, spec, settled, committer, plan, rows)
         except SpecError as error:
             if settled and place_of(error) is None:
                 error.add_note(

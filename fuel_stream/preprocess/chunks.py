@@ -77,6 +77,8 @@ class Chunk:
         The number of items.
     runs
         None if the parts are not known.
+    keys
+        One for each example; None if they are not known, or are in the partitions.
     label
         That of the last record that a reader has read for it.
     last_batch
@@ -88,6 +90,7 @@ class Chunk:
     rows: Block | Segment | list[Partition] | None
     size: int
     runs: Runs | None = None
+    keys: Array | None = None
     label: Any = None
     last_batch: int | None = None
     mark: dict[str, Any] | None = None
@@ -96,9 +99,19 @@ class Chunk:
         """Give some of the examples, or of the empty places."""
         if (start, stop) == (0, self.size):
             return self
-        rows = self.rows
-        if rows is None:
+        if self.rows is None:
             return replace(self, size=stop - start, mark=None)
+        piece = self.rows_between(start, stop)
+        runs = piece.runs = self.runs and self.runs.between(start, stop)
+        if runs and self.runs and runs.parts[-1] == self.runs.parts[-1]:
+            piece.label = self.label
+        return piece
+
+    def rows_between(self, start: int, stop: int) -> "Chunk":
+        """Give some of the examples with their keys, but not their parts."""
+        rows = self.rows
+        if (start, stop) == (0, self.size) or rows is None:
+            return Chunk(rows, stop - start, keys=self.keys)
         assert not isinstance(rows, list)
         if isinstance(rows, Segment):
             rows = rows[start:stop]
@@ -106,11 +119,8 @@ class Chunk:
             rows = Block(rows.items[start:stop])
         else:
             rows = Block(columns=tuple([_slice(column, start, stop) for column in rows.columns]))
-        runs = self.runs and self.runs.between(start, stop)
-        is_same_part = runs and self.runs and runs.parts[-1] == self.runs.parts[-1]
-        return Chunk(
-            rows, stop - start, runs, self.label if is_same_part else None, self.last_batch
-        )
+        keys = None if self.keys is None else self.keys[start:stop]
+        return Chunk(rows, stop - start, keys=keys, last_batch=self.last_batch)
 
     def items(self) -> list[Item]:
         """List the items of a chunk that has been computed in this process."""

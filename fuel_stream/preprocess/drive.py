@@ -11,6 +11,7 @@ from fuel_stream.preprocess.fan_out import computed
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.keeping import UpdateRun
+from fuel_stream.preprocess.key_tracing import KeyTracing
 from fuel_stream.preprocess.output import Output, checked_against
 from fuel_stream.preprocess.part_recorder import PartRecorder
 from fuel_stream.preprocess.partitioning import Partitioning
@@ -24,7 +25,6 @@ from fuel_stream.preprocess.trailing import without_batch
 from fuel_stream.storage.partitioned.draft import PartitionedWriter
 from fuel_stream.storage.writing.writer import StoreWriter
 from fuel_stream.streams.delegation import discard_read_ahead, stop_workers
-from fuel_stream.transformers.joining import warn_of_uneven_merges
 
 
 def drive(
@@ -35,16 +35,16 @@ def drive(
     settled: list[str],
     committer: Committer,
     plan: SplitPlan | None,
+    earlier_rows: int,
 ) -> None:
     """Write what remains of a split, keeping the old rows that a plan names.
 
-    The `settled` sources may not change their kind.
+    The `settled` sources may not change their kind. An append comes after `earlier_rows`.
     """
     stream, state, writer = job.streams[name], committer.state, committer.writer
     at = state["at"] or {"saved": 0, "mark": None, "skipped": []}
     mark: dict[str, Any] = at["mark"] or {"item": 0}
     chain = found if isinstance(found := pipeline.in_order.get(name), InOrderChain) else None
-    warn_of_uneven_merges(stream)
     update = None if plan is None else UpdateRun(job, plan)
     source, batching = without_batch(stream, may_drop=isinstance(writer, StoreWriter))
     batching = batching if update is None else update.batching
@@ -70,7 +70,8 @@ def drive(
         failures: Callable[[], Any]
         if update is None:
             traced = chain if partitioning is None else partitioning.chain
-            tracing = Tracing(True, traced.parts.ends) if traced else Tracing()
+            keys = KeyTracing.of(source, earlier_rows)
+            tracing = Tracing(keys, True, traced.parts.ends) if traced else Tracing(keys)
             whole = partitioning.spans() if partitioning else ()
             made = computed(job, source, tracing, output, mark.get("cursor"), whole)
             failures = source.stage_failures

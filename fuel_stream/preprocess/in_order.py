@@ -61,7 +61,9 @@ class InOrderChain:
             self.batch_ends = None
 
     @classmethod
-    def of(cls, stream: AbstractDataStream, parts: Parts | None = None) -> "InOrderChain | str":
+    def of(
+        cls, stream: AbstractDataStream, parts: Parts | None = None, *, in_memory: bool = False
+    ) -> "InOrderChain | str":
         """Give the chain, or else say why its rows cannot be traced to its input files."""
         members: list[Any] = stages(stream)
         root = members[0]
@@ -70,9 +72,10 @@ class InOrderChain:
                 return f"{stage.stage_title} works across examples"
         if (
             type(root) is not DataStream
-            or (parts := parts or parts_of(root.dataset, root.data_state)) is None
+            or (parts := parts or parts_of(root.dataset, root.data_state, in_memory=in_memory))
+            is None
         ):
-            return f"{root.stage_title} does not tell which file each example comes from"
+            return f"{root.stage_title} does not tell which file or row each example comes from"
         scheme = _unwrapped(root.iteration_scheme)
         if not _is_in_order(scheme, root):
             return f"{root.stage_title} is not read whole and in order"

@@ -68,7 +68,7 @@ class UpdateRun:
         starts = np.append(0, runs.sizes.cumsum()).tolist()
         bounds = sorted({0, *cuts.tolist(), len(runs.parts) - 1, len(runs.parts)})
         for low, high in itertools.pairwise(bounds):
-            piece = Chunk(chunk.rows, chunk.size).between(starts[low], starts[high])
+            piece = chunk.rows_between(starts[low], starts[high])
             piece.runs = Runs(runs.parts[low:high], runs.sizes[low:high])
             yield piece
 
@@ -87,6 +87,7 @@ class UpdateRun:
                 rows = range(starts[low], starts[high - 1] + sizes[high - 1])
                 runs = Runs(numbers[low:high], sizes[low:high])
                 may_stay = is_whole and not cuts and not self._output.is_behind()
+                may_stay = may_stay and not plan.key_shifts[runs.parts].any()
                 if may_stay and (partitions := plan.partitions(rows, cut_at)):
                     yield Chunk(partitions, len(rows), runs)
                 else:
@@ -98,7 +99,9 @@ class UpdateRun:
             step = max(_BYTES_AT_ONCE * len(segment) // max(segment.nbytes, 1), 1)
             for start in range(0, len(segment), step):
                 size = len(piece := segment[start : start + step])
-                yield Chunk(piece, size, runs.between(done, done := done + size))
+                own = runs.between(done, done + size)
+                yield Chunk(piece, size, own, self._plan.keys(rows[done : done + size], own))
+                done += size
 
 
 def _mark(part: int) -> Chunk:

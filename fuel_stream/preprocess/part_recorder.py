@@ -71,7 +71,7 @@ class PartRecorder:
             self._chain.parts.digest()
             self._part = sink.add_part_ends(np.empty(0, np.int64))
             self._has_read |= bool(self._part)
-        self._paths: Sequence[str] = () if chain is None else chain.parts.paths
+        self._parts = None if chain is None else chain.parts
         # The rows of the parts before this one have been committed, so their files may change.
         self._first_unchecked = self._part
 
@@ -127,11 +127,15 @@ class PartRecorder:
     @property
     def untraced_files(self) -> Sequence[str]:
         """The files of parts that any new row may have come from, once this has given up."""
-        return self._paths[self._first_unchecked :] if self._chain is None else ()
+        return self._unchecked_files() if self._chain is None else ()
 
     def _check_files(self, stop: int | None = None) -> None:
         """Raise if new rows may be of other content than their parts' digests."""
-        snapshot().check_files(self._paths[self._first_unchecked : stop])
+        snapshot().check_files(self._unchecked_files(stop))
+
+    def _unchecked_files(self, stop: int | None = None) -> list[str]:
+        parts = self._parts
+        return parts.files(range(len(parts))[self._first_unchecked : stop]) if parts else []
 
     def _used_start(self, chain: InOrderChain) -> tuple[int, str] | None:
         """Count and digest the used records of a file that failed halfway, so it can be mended."""

@@ -11,6 +11,7 @@ from fuel_stream.preprocess.chunks import Chunk, Runs
 from fuel_stream.preprocess.fan_out import computed
 from fuel_stream.preprocess.in_order import InOrderChain, NumberingBatch
 from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.key_tracing import KeyTracing
 from fuel_stream.preprocess.output import Output
 from fuel_stream.preprocess.running import Tracing
 from fuel_stream.storage.writing.pieces import batch_size
@@ -46,6 +47,7 @@ class PartialRun:
     ) -> None:
         self._job, self._chain, self._numbers, self.most = job, chain, numbers, most
         self._stream = chain.over(numbers, most, size)
+        self._keys = KeyTracing.of(self._stream, 0)
         self.first_batch: Item | None = None
 
     @property
@@ -72,9 +74,11 @@ class PartialRun:
             stack.callback(stages(stream)[0].close)
             stack.callback(stop_workers, stream)
             if stream.stage_is_batched:
-                made = self._examples_of(computed(self._job, stream, Tracing()))
+                made = self._examples_of(computed(self._job, stream, Tracing(self._keys)))
             else:
-                made = computed(self._job, stream, Tracing(True, ends), output, None, whole)
+                made = computed(
+                    self._job, stream, Tracing(self._keys, True, ends), output, None, whole
+                )
             try:
                 for chunk in stack.enter_context(contextlib.closing(made)):
                     if (runs := chunk.runs) is not None:
@@ -109,12 +113,14 @@ class PartialRun:
         yield from self._in_places(taken, {})
 
     def _in_places(self, keys: Iterator[Any], examples: dict[Any, Item]) -> Iterator[Chunk]:
+        dataset = self._chain.root.dataset
         for has_come_out, group in itertools.groupby(keys, lambda key: _number(key) in examples):
             own = list(group)
-            origins = [key[1] if isinstance(key, tuple) else (None, key) for key in own]
+            origins = [key[1] if isinstance(key, tuple) else (dataset, key) for key in own]
             if has_come_out:
                 runs = Runs.of(origins, self._chain.parts.ends)
-                yield Chunk(Block([examples[_number(key)] for key in own]), len(own), runs)
+                rows = Block([examples[_number(key)] for key in own])
+                yield Chunk(rows, len(own), runs, self._keys.keys_of(origins))
             else:
                 for origin in origins:
                     yield Chunk(

@@ -101,7 +101,7 @@ class PartitionSink(Sink):
         starts = np.append(0, chunk.runs.sizes.cumsum())[firsts].tolist()
         bounds = itertools.pairwise([*starts, chunk.size])
         for group, (start, stop) in zip(groups[firsts].tolist(), bounds, strict=True):
-            yield group, Chunk(chunk.rows, chunk.size).between(start, stop)
+            yield group, chunk.rows_between(start, stop)
 
     def _fill(self, chunk: Chunk, cut_at: int | None) -> None:
         start = 0
@@ -115,7 +115,8 @@ class PartitionSink(Sink):
                 while self._next_check <= split.info.items:
                     self._next_check += 1 + self._next_check // 8
                 stop = min(stop, start + self._next_check - split.info.items)
-            Chunk(chunk.rows, chunk.size).between(start, stop).write_to(split)
+            (piece := chunk.rows_between(start, stop)).write_to(split)
+            self._open.keys.add(piece.keys)
             self._written, start = self._written + stop - start, stop
             if cut_at and split.info.items == self._next_check and split.nbytes >= cut_at:
                 self._finish_partition()

@@ -3,20 +3,21 @@
 import functools
 import itertools
 from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
 
 from fuel_stream.core.failures import Skipped
+from fuel_stream.core.keys import are_pinned
 from fuel_stream.core.values import Array, Item
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts
 from fuel_stream.exceptions import CorruptStoreError
+from fuel_stream.preprocess.chunks import Runs
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.partial_run import MustRebuild
 from fuel_stream.storage.partitioned.partition import SPLIT, Partition
-from fuel_stream.storage.reading.provenance import FAILED, IDENTITY, StoredParts
+from fuel_stream.storage.reading.provenance import FAILED, FIRST_KEY, IDENTITY, StoredParts
 from fuel_stream.storage.reading.selection import StoreSelection
 from fuel_stream.storage.writing.segment import Segment
 from fuel_stream.transformers.batching import split_batch
@@ -24,8 +25,20 @@ from fuel_stream.transformers.batching import split_batch
 _ROWS_AT_ONCE = 4096
 
 
-def _identities(table: Array) -> list[bytes]:
-    return np.ascontiguousarray(table[:, IDENTITY]).view("V16").ravel().tolist()  # type: ignore[no-any-return]
+def _matches(before: Array, now: Array) -> tuple[Array, int]:
+    """Give each part's number in an older table, or -1; and count the old parts that are gone.
+
+    Equal parts are matched in order, so that the rows which are kept lie together.
+    """
+    old, new = before[:, IDENTITY], now[:, IDENTITY]
+    order, own_order = old[:, 0].argsort(kind="stable"), new[:, 0].argsort(kind="stable")
+    theirs, ours = old[order, 0], new[own_order, 0]
+    places = theirs.searchsorted(ours) + np.arange(len(ours)) - ours.searchsorted(ours)
+    stops, matches = theirs.searchsorted(ours, "right"), np.empty(len(now), np.int64)
+    matches[own_order] = order[np.minimum(places, stops - 1)]
+    has_failed = np.isin(new[:, 0], old[before[:, FAILED] > 0, 0])
+    matches[has_failed | (old[matches] != new).any(axis=1)] = -1
+    return matches, len(before) - int((places < stops).sum())
 
 
 class SplitPlan:
@@ -37,23 +50,21 @@ class SplitPlan:
         The rows that are kept for each part, in the old split. A computed part has none.
     computed
         The numbers of the parts that are new, have changed, or had failures.
+    key_shifts
+        What the keys of each part's kept rows gain, as when its file has been renamed.
     """
 
     def __init__(self, chain: InOrderChain, old: PreprocessedDataset, stored: StoredParts) -> None:
         self.chain, self._old, (self._split,) = chain, old, old.which_sets or ()
         self._segments: dict[int, Segment] = {}
-        before, now = _identities(stored.table), _identities(chain.parts.table)
-        numbers = dict(zip(before, range(len(before)), strict=True))
-        for failed in np.flatnonzero(stored.table[:, FAILED]).tolist():
-            numbers[before[failed]] = -1
-        matches = np.array([numbers.get(identity, -1) for identity in now])
+        matches, dropped = _matches(stored.table, now := chain.parts.table)
         # With no row to keep, there is none to check either.
         if not stored.sizes[matches[matches >= 0]].any():
             matches[:] = -1
         self.starts = (stored.ends - stored.sizes)[matches]
         self.sizes = np.where(matches < 0, 0, stored.sizes[matches])
         self.computed = np.flatnonzero(matches < 0)
-        dropped = (Counter(before) - Counter(now)).total()
+        self.key_shifts = now[:, FIRST_KEY] - stored.table[matches, FIRST_KEY]
         self.counts = UpdateCounts(len(now) - len(self.computed), len(self.computed), dropped)
 
     @property
@@ -69,6 +80,11 @@ class SplitPlan:
             return split_batch(self._old[rows], self._old.sources)
         except CorruptStoreError as error:
             raise MustRebuild(f"the old store is damaged ({error})") from None
+
+    def keys(self, rows: range, runs: Runs) -> Array:
+        """Give some kept rows the keys that a rebuild would."""
+        keys = self._old.row_keys(rows)
+        return keys + self.key_shifts[runs.parts].repeat(runs.sizes) * ~are_pinned(keys)  # type: ignore[no-any-return]
 
     def kept_values(self, source: str) -> Iterator[Array]:
         """Read the kept rows of a source, unless the store holds it as integers."""

@@ -11,7 +11,7 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ import numpy as np
 
 from fuel_stream.core.batches import joined, take
 from fuel_stream.core.declarations import EpochState, left_out
+from fuel_stream.core.keys import KEY
 from fuel_stream.core.randomness import resolve_seed
-from fuel_stream.core.spec import Spec, declared_spec
-from fuel_stream.core.values import Item, batch_length, is_sparse, whole_number
+from fuel_stream.core.spec import SourceSpec, Spec, declared_spec
+from fuel_stream.core.values import Array, Item, batch_length, is_sparse, whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
 from fuel_stream.preprocess.api import preprocess_dataset
@@ -31,12 +32,14 @@ from fuel_stream.storage.opening import absolute_location
 from fuel_stream.storage.staging import Staging
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
+from fuel_stream.streams.origins import Origin, RowOrigins
 from fuel_stream.transformers import Unpack
 
 # A pile exists twice while its pieces are joined, and reading and writing need room too.
 _PILES_IN_MEMORY = 4
 _PIECES_IN_PILE = 8
 _INDEX_BYTES = 32  # What the row numbers and the permutation add to a row.
+_KEYS = "fuel_stream keys"
 _PROBED_ROWS = 16
 _MOST_BATCH_ROWS = 1024
 
@@ -115,9 +118,16 @@ class _Pass(AbstractDataStream):
 
 
 class _Piles(_Pass):
-    """The first pass. It notes the rows in each pile, and the bytes in all."""
+    """The first pass, with the keys as a last source. It counts each pile's rows, and all bytes."""
 
     _public_name = "the piles of preshuffle"
+
+    def __init__(self, dataset: Dataset, seed: int, pile_bytes: int) -> None:
+        super().__init__(dataset, seed, pile_bytes)
+        self.sources = (*dataset.sources, _KEYS)
+
+    def stated_spec(self) -> Spec:
+        return Spec({**super().stated_spec(), _KEYS: SourceSpec(KEY, ())})
 
     def _generate(self) -> Generator[Item, None, None]:
         rng = np.random.default_rng([self.seed, 0])
@@ -125,10 +135,11 @@ class _Piles(_Pass):
         self.nbytes = 0
         stream = self.dataset.stream(self._piece_rows())
         try:
-            pieces = iter(stream)
+            pieces, start = iter(stream), 0
             while pile := self._next_pile(pieces):
-                self.sizes.append(batch_length(pile[0]))
-                yield from _shuffled(pile, rng)
+                self.sizes.append(size := batch_length(pile[0]))
+                keys = self.dataset.row_keys(range(start, start := start + size))
+                yield from _shuffled((*pile, keys), rng)
                 del pile
         finally:
             stream.close()
@@ -153,13 +164,14 @@ class _Piles(_Pass):
             if nbytes >= self.pile_bytes:
                 break
         self.nbytes += nbytes
-        return tuple(map(joined, self.sources, zip(*held, strict=True)))
+        return tuple(map(joined, self.dataset.sources, zip(*held, strict=True)))
 
 
 class _Buckets(_Pass):
     """The second pass, which runs the first."""
 
     _public_name = "the buckets of preshuffle"
+    _keys: EpochState[Array]
 
     def __init__(self, dataset: Dataset, seed: int, pile_bytes: int, location: str) -> None:
         super().__init__(dataset, seed, pile_bytes)
@@ -167,6 +179,15 @@ class _Buckets(_Pass):
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | left_out("location")
+
+    def item_origins(self, request: Any) -> Sequence[Origin]:
+        return RowOrigins(self, vars(self).get("_keys", ()))
+
+    def row_keys(self, rows: Any) -> Array:
+        return np.asarray(rows, KEY)
+
+    def describe_origin(self, key: Any) -> str:
+        return "a shuffled row"
 
     def _generate(self) -> Generator[Item, None, None]:
         folder = _scratch_folder(self._location)
@@ -178,7 +199,9 @@ class _Buckets(_Pass):
             stops = np.cumsum(left)
             for buckets_left in range(-(-piles.nbytes // max(1, self.pile_bytes)), 0, -1):
                 counts = rng.binomial(left, 1 / buckets_left)
-                yield from _shuffled(saved[Runs(stops - left, counts).rows()], rng)
+                for *batch, keys in _shuffled(saved[Runs(stops - left, counts).rows()], rng):
+                    self._keys = keys
+                    yield tuple(batch)
                 left -= counts
         finally:
             shutil.rmtree(folder, ignore_errors=True)

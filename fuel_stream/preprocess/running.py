@@ -4,13 +4,17 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
+import numpy as np
+
+from fuel_stream.core.keys import NO_KEY
 from fuel_stream.core.values import Array, Item, bytes_in
 from fuel_stream.fingerprint import describe
 from fuel_stream.preprocess.chunks import Chunk, Runs
+from fuel_stream.preprocess.key_tracing import KeyTracing
 from fuel_stream.storage.writing.pieces import batch_size
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.loop import Block, Loop
@@ -38,6 +42,7 @@ class Tracing:
         Whether the stream gives batches, of which the store takes the examples.
     """
 
+    keys: KeyTracing = field(default_factory=KeyTracing)
     has_parts: bool = False
     part_ends: Array | None = None
     unpacks: bool = False
@@ -55,7 +60,11 @@ class Tracing:
             (batch,) = block.items
             examples = batch_size(batch[0]) if isinstance(batch, tuple | list) and batch else None
             chunk.last_batch = examples
-        if self.has_parts and origins and len(origins) == examples:
+        if not origins or len(origins) != examples:
+            chunk.keys = np.full(examples or 0, NO_KEY)
+            return chunk
+        chunk.keys = self.keys.keys_of(origins)
+        if self.has_parts:
             chunk.runs = Runs.of(origins, self.part_ends)
             chunk.label = origins[-1][1][1] if self.part_ends is None else None
         return chunk

@@ -13,6 +13,7 @@ from fuel_stream.preprocess.trailing import Batching
 from fuel_stream.storage.partitioned.folder import PartitionFolder
 from fuel_stream.storage.reading.provenance import PART_COLUMNS
 from fuel_stream.storage.writing.batcher import Batcher
+from fuel_stream.storage.writing.keys import KeyWriter
 from fuel_stream.storage.writing.segment import Segment
 from fuel_stream.storage.writing.split import SplitWriter
 from fuel_stream.transformers.batching import short_batch_error
@@ -94,11 +95,14 @@ class StoreSink(Sink):
         self._split, self._batching = split, batching
         self.has_begun = bool(split.info.items) or split.has_own_array("part_ends")
         self._writer: SplitWriter | Batcher = split
+        self._keys = KeyWriter(split)
         if batching is not None:
             self._writer = Batcher(split, batching.sizes_from(saved), batching.joins)
 
     def _write(self, chunk: Chunk) -> None:
         chunk.write_to(self._writer)
+        held = self._writer.held if isinstance(self._writer, Batcher) else ()
+        self._keys.add(chunk.keys, len(held))
         self.saved = self._batching.start_of(self.position) if self._batching else self.position
 
     def lossy_sources(self, segment: Segment) -> list[str]:
@@ -124,6 +128,7 @@ class StoreSink(Sink):
             raise short_batch_error(len(self._writer.held), self._batching.size)
         if not self._batching.strictness:
             self._writer.flush()
+            self._keys.add(None)
 
     def finish(self, failures: Sequence[Skipped], parts: Array | None) -> None:
         self._split.add_failures(failures)

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fuel_stream.core.keys import KEY
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.preprocess.chunks import Chunk, Runs
 from fuel_stream.preprocess.running import Tracing, run
 from fuel_stream.preprocess.spans import place_of_input
-from fuel_stream.storage.partitioned.folder import PartitionFolder
+from fuel_stream.storage.partitioned.folder import PartitionFolder, PartitionWriter
 from fuel_stream.storage.writing.segment_writer import SegmentWriter
 from fuel_stream.storage.writing.split import SplitWriter
 from fuel_stream.streams.iterator import DataIterator
@@ -85,6 +88,9 @@ class SpanJob(WorkerJob):
                 writer = SegmentWriter(self.format, self.spec, is_batched, task.nested, folder)
             with self.section.running(*task[:3], findings) as iterators:
                 result = self.write(iterators, writer.split)
+            if isinstance(writer, PartitionWriter):
+                writer.keys.add(result.chunk.keys)
+                result.chunk.keys = None
             rows = writer.finish()
         result.chunk.rows = [rows] if task.is_partition else rows
         result.findings, result.nbytes = findings, rows.nbytes
@@ -95,6 +101,7 @@ class SpanJob(WorkerJob):
         """Run started stages to their end."""
         before = [(each.position, each.stage_progress.failed) for each in iterators]
         root, whole, runs = iterators[0], Chunk(None, 0), list[Runs | None]()
+        keys: list[Any] = [np.empty(0, KEY)]
         skippers = {n: s for n, i in enumerate(iterators) if type(s := i.data_stream) is SkipErrors}
         dropped = {
             n: Dropped.collect(s, lambda: place_of_input(root.data_stream))
@@ -105,6 +112,8 @@ class SpanJob(WorkerJob):
                 chunk.write_to(split)
             whole.size, whole.last_batch = whole.size + chunk.size, chunk.last_batch
             runs.append(chunk.runs)
+            keys.append(chunk.keys)
+        whole.keys = np.concatenate(keys)
         if not root.stage_progress.ended:
             raise ValueError("A stage has ended the epoch early.")
         if self.tracing.has_parts and all(runs):

@@ -3,8 +3,10 @@
 import functools
 import itertools
 import json
+import operator
 import os
 import pickle
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
@@ -12,6 +14,7 @@ from typing import Any, TypeAlias
 from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
+from fuel_stream.datasets.splitting import earlier_splits
 from fuel_stream.fingerprint import (
     Description,
     describe,
@@ -33,6 +36,7 @@ from fuel_stream.fingerprint.moves import (
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
+from fuel_stream.preprocess.key_tracing import datasets_of
 from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX, Manifest
 from fuel_stream.storage.reading.store import is_store
 from fuel_stream.storage.staging import SUFFIX
@@ -131,7 +135,8 @@ class Pipeline:
     @functools.cached_property
     def in_order(self) -> dict[str, InOrderChain | str]:
         """Each split's chain, or the reason why its rows cannot be traced to parts."""
-        return {name: InOrderChain.of(stream) for name, stream in self._job.streams.items()}
+        in_memory, streams = self._job.if_exists in ("update", "adopt"), self._job.streams
+        return {name: InOrderChain.of(own, in_memory=in_memory) for name, own in streams.items()}
 
     @functools.cached_property
     def _arguments(self) -> dict[str, Description]:
@@ -174,6 +179,9 @@ class Pipeline:
         }
         record: Record = {"settings": self._settings, "fingerprint": self._job.fingerprint}
         record["description"] = DESCRIPTION_VERSION
+        datasets = (each for own in self._job.streams.values() for each in datasets_of(own))
+        if drawn := functools.reduce(operator.or_, map(earlier_splits, datasets), Counter[str]()):
+            record["earlier_splits"] = dict(drawn)
         if self._job.fingerprint is None:
             if may_move(self._landmarks, self.mentions):
                 record["landmarks"] = self._landmarks
@@ -280,12 +288,13 @@ class Pipeline:
         """Compare what a fingerprint does not stand for: files, stores, and an update's data."""
         before, chain = old["splits"][split], self._chains[split]
         now = list(map(self._stage_record, chain))
-        has_parts, was = split in self._arguments, old.get("data", {}).get(split)
-        if has_parts:
+        was = old.get("data", {}).get(split)
+        # A table in memory has parts only in some modes.
+        if split in self._arguments and not (was is None and is_comparable(old)):
             # The parts' digests cover the first stage, and may spare a store that was rebuilt.
             is_same_store = bool(now[0]["stores"]) and before[0].get("stores") == now[0]["stores"]
             is_same = has_any_parts or is_same_store or was == self._data[split]
-            is_same |= was is None and not is_comparable(old) and self._job.if_exists != "update"
+            is_same |= was is None and self._job.if_exists != "update"
             before, now = before[1:], now[1:]
         else:
             is_same = self._job.if_exists != "update" or was == self._data[split]

@@ -5,19 +5,25 @@ import contextlib
 import logging
 from dataclasses import dataclass
 
+from fuel_stream.core.keys import are_pinned
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
 from fuel_stream.fingerprint import running
 from fuel_stream.preprocess.existing import APPENDED
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
 from fuel_stream.preprocess.plan import SplitPlan
-from fuel_stream.preprocess.staleness import Pipeline
+from fuel_stream.preprocess.staleness import Pipeline, Record
 from fuel_stream.storage.manifest import Manifest
-from fuel_stream.storage.reading.provenance import count_parts
+from fuel_stream.storage.reading.provenance import FIRST_KEY, count_parts
 from fuel_stream.streams.stage import stages
 from fuel_stream.watching.inputs import Inputs
 
 logger = logging.getLogger(__name__)
+
+_NAME_FILES = (
+    "if each row has files of its own, read them through the dataset's with_files, so that an "
+    "edit counts only for its row"
+)
 
 
 @dataclass
@@ -51,7 +57,7 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
     for name, chain in pipeline.in_order.items():
         problem = chain if isinstance(chain, str) else chain.why_not_by_part()
         if not problem and (name not in store.splits or count_parts(store, name) is None):
-            problem = "the store does not record which of its rows came from which file"
+            problem = "the store does not record where each of its rows came from"
         if problem:
             found[name] = problem
     if len(store.pipelines) > 1:
@@ -63,9 +69,18 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
         if not changes:
             pipeline.recall(store.pipelines[0], ("remembers", "draws"))
             found |= _stateful_splits(pipeline)
+        elif _may_name_files(pipeline, store.pipelines[0]):
+            changes.append(_NAME_FILES)
     else:
         changes = []
     return dict.fromkeys(pipeline.in_order, "; ".join(changes)) if changes else found
+
+
+def _may_name_files(pipeline: Pipeline, record: Record) -> bool:
+    """Tell a table whose functions have opened files by themselves, of which some have changed."""
+    chains = [chain for chain in pipeline.in_order.values() if not isinstance(chain, str)]
+    has_rows = any(chain.parts.ends is not None for chain in chains)
+    return has_rows and "inputs" in record and bool(pipeline.input_changes(record))
 
 
 def _stateful_splits(pipeline: Pipeline) -> dict[str, str]:
@@ -103,6 +118,8 @@ def retried_counts(job: Job, pipeline: Pipeline, store: Manifest) -> dict[str, U
     failing = [
         name for name, split in store.splits.items() if split.key("failures") in store.arrays
     ]
+    if _has_other_keys(job, pipeline):
+        return None
     if not failing:
         return counts
     update = plan_update(job, pipeline, store)
@@ -113,6 +130,17 @@ def retried_counts(job: Job, pipeline: Pipeline, store: Manifest) -> dict[str, U
                 return None
             counts[name] = plan.counts
     return counts
+
+
+def _has_other_keys(job: Job, pipeline: Pipeline) -> bool:
+    """Tell whether the same examples are known by other names now."""
+    for name, old in open_splits(job.location, list(job.streams), job.storage_options).items():
+        chain, stored = pipeline.in_order[name], old._selection.parts()
+        if stored is not None and not isinstance(chain, str):
+            before, now = stored.table[:, FIRST_KEY], chain.parts.first_keys()
+            if len(before) == len(now) and ((before != now) & ~are_pinned(before)).any():
+                return True
+    return False
 
 
 def _fails_alike(job: Job, plan: SplitPlan) -> bool:

@@ -166,16 +166,18 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
             )
         return {**iterator.state_dict(), "first": self._first}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Make the next pass go on from where `state` was taken, with any number of workers.
+
+        The arguments are those of an epoch iterator's ``load_state_dict``.
 
         Raises
         ------
         ValueError
-            If the state comes from another pipeline or seed.
+            If the state comes from another pipeline, seed or data.
         """
         iterator = iter(self.stream)
-        iterator.load_state_dict(state)
+        iterator.load_state_dict(state, strict=strict)
         progress = iterator.stage_progress
         self._iterator, self._start = iterator, None
         self._is_reseeded = self._is_told = False

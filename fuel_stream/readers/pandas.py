@@ -1,10 +1,15 @@
 """A pandas column or table, read by position whatever its index."""
 
+import sys
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.compat import is_instance
 from fuel_stream.core.copying import copied
+from fuel_stream.core.keys import as_named, name_keys, number_keys, scrambled
 from fuel_stream.core.rows import RowNumbers, Rows, row_array
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
 from fuel_stream.core.values import Array
@@ -49,6 +54,32 @@ class PandasArray(ForeignArray):
         if column.hasnans:
             return SourceSpec(object)
         return spec_of_examples(self.take(np.arange(min(1, len(self)))))
+
+
+class TableIndex:
+    """The index of a pandas table, which tells its rows apart after filtering and sorting."""
+
+    def __init__(self, index: Any) -> None:
+        self._index = index
+
+    @classmethod
+    def of(cls, columns: Iterable[Any], rows: slice) -> "TableIndex | None":
+        own = (c for c in columns if is_instance(c, "pandas", "Series", "DataFrame"))
+        return next((cls(column.index[rows]) for column in own), None)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    @cached_property
+    def keys(self) -> Array:
+        index = self._index
+        are_numbers = index.dtype.kind in "iu" and not (index.hasnans or (index < 0).any())
+        keys = number_keys(index.to_numpy()) if are_numbers else name_keys(map(str, index))
+        if index.is_unique:
+            return keys
+        # Tables that have been concatenated repeat their numbers.
+        repeats = sys.modules["pandas"].Series(keys).groupby(keys).cumcount().to_numpy()
+        return np.where(repeats, as_named(scrambled(keys + scrambled(number_keys(repeats)))), keys)
 
 
 def _numpy_dtype(column: Any) -> np.dtype[Any]:

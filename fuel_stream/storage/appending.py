@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fuel_stream.storage.manifest import Manifest, pages_key, run_key, sums_key
+from fuel_stream.storage.reading.provenance import parts_without_keys
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.writing.array_writer import ArrayWriter
 from fuel_stream.storage.writing.container import Container
@@ -32,6 +35,11 @@ def continue_store(store: Store, folder: Path, new_id: str, container: Container
         _link_shards(store, key, staged)
         column = store.column(key)
         staged.copy_from(column.read, staged.nbytes, column.nbytes)
+    for name, split in old.splits.items():
+        # Once rows are added, the parts no longer cover the split.
+        if (parts := parts_without_keys(store, name)) is not None:
+            keys = parts.numbered_keys(np.arange(split.rows))
+            writer.arrays.create(split.key("keys"), keys.dtype).append(keys)
     return writer
 
 

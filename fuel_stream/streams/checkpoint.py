@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from fuel_stream.fingerprint import describe
+from fuel_stream.fingerprint.sampling import sampled_digest
 from fuel_stream.streams.epochs import first_orders, has_one_place, present_state, repeats_itself
 from fuel_stream.streams.ranks import (
     batch_options,
@@ -24,6 +25,7 @@ Cursor: TypeAlias = dict[str, Any]
 
 # The digests in a state of version 1 hold private names and bytecode, so they cannot be compared.
 _STATE_VERSION = 2
+_OR = "Or pass strict=False to go on from the same position, which may repeat or miss examples."
 
 
 def advanced(cursor: Cursor, items: int) -> Cursor:
@@ -42,19 +44,19 @@ def _digest(stage: Stage) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 
-def _signature(stream: Stage) -> list[list[str]]:
-    """Identify a chain by its stages, their arguments and their seeds: [name, digest] each."""
-    signature = []
-    for stage in _identified(stream):
-        stage.stage_digest = stage.stage_digest or _digest(stage)
-        signature.append([stage.stage_title, stage.stage_digest])
-    return signature
+def _digests(stage: Stage) -> tuple[str, str]:
+    """Identify a stage by its arguments and seeds, and by a sample of its dataset, if any."""
+    if stage.stage_digest is None:
+        dataset = vars(stage).get("dataset")
+        stage.stage_digest = _digest(stage), "" if dataset is None else sampled_digest(dataset)
+    return stage.stage_digest
 
 
 def state_of(stream: Stage, cursor: Cursor) -> dict[str, Any]:
     return {
         "version": _STATE_VERSION,
-        "pipeline": _signature(stream),
+        "pipeline": [[stage.stage_title, _digests(stage)[0]] for stage in _identified(stream)],
+        "data": [_digests(stage)[1] for stage in _identified(stream)],
         "batching": [batch_options(stage) for stage in _identified(stream)],
         **ranks_state(stream),
         **({"first_orders": orders} if any(orders := first_orders(stream)) else {}),
@@ -72,28 +74,35 @@ def check_place(stream: Stage, progress: Progress) -> None:
         )
 
 
-def check_state(stream: Stage, state: Mapping[str, Any]) -> None:
+def check_state(stream: Stage, state: Mapping[str, Any], strict: bool) -> None:
     """Refuse a state that does not tell where this chain stands."""
     if not isinstance(state, Mapping) or not {"version", "pipeline", "cursor"} <= set(state):
         raise ValueError("load_state_dict needs what an epoch iterator's state_dict() returned.")
     if state["version"] not in (1, _STATE_VERSION):
         raise ValueError("The state comes from a newer fuel_stream: upgrade to load it.")
-    theirs, ours = state["pipeline"], _signature(stream)
-    their_names, our_names = [name for name, _ in theirs], [name for name, _ in ours]
+    theirs, ours = state["pipeline"], _identified(stream)
+    their_names, our_names = [name for name, _ in theirs], [stage.stage_title for stage in ours]
     if their_names != our_names:
         raise ValueError(
             f"The state comes from another pipeline, {' > '.join(their_names)}; this one is "
             f"{' > '.join(our_names)}. Build the stream as it was when the state was taken."
         )
-    # The earliest states have no batch sizes.
+    # Earlier releases' states have no batch sizes, or no digests of their data.
     batching = state.get("batching") or [{}] * len(theirs)
-    for stage, (name, digest), options in zip(_identified(stream), theirs, batching, strict=True):
+    samples = state.get("data") or [""] * len(theirs)
+    for stage, (name, digest), options, sample in zip(ours, theirs, batching, samples, strict=True):
         twin = with_batch_options(stage, options)
-        if state["version"] > 1 and digest != (_digest(twin) if twin else stage.stage_digest):
-            raise ValueError(
-                f"The state comes from another pipeline: {name} had another seed, or other "
-                "arguments or data. Build the stream as it was when the state was taken."
-            )
+        if strict and state["version"] > 1:
+            if digest != (_digest(twin) if twin else _digests(stage)[0]):
+                raise ValueError(
+                    f"The state comes from another pipeline: {name} had another seed, or other "
+                    f"arguments or data. Build the stream as it was when the state was taken. {_OR}"
+                )
+            if sample and sample != _digests(stage)[1]:
+                raise ValueError(
+                    f"The state comes from other data: the files or rows of {name} have been "
+                    f"edited, replaced or reordered since. Put the data back as it was. {_OR}"
+                )
         if twin:
             check_batch_size(stream, stage, state)
     check_ranks(stream, state)

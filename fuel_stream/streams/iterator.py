@@ -334,15 +334,22 @@ class DataIterator(OneVersion, Iterator[Any]):
             cursor = self.tell()
         return checkpoint.state_of(self.data_stream, copy.deepcopy(cursor))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Move to where `state` was taken, for the rest of this epoch and all later ones.
+
+        Parameters
+        ----------
+        state
+            What `state_dict` returned.
+        strict
+            Refuse a state that was taken with other data, arguments or seeds.
 
         Raises
         ------
         ValueError
-            If the state comes from another pipeline or seed.
+            If the state comes from another pipeline, seed or data.
         """
-        checkpoint.check_state(self.data_stream, state)
+        checkpoint.check_state(self.data_stream, state, strict)
         if self._has_run:
             checkpoint.warn_of_memory(self.data_stream)
         if epochs.set_first_orders(self.data_stream, state.get("first_orders")):

@@ -12,6 +12,7 @@ from fuel_stream.core.declarations import (
     open_hook,
     safe_default,
 )
+from fuel_stream.core.keys import number_keys
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
 from fuel_stream.core.values import Array, Item
@@ -96,6 +97,10 @@ class DataSource(Declaring, ABC):
     def describe_origin(self, key: Any) -> str:
         # Where a row, or a reader's record, came from.
         return f"row {key}"
+
+    def row_keys(self, rows: Any) -> Array:
+        # The key of each row, or of each of a reader's records. See `core/keys.py`.
+        return number_keys(rows)
 
     def prefetch_rows(self, rows: Array | range) -> None:
         # Hear which rows will be requested soon. It is a hint, and changes no result.

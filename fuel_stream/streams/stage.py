@@ -115,7 +115,7 @@ class Stage(Declaring, ABC):
     # The engine's own records.
     stage_progress: EpochState[Progress | None] = None
     first_epoch_state: EpochState[FirstEpoch | None] = None
-    stage_digest: EpochState[str | None] = None
+    stage_digest: EpochState[tuple[str, str] | None] = None
     stage_key: EpochState[tuple[int, int] | None] = None
     stage_watch: EpochState[Watch | None] = None
 

@@ -1,28 +1,22 @@
 """Streams that read several others at once."""
 
 import contextlib
-import itertools
-import logging
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fuel_stream.core.declarations import EpochState
+from fuel_stream.core.declarations import EpochState, left_out
 from fuel_stream.core.failures import place_of
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.core.values import Item
-from fuel_stream.samplers.rows import shuffle_orders
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.delegation import ErrorHandler
 from fuel_stream.streams.epochs import set_first_orders, unseeded_samplers
 from fuel_stream.streams.iterator import DataIterator, start_epoch
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind, stages
+from fuel_stream.transformers.alignment import Alignment, check_streams
 from fuel_stream.transformers.base import checked_stream
-
-logger = logging.getLogger(__name__)
 
 
 class JoinedStream(AbstractDataStream):
@@ -64,7 +58,7 @@ class JoinedStream(AbstractDataStream):
 
 
 class Merge(JoinedStream):
-    """Put the sources of several streams side by side, until one of them ends.
+    """Put the sources of several streams side by side.
 
     Parameters
     ----------
@@ -74,57 +68,43 @@ class Merge(JoinedStream):
         A name for each source of each stream, in order.
     axis_labels
         Labels to use in place of the streams' own.
-
-    Raises
-    ------
-    ValueError
-        If two streams shuffle equally many rows with one seed, but into different orders.
+    strict
+        Raise ValueError, and not pair the wrong examples or lose any: if the streams differ in
+        length, drop different examples, share a stage, or shuffle with one seed into different
+        orders. An endless stream may go beside any other. False zips them until one ends.
     """
 
     stage_kind = Kind.BUFFER
+    _alignment: EpochState[Alignment | None] = None
 
     def __init__(
         self,
         data_streams: Iterable[AbstractDataStream],
         sources: Iterable[str],
         axis_labels: Mapping[str, Any] | None = None,
+        *,
+        strict: bool = True,
     ) -> None:
         super().__init__(data_streams, axis_labels)
         self.sources = tuple(sources)
         count = sum(len(stream.sources) for stream in self.data_streams)
         if not count == len(self.sources) == len(set(self.sources)):
             raise ValueError(f"Merge needs {count} different source names, not {self.sources}.")
-        if self._shares_a_stage():
-            logger.warning(
-                "The streams given to Merge share a stage, and each reads it by itself, so their "
-                "items may not line up. Build each from its own dataset.stream()."
-            )
-        if any(isinstance(stage, ErrorHandler) for stage in stages(self)):
-            logger.warning(
-                "SkipErrors drops an example from only one stream of a Merge, so the items after "
-                "it will not line up. Put SkipErrors after Merge, if the rows belong together."
-            )
+        self._strict = strict
         # Rows are paired by position, so the streams must go on from the same epoch.
         orders = [each._succession.first_alone for _, each in unseeded_samplers(self)]
         if len(set(orders)) > 1:
             set_first_orders(self, [max(orders)] * len(orders))
-        self._check_orders()
+        if strict:
+            check_streams(self.data_streams)
 
-    def _check_orders(self) -> None:
-        orders = [
-            shuffle_orders(stage.iteration_scheme for stage in stages(stream))
-            for stream in self.data_streams
-        ]
-        for (first, ours), (second, theirs) in itertools.combinations(enumerate(orders), 2):
-            for rows, seed in ours.keys() & theirs.keys():
-                if ours[rows, seed] != theirs[rows, seed]:
-                    raise ValueError(
-                        f"Merge would pair the wrong rows: streams {first} and {second} shuffle "
-                        f"{rows} rows with seed {seed}, but into different orders, since the order "
-                        "of shuffle='chunks' depends on each dataset's block and row sizes. Use "
-                        "shuffle=True for all, or give each DataStream a ChunkSampler with the "
-                        "same arguments. If the rows need not pair up, use different seeds."
-                    )
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | left_out("strict")
+
+    def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        iterator = super().get_epoch_iterator(as_dict)
+        self._alignment = Alignment(self.data_streams) if self._strict else None
+        return iterator
 
     def get_data(self, request: Any = None) -> Item:
         if request is not None:
@@ -134,6 +114,10 @@ class Merge(JoinedStream):
         try:
             for child in children:
                 values.extend(next(child))
+        except StopIteration:
+            if self._alignment:
+                self._alignment.check_end(self.child_epoch_iterators, child)
+            raise
         except Exception as error:
             if (place := place_of(error)) is not None and place.uses_item:
                 # The other streams give up their parts of the failed item, and so stay in line.
@@ -141,6 +125,8 @@ class Merge(JoinedStream):
                     with contextlib.suppress(Exception):
                         next(child)
             raise
+        if self._alignment and self._alignment.pairs:
+            self._alignment.check_item(self.child_epoch_iterators)
         return tuple(values)
 
     def item_origins(self, request: Any) -> Sequence[Origin]:
@@ -162,21 +148,3 @@ class Merge(JoinedStream):
             return None if None in examples else min(examples), None
         are_alike = len(set(examples)) == len(set(batches)) == 1
         return examples[0] if are_alike else None, None if None in batches else min(batches)
-
-
-def warn_of_uneven_merges(stream: AbstractDataStream) -> None:
-    """Warn of each `Merge` in a chain whose streams are known to differ in length."""
-    for stage in stages(stream):
-        if not isinstance(stage, Merge):
-            continue
-        for unit in ("examples", "batches"):
-            counts = [getattr(upstream, f"num_{unit}") for upstream in stage.data_streams]
-            if len(set(counts) - {None}) > 1:
-                shown = " and ".join("?" if count is None else str(count) for count in counts)
-                warnings.warn(
-                    f"The streams of a Merge hold {shown} {unit}. It ends with the shortest, so "
-                    "the rest is not saved, and the rows may not belong together. If that is "
-                    "meant, cut the longer streams with Take.",
-                    stacklevel=2,
-                )
-                break

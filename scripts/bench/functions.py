@@ -9,12 +9,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import msgspec
 import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import FileDataset, IndexableDataset, JSONLinesDataset
+from fuel_stream.preprocess.key_tracing import KeyTracing
+from fuel_stream.storage.writing.keys import KeyWriter
 from fuel_stream.transformers import Filter, Mapping
 from scripts.bench import peers, pictures
 from scripts.bench.growth import best_seconds, peak_megabytes, timed
@@ -344,3 +347,35 @@ def functions_heap(folder: Path, scale: float) -> Iterator[Result]:
     yield Result(
         "Map, filter and save text, peak heap of the calling process", figures, "MB", ratios
     )
+
+
+def functions_keys(folder: Path, scale: float) -> Iterator[Result]:
+    """A save cannot do without keys, so this times the two calls that find and write them."""
+    files, spent = write_text(folder / "text", int(LINES * scale / 2)), []
+    rows = np.random.default_rng(0).standard_normal((int(LINES * scale / 2), 128), np.float32)
+    arrays = Pipeline(IndexableDataset(rows), normalise, starts_high, list, bytes)
+    saves = {
+        "text, mapped and filtered": text(files).save,
+        "small arrays, mapped and filtered": arrays.save,
+        "text as it is": partial(preprocess_dataset, JSONLinesDataset(files), progress=False),
+    }
+
+    def timing(owner, name):
+        method = getattr(owner, name)
+
+        def timed_method(*arguments):
+            start = time.thread_time()
+            result = method(*arguments)
+            spent.append(time.thread_time() - start)
+            return result
+
+        return mock.patch.object(owner, name, timed_method)
+
+    figures = {}
+    with timing(KeyTracing, "keys_of"), timing(KeyWriter, "add"):
+        for name, save in saves.items():
+            spent.clear()
+            seconds = timed(save, path := folder / "saved.zarr")
+            figures[name] = 100 * sum(spent) / seconds
+            remove(path)
+    yield Result("The cost of keys (target: under 5)", figures, "% of a save")

@@ -45,10 +45,10 @@ def root(tmp_path, monkeypatch):
         ("in/b[1].txt", ["b[1].txt"]),
         ("in/*/", NAMES[:2]),
         ("in/.DS*", [".DS_Store"]),
-        (["in/c.bin", "in/a"], ["c.bin", *NAMES[:2]]),
-        ({f"in/{name}" for name in NAMES}, NAMES),
-        (["in", "in/*.txt", "in/a", "in/c.bin"], NAMES),
-        (["in/c.bin"] * 2, ["c.bin"] * 2),
+        (["in/c.bin", "in/a"], [f"in/{name}" for name in ("c.bin", *NAMES[:2])]),
+        ({f"in/{name}" for name in NAMES}, [f"in/{name}" for name in NAMES]),
+        (["in", "in/*.txt", "in/a", "in/c.bin"], [f"in/{name}" for name in NAMES]),
+        (["in/c.bin"] * 2, ["in/c.bin"] * 2),
         ("in/{c.bin,a.txt}", ["c.bin", "a.txt"]),
         ("in/*.{bin,wav,txt}", NAMES[2:]),
     ],
@@ -57,7 +57,7 @@ def test_paths_folders_patterns_and_lists_give_files_in_order(files, names, root
     dataset = FileDataset(files)
     os.chdir(root)
     assert dataset.sources == ("path", "data")
-    assert list(dataset) == [(name, name.encode()) for name in names]
+    assert list(dataset) == [(name, name.removeprefix("in/").encode()) for name in names]
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,8 @@ def arguments():
         },
         datasets.ConcatenatedDataset: {"datasets": joined},
         datasets.MergedDataset: {
-            "datasets": pair([arrays(0, "x"), arrays(0, "y")], [arrays(0, "x"), arrays(1, "y")])
+            "datasets": pair([arrays(0, "x"), arrays(0, "y")], [arrays(0, "x"), arrays(1, "y")]),
+            "strict": False,
         },
         datasets.MixedDataset: {
             "datasets": joined,
@@ -283,7 +284,7 @@ def arguments():
         t.Flatten: stream,
         t.ForceFloatX: stream,
         t.Mapping: {**mapping, "add_sources": "z"},
-        t.Merge: {"data_streams": streams, "sources": pair("abcd", "abdc")},
+        t.Merge: {"data_streams": streams, "sources": pair("abcd", "abdc"), "strict": False},
         t.Mix: {"data_streams": streams, "weights": [1, 2], "until": "all"},
         t.MultiProcessing: {**stream, "max_store": 3},
         t.Normalize: {**stream, "mean": two, "std": two, "axis": "height"},

@@ -28,7 +28,7 @@ from tests.test_public_api import MODULES, exports
 ARGUMENTS = catalogue.arguments()
 CHANGE_NO_RESULT = {
     *("limit", "max_pixels", "max_line_length", "max_member_size", "missing", "on_non_existent"),
-    *("allow_pickle", "verify", "storage_options", "cache_dir", "cache_bytes"),
+    *("strict", "allow_pickle", "verify", "storage_options", "cache_dir", "cache_bytes"),
     *("driver", "sort_indices", "preload_batch"),
     *("workers", "backend", "executor", "Prefetch.size", "max_store"),
 }

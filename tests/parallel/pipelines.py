@@ -98,7 +98,7 @@ def fuel_style():
 
 def merged():
     listed = DataStream(IterableDataset({"y": list(range(30))})).pipe(RandomMapping, noisy)
-    return Merge([seeded(), FuelNoise(listed).pipe(Mapping, uneven)], ("x", "y"))
+    return Merge([seeded(), FuelNoise(listed).pipe(Mapping, uneven)], ("x", "y"), strict=False)
 
 
 def sharing_a_generator():

@@ -61,7 +61,9 @@ def epochs(stream, lengths=(None, 3, 0, None)):
 
 def all_chains():
     return Merge(
-        [Batch(build(), ConstantScheme(4)) for build in (seeded, fuel_style)] + [filtered()], "abc"
+        [Batch(build(), ConstantScheme(4)) for build in (seeded, fuel_style)] + [filtered()],
+        "abc",
+        strict=False,
     )
 
 

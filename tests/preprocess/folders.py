@@ -1,6 +1,7 @@
 """Folders of small files, pipelines over them that count their work, and a store's whole truth."""
 
 import json
+import shutil
 import zlib
 from pathlib import Path
 
@@ -100,15 +101,18 @@ def _exactly(value):
 
 
 def everything(saved):
-    """Give a dataset's spec, items, failures and parts, with the type of every value."""
+    """Give a dataset's spec, items, failures, parts and keys, with the type of every value."""
     parts = saved._selection.parts()
     tables = parts and (parts.table.tolist(), parts.ends.tolist())
-    return dict(saved.spec), list(map(_exactly, saved.stream())), saved.failures, tables
+    keys = saved.row_keys(range(saved.length_if_known or 0)).tolist()
+    return dict(saved.spec), list(map(_exactly, saved.stream())), saved.failures, tables, keys
 
 
 def assert_equals_rebuild(stream, path, **options):
-    fresh = path.with_stem("rebuilt")
-    rebuilt = preprocess_dataset(stream, fresh, if_exists="overwrite", **options)
+    if (fresh := path.with_stem("rebuilt")).exists():
+        (shutil.rmtree if fresh.is_dir() else Path.unlink)(fresh)
+    # Only an update gives a table in memory its parts.
+    rebuilt = preprocess_dataset(stream, fresh, if_exists="update", **options)
     saved = PreprocessedDataset(path, allow_pickle=True)
     saved.verify()
     assert everything(saved) == everything(rebuilt)

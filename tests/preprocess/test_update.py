@@ -15,6 +15,7 @@ from fuel_stream.datasets import (
     FileDataset,
     ImageFolder,
     IndexableDataset,
+    IterableDataset,
     JSONLinesDataset,
     ParquetDataset,
     TarDataset,
@@ -232,7 +233,7 @@ REBUILT = {
         .pipe(SourcewiseMapping, lambda batch: [np.array(list(data)) for data in batch])
         .pipe(Padding)
     ),
-    "does not tell which file": lambda f: IndexableDataset(sorted(os.listdir(f / "b"))).stream(),
+    "does not tell which file": lambda f: IterableDataset(sorted(os.listdir(f / "b"))).stream(),
 }
 
 
@@ -374,7 +375,7 @@ def test_a_fingerprint_stands_for_the_code_and_the_data_is_still_compared(folder
     assert update(sizes(folder), path, fingerprint="v1").last_update == (8, 1, 0)
     assert update(sizes(folder), path, fingerprint="v1").last_update == (9, 0, 0)
     assert update(sizes(folder), path, fingerprint="v2").last_update == (0, 9, 9)
-    for values, kept in [([1, 2], 0), ([1, 2], 2), ([1, 3], 0)]:
+    for values, kept in [([1, 2], 0), ([1, 2], 2), ([1, 3], 1)]:
         saved = update(IndexableDataset(values), path, fingerprint="v2")
         assert (saved[:][0].tolist(), saved.last_update.kept) == (values, kept)
 
@@ -472,11 +473,6 @@ def test_after_random_edits_an_update_equals_a_rebuild(
             options = {"partition_bytes": partition_bytes, "workers": workers}
             counts = update(stream, path, **options).last_update
             assert counts.kept + counts.computed == len(files)
-            if files != before and list(map(files.get, sorted(files))) == list(
-                map(before.get, sorted(before))
-            ):
-                # After a mere rename the store is current, and still records the old path.
-                continue
             if chain in ("examples", "batches") and dataset != "pictures":
                 sound = [n for n, t in files.items() if before.get(n) == t and "broken" not in t]
                 assert counts.kept >= len(sound)

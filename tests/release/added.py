@@ -96,6 +96,10 @@ class Pairs:
         return np.full(2, row), row % 2
 
 
+# This file also runs on the releases, whose splits were always exact.
+EXACT = {"exact": True} if hasattr(d.Dataset, "row_keys") else {}
+
+
 def words_of(item):
     for word in item[1].split():
         yield item[0], word
@@ -126,7 +130,7 @@ INDEXABLE = {
     "WrappedDataset": lambda: d.WrappedDataset(Pairs()),
     "select": lambda: numbers().select([9, 2, 4, 4, 20]),
     "select-of-files": lambda: d.ImageFolder("many").select(range(2, 12)),
-    "split": lambda: classes().split(SHARES)["train"],
+    "split": lambda: classes().split(SHARES, **EXACT)["train"],
     "split-stratified": lambda: classes().split(SHARES, seed=2, stratify="label")["valid"],
     "split-by-groups": lambda: classes().split(SHARES, groups="group")["valid"],
     "MergedDataset": lambda: d.MergedDataset([numbers(7), ragged().dataset]),

@@ -313,11 +313,6 @@ def test_merged_streams_stay_in_line():
         Merge([rows(4), rows(4)], "ab").pipe(SkipErrors)
 
 
-def test_skipping_in_one_stream_of_a_merge_is_warned_of(caplog):
-    Merge([rows().pipe(Mapping, picky).pipe(SkipErrors), rows()], "ab")
-    assert "Put SkipErrors after Merge" in caplog.text
-
-
 def test_a_line_that_cannot_be_decoded_is_named_but_a_broken_archive_raises(tmp_path, caplog):
     (tmp_path / "a.txt").write_bytes(b"a\n\xff\na\n")
     (tmp_path / "b.txt.gz").write_bytes(b"this is no gzip file")

@@ -25,8 +25,9 @@ def test_filtered_sources_keep_the_streams_order():
     assert (stream.sources, list(stream)) == (("a", "c"), [(1, 0.5), (2, 1.5)])
 
 
-def test_merge_ends_with_its_shortest_stream_and_starts_afresh():
-    stream = Merge([IndexableDataset([7, 8, 9]).stream(), FilterSources(triples(), "b")], "nb")
+def test_a_merge_that_is_not_strict_ends_with_its_shortest_stream_and_starts_afresh():
+    sides = [IndexableDataset([7, 8, 9]).stream(), FilterSources(triples(), "b")]
+    stream = Merge(sides, "nb", strict=False)
     assert list(stream) == list(stream) == [(7, "x"), (8, "y")]
     assert stream.num_examples == 2
 
@@ -48,11 +49,3 @@ def test_merge_ends_with_its_shortest_stream_and_starts_afresh():
 def test_misuse_is_explained(use, error, message):
     with pytest.raises(error, match=message):
         use()
-
-
-def test_merging_branches_of_one_stream_is_warned_of(caplog):
-    Merge([FilterSources(triples(), name) for name in "ab"], "ab")
-    assert not caplog.records
-    shared = triples()
-    Merge([FilterSources(shared, name) for name in "ab"], "ab")
-    assert "may not line up" in caplog.text

@@ -26,6 +26,7 @@ from fuel_stream.storage.partitioned.store import INDEX_FILE
 from fuel_stream.storage.reading.store import PARTITIONED_MARK
 from fuel_stream.storage.staging import BaseStaging, Staging
 from fuel_stream.storage.writing.container import Container
+from fuel_stream.storage.writing.keys import KeyWriter
 from fuel_stream.storage.writing.writer import StoreWriter
 
 
@@ -81,7 +82,7 @@ class PartitionFolder(ABC):
 
 
 class PartitionWriter:
-    """One attempt at a partition. Add examples to `split`, then call `finish` or `abandon`."""
+    """One attempt at a partition. Add to `split` and `keys`, then call `finish` or `abandon`."""
 
     def __init__(self, folder: PartitionFolder, spec: Mapping[str, SourceSpec]) -> None:
         self._folder, self._is_reachable = folder, folder.is_reachable()
@@ -93,6 +94,7 @@ class PartitionWriter:
         try:
             self._writer = StoreWriter(self._work, manifest, folder.container())
             self.split = self._writer.open_split(SPLIT, spec, False)
+            self.keys = KeyWriter(self.split, is_whole=False)
         except BaseException:
             self.abandon()
             raise

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.keys import joined_keys
 from fuel_stream.core.rows import RowNumbers, Rows, row_array
 from fuel_stream.core.spec import SourceSpec, is_fixed
 from fuel_stream.core.values import Array, examples_of, object_array, stack
 from fuel_stream.storage.manifest import SplitInfo
 from fuel_stream.storage.partitioned.partition import SPLIT, Partition
 from fuel_stream.storage.partitioned.store import PartitionedStore
+from fuel_stream.storage.reading.provenance import stored_keys
 from fuel_stream.storage.reading.selection import StoreSelection
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store
@@ -176,6 +178,14 @@ class PartitionedSelection(StoreSelection):
 
     def _reader_for(self, name: str, spec: SourceSpec, allow_pickle: bool) -> SourceReader:
         return JoinedReader(self.store, name, self.store.manifest.sources[name], spec, allow_pickle)
+
+    def _stored_keys(self, split: str, rows: Array) -> Array:
+        found = self.store.partitions(split)
+
+        def read(number: int, own: Array) -> Array:
+            return stored_keys(self.store.opened(found[number], split)[0], SPLIT, own)
+
+        return joined_keys(rows, np.cumsum([0, *(each.rows for each in found)]), read)
 
     @cached_property
     def rows_at_once(self) -> int:

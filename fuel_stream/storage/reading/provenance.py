@@ -1,4 +1,4 @@
-"""What a split records of its inputs: what was skipped, and which rows came from which file."""
+"""What a split records of its inputs: what was skipped, and where each row came from."""
 
 import json
 from collections.abc import Sequence
@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fuel_stream.core.failures import Skipped
+from fuel_stream.core.keys import KEY, NO_KEY, as_pinned, number_keys
 from fuel_stream.core.values import Array
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.store import Store
 
 # The columns of a table of parts: a digest of all that the part gave the pipeline; digests of the
-# path and the content of the file that it first came from; and 1 if an example of it was skipped.
-IDENTITY, PATH, CONTENT, FAILED = slice(0, 2), 2, 3, 4
-PART_COLUMNS = 5
+# path and the content of the file that it first came from; 1 if an example of it was skipped; and
+# the key from which those of its rows count on, which a store without keys lacks.
+IDENTITY, PATH, CONTENT, FAILED, FIRST_KEY = slice(0, 2), 2, 3, 4, 5
+PART_COLUMNS = 6
 
 
 def read_failures(store: Store, split: str) -> list[Skipped]:
@@ -40,6 +42,13 @@ class StoredParts(NamedTuple):
     def sizes(self) -> Array:
         return np.diff(self.ends, prepend=0)
 
+    def numbered_keys(self, rows: Array) -> Array:
+        """Give rows the key of their part, plus their place in it."""
+        parts = self.ends.searchsorted(rows, "right")
+        starts = np.where(parts, self.ends[parts - 1], 0)
+        keys: Array = self.table[parts, FIRST_KEY] + number_keys(rows - starts)
+        return keys
+
     def with_rows(self) -> "StoredParts":
         """Leave out the parts that gave no rows."""
         has_rows = self.sizes > 0
@@ -60,16 +69,35 @@ def read_parts(store: Store, splits: Sequence[str]) -> StoredParts | None:
         if not count or split.key("part_ends") not in store.manifest.arrays:
             return None
         table, own = (store.column(split.key(role)) for role in ("parts", "part_ends"))
-        forms = table.dtype.str, table.shape, own.dtype.str, own.shape
-        if forms != ("<u8", (count, PART_COLUMNS), "<i8", (count,)):
+        has_form = table.shape in ((count, PART_COLUMNS), (count, FIRST_KEY))
+        if not has_form or (table.dtype.str, own.dtype.str, own.shape) != ("<u8", "<i8", (count,)):
             return None
-        tables.append(table.between(0, count))
+        rows = table.between(0, count)
+        tables.append(np.column_stack([rows, as_pinned(rows[:, PATH])])[:, :PART_COLUMNS])
         ends.append(start + own.between(0, count))
         # Rows that have been appended belong to no part.
         if ends[-1][-1] - start != split.examples or (np.diff(ends[-1], prepend=start) < 0).any():
             return None
         start = int(ends[-1][-1])
     return StoredParts(np.concatenate(tables), np.concatenate(ends))
+
+
+def stored_keys(store: Store, split: str, rows: Array) -> Array:
+    """Read some rows of a split's array of keys, which is `NO_KEY` throughout if it is absent."""
+    info = store.manifest.splits[split]
+    if info.key("keys") not in store.manifest.arrays:
+        return np.full(len(rows), NO_KEY)
+    column = store.column(info.key("keys"))
+    if (column.dtype, column.shape) != (KEY, (info.examples,)):
+        raise store.damage("", f"the keys of split {split!r} are malformed")
+    return column.take(rows)
+
+
+def parts_without_keys(store: Store, split: str) -> StoredParts | None:
+    """Give a split's parts if they are all that tells its rows apart, as in a store of 0.1."""
+    key, arrays = store.manifest.splits[split].key, store.manifest.arrays
+    table = None if key("keys") in arrays else arrays.get(key("parts"))
+    return read_parts(store, [split]) if table and table.row_shape == [FIRST_KEY] else None
 
 
 def differ_in_version(first: StoredParts, second: StoredParts) -> bool:

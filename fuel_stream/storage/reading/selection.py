@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.failures import Skipped
+from fuel_stream.core.keys import NO_KEY, joined_keys, number_keys, shifted
 from fuel_stream.core.rows import RowNumbers, Rows, RowView, row_array
 from fuel_stream.core.spec import SourceSpec, common_spec
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import CorruptStoreError, StoreError
 from fuel_stream.storage.manifest import SplitInfo
-from fuel_stream.storage.reading.provenance import StoredParts, read_failures, read_parts
+from fuel_stream.storage.reading.provenance import (
+    StoredParts,
+    parts_without_keys,
+    read_failures,
+    read_parts,
+    stored_keys,
+)
 from fuel_stream.storage.reading.sources import SourceReader, reader_for
 from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.reading.verification import verify_store
@@ -56,6 +63,9 @@ class Selection(ABC):
     def parts(self) -> StoredParts | None:
         """Tell which rows came from which input file, if the store does."""
         return None
+
+    def keys(self, rows: Array) -> Array:
+        return number_keys(rows)
 
 
 class _ScatteredSplits(RowView):
@@ -145,6 +155,23 @@ class StoreSelection(Selection):
         with contextlib.suppress(CorruptStoreError):
             return read_parts(self.store, self.names)
         return None
+
+    def keys(self, rows: Array) -> Array:
+        edges = np.cumsum([0, *(split.examples or 0 for split in self._chosen)])
+
+        def read(number: int, own: Array) -> Array:
+            keys = self._stored_keys(self.names[number], own)
+            return shifted(np.where(keys == NO_KEY, number_keys(own), keys), edges[number])
+
+        return joined_keys(rows, edges, read)
+
+    def _stored_keys(self, split: str, rows: Array) -> Array:
+        parts = self._parts_without_keys[split]
+        return stored_keys(self.store, split, rows) if parts is None else parts.numbered_keys(rows)
+
+    @cached_property
+    def _parts_without_keys(self) -> dict[str, StoredParts | None]:
+        return {name: parts_without_keys(self.store, name) for name in self.names}
 
     @cached_property
     def batch_ends(self) -> Array:

@@ -91,7 +91,7 @@ def test_other_readers_and_subclasses_still_get_whole_arrays():
             return image.shape
 
     decoder = decoded(FILES[:1] * 4)
-    both = Merge([Resize(decoder, (4, 4)), decoder], ("small", "whole"))
+    both = Merge([Resize(decoder, (4, 4)), decoder], ("small", "whole"), strict=False)
     assert [(a.shape, b.shape) for a, b in both] == [((3, 4, 4), (3, 48, 70))] * 2
     assert epoch(Sizes(decoder, 4)) == [(3, 48, 70)] * 4
 

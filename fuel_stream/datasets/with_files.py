@@ -1,0 +1,168 @@
+"""A view that adds the contents of the files that each row names."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuel_stream.core.declarations import left_out
+from fuel_stream.core.keys import name_keys
+from fuel_stream.core.rows import RowNumbers, row_array
+from fuel_stream.core.values import Array, as_tuple, examples_of, row_number
+from fuel_stream.datasets.base import Dataset
+from fuel_stream.datasets.files import FileDataset
+from fuel_stream.datasets.image_folder import ImageFolder
+from fuel_stream.datasets.indexable import IndexableDataset
+from fuel_stream.datasets.rows import DatasetRows
+from fuel_stream.datasets.views import DatasetView, MergedDataset, SelectedDataset, indexable_length
+from fuel_stream.readers.file_contents import FileContents
+
+Files: TypeAlias = Mapping[str, str | Callable[[Mapping[str, Any]], Any]]
+
+
+class DatasetWithFiles(DatasetView):
+    """What `Dataset.with_files` gives: a dataset's sources, and then the bytes of some files.
+
+    Attributes
+    ----------
+    dataset
+        The dataset whose rows name the files.
+    """
+
+    _public_name = "Dataset.with_files"
+
+    def __init__(
+        self, dataset: Dataset, files: Files, root: Any, optional: str | Iterable[str]
+    ) -> None:
+        length, optional = indexable_length(dataset), as_tuple(optional)
+        _check_names(dataset, files, optional)
+        folder, self._own_names = _own_files(dataset)
+        folder = folder if root is None else os.path.abspath(os.path.expanduser(root))
+        self._prefix, columns = os.path.join(folder, ""), _Columns(dataset, self._own_names)
+        contents = {}
+        for name, way in files.items():
+            given = columns[way] if isinstance(way, str) else map(way, columns.rows())
+            paths = [self._path_of(value, name, row) for row, value in enumerate(given)]
+            contents[name] = FileContents(paths, is_optional=name in optional)
+        self._contents = contents
+        super().__init__((dataset, IndexableDataset(contents)), length)
+
+    def _fingerprint(self) -> dict[str, Any]:
+        # The paths that they have led to are in the second of the datasets.
+        return super()._fingerprint() | left_out("dataset", "files", "root", "optional")
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.datasets[0]
+
+    def _path_of(self, value: Any, source: str, row: int) -> str:
+        """Make a path absolute. "" stands for a row that names no file."""
+        if type(value) is not str:
+            if isinstance(value, str | os.PathLike):
+                value = os.fsdecode(value)
+            elif value is None or str(value) in ("nan", "<NA>"):
+                value = ""
+            else:
+                raise TypeError(
+                    f"Row {row} gives {value!r:.80} as the path for {source!r}. Give text or a "
+                    "Path, or make the path in a function of the row."
+                )
+        if "://" in value:
+            raise ValueError(f"Row {row} gives a URL for {source!r}. Download the files first.")
+        return value and os.path.normpath(value if os.path.isabs(value) else self._prefix + value)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _first_paths(self) -> tuple[str, ...]:
+        return next(iter(self._contents.values())).paths
+
+    def row_keys(self, rows: RowNumbers) -> Array:
+        beneath = self.dataset.row_keys(rows)
+        if self._own_names is not None or isinstance(self.dataset, DatasetWithFiles):
+            return beneath
+        paths = [self._first_paths[row] for row in row_array(rows).tolist()]
+        keys = name_keys(path.removeprefix(self._prefix).replace(os.sep, "/") for path in paths)
+        return np.where(list(map(bool, paths)), keys, beneath)
+
+    def describe_origin(self, key: Any) -> str:
+        if not -len(self) <= key < len(self):
+            return super().describe_origin(key)
+        row = row_number(int(key), len(self))
+        paths = filter(None, (contents.paths[row] for contents in file_sources(self).values()))
+        return ", ".join([*dict.fromkeys(paths), f"row {row}"])
+
+
+def _check_names(dataset: Dataset, files: Any, optional: tuple[str, ...]) -> None:
+    if not isinstance(files, Mapping) or not files:
+        raise TypeError(
+            f"with_files needs a dict such as {{'image': 'path'}}, from each new source to a "
+            f"source of paths or a function of the row, not {files!r:.80}."
+        )
+    for name, way in files.items():
+        if name in dataset.sources:
+            raise ValueError(f"The dataset has a source {name!r} already. Choose another name.")
+        if not (callable(way) or (isinstance(way, str) and way in dataset.sources)):
+            raise ValueError(
+                f"The paths for {name!r} must be one of the sources {dataset.sources} or a "
+                f"function of the row, not {way!r:.80}."
+            )
+    if unknown := [name for name in optional if name not in files]:
+        raise ValueError(f"optional names {unknown}, but the new sources are {tuple(files)}.")
+
+
+def _own_files(dataset: Dataset) -> tuple[str, list[str] | None]:
+    """Give the folder that a dataset's paths start from, and its own files' paths below that."""
+    if isinstance(dataset, FileDataset | ImageFolder):
+        return dataset.root, list(dataset._names)
+    if isinstance(dataset, DatasetWithFiles):
+        return os.path.dirname(dataset._prefix), dataset._own_names
+    if isinstance(dataset, SelectedDataset):
+        folder, names = _own_files(dataset.dataset)
+        return folder, None if names is None else [names[row] for row in dataset.rows]
+    return os.getcwd(), None
+
+
+def file_sources(dataset: Any) -> dict[str, FileContents]:
+    """Give those of a dataset's sources that are the contents of files."""
+    found: dict[str, FileContents] = {}
+    if isinstance(dataset, IndexableDataset):
+        found = {n: v for n, v in dataset._indexables.items() if isinstance(v, FileContents)}
+    elif isinstance(dataset, SelectedDataset):
+        found = {n: v.select(dataset.rows) for n, v in file_sources(dataset.dataset).items()}
+    elif isinstance(dataset, MergedDataset | DatasetWithFiles):
+        found = {n: v for each in dataset.datasets for n, v in file_sources(each).items()}
+    return {name: found[name] for name in dataset.sources if name in found}
+
+
+class _Columns(dict[str, Any]):
+    """A dataset's sources, each read when it is first asked for. Files are read one by one."""
+
+    def __init__(self, dataset: Dataset, own_names: list[str] | None) -> None:
+        super().__init__(file_sources(dataset))
+        if own_names is not None and "path" not in dataset.sources:
+            self["path"] = own_names
+        self._dataset, self.names = dataset, tuple(dict.fromkeys([*dataset.sources, *self]))
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self.names:
+            raise KeyError(f"The row has no source {name!r}, only {self.names}.")
+        (values,) = DatasetRows(self._dataset, (name,)).take(range(len(self._dataset)))
+        return self.setdefault(name, examples_of(values))
+
+    def rows(self) -> Iterator["_Row"]:
+        return (_Row(self, row) for row in range(len(self._dataset)))
+
+
+class _Row(Mapping[str, Any]):
+    def __init__(self, columns: _Columns, row: int) -> None:
+        self._columns, self._row = columns, row
+
+    def __getitem__(self, name: str) -> Any:
+        return self._columns[name][self._row]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns.names)
+
+    def __len__(self) -> int:
+        return len(self._columns.names)
