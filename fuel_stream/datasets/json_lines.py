@@ -56,4 +56,6 @@ class JSONLinesDataset(ReaderDataset):
         if own.open is not JSONLinesDataset.open or own._fields is not parse_record:
             return None
         keys = None if self._has_chosen_sources else frozenset(self.provides_sources)
-        return functools.partial(JSONLinesReader.peek, sources=self.sources, keys=keys)
+        return functools.partial(
+            JSONLinesReader.peek, sources=self.sources, keys=keys, packed=packed
+        )

@@ -11,7 +11,7 @@ from fuel_stream.preprocess.output import Output
 from fuel_stream.preprocess.overlap import reading_ahead
 from fuel_stream.preprocess.running import Tracing, run
 from fuel_stream.preprocess.span_save import SpanSave
-from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.streams.checkpoint import Cursor
 from fuel_stream.streams.delegation import stop_workers
 from fuel_stream.transformers import Parallel, Unpack
@@ -32,6 +32,16 @@ def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStr
         parallel.discard_read_ahead()
 
 
+def _is_only_copied(stream: Any) -> bool:
+    """Tell rows that are read in blocks and saved as they are: workers would only copy them too."""
+    is_read_by_row = type(stream) is DataStream and stream.iteration_scheme is not None
+    return (
+        is_read_by_row
+        and not stream.users_code()
+        and bool(stream.dataset.block_reader(packed=True))
+    )
+
+
 def computed(
     job: Job,
     stream: Any,
@@ -48,6 +58,8 @@ def computed(
     """
     if isinstance(stream, Unpack) and type(stream).get_data is Unpack.get_data:
         stream, tracing = stream.data_stream, replace(tracing, unpacks=True)
+    if not (whole or job.executor) and _is_only_copied(stream):
+        job = replace(job, workers=0)
     next_commit = None if output is None else output.next_commit
     if output is not None and (spans := SpanSave.of(job, stream, tracing, output)) is not None:
         iterator = iter(stream)

@@ -8,11 +8,13 @@ import json
 import operator
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from itertools import accumulate, chain, compress, repeat
+from itertools import accumulate, chain, compress, islice, repeat
 from typing import Any, NamedTuple
 
 from fuel_stream.core.reader import Reader
+from fuel_stream.core.threads import few_threads, ordered_map
 from fuel_stream.core.values import Item
+from fuel_stream.readers.arrow_json import parse_columns, rows_of
 from fuel_stream.readers.formats import refuse_binary_format
 from fuel_stream.readers.lines import go_to, line_too_long, open_binary
 
@@ -20,6 +22,7 @@ MAX_DEPTH = 100
 
 # A look at a file's start reads little. Later chunks grow to what stays in the processor's cache.
 _HEAD_BYTES, _CHUNK_BYTES = 2**16, 2**19
+_CHUNKS_IN_A_TASK, _TASKS_AT_ONCE = 8, 3
 _CONTAINERS = frozenset({dict, list})
 
 _REWRITE = "JSON Lines has one object on each line. Convert it, as with: jq -c"
@@ -47,16 +50,25 @@ class JSONLinesReader(Reader[bytes]):
     def read_part(self, path: str, resume: Any) -> "_Lines":
         return _Lines(_chunks(path, resume, self._max_length))
 
-    def peek(self, count: int, sources: Sequence[str], keys: frozenset[str] | None) -> Item | None:
-        """Parse the next lines of the open file, up to one that is bad or has other `keys`."""
+    def peek(
+        self, count: int, sources: Sequence[str], keys: frozenset[str] | None, packed: bool
+    ) -> Item | None:
+        """Parse the next lines of the open file, up to one that is bad or has other `keys`.
+
+        If `packed`, text may come as `PackedStrings`.
+        """
         if not (count := self._at_hand(count)) or (lines := self._records) is None:
             return None
+        if packed:
+            lines.parse_ahead(sources, keys)
         try:
             lines.load()
         except Exception as error:
             if not isinstance(error, StopIteration):
                 self.close()  # The next read meets it again, in its turn.
             return None
+        if packed and (columns := lines.chunk.columns) is not None:
+            return rows_of(columns, slice(lines.index, lines.index + count))
         records = lines.sound_records(count, keys)
         return (
             tuple([list(map(dict.get, records, repeat(n))) for n in sources]) if records else None
@@ -81,22 +93,31 @@ class _Chunk(NamedTuple):
     lines: Sequence[bytes] = ()
     numbers: Sequence[int] = ()
     ends: Sequence[int] = ()
+    # What `parse_columns` has made of them, if anything.
+    columns: list[Any] | None = None
 
 
 class _Lines(Iterator[tuple[bytes, int, Any]]):
     """The lines of an open file, of which a chunk is in memory."""
 
     def __init__(self, chunks: Generator[_Chunk, None, None]) -> None:
-        self._chunks, self.close = chunks, chunks.close
+        self._chunks, self._is_ahead = chunks, False
         self.chunk, self.index = _Chunk(), 0
         self._parsed: list[Any] | None = None
 
     def __next__(self) -> tuple[bytes, int, Any]:
         if self.index == len(self.chunk.lines):
             self.load()
-        (lines, numbers, ends), index = self.chunk, self.index
+        (lines, numbers, ends, _), index = self.chunk, self.index
         self.index += 1
         return lines[index], numbers[index], [ends[index], numbers[index]]
+
+    def close(self) -> None:
+        self._chunks.close()
+
+    def parse_ahead(self, sources: Sequence[str], keys: frozenset[str] | None) -> None:
+        if not self._is_ahead:
+            self._chunks, self._is_ahead = _with_columns(self._chunks, sources, keys), True
 
     def load(self) -> None:
         """Read on until there are lines at hand."""
@@ -139,6 +160,31 @@ def _chunks(path: str, resume: Any, limit: int) -> Generator[_Chunk, None, None]
             offset, number, size = ends[-1], number + count, min(2 * size, _CHUNK_BYTES)
 
 
+def _with_columns(
+    chunks: Generator[_Chunk, None, None], sources: Sequence[str], keys: frozenset[str] | None
+) -> Generator[_Chunk, None, None]:
+    """Parse chunks on threads, while later ones are read. A file's fault is raised in its turn."""
+    faults: list[Exception] = []
+
+    def sound_chunks() -> Iterator[_Chunk]:
+        try:
+            yield from chunks
+        except Exception as error:
+            faults.append(error)
+
+    def parse(group: list[_Chunk]) -> _Chunk:
+        fields: Any = zip(*(chunk[:3] for chunk in group), strict=True)
+        lines, numbers, ends = (list(chain.from_iterable(each)) for each in fields)
+        return _Chunk(lines, numbers, ends, parse_columns(lines, parse_record, sources, keys))
+
+    sound = sound_chunks()
+    groups = iter(lambda: list(islice(sound, _CHUNKS_IN_A_TASK)), [])
+    with contextlib.closing(chunks):
+        yield from ordered_map(parse, groups, _TASKS_AT_ONCE, few_threads())
+    if faults:
+        raise faults.pop()
+
+
 def _not_blank(chunk: _Chunk) -> _Chunk:
     if set(map(operator.itemgetter(0), chunk.lines)) == {ord("{")}:
         return chunk
@@ -146,7 +192,7 @@ def _not_blank(chunk: _Chunk) -> _Chunk:
     lines = [line.removeprefix(codecs.BOM_UTF8) for line in chunk.lines]
     kept = [bool(line) and not line.isspace() for line in lines]
     columns: Any = lines, chunk.numbers, chunk.ends
-    return _Chunk(*(list(compress(each, kept)) for each in columns))
+    return _Chunk(*[list(compress(each, kept)) for each in columns], None)  # type: ignore[call-arg]
 
 
 def _check_format(path: str, first_line: bytes, head: bytes) -> None:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import JSONLinesDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.schemes import ConstantScheme
@@ -88,3 +89,27 @@ any_lines = st.one_of(
 @given(st.lists(any_lines, max_size=30))
 def test_any_lines_read_as_they_do_alone(lines):
     compare(lines)
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_save_of_flat_records_holds_what_each_line_gives(name, quick_path):
+    """Arrow parses these, unless it might disagree with Python."""
+    pytest.importorskip("pyarrow")
+
+    def flat(value=None):
+        usual = line_with(name, value) if value else line_with()
+        return usual[: usual.index(b', "meta"')] + b', "pad": "%s"}' % (b"x" * 3000)
+
+    def saved(stream):
+        try:
+            stream = stream.pipe(SkipErrors)
+            store = preprocess_dataset(stream, quick_path / "a.records", if_exists="overwrite")
+        except SpecError as error:
+            return str(error)
+        return repr(list(store)), store.failures
+
+    odd = [form.replace(b"%s", flat()) for form in LINES] if name == "s" else []
+    for line in [*map(flat, VALUES), *odd]:
+        (quick_path / "a.jsonl").write_bytes(b"\n".join([*[flat()] * 150, line, flat()]))
+        dataset = JSONLinesDataset(quick_path / "a.jsonl", SOURCES)
+        assert saved(dataset.stream()) == saved(dataset.stream().pipe(Mapping, tuple))
