@@ -17,6 +17,7 @@ nav:
       - guides/audio.md
       - guides/patches.md
   - Basics:
+      - rows.md
       - concepts.md
       - migration.md
   - Reading data:

@@ -167,7 +167,8 @@ config = Configuration()
 """The settings: `data_path`, `floatX`, `default_seed`, `cache_bytes` and `num_threads`."""
 config.add_config("data_path", _path_list, env_var="FUEL_DATA_PATH")
 config.add_config("floatX", str, default="float32", env_var="FUEL_FLOATX")
-config.add_config("default_seed", int, default=1)
+DEFAULT_SEED = 1
+config.add_config("default_seed", int, default=DEFAULT_SEED)
 config.add_config("cache_bytes", _count, default=512 << 20, env_var="FUEL_CACHE_BYTES")
 config.add_config("num_threads", _count, default=32, env_var="FUEL_NUM_THREADS")
 # Unused, but a file written for Fuel may hold them.

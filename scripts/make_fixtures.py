@@ -92,6 +92,11 @@ def make(folder):
             preprocess_dataset(dataset, folder / name, fingerprint="fixture", **options)
 
 
+def keyed():
+    """Give rows whose keys are their own numbers, other numbers, and a hash for the repeated 9."""
+    return IndexableDataset(pd.DataFrame({"x": range(5)}, index=[0, 1, 9, 9, 4]))
+
+
 def update_parts(path, **options):
     """Save or update a store that has parts and a failure, whose place names a temporary file."""
     with tempfile.TemporaryDirectory() as inputs:
@@ -108,6 +113,10 @@ if __name__ == "__main__":
         make(Path(scratch))
         update_parts(Path(scratch, "parts.h5"))
         update_parts(Path(scratch, "v3-parts.records"), partition_bytes=1)
+        preprocess_dataset(keyed(), Path(scratch, "keys.h5"), fingerprint="fixture")
+        preprocess_dataset(
+            keyed(), Path(scratch, "v3-keys.records"), fingerprint="fixture", partition_bytes=16
+        )
         for store in Path(scratch).iterdir():
             if not (FOLDER / store.name).exists():
                 shutil.move(store, FOLDER)

@@ -37,9 +37,9 @@ item_origins length_if_known lengths_in_source origins placements position prefe
 reads_windows request requests_sizes restart retries_batches_of row_keys rows_that_succeed
 runs_stages_elsewhere sampler_name seek set_epoch_state set_stage_state should_skip skip
 stage_axis_labels stage_digest stage_failures stage_inputs stage_is_batched stage_key stage_kind
-stage_progress stage_seed stage_title stage_watch start_prefetch stated_counts stated_spec
-stop_workers stored_block_rows takes_arrays takes_rows tell users_code usual_row_bytes watch
-with_names
+stage_prepare stage_progress stage_seed stage_title stage_watch start_prefetch stated_counts
+stated_spec stop_workers stored_block_rows takes_arrays takes_rows tell users_code usual_row_bytes
+watch with_names
 """
 
 

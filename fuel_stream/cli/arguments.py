@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-import fuel_stream
 from fuel_stream.cli.convert import convert
 from fuel_stream.cli.info import info
 from fuel_stream.cli.show import show
 from fuel_stream.cli.terminal import PROGRAM, complain
 from fuel_stream.cli.verify import verify
+from fuel_stream.core.version import VERSION
 from fuel_stream.storage.codecs import COMPRESSIONS
 from fuel_stream.storage.manifest import FORMATS
 
@@ -59,7 +59,7 @@ def parser() -> argparse.ArgumentParser:
         description="Look into, check and convert stores, Fuel's HDF5 files and picture folders.",
         allow_abbrev=False,
     )
-    root.add_argument("--version", action="version", version=f"{PROGRAM} {fuel_stream.__version__}")
+    root.add_argument("--version", action="version", version=f"{PROGRAM} {VERSION}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(

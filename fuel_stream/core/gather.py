@@ -12,8 +12,14 @@ from fuel_stream.core.libc import linux_function
 from fuel_stream.core.values import Array
 
 LARGE_ROW_BYTES = 1 << 16
+_CACHE_LINE_BYTES = 64
 # Linux's limit on the ranges in one call.
 _IOV_MAX = 1024
+
+
+def are_short(count: int, nbytes: int) -> bool:
+    """Tell spans so many and short that a NumPy step for each byte beats a Python step for each."""
+    return count >= 32 and nbytes <= 32 * count
 
 
 class Gather:
@@ -47,6 +53,9 @@ class Gather:
         if size not in self._items:
             self._items[size] = self.items_of(size)
         items = self._items[size]
+        if size <= _CACHE_LINE_BYTES:
+            # This fills the CPU's cache. Its loop overlaps the misses, which indexing does not.
+            self._memory.take(addresses)
         if size < LARGE_ROW_BYTES:
             return items[addresses]
         if out is None:

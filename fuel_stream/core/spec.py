@@ -37,6 +37,9 @@ class SourceSpec:
     role
         ``"mask"`` for a picture of class ids, which the picture stages never interpolate or
         recolour.
+    timezone
+        The zone, such as ``"Europe/Paris"``, of a ``datetime64`` whose values are in UTC. Any
+        other dtype has none.
 
     Notes
     -----
@@ -49,6 +52,7 @@ class SourceSpec:
     axis_labels: tuple[str, ...] | None = None
     sparse: bool = field(default=False, kw_only=True)
     role: str | None = field(default=None, kw_only=True)
+    timezone: str | None = field(default=None, kw_only=True)
 
     if TYPE_CHECKING:
         categories: Names | None = None
@@ -66,11 +70,14 @@ class SourceSpec:
         categories: Iterable[Any] | None = None,
         var_names: Iterable[Any] | None = None,
         role: str | None = None,
+        timezone: str | None = None,
     ) -> None:
         if role not in (None, "mask"):
             raise ValueError(f"role must be 'mask' or None, not {role!r}.")
         if role is not None:
             vars(self)["role"] = role
+        if not isinstance(timezone, str | None):
+            raise TypeError(f"timezone must be a name such as 'Europe/Paris', not {timezone!r}.")
         labels = axis_labels
         if shape is not None:
             if not isinstance(shape, Iterable):
@@ -86,6 +93,8 @@ class SourceSpec:
         vars(self).update(
             dtype=_normal_dtype(dtype), shape=shape, axis_labels=labels, sparse=sparse
         )
+        if timezone and is_time(self):
+            vars(self)["timezone"] = timezone
         for kind, names in (("categories", categories), ("var_names", var_names)):
             if names is not None:
                 vars(self)[kind] = _checked_names(names, kind)
@@ -105,7 +114,8 @@ class SourceSpec:
 
     def _key(self) -> tuple[Any, ...]:
         # The type comes first because NumPy holds float64 equal to None.
-        return (type(self.dtype), self.dtype, self.shape, self.axis_labels, self.sparse)
+        dtype = type(self.dtype), self.dtype, self.timezone
+        return (*dtype, self.shape, self.axis_labels, self.sparse)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SourceSpec) and self._key() == other._key()
@@ -116,9 +126,10 @@ class SourceSpec:
     def __repr__(self) -> str:
         sparse = ", sparse=True" if self.sparse else ""
         role = f", role={self.role!r}" if self.role else ""
+        zone = f", timezone={self.timezone!r}" if self.timezone else ""
         return (
             f"SourceSpec(dtype={dtype_name(self.dtype)}, shape={self.shape}, "
-            f"axis_labels={self.axis_labels}{sparse}{role})"
+            f"axis_labels={self.axis_labels}{sparse}{role}{zone})"
         )
 
 
@@ -164,6 +175,21 @@ def is_dense(spec: SourceSpec) -> bool:
     return is_numeric and is_fixed(spec.shape) and not spec.sparse
 
 
+def is_time(spec: SourceSpec) -> bool:
+    return isinstance(spec.dtype, np.dtype) and spec.dtype.kind == "M"
+
+
+def common_timezone(specs: Iterable[SourceSpec], what: str = "A source") -> str | None:
+    """Give the zone of times that come from any of `specs`, which is UTC if they have several."""
+    zones = {spec.timezone for spec in specs if is_time(spec)}
+    if None in zones and len(zones) > 1:
+        raise SpecError(
+            f"{what} would mix times in the zone {min(filter(None, zones))} with times that have "
+            "no zone. If those are in UTC, say so with spec= and SourceSpec(timezone='UTC')."
+        )
+    return "UTC" if len(zones) > 1 else next(iter(zones), None)
+
+
 def masks_in(spec: Mapping[str, SourceSpec]) -> frozenset[str]:
     """Name the sources that hold class ids: by their role, or because the ids have names."""
     return frozenset(n for n, s in spec.items() if s.role == "mask" or s.categories is not None)
@@ -196,6 +222,7 @@ def common_spec(specs: Sequence[SourceSpec]) -> SourceSpec:
         categories=_agreed([spec.categories for spec in specs]),
         var_names=_agreed([spec.var_names for spec in specs]),
         role=next((spec.role for spec in specs if spec.role), None),
+        timezone=common_timezone(specs),
     )
 
 
@@ -211,7 +238,8 @@ class Spec(dict[str, SourceSpec]):
         return [("source", "dtype", "shape", "axis labels")] + [
             (
                 str(name),
-                ("?" if spec.dtype is None else dtype_name(spec.dtype)) + " CSR" * spec.sparse,
+                ("?" if spec.dtype is None else dtype_name(spec.dtype))
+                + (f" {spec.timezone}" if spec.timezone else " CSR" * spec.sparse),
                 "?" if spec.shape is None else str(spec.shape),
                 ", ".join(map(str, spec.axis_labels or ())),
             )

@@ -7,6 +7,10 @@ from typing import TypeAlias
 Rows: TypeAlias = Sequence[Sequence[str]]
 
 
+class Html(str):
+    """A cell that we have made, and that is not to be escaped."""
+
+
 def printable(text: str) -> str:
     """Spell out whatever a terminal would obey or hide, such as ESC and bidirectional marks."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
@@ -26,7 +30,8 @@ def html_table(rows: Rows, caption: str | None = None) -> str:
     """Make a table whose first row is its heading."""
 
     def element(tag: str, text: str) -> str:
-        return f'<{tag} style="text-align: left">{html.escape(printable(text))}</{tag}>'
+        inner = text if type(text) is Html else html.escape(printable(text))
+        return f'<{tag} style="text-align: left">{inner}</{tag}>'
 
     def line(tag: str, row: Sequence[str]) -> str:
         return f"<tr>{''.join(element(tag, cell) for cell in row)}</tr>"

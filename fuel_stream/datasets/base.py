@@ -4,25 +4,35 @@ import importlib
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
+from fuel_stream.core.attributes import unless_source
 from fuel_stream.core.categories import categories_of, var_names_of
-from fuel_stream.core.declarations import assignable, safe_default
+from fuel_stream.core.declarations import assignable, is_own_code, safe_default
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
+from fuel_stream.core.spelling import did_you_mean
 from fuel_stream.core.values import Array, Item, as_tuple, examples_of
-from fuel_stream.datasets.attributes import unless_source
-from fuel_stream.datasets.spans import checked_lengths, read_lengths, read_spans
+from fuel_stream.datasets.spans import (
+    checked_lengths,
+    no_source,
+    read_lengths,
+    read_spans,
+    whole_source,
+)
+from fuel_stream.datasets.summaries import Stats, first_rows, stats
+from fuel_stream.samplers.distributed import shared_between_ranks
 from fuel_stream.samplers.rows import scheme_for
 from fuel_stream.schemes import ConstantScheme, IterationScheme, SequentialExampleScheme
 from fuel_stream.streams import AbstractDataStream, DataStream, display
+from fuel_stream.streams.methods import RowMethods
 from fuel_stream.streams.source import DataSource
 from fuel_stream.transformers.batching import Batch
 
 
-class Dataset(DataSource):
+class Dataset(RowMethods, DataSource):
     """Where data comes from. A subclass sets `provides_sources` and writes `get_data`.
 
     Parameters
@@ -111,6 +121,7 @@ class Dataset(DataSource):
             raise ValueError(
                 f"{type(self).__name__} cannot give the sources {names}: "
                 f"choose one or more of {tuple(self.provides_sources)}."
+                f"{did_you_mean(names, self.provides_sources)}"
             )
         self._sources = names
 
@@ -180,7 +191,7 @@ class Dataset(DataSource):
 
     def stream(
         self,
-        batch_size: int | None = None,
+        batch_size: int | IterationScheme | None = None,
         *,
         shuffle: bool | Literal["chunks"] = False,
         seed: int | None = None,
@@ -194,7 +205,8 @@ class Dataset(DataSource):
         Parameters
         ----------
         batch_size
-            The examples in a batch, on each rank. None gives single examples.
+            The examples in a batch, on each rank. None gives single examples. A sampler or an
+            iteration scheme chooses the rows itself, and goes only with `rank` and `world_size`.
         shuffle
             True shuffles uniformly, afresh each epoch. ``"chunks"`` reads random runs of rows
             and mixes them in memory, which is far faster on compressed or remote data.
@@ -209,6 +221,22 @@ class Dataset(DataSource):
         examples
             Give single examples, also from a store that was saved in batches.
         """
+        if isinstance(batch_size, IterationScheme):
+            name = type(batch_size).__name__
+            given = {"shuffle": shuffle, "seed": seed is not None, "drop_last": drop_last}
+            if clashing := [
+                option for option, on in (given | {"examples": examples}).items() if on
+            ]:
+                raise ValueError(
+                    f"{name} settles the order and the batches, so stream() cannot also take "
+                    f"{' or '.join(clashing)}. Set that where you build the {name}."
+                )
+            if not self.takes_rows:
+                raise ValueError(
+                    f"{type(self).__name__} can only be read in order, so {name} cannot pick its "
+                    "rows. Give a batch size, or save it and stream the result."
+                )
+            return DataStream(self, shared_between_ranks(batch_size, rank, world_size))
         if examples and batch_size is not None:
             raise ValueError("examples=True gives single examples, so leave out batch_size.")
         if self.takes_rows:
@@ -240,6 +268,24 @@ class Dataset(DataSource):
         if batch_size is None:
             return singles
         return Batch(singles, ConstantScheme(batch_size), strictness=int(drop_last))
+
+    def _as_stream(self, sources: tuple[str, ...] = ()) -> AbstractDataStream:
+        dataset = self
+        if sources and set(sources) <= set(self.sources):
+            dataset = self._narrowed(tuple(dict.fromkeys(sources)))
+        stream = dataset.stream()
+        return dataset.stream(examples=True) if stream.stage_is_batched else stream
+
+    def _narrowed(self, sources: Sequence[str]) -> "Dataset":
+        """Give a dataset that reads only those sources, if it is known to heed `sources`."""
+        heeds = self.takes_arrays and self.stateless and type(self).sources is Dataset.sources
+        if not heeds or set(sources) == set(self.sources):
+            return self
+        # `copy.copy` would open a store again.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin.sources = sources
+        return twin
 
     @unless_source
     def select(self, rows: Any) -> "Dataset":
@@ -317,6 +363,47 @@ class Dataset(DataSource):
         return DatasetWithFiles(self, files, root, optional)
 
     @unless_source
+    def unique(self, source: str) -> "Dataset":
+        """Return a view of the first row with each value of a source, in the dataset's order.
+
+        Values are compared by a 128-bit digest, which is all that is held of a row. Numbers count
+        by value, whatever their dtype, NaN equals NaN, and the order of a dict's keys is ignored.
+        """
+        from fuel_stream.datasets.views import SelectedDataset, indexable_length
+
+        indexable_length(self)
+        return SelectedDataset(self, first_rows(self, source))
+
+    @unless_source
+    def stats(self, source: str, axis: str | int | None = None) -> Stats:
+        """Return a source's ``count``, ``mean``, ``std``, ``min`` and ``max``, from one pass.
+
+        NaN, None and masked values are left out. The zeros of sparse rows count.
+
+        Parameters
+        ----------
+        source
+            A source of numbers or arrays.
+        axis
+            The label or number of an example's axis, for each of whose entries there is a figure.
+            By default it is ``"channel"``, if there is one, and otherwise all values count as one.
+        """
+        return stats(self, source, axis)
+
+    @unless_source
+    def to_arrow(self) -> Any:
+        """Return all the rows as a ``pyarrow.Table``, with a typed column for each source."""
+        from fuel_stream.datasets.to_arrow import arrow_reader
+
+        return arrow_reader(self).read_all()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Give the rows to Polars, pandas or DuckDB, a batch at a time."""
+        from fuel_stream.datasets.to_arrow import arrow_reader
+
+        return arrow_reader(self).__arrow_c_stream__(requested_schema)
+
+    @unless_source
     def lengths(self, source: str) -> Array:
         """Return each example's size along the first axis that varies, or else along its first.
 
@@ -367,7 +454,27 @@ class Dataset(DataSource):
     def __iter__(self) -> Iterator[Item]:
         return iter(self.stream())
 
-    def __getitem__(self, request: Any) -> Item:
+    @overload
+    def __getitem__(self, request: str) -> Any: ...
+    @overload
+    def __getitem__(self, request: Any) -> Item: ...
+    def __getitem__(self, request: Any) -> Any:
+        """Read some rows, with a value for each source; or, given its name, one whole source."""
+        if not isinstance(request, str):
+            return self._read_request(request)
+        if request in self.sources:
+            return whole_source(self, request)
+        owner = next(cls for cls in type(self).__mro__ if "get_data" in vars(cls))
+        if self.takes_rows and not is_own_code(owner):
+            # The user's own get_data may take text requests.
+            try:
+                return self._read_request(request)
+            except Exception:
+                if not did_you_mean([request], self.sources):
+                    raise
+        raise KeyError(no_source(self, request))
+
+    def _read_request(self, request: Any) -> Item:
         if not self.takes_rows:
             raise TypeError(
                 f"{type(self).__name__} can only be read in order: use its stream(), or save it "

@@ -131,7 +131,7 @@ class H5PYDataset(IndexableDataset):
             request = checked_indices(request, self.num_examples)
         return super().get_data(state, request)
 
-    def __getitem__(self, request: Any) -> Item:
+    def _read_request(self, request: Any) -> Item:
         # The file is left open, as the next index is likely to follow.
         if isinstance(request, int | np.integer):
             return self.get_data(self.open(), row_number(int(request), len(self)))

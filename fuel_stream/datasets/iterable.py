@@ -1,12 +1,15 @@
 """A dataset over anything that can be iterated."""
 
+import copy
 import inspect
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuel_stream.core.declarations import assignable, data_hook
+from fuel_stream.core.copying import copied
+from fuel_stream.core.declarations import LEFT_OUT, assignable, data_hook
 from fuel_stream.core.failures import never_skip
 from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.spec import SourceSpec, spec_of_examples
@@ -15,6 +18,8 @@ from fuel_stream.datasets.base import Dataset
 from fuel_stream.readers.files import refuse_path
 
 _END: Any = object()
+# By source, the values that have been taken from a one-shot iterator only to be looked at.
+_Peeked: TypeAlias = dict[str, deque[Any]]
 
 
 def _is_unstarted(iterable: Any) -> bool:
@@ -28,11 +33,18 @@ class _SourcesIterator(Iterator[Item]):
     is_late: bool | None = None
     has_items = False
 
-    def __init__(self, iterables: Iterable[Any], sources: Sequence[str]) -> None:
+    def __init__(self, iterables: Iterable[Any], sources: Sequence[str], peeked: _Peeked) -> None:
         self.iterators, self.sources = [iter(iterable) for iterable in iterables], sources
+        self._peeked = peeked
+
+    def _next_of(self, name: str, iterator: Iterator[Any]) -> Any:
+        return waiting.popleft() if (waiting := self._peeked.get(name)) else next(iterator, _END)
 
     def __next__(self) -> Item:
-        item = tuple([next(iterator, _END) for iterator in self.iterators])
+        if self._peeked:
+            item = tuple(map(self._next_of, self.sources, self.iterators))
+        else:
+            item = tuple([next(iterator, _END) for iterator in self.iterators])
         for value in item:
             if value is _END:
                 ended = [n for n, v in zip(self.sources, item, strict=True) if v is _END]
@@ -74,6 +86,7 @@ class IterableDataset(Dataset):
     _iterables: Mapping[str, Any] = {}
     _unstarted: Sequence[str] = ()
     _was_read: bool = False
+    _peeked: _Peeked
 
     def __init__(self, iterables: Mapping[str, Any] | Iterable[Any], **kwargs: Any) -> None:
         are_named = isinstance(iterables, Mapping) or is_table(iterables)
@@ -83,10 +96,11 @@ class IterableDataset(Dataset):
         self._hold(given)
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | {"iterables": self._iterables}
+        peeked = {name: list(own) for name, own in vars(self).get("_peeked", {}).items() if own}
+        return super()._fingerprint() | {"iterables": self._iterables, "peeked": peeked or LEFT_OUT}
 
     def _hold(self, iterables: Mapping[str, Any]) -> None:
-        self._iterables = iterables
+        self._iterables, self._peeked = iterables, {}
         for name, iterable in iterables.items():
             refuse_path(iterable, self)
             if not isinstance(iterable, Iterable):
@@ -127,7 +141,31 @@ class IterableDataset(Dataset):
 
     @data_hook
     def open(self) -> Iterator[Item]:
-        return _SourcesIterator(self.iterables, self.sources)
+        return _SourcesIterator(self.iterables, self.sources, vars(self).get("_peeked", {}))
+
+    def _peeking_copy(self) -> "IterableDataset | None":
+        """Give a copy that leaves what it takes from one-shot iterators for this dataset."""
+        once = {n: it for n, it in self._iterables.items() if isinstance(it, Iterator)}
+        # An iterator whose class is written in Python may start over by itself.
+        may_restart = any(inspect.isfunction(type(it).__iter__) for it in once.values())
+        if not once or may_restart or type(self).open is not IterableDataset.open:
+            return None
+        twin = copy.copy(self)
+        twin._hold({**self._iterables, **{n: self._peek(n, it) for n, it in once.items()}})
+        twin._was_read = self._is_spent
+        self._was_read, self._unstarted = twin._was_read, ()
+        return twin
+
+    def _peek(self, name: str, iterator: Iterator[Any]) -> Iterator[Any]:
+        waiting = self._peeked.setdefault(name, deque())
+        yield from map(copied, list(waiting))
+        try:
+            for value in iterator:
+                waiting.append(copied(value))
+                yield value
+        except Exception:
+            self._was_read = True  # The error has ended it, so a later epoch lacks the rest.
+            raise
 
     def get_data(self, state: Any = None, request: Any = None) -> Item:
         if state is None or request is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.rows import checked_datasets
 from fuel_stream.datasets.views import DatasetView
+from fuel_stream.fingerprint import describe
 from fuel_stream.samplers.lazy import permuted
 from fuel_stream.samplers.weighted import checked_weights
 
@@ -38,7 +40,11 @@ class MixedDataset(DatasetView):
     num_examples
         The length of the mix.
     seed
-        Fixes the order within each dataset. None means ``config.default_seed``.
+        Fixes the order within each dataset. None means that of `after`, or else
+        ``config.default_seed``.
+    after
+        An earlier mix of the same datasets, in the same order. Each dataset goes on from where
+        that mix ends, so no row comes again before all the others of its dataset have come.
 
     Attributes
     ----------
@@ -48,6 +54,8 @@ class MixedDataset(DatasetView):
 
     _shuffles_lazily = True
     stored_block_rows = None
+    # The examples that earlier mixes have drawn from each dataset.
+    _drawn: Array | None = None
 
     def __init__(
         self,
@@ -56,6 +64,7 @@ class MixedDataset(DatasetView):
         num_examples: int,
         *,
         seed: int | None = None,
+        after: "MixedDataset | None" = None,
     ) -> None:
         parts = checked_datasets(datasets, "MixedDataset", "in set shares", "Mix")
         shares = checked_weights(weights, "weights")
@@ -65,15 +74,23 @@ class MixedDataset(DatasetView):
         if len(empty := np.flatnonzero((self._sizes == 0) & (shares > 0))):
             raise ValueError(f"Dataset {empty[0]} is empty, so its weight must be 0.")
         self.counts = _apportioned(shares, whole_number(num_examples, "num_examples", 0))
-        self.seed = resolve_seed(seed)
+        if after is not None:
+            _check_follows(after, parts, seed)
+            seed = after.seed
+            self._drawn = np.add(after.counts, 0 if after._drawn is None else after._drawn)
+        self.seed: int = resolve_seed(seed)
         self._keys = np.random.SeedSequence(self.seed).generate_state(len(parts), np.uint64)
         super().__init__((ConcatenatedDataset(parts),), sum(self.counts))
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {**super()._fingerprint(), **left_out("weights"), "counts": self.counts}
+        drawn = None if self._drawn is None else tuple(self._drawn.tolist())
+        own = {"counts": self.counts, "after": drawn}
+        return super()._fingerprint() | left_out("weights") | own
 
     def _translate(self, rows: RowNumbers) -> Array:
         owners, draws = _spread(row_array(rows), self.counts)
+        if self._drawn is not None:
+            draws = draws + self._drawn[owners]
         sizes = self._sizes[owners]
         passes, positions = np.divmod(draws, sizes)
         own = permuted(positions, sizes, self._keys[owners] + passes.astype(np.uint64))
@@ -82,6 +99,28 @@ class MixedDataset(DatasetView):
 
     def _translate_one(self, row: int) -> int:
         return int(self._translate(np.array([row]))[0])
+
+
+def _check_follows(after: Any, parts: tuple[Dataset, ...], seed: int | None) -> None:
+    if not isinstance(after, MixedDataset):
+        raise TypeError(f"after must be an earlier MixedDataset, not a {type(after).__name__}.")
+    if seed not in (None, after.seed):
+        raise ValueError(
+            f"seed is {seed}, but the earlier mix has {after.seed}, and another order would repeat "
+            "its rows. Leave seed out."
+        )
+    earlier = vars(after.datasets[0])["datasets"]
+    for number, (old, new) in enumerate(zip_longest(earlier, parts)):
+        if old is not new and not _is_same(old, new):
+            raise ValueError(
+                f"Dataset {number} is not the same as in the mix given as after. Give both mixes "
+                "the same datasets in the same order, with a weight of 0 where one is not used."
+            )
+
+
+def _is_same(first: Dataset | None, second: Dataset | None) -> bool:
+    ours, theirs = describe([first]), describe([second])
+    return not (ours.unknown or theirs.unknown) and ours.facts == theirs.facts
 
 
 def _apportioned(weights: Array, total: int) -> tuple[int, ...]:

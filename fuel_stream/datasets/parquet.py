@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from fuel_stream.core.declarations import left_out
 from fuel_stream.core.keys import file_keys, number_keys
 from fuel_stream.core.rows import row_array
+from fuel_stream.core.spelling import did_you_mean
 from fuel_stream.core.values import Array, as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
@@ -35,15 +36,25 @@ class ParquetDataset(IndexableDataset):
     files
         A path, a folder, a glob pattern, or a list of these.
     sources
-        The columns to read; one that a file lacks is None there. By default the first file's,
+        The columns to read; one that a file lacks is null there. By default the first file's,
         less an unnamed pandas index, and then a file with any other raises `SpecError`.
+    fill
+        For any source, the value to put in place of its nulls, which keeps it an array or plain
+        text. Otherwise a null is NaN among floats, NaT among times, and None elsewhere.
     **kwargs
         As for `IndexableDataset`.
     """
 
     _revision = 2
 
-    def __init__(self, files: Files, sources: Sequence[str] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        files: Files,
+        sources: Sequence[str] | None = None,
+        *,
+        fill: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
         found = find_files(files, (".parquet", ".parq", ".pq"))
         wanted = None if sources is None else as_tuple(sources)
         # A list of files does not say at which folder their table starts.
@@ -52,7 +63,8 @@ class ParquetDataset(IndexableDataset):
         facts = [survey(path, wanted, partition) for path, partition in pairs]
         names = _all_columns(facts) if wanted is None else wanted
         _check_columns(facts, names)
-        columns = {name: ParquetColumn(name, facts) for name in names}
+        self._fill = _checked_fill(fill, names)
+        columns = {name: ParquetColumn(name, facts, self._fill.get(name)) for name in names}
         super().__init__(columns, **kwargs)
         self._file_keys = file_keys(found.paths, set(found.folders))
         self._file_starts = np.cumsum([0, *(sum(file.group_sizes) for file in facts)])
@@ -71,7 +83,7 @@ class ParquetDataset(IndexableDataset):
             if (values := {key: file.partition[key] for key in columns if key in file.partition})
         ]
         own = {"promoted types": promoted or None, "partitions": in_folders or None}
-        return super()._fingerprint() | left_out("files") | own
+        return super()._fingerprint() | left_out("files") | own | {"fill": self._fill or None}
 
     def usual_row_bytes(self) -> int:
         columns = (self._indexables[name] for name in self.sources)
@@ -103,6 +115,17 @@ def _all_columns(files: Sequence[FileFacts]) -> tuple[str, ...]:
                 "you want with sources=."
             )
     return tuple(first)
+
+
+def _checked_fill(fill: Mapping[str, Any] | None, names: Sequence[str]) -> dict[str, Any]:
+    if not isinstance(fill, Mapping | None):
+        raise TypeError(f"fill must be a dict from source name to value, not {fill!r}.")
+    fill = fill or {}
+    if unknown := [name for name in fill if name not in names]:
+        raise ValueError(
+            f"fill names {unknown}, but the sources are {list(names)}.{did_you_mean(fill, names)}"
+        )
+    return {name: fill[name] for name in names if name in fill}
 
 
 def _check_columns(files: Sequence[FileFacts], names: Sequence[str]) -> None:

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fuel_stream.core.attributes import unless_source
 from fuel_stream.core.declarations import assignable, left_out
 from fuel_stream.core.rows import row_array
 from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, Item, as_tuple, checked_rows, row_number
-from fuel_stream.datasets.attributes import unless_source
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import StoreError
 from fuel_stream.readers.handmade import HandmadeSelection
@@ -193,7 +193,7 @@ class PreprocessedDataset(IndexableDataset):
 
     def stream(
         self,
-        batch_size: int | None = None,
+        batch_size: int | IterationScheme | None = None,
         *,
         shuffle: bool | Literal["chunks"] = False,
         seed: int | None = None,
@@ -289,6 +289,10 @@ def open_splits(
         dataset.path, dataset.which_sets, dataset._options = path, (name,), options
         dataset._select(select_splits(store, (name,), allow_pickle=True), None)
     return datasets
+
+
+def replays_saved_batches(stream: AbstractDataStream) -> bool:
+    return isinstance(stream.iteration_scheme, _SavedBatches)
 
 
 class _NotIndexableError(StoreError, ValueError):

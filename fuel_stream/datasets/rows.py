@@ -10,13 +10,14 @@ from fuel_stream.core.batches import joined, take
 from fuel_stream.core.rows import RowNumbers, Rows, row_array
 from fuel_stream.core.values import Array, Item
 from fuel_stream.datasets.base import Dataset
+from fuel_stream.storage.reading.selection import Selection
 
 
 class DatasetRows(Rows):
     """Some sources of any indexable dataset, with one request for each batch."""
 
     def __init__(self, dataset: Dataset, sources: Sequence[str]) -> None:
-        self.dataset, self.sources = _narrowed(dataset, sources), sources
+        self.dataset, self.sources = dataset._narrowed(sources), sources
         self.shape, self.dtype = (len(dataset),), np.dtype(object)
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Item:
@@ -50,18 +51,6 @@ class DatasetRows(Rows):
         return self.dataset.stored_block_rows
 
 
-def _narrowed(dataset: Dataset, sources: Sequence[str]) -> Dataset:
-    """Give a dataset that reads only those sources, if it is known to heed `sources`."""
-    heeds = dataset.takes_arrays and dataset.stateless and type(dataset).sources is Dataset.sources
-    if not heeds or set(sources) == set(dataset.sources):
-        return dataset
-    # `copy.copy` would open a store again.
-    twin = object.__new__(type(dataset))
-    vars(twin).update(vars(dataset))
-    twin.sources = sources
-    return twin
-
-
 def first_alike(datasets: Sequence[Any]) -> list[int]:
     """Give each dataset the number of the first that shows the rows of the same data."""
     firsts: dict[Any, int] = {}
@@ -69,10 +58,12 @@ def first_alike(datasets: Sequence[Any]) -> list[int]:
 
 
 def _beneath(dataset: Any) -> Any:
-    own = vars(dataset)
-    if len(inner := own.get("datasets", ())) == 1:
+    # A subclass may have attributes of these names for its own purposes.
+    inner, selection = map(vars(dataset).get, ("datasets", "_selection"))
+    if type(inner) is tuple and len(inner) == 1 and isinstance(inner[0], Dataset):
         return _beneath(inner[0])
-    return (own["_selection"].identity, own["which_sets"]) if "_selection" in own else id(dataset)
+    is_store = isinstance(selection, Selection)
+    return (dataset._selection.identity, dataset.which_sets) if is_store else id(dataset)
 
 
 def checked_datasets(

@@ -13,13 +13,15 @@ import numpy as np
 from fuel_stream.core.keys import scrambled
 from fuel_stream.core.randomness import resolve_seed
 from fuel_stream.core.spec import Names, declared_spec
+from fuel_stream.core.spelling import did_you_mean
 from fuel_stream.core.values import Array, is_plain
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.pairing import keys_in_runs
-from fuel_stream.datasets.rows import DatasetRows
+from fuel_stream.datasets.spans import source_batches
 from fuel_stream.datasets.views import DatasetView, SelectedDataset, indexable_length
 
+# Classes are numbered batch by batch, so seeded stratified splits depend on this.
 _ROWS_AT_ONCE = 1024
 _TOLERANCE = 1e-6
 
@@ -184,17 +186,15 @@ def _coded(dataset: Dataset, source: str, argument: str) -> tuple[Array, list[An
     if not isinstance(source, str) or source not in dataset.sources:
         raise ValueError(
             f"{argument} must name one of the sources {dataset.sources}, not {source!r:.80}. "
-            "MergedDataset can add a source."
+            f"MergedDataset can add a source.{did_you_mean([source], dataset.sources)}"
         )
-    reader, found = DatasetRows(dataset, (source,)), dict[Hashable, int]()
-    codes = np.empty(len(reader), np.int64)
-    for start in range(0, len(codes), _ROWS_AT_ONCE):
-        rows = range(start, min(start + _ROWS_AT_ONCE, len(codes)))
-        (values,), places = reader.take(rows), slice(None)
+    codes, found = np.empty(len(dataset), np.int64), dict[Hashable, int]()
+    for number, values in enumerate(source_batches(dataset, source, _ROWS_AT_ONCE)):
+        rows, places = codes[number * _ROWS_AT_ONCE :][:_ROWS_AT_ONCE], slice(None)
         if type(values) is np.ndarray and values.size == len(rows) and is_plain(values.dtype):
             values, places = np.unique(values.ravel(), return_inverse=True)  # type: ignore[assignment]
         own = [found.setdefault(_key(value, source), len(found)) for value in values]
-        codes[start : rows.stop] = np.array(own)[places]
+        rows[:] = np.array(own)[places]
     return codes, list(found)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,12 +40,16 @@ class DatasetWithFiles(DatasetView):
         folder, self._own_names = _own_files(dataset)
         folder = folder if root is None else os.path.abspath(os.path.expanduser(root))
         self._prefix, columns = os.path.join(folder, ""), _Columns(dataset, self._own_names)
-        contents = {}
+        contents: dict[str, FileContents] = {}
         for name, way in files.items():
             given = columns[way] if isinstance(way, str) else map(way, columns.rows())
-            paths = [self._path_of(value, name, row) for row, value in enumerate(given)]
+            texts = [_path_text(value, name, row) for row, value in enumerate(given)]
+            paths = list(map(self._absolute, texts))
+            if not contents:
+                # Without a root, keys must not depend on the working directory.
+                below = (path.removeprefix(self._prefix) for path in paths)
+                self._key_names = texts if root is None else list(below)
             contents[name] = FileContents(paths, is_optional=name in optional)
-        self._contents = contents
         super().__init__((dataset, IndexableDataset(contents)), length)
 
     def _fingerprint(self) -> dict[str, Any]:
@@ -57,33 +60,15 @@ class DatasetWithFiles(DatasetView):
     def dataset(self) -> Dataset:
         return self.datasets[0]
 
-    def _path_of(self, value: Any, source: str, row: int) -> str:
-        """Make a path absolute. "" stands for a row that names no file."""
-        if type(value) is not str:
-            if isinstance(value, str | os.PathLike):
-                value = os.fsdecode(value)
-            elif value is None or str(value) in ("nan", "<NA>"):
-                value = ""
-            else:
-                raise TypeError(
-                    f"Row {row} gives {value!r:.80} as the path for {source!r}. Give text or a "
-                    "Path, or make the path in a function of the row."
-                )
-        if "://" in value:
-            raise ValueError(f"Row {row} gives a URL for {source!r}. Download the files first.")
-        return value and os.path.normpath(value if os.path.isabs(value) else self._prefix + value)  # type: ignore[no-any-return]
-
-    @cached_property
-    def _first_paths(self) -> tuple[str, ...]:
-        return next(iter(self._contents.values())).paths
+    def _absolute(self, path: str) -> str:
+        return os.path.normpath(self._prefix + path) if path and not os.path.isabs(path) else path
 
     def row_keys(self, rows: RowNumbers) -> Array:
         beneath = self.dataset.row_keys(rows)
         if self._own_names is not None or isinstance(self.dataset, DatasetWithFiles):
             return beneath
-        paths = [self._first_paths[row] for row in row_array(rows).tolist()]
-        keys = name_keys(path.removeprefix(self._prefix).replace(os.sep, "/") for path in paths)
-        return np.where(list(map(bool, paths)), keys, beneath)
+        names = [self._key_names[row].replace(os.sep, "/") for row in row_array(rows).tolist()]
+        return np.where(list(map(bool, names)), name_keys(names), beneath)
 
     def describe_origin(self, key: Any) -> str:
         if not -len(self) <= key < len(self):
@@ -91,6 +76,23 @@ class DatasetWithFiles(DatasetView):
         row = row_number(int(key), len(self))
         paths = filter(None, (contents.paths[row] for contents in file_sources(self).values()))
         return ", ".join([*dict.fromkeys(paths), f"row {row}"])
+
+
+def _path_text(value: Any, source: str, row: int) -> str:
+    """Give a path as text. "" stands for a row that names no file."""
+    if type(value) is not str:
+        if isinstance(value, str | os.PathLike):
+            value = os.fsdecode(value)
+        elif value is None or str(value) in ("nan", "<NA>"):
+            value = ""
+        else:
+            raise TypeError(
+                f"Row {row} gives {value!r:.80} as the path for {source!r}. Give text or a "
+                "Path, or make the path in a function of the row."
+            )
+    if "://" in value:
+        raise ValueError(f"Row {row} gives a URL for {source!r}. Download the files first.")
+    return value and os.path.normpath(value)  # type: ignore[no-any-return]
 
 
 def _check_names(dataset: Dataset, files: Any, optional: tuple[str, ...]) -> None:

@@ -14,7 +14,7 @@ from fuel_stream.grids.selection import RandomBoxes
 from fuel_stream.samplers.base import EvenSampler
 from fuel_stream.samplers.plans import Plan, RowPlan, RunPlan
 from fuel_stream.samplers.runs import Runs
-from fuel_stream.schemes import SequentialExampleScheme
+from fuel_stream.schemes import IterationScheme, SequentialExampleScheme
 from fuel_stream.streams import AbstractDataStream, DataStream
 
 
@@ -66,8 +66,12 @@ class ResampledPatches(Dataset):
     def row_keys(self, rows: Any) -> Array:
         return self._patches.row_keys(rows)  # type: ignore[no-any-return]
 
-    def stream(self, batch_size: int | None = None, **options: Any) -> AbstractDataStream:
+    def stream(
+        self, batch_size: int | IterationScheme | None = None, **options: Any
+    ) -> AbstractDataStream:
         """As `Dataset.stream`."""
+        if isinstance(batch_size, IterationScheme):
+            return super().stream(batch_size, **options)
         # With the epoch in the row numbers, workers and checkpoints need no state of ours.
         scheme: Any = super().stream(batch_size, **options).iteration_scheme
         scheme.sampler = _EpochRowSampler(scheme.sampler)

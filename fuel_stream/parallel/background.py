@@ -1,7 +1,7 @@
 """A whole chain, with its state, in one background process."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuel_stream.core.failures import Failure, Place, locate
@@ -12,16 +12,21 @@ from fuel_stream.parallel.prefetching import Prefetcher
 from fuel_stream.parallel.workers import WorkerConfig, Workers, WorkerTask
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.checkpoint import Cursor
-from fuel_stream.streams.origins import Origin, in_words
+from fuel_stream.streams.origins import Origin, RowOrigins
 from fuel_stream.streams.stage import stages
 
 _ITEMS_PER_TRIP = 32
 
 
-class Described:
-    """Stands for a dataset in another process, which has put the origin into words."""
+def _datasets(stream: AbstractDataStream) -> list[Any]:
+    return [vars(stage).get("dataset") for stage in stages(stream)]
 
-    describe_origin = str
+
+def _replaced(origins: Sequence[Origin], replace: Callable[[Any], Any]) -> Sequence[Origin]:
+    """Swap datasets for their numbers or back, since each process has its own copies of them."""
+    if isinstance(origins, RowOrigins):
+        return RowOrigins(replace(origins.dataset), origins.rows)
+    return [(replace(dataset), key) for dataset, key in origins]
 
 
 class _Host(WorkerJob):
@@ -68,13 +73,18 @@ class _Host(WorkerJob):
         """Wait for one item, and give it with those that are ready and what was skipped."""
         reader = self._started()
         self._handed, entries = [reader.delivered or reader.bookmark()], []
+        numbers = {id(dataset): n for n, dataset in enumerate(_datasets(self._stream))}
         for _ in range(min(max(reader.ready, 1), self._per_trip)):
             try:
                 outcome = next(reader)
             except Exception as error:
                 outcome = Failure(error)
             self._handed.append(reader.delivered)
-            entries.append((outcome, reader.tell(), in_words(reader.origins)))
+            try:
+                origins = _replaced(reader.origins, lambda dataset: numbers[id(dataset)])
+            except KeyError:  # A subclass may read a stream that is not one of its inputs.
+                origins = ()
+            entries.append((outcome, reader.tell(), origins))
         return entries, self._stream.stage_failures()
 
 
@@ -90,6 +100,7 @@ class Background:
 
     def __init__(self, stream: AbstractDataStream, size: int) -> None:
         self._workers = Workers(_Host(stream, size), WorkerConfig(1))
+        self._datasets = _datasets(stream)
         self._entries: deque[tuple[Any, ...]] = deque()
         self._cursor: Cursor | None = None
         self._moves: list[str] = []
@@ -125,8 +136,8 @@ class Background:
             self._revive()
             entries, self.skipped = self._call("take")
             self._entries.extend(entries)
-        outcome, self._cursor, origin = self._entries.popleft()
-        self.origins = [(Described, origin)] if origin else ()
+        outcome, self._cursor, origins = self._entries.popleft()
+        self.origins = _replaced(origins, self._datasets.__getitem__)
         if isinstance(outcome, Failure):
             outcome.throw()
         return outcome

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, overload
 
-import numpy as np
-
 from fuel_stream.core.values import whole_number
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.datasets.preprocessed import PreprocessedDataset
@@ -227,7 +225,4 @@ def _stream_of(name: Any, data: Any, stages: _Stages) -> AbstractDataStream:
         )
     for transformer, args, kwargs in stages:
         stream = transformer(stream, *args, **kwargs)
-    sources = tuple(stream.sources)
-    if not sources or len(set(sources)) < len(sources) or {*map(type, sources)} - {str, np.str_}:
-        raise ValueError(f"Sources must have different strings as names, unlike {sources}.")
     return stream

@@ -83,8 +83,8 @@ class Chunk:
         That of the last record that a reader has read for it.
     last_batch
         The examples in the last item, if items are batches.
-    mark
-        JSON from which a save can compute this chunk and all later ones again.
+    mark, end_mark
+        JSON from which a save can compute this chunk and all later ones again; or only the later.
     """
 
     rows: Block | Segment | list[Partition] | None
@@ -94,6 +94,7 @@ class Chunk:
     label: Any = None
     last_batch: int | None = None
     mark: dict[str, Any] | None = None
+    end_mark: dict[str, Any] | None = None
 
     def between(self, start: int, stop: int) -> "Chunk":
         """Give some of the examples, or of the empty places."""

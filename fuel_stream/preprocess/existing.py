@@ -7,6 +7,7 @@ from fuel_stream.core.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
 from fuel_stream.preprocess.job import PARTITION_BYTES, Job
 from fuel_stream.preprocess.staleness import Pipeline, call_digest
+from fuel_stream.readers.arrow import marks_nulls
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
 
@@ -169,6 +170,12 @@ def spec_to_append(
         if not holders:
             continue
         old = common_spec([manifest.spec(name, source) for name in holders])
+        if old.dtype is object and (new.timezone or marks_nulls(new)):
+            raise SpecError(
+                f"source {source!r}: the store holds Python objects, such as None for a null, but "
+                f"the new rows are {new.dtype}, which marks nulls and zones otherwise.\nSave all "
+                "the data again with if_exists='overwrite'."
+            )
         if not specs_agree(new, old):
             raise SpecError(
                 f"source {source!r}: expected {old}, got {new}.\nMake the stream match the store, "

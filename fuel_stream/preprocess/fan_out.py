@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from fuel_stream.core.values import is_object_array
 from fuel_stream.preprocess.chunks import Chunk
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.output import Output
@@ -33,13 +34,17 @@ def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStr
 
 
 def _is_only_copied(stream: Any) -> bool:
-    """Tell rows that are read in blocks and saved as they are: workers would only copy them too."""
-    is_read_by_row = type(stream) is DataStream and stream.iteration_scheme is not None
-    return (
-        is_read_by_row
-        and not stream.users_code()
-        and bool(stream.dataset.block_reader(packed=True))
-    )
+    """Tell flat rows that are saved as they are read, in blocks. Workers would add a copy."""
+    if type(stream) is not DataStream or stream.users_code():
+        return False
+    dataset: Any = stream.dataset
+    # The save meets any error again, and names its place.
+    with contextlib.suppress(Exception):
+        if dataset.block_reader(packed=True):
+            with contextlib.closing(dataset.get_example_stream()) as examples:
+                first = next(iter(examples))
+            return not any(isinstance(v, dict | list | tuple) or is_object_array(v) for v in first)
+    return False
 
 
 def computed(
@@ -58,7 +63,7 @@ def computed(
     """
     if isinstance(stream, Unpack) and type(stream).get_data is Unpack.get_data:
         stream, tracing = stream.data_stream, replace(tracing, unpacks=True)
-    if not (whole or job.executor) and _is_only_copied(stream):
+    if job.workers and not (whole or job.executor) and _is_only_copied(stream):
         job = replace(job, workers=0)
     next_commit = None if output is None else output.next_commit
     if output is not None and (spans := SpanSave.of(job, stream, tracing, output)) is not None:

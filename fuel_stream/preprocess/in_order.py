@@ -11,7 +11,8 @@ import numpy as np
 from fuel_stream.core.values import Array, Item, is_object_array
 from fuel_stream.datasets.preprocessed import SavedBatch, _SavedBatches
 from fuel_stream.fingerprint.hooks import described
-from fuel_stream.preprocess.parts import Parts, parts_of
+from fuel_stream.preprocess.parts.base import Parts
+from fuel_stream.preprocess.parts.finding import parts_of
 from fuel_stream.preprocess.trailing import is_endless_batch, relinked
 from fuel_stream.samplers import DistributedSampler
 from fuel_stream.samplers.rows import RowSampler
@@ -28,6 +29,7 @@ from fuel_stream.transformers import (
     Transformer,
     Unpack,
 )
+from fuel_stream.transformers.by_name import RowFilter, RowFlatMapping
 from fuel_stream.transformers.mapping import Reordering
 
 _OWN_KINDS = (Batch, Unpack, SkipErrors)
@@ -190,7 +192,7 @@ def _keeps_order(stage: Any) -> bool:
     if not isinstance(stage, Transformer) or isinstance(vars(stage).get("mapping"), Reordering):
         return False
     is_one_to_one = type(stage).get_data is Transformer.get_data
-    is_known = type(stage) in (*_OWN_KINDS, Filter, FlatMapping)
+    is_known = type(stage) in (*_OWN_KINDS, Filter, FlatMapping, RowFilter, RowFlatMapping)
     return is_one_to_one or is_known or stage.stateless or stage.stage_kind is Kind.PASS_THROUGH
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from fuel_stream.core.categories import agreed_var_names, recoded, united
 from fuel_stream.core.declarations import left_out
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.spec import UNKNOWN, Names, SourceSpec, declared_spec
+from fuel_stream.core.spec import UNKNOWN, Names, SourceSpec, common_timezone, declared_spec
 from fuel_stream.core.values import Array
 from fuel_stream.preprocess.job import Job
 from fuel_stream.storage.manifest import NAME_KINDS, Manifest
@@ -114,13 +114,19 @@ def _names_after(job: Job, base: Manifest | None) -> dict[str, dict[str, Any]]:
                 entry["splits"] = [*entry["splits"], split]
             for kind in NAME_KINDS:
                 # The numberings agree by now, as far as each goes.
-                if (own := getattr(spec, kind)) is not None and len(own) > len(entry.get(kind, ())):
-                    entry[kind] = list(own)
+                if len(names := getattr(spec, kind) or ()) > len(entry.get(kind, ())):
+                    entry[kind] = list(names)
             result[source] = entry
-    for stream in job.streams.values():
-        for source, spec in declared_spec(stream).items():
-            if spec.role is not None:
-                result[source] = {"splits": [], **result.get(source, {}), "role": [spec.role]}
+    every: list[dict[str, SourceSpec]] = [declared_spec(stream) for stream in job.streams.values()]
+    if base is not None:
+        every += [{n: base.spec(split, n) for n in own.parts} for split, own in base.splits.items()]
+    for source in dict.fromkeys(name for spec in every for name in spec):
+        own = [spec[source] for spec in every if source in spec]
+        role = next((spec.role for spec in own if spec.role), None)
+        zone = common_timezone(own, f"Source {source!r} of {job.location}")
+        for trait, value in ("role", role), ("timezone", zone):
+            if value is not None:
+                result[source] = {"splits": [], **result.get(source, {}), trait: [value]}
     return result
 
 

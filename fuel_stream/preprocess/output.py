@@ -87,6 +87,8 @@ class Output:
             marks.append({**chunk.mark, "item": sink.position})
         if (written := sink.write(chunk)) is not None:
             self._parts.note(written)
+        if chunk.end_mark is not None:
+            marks.append({**chunk.end_mark, "item": sink.position})
         while len(marks) > 1 and self._is_usable(marks[1]):
             marks.popleft()
 

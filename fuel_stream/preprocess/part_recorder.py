@@ -10,7 +10,7 @@ from fuel_stream.core.failures import Skipped
 from fuel_stream.fingerprint.snapshot import snapshot
 from fuel_stream.preprocess.chunks import Chunk, Runs
 from fuel_stream.preprocess.in_order import InOrderChain
-from fuel_stream.preprocess.parts import ReaderParts
+from fuel_stream.preprocess.parts.files import ReaderParts
 from fuel_stream.preprocess.sinks import Sink
 from fuel_stream.storage.reading.provenance import FAILED
 from fuel_stream.transformers import SkipErrors

@@ -84,7 +84,8 @@ class PartialRun:
                     if (runs := chunk.runs) is not None:
                         # A copy of a reader numbers only its own files.
                         parts = runs.parts if ends is not None else self._numbers[runs.parts]
-                        chunk.runs, chunk.label, chunk.mark = Runs(parts, runs.sizes), None, None
+                        chunk.runs = Runs(parts, runs.sizes)
+                        chunk.label = chunk.mark = chunk.end_mark = None
                         yield chunk
                     elif chunk.size:
                         raise MustRebuild(_CHANGES_ROWS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fuel_stream.core.values import Array
 from fuel_stream.preprocess.in_order import InOrderChain
-from fuel_stream.preprocess.parts import EvenParts
+from fuel_stream.preprocess.parts.derived import EvenParts
 from fuel_stream.storage.reading.provenance import IDENTITY
 from fuel_stream.streams.cloning import dataset_of
 from fuel_stream.streams.stage import stages

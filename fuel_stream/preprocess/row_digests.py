@@ -89,8 +89,11 @@ def _dtype_text(dtype: np.dtype[Any]) -> str:
 
 def _encoded(value: Any, of_object: Encode) -> bytes:
     if is_sparse(value):
-        value = [value.shape, value.indices, value.data]
+        rows = value.tocsr()
+        # Stores have the digests of single CSR rows, for which the first three say all.
+        rest = [] if rows is value and len(rows.indptr) == 2 else [rows.indptr, value.format]
+        value = [rows.shape, rows.indices, rows.data, *rest]
     try:
-        return nested.encode(value)
+        return nested.encode([value])[0]
     except (TypeError, ValueError):
         return of_object(value)

@@ -26,6 +26,7 @@ _CHUNK_SECONDS = 0.05
 _MOST_EXAMPLES = 8192
 # Columns are written by another thread, which has a fixed cost.
 _COLUMN_BYTES = 4 << 20
+_MOST_COLUMN_ROWS = 1 << 16
 # Spend at most 1% of the time on marks.
 _WORK_PER_MARK = 100
 
@@ -105,7 +106,7 @@ def run(
     goes_on
         Asked before each chunk.
     most
-        The most examples in a chunk.
+        The most examples in a chunk, unless they come as columns.
     """
     loop = Loop(iterator, must_copy=must_copy, for_store=True)
     reader = _BlockReader(loop, 1 if iterator.data_stream.stage_is_batched else most)
@@ -167,4 +168,5 @@ class _BlockReader:
             by_size = _COLUMN_BYTES * len(block) // max(sum(map(bytes_in, block.columns)), 1)
         by_time = 2 * _CHUNK_SECONDS * len(block) / max(seconds, 1e-9)
         # Grow step by step, in case the last examples were unusually small.
-        self._count = max(int(min(4 * self._count, by_size, by_time, self._most)), 1)
+        most = self._most if block.columns is None else _MOST_COLUMN_ROWS
+        self._count = max(int(min(4 * self._count, by_size, by_time, most)), 1)

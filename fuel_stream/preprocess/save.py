@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from fuel_stream.core.cache import forget_blocks
 from fuel_stream.core.failures import place_of
@@ -71,6 +73,8 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
         outcome = _reuse_or_lock(job, pipeline, target, stack)
         if isinstance(outcome, dict):
             return outcome
+        for stream in job.streams.values():
+            _check_sources(stream.sources)
         if job.if_exists != "adopt" or outcome[1] is None:
             memory.confirm()
         staging, store = outcome
@@ -93,6 +97,12 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
             return _finish(job, staging, list(job.streams))
         counts = _update(job, pipeline, target, staging, journal, store)
         return with_counts(_finish(job, staging, list(job.streams)), counts)
+
+
+def _check_sources(sources: Sequence[str]) -> None:
+    """Called only once there is work to do, since `map` runs its function to tell its sources."""
+    if not sources or len(set(sources)) < len(sources) or {*map(type, sources)} - {str, np.str_}:
+        raise ValueError(f"Sources must have different strings as names, unlike {tuple(sources)}.")
 
 
 def _memory_of(job: Job) -> Undoing:

@@ -118,10 +118,10 @@ class SpanSave:
                 self._retry_failures(spans, task, result)
                 self._advance(iterators, result)
                 spans.advance(task.inputs, result.moves[0][0], result.place)
+                result.chunk.end_mark = {"cursor": (cursor := last.tell())}
                 yield result.chunk
                 if isinstance(result.chunk.rows, Segment):
                     result.chunk.rows.discard()
-                yield Chunk(None, 0, mark={"cursor": (cursor := last.tell())})
         return None
 
     def _spans(self, root: DataIterator, whole: Sequence[range]) -> Spans | None:

@@ -12,6 +12,7 @@ from fuel_stream.core.values import whole_number
 from fuel_stream.pytorch import ranks, skipping, trainers
 from fuel_stream.pytorch.device import DeviceStream
 from fuel_stream.pytorch.epoch_counter import Extent, SharedEpochCounter
+from fuel_stream.pytorch.ragged import as_rows, ragged_specs
 from fuel_stream.pytorch.sharing import in_one_piece
 from fuel_stream.pytorch.tensors import to_tensors, torch
 from fuel_stream.streams import AbstractDataStream
@@ -34,8 +35,9 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
     so none is repeated, and they arrive in the stream's order. For a stream of batches, give the
     loader ``batch_size=None``.
 
-    Numbers keep their dtype, sparse rows become CSR tensors, and a ragged batch becomes a list of
-    tensors. What a tensor cannot hold, such as text, stays as it is.
+    Numbers keep their dtype, and sparse rows become CSR tensors. A source with a None in its spec's
+    shape is a list of tensors in every batch, unless `Padding` has padded it. What a tensor cannot
+    hold, such as text, stays as it is.
 
     Parameters
     ----------
@@ -348,6 +350,8 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
         progress, first, sources = iterator.stage_progress, self._first, self.stream.sources
         in_worker = torch.utils.data.get_worker_info() is not None
         repeated, reach = skipping.repeated_inputs(self.stream) if in_worker else [], 0
+        ragged, stream = ragged_specs(self.stream), self.stream
+        uploader = stream.data_stream.uploader if isinstance(stream, DeviceStream) else None
         while worker < workers:
             try:
                 while (progress.position - first) % workers != worker:
@@ -360,9 +364,10 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
                 break
             if repeated and reach != (reach := skipping.reach_of(repeated)):
                 self._epochs.note_reach(progress.epoch, reach)
-            values = tuple(map(to_tensors, item))
-            if in_worker:
-                values = tuple(map(in_one_piece, values))
+            tensors = list(map(to_tensors, item))
+            for place, spec in ragged.items():
+                tensors[place] = as_rows(tensors[place], spec, uploader and uploader.device)
+            values = tuple(map(in_one_piece, tensors) if in_worker else tensors)
             yield dict(zip(sources, values, strict=True)) if self.as_dict else values
         self._epochs.finish(progress.epoch)
 

@@ -6,6 +6,7 @@ import itertools
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,48 @@ def spec_of_type(kind: Any) -> SourceSpec:
         return SourceSpec(bytes, ())
     is_time = types.is_duration(kind) or types.is_date(kind)
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-    if is_number or is_time or (types.is_timestamp(kind) and kind.tz is None):
-        return SourceSpec(_as_numpy(pa.nulls(0, kind)).dtype, ())
+    if is_number or is_time or types.is_timestamp(kind):
+        dtype = _as_numpy(pa.nulls(0, kind)).dtype
+        return SourceSpec(dtype, (), timezone=getattr(kind, "tz", None))
     if isinstance(kind, pa.FixedShapeTensorType):
         inner, axes = spec_of_type(kind.value_type), kind.permutation or []
         is_array = is_dense(inner) and axes == sorted(axes)
-        return SourceSpec(inner.dtype, kind.shape) if is_array else SourceSpec(object)
+        return replace(inner, shape=kind.shape) if is_array else SourceSpec(object)
     if _is_list(kind) and is_dense(inner := spec_of_type(kind.value_type)):
-        return SourceSpec(inner.dtype, (getattr(kind, "list_size", None), *(inner.shape or ())))
+        return replace(inner, shape=(getattr(kind, "list_size", None), *(inner.shape or ())))
     return SourceSpec(object)
+
+
+def marks_nulls(spec: SourceSpec) -> bool:
+    """Tell single floats and times, whose nulls become NaN and NaT."""
+    return spec.shape == () and isinstance(spec.dtype, np.dtype) and spec.dtype.kind in "fmM"
+
+
+def filler(value: Any, kind: Any, name: str) -> Any:
+    """Give a value as a scalar to put in place of a column's nulls, if it fits the column."""
+    pa, kind = pyarrow(), kind.value_type if pyarrow().types.is_dictionary(kind) else kind
+    with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+        given = pa.array(np.array([value]) if isinstance(value, np.generic | int) else [value])
+        scalar = given[0] if pa.types.is_null(kind) else given.cast(kind)[0]
+        own, column = spec_of_type(given.type), spec_of_type(scalar.type)
+        # Arrow would also parse text, take numbers for times, and take local times for UTC.
+        kinds = np.dtype(own.dtype).kind + np.dtype(column.dtype).kind
+        is_alike = kinds[0] == kinds[1] or kinds in ("iu", "ui", "if", "uf")
+        is_alike &= isinstance(value, np.datetime64) or bool(own.timezone) == bool(column.timezone)
+        overflows = kinds[1] == "f" and np.isinf(scalar.as_py()) and not np.isinf(value)
+        loses_time = kinds == "MM" and scalar.cast(given.type) != given[0]
+        if is_alike and column.shape == () and not (overflows or loses_time):
+            return scalar
+    raise ValueError(
+        f"fill gives {value!r} for column {name!r}, which is {kind}. Give a value of that type. "
+        "Only columns of single numbers, booleans, times, text or bytes can be filled."
+    )
+
+
+def filled(column: Any, scalar: Any) -> Any:
+    """Put a `filler` in place of a chunked array's nulls."""
+    chunks = [_plain(chunk).cast(scalar.type).fill_null(scalar) for chunk in column.chunks]
+    return pyarrow().chunked_array(chunks, scalar.type)
 
 
 def count_leaves(kind: Any) -> int:
@@ -127,11 +161,18 @@ def promoted_type(kinds: Sequence[Any]) -> Any:
     # Arrow would also turn text into bytes, and decimals into floats.
     if any(isinstance(spec_of_type(k).dtype, type) and not _is_list_of_nothing(k) for k in kinds):
         return None
+    if len(zones := {spec_of_type(kind).timezone for kind in kinds}) > 1 and None not in zones:
+        kinds = list(map(_in_utc, kinds))
     try:
         schemas = [pa.schema({"column": kind}) for kind in kinds]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
         return None
+
+
+def _in_utc(kind: Any) -> Any:
+    is_time = pyarrow().types.is_timestamp(kind)
+    return pyarrow().timestamp(kind.unit, "UTC") if is_time else _with_inner_types(kind, _in_utc)
 
 
 def _is_list_of_nothing(kind: Any) -> bool:
@@ -169,13 +210,19 @@ def _by_block(edges: Sequence[int], rows: Any) -> Iterator[tuple[int, Any, Array
 class ArrowRows(Rows):
     """A column that lies in blocks. A batch reads each of its blocks once.
 
-    `full_spec` describes the values that have no nulls. If any may have, batches are of objects.
+    `kind` is its Arrow type. If it may have nulls that NumPy cannot mark, batches are of objects.
     """
 
-    def __init__(self, sizes: Sequence[int], full_spec: SourceSpec, may_have_nulls: bool) -> None:
-        self._edges = [0, *itertools.accumulate(sizes)]
-        self._full_spec = self._spec = full_spec
-        if may_have_nulls and full_spec.dtype is not object:
+    # Whether `kind` holds the values of every block. Files may differ in their structs' fields.
+    has_one_type = True
+
+    def __init__(self, sizes: Sequence[int], kind: Any, may_have_nulls: bool) -> None:
+        self._edges, self.kind = [0, *itertools.accumulate(sizes)], kind
+        self._full_spec = self._spec = full_spec = spec_of_type(kind)
+        # Other columns have the values of revision 1, so their stores stay current.
+        is_revised = full_spec.timezone or (may_have_nulls and marks_nulls(full_spec))
+        self._column_revision = 2 if is_revised else None
+        if may_have_nulls and full_spec.dtype is not object and not marks_nulls(full_spec):
             self._spec = SourceSpec(object) if is_dense(full_spec) else UNKNOWN
         self.shape, self.dtype = shape_and_dtype(self._edges[-1], self._spec)
 
@@ -244,6 +291,11 @@ class ArrowRows(Rows):
             # For text that is not UTF-8 this raises an unknown error, and to_pylist a ValueError.
             with contextlib.suppress(pyarrow().ArrowException):
                 return values.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+        if spec.shape == () and is_dense(spec):
+            # For integers and booleans with nulls, this is many times as fast as to_pylist.
+            batch = np.full(len(values), None)
+            batch[_as_numpy(values.is_valid())] = _as_numpy(values.drop_null())
+            return batch
         if not spec.shape or spec.shape[0] is not None:
             return object_array(values.to_pylist())
         levels = _levels(values)
@@ -262,9 +314,8 @@ class ArrowColumn(ArrowRows):
 
     def __init__(self, column: Any) -> None:
         self._column = normalised(column)
-        spec = spec_of_type(self._column.type)
-        sizes = [len(chunk) for chunk in self._column.chunks]
-        super().__init__(sizes, spec, spec.dtype is object or has_nulls(self._column))
+        kind, sizes = self._column.type, [len(chunk) for chunk in self._column.chunks]
+        super().__init__(sizes, kind, spec_of_type(kind).dtype is object or has_nulls(self._column))
 
     @property
     def native(self) -> Any:
@@ -274,7 +325,7 @@ class ArrowColumn(ArrowRows):
         return pyarrow().chunked_array([self._column.chunk(number)])
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {"column": self._column}
+        return {"column": self._column, "revision": self._column_revision}
 
 
 def is_arrow_table(value: Any) -> bool:

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
+from datetime import time
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +13,7 @@ from fuel_stream.core.compat import is_instance
 from fuel_stream.core.copying import copied
 from fuel_stream.core.keys import as_named, name_keys, number_keys, scrambled
 from fuel_stream.core.rows import RowNumbers, Rows, row_array
-from fuel_stream.core.spec import SourceSpec, spec_of_examples
+from fuel_stream.core.spec import SourceSpec, common_timezone, spec_of_examples
 from fuel_stream.core.values import Array
 from fuel_stream.readers.base import ForeignArray
 
@@ -29,6 +31,19 @@ class PandasArray(ForeignArray):
                 f"{sorted(map(str, dtypes))}. Cast it with astype, or make each column a source."
             )
         (self.dtype,) = dtypes
+        self._timezone = (
+            common_timezone(map(_time_spec, columns)) if self.dtype.kind == "M" else None
+        )
+        # Other columns have the values of revision 1, so their stores stay current.
+        extended = [
+            c for c in columns if not isinstance(c.dtype, np.dtype) and c.dtype != "category"
+        ]
+        self._is_revised = self.dtype.kind in "fmM" and any(
+            self.dtype.kind != "f" or column.hasnans for column in extended
+        )
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"revision": 2 if self._is_revised else None}
 
     @property
     def native(self) -> Any:
@@ -39,6 +54,11 @@ class PandasArray(ForeignArray):
         if data.ndim == 1 and isinstance(data.dtype, np.dtype):
             batch = data.to_numpy()[rows]
             return copied(batch, shares=True) if self.dtype.kind == "O" else batch
+        if self._is_revised:
+            some, gap = data.take(rows), np.array(None, self.dtype)[()]
+            columns = [some] if data.ndim == 1 else [column for _, column in some.items()]
+            arrays = [column.to_numpy(self.dtype, na_value=gap) for column in columns]
+            return np.stack(arrays, 1).reshape(some.shape)
         # to_numpy alone would pass categories that have gaps through floats.
         return data.take(rows).astype(self.dtype).to_numpy(copy=True)
 
@@ -47,7 +67,7 @@ class PandasArray(ForeignArray):
 
     def example_spec(self) -> SourceSpec:
         if self.dtype.kind != "O" or self.ndim != 1:
-            return super().example_spec()
+            return replace(super().example_spec(), timezone=self._timezone)
         column = self._data
         if column.dtype == object:
             return spec_of_examples(column.to_numpy())
@@ -86,10 +106,26 @@ def _numpy_dtype(column: Any) -> np.dtype[Any]:
     dtype = column.dtype
     if isinstance(dtype, np.dtype):
         return dtype
-    # NumPy would turn a missing integer into NaN, and the others into floats.
-    if column.hasnans:
-        return np.dtype(object)
     if dtype.name == "category":
-        return _numpy_dtype(dtype.categories)
+        plain = _numpy_dtype(dtype.categories)
+        return np.dtype(object) if column.hasnans or _zone(dtype.categories) else plain
     plain = np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", object)))
-    return plain if plain.kind in "biufc" and dtype.kind != "O" else np.dtype(object)
+    if dtype.kind == "M" and hasattr(dtype, "tz"):
+        plain = dtype.base
+    # NumPy would turn a missing integer into NaN, and the others into floats.
+    kinds = "fmM" if column.hasnans else "biufcmM"
+    return plain if plain.kind in kinds and dtype.kind != "O" else np.dtype(object)
+
+
+def _zone(column: Any) -> Any:
+    return getattr(getattr(column.dtype, "pyarrow_dtype", column.dtype), "tz", None)
+
+
+def _time_spec(column: Any) -> SourceSpec:
+    """Describe a column of times by its zone, named as Arrow names it."""
+    zone = _zone(column)
+    if not isinstance(zone, str | None):
+        # zoneinfo calls the name its key, and pytz its zone. Others are a fixed offset, or rules.
+        name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+        zone = name or (time(tzinfo=zone).isoformat()[8:] if zone.utcoffset(None) else "UTC")
+    return SourceSpec("M8", timezone=zone)

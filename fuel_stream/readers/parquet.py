@@ -17,21 +17,29 @@ from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
 from fuel_stream.fingerprint.snapshot import check_before_saving, refresh_before_saving
-from fuel_stream.readers.arrow import ArrowRows, has_nulls, promoted_type, pyarrow, spec_of_type
+from fuel_stream.readers.arrow import (
+    ArrowRows,
+    filled,
+    filler,
+    has_nulls,
+    promoted_type,
+    pyarrow,
+    spec_of_type,
+)
 from fuel_stream.readers.parquet_files import FileFacts, opened, read_group
 
 _WORTH_A_THREAD = 2**20
 _GROUPS_AHEAD, _BYTES_AHEAD = 3, 64 * 2**20
 
 
-def _agreed(name: str, files: Sequence[FileFacts]) -> tuple[SourceSpec, Any]:
-    """Give a column's spec and, if the files differ in it, the Arrow type that they are cast to."""
+def _agreed(name: str, files: Sequence[FileFacts]) -> tuple[Any, bool]:
+    """Give a column's Arrow type, and whether the files differ, and so must be cast to it."""
     found: dict[SourceSpec, tuple[Any, str]] = {}
     for file in [file for file in files if any(file.group_sizes)] or files:
         if (facts := file.columns.get(name)) and facts.spec is not None:
             found.setdefault(facts.spec, (facts.kind, file.path))
     if len(found) < 2:
-        return next(iter(found), SourceSpec(object)), None
+        return next((kind for kind, _ in found.values()), pyarrow().null()), False
     (kind, _), *others = earlier = list(found.values())
     for other, path in others:
         if (promoted := promoted_type([kind, other])) is None:
@@ -42,16 +50,16 @@ def _agreed(name: str, files: Sequence[FileFacts]) -> tuple[SourceSpec, Any]:
                 "files with one schema, or leave the column out with sources=."
             )
         kind = promoted
-    return spec_of_type(kind), kind
+    return kind, True
 
 
 class ParquetColumn(ArrowRows):
-    """One column of several files. It is None in a file that lacks it."""
+    """One column of several files. It is null in a file that lacks it."""
 
     # The row group that was read last, which with the next few is all that reading in order keeps.
     _last: tuple[int, Any] = (-1, None)
 
-    def __init__(self, name: str, files: Sequence[FileFacts]) -> None:
+    def __init__(self, name: str, files: Sequence[FileFacts], fill: Any = None) -> None:
         self._name, self._files, self._cache = name, files, BlockCache()
         self._first_groups = [0]
         for file in files:
@@ -59,8 +67,13 @@ class ParquetColumn(ArrowRows):
         own = [file.columns.get(name) for file in files if any(file.group_sizes)]
         self._may_have_nulls = any(facts is None or facts.may_have_nulls for facts in own)
         sizes = [size for file in files for size in file.group_sizes]
-        spec, self.promoted = _agreed(name, files)
-        super().__init__(sizes, spec, self._may_have_nulls)
+        kind, is_promoted = _agreed(name, files)
+        self.promoted = kind if is_promoted else None
+        self.has_one_type = is_promoted or all(f is None or f.kind == kind for f in own)
+        self._given_fill = fill
+        self._fill = None if fill is None else filler(fill, kind, name)
+        kind = kind if self._fill is None else self._fill.type
+        super().__init__(sizes, kind, self._may_have_nulls and fill is None)
 
     def example(self, row: int) -> Any:
         try:
@@ -123,12 +136,16 @@ class ParquetColumn(ArrowRows):
         return values
 
     def _decoded(self, number: int) -> Any:
+        values = self._read(number)
+        return values if self._fill is None else filled(values, self._fill)
+
+    def _read(self, number: int) -> Any:
         index = bisect_right(self._first_groups, number) - 1
         facts, group = self._files[index], number - self._first_groups[index]
         pa, size = pyarrow(), facts.group_sizes[group]
         own = facts.columns.get(self._name)
         if own is None or own.spec is None or not size:
-            return pa.chunked_array([pa.nulls(size)])
+            return pa.chunked_array([pa.nulls(size, None if self.dtype.kind == "O" else self.kind)])
         values: Any
         if isinstance(own.implied, range):
             index_values = own.implied[sum(facts.group_sizes[:group]) :][:size]
@@ -169,4 +186,9 @@ class ParquetColumn(ArrowRows):
         # The columns of a dataset share their facts.
         facts = dict(zip(paths, self._files, strict=True))
         check_before_saving(self._files, paths, lambda path: facts[path].is_current())
-        return {"name": self._name, "files": [InputFile(path) for path in paths]}
+        return {
+            "name": self._name,
+            "files": [InputFile(path) for path in paths],
+            "revision": self._column_revision,
+            "fill": self._given_fill,
+        }

@@ -44,6 +44,8 @@ class Sampler(IterationScheme):
     _next_epoch: int = 0
     # The number of rows that a dataset must have, as far as is known before sampling.
     _reach = 0
+    # What ``dataset.stream`` has wrapped it in, by rank and world size.
+    _wrappers: dict[tuple[int | None, int | None], Any]
 
     def __init__(self, seed: int | None = None) -> None:
         self.seed = resolve_seed(seed)

@@ -14,7 +14,7 @@ from fuel_stream.samplers.base import Sampler
 from fuel_stream.samplers.loads import LoadRequest, loads_of
 from fuel_stream.samplers.plans import Plan, RankShare
 from fuel_stream.samplers.succession import Succession
-from fuel_stream.schemes import Counts
+from fuel_stream.schemes import Counts, IterationScheme
 
 # A trainer's rank and world size. On one device it starts no process group and sets no variables.
 trainers_job: ContextVar[Mapping[str, int] | None] = ContextVar("trainers_job", default=None)
@@ -139,6 +139,29 @@ class DistributedSampler(Sampler):
 
     def _counts_of(self, share: RankShare) -> Counts:
         return self.sampler._counts_of(share)
+
+
+def shared_between_ranks(
+    scheme: IterationScheme, rank: int | None, world_size: int | None
+) -> IterationScheme:
+    """Give the scheme that ``dataset.stream(scheme, rank=, world_size=)`` reads by."""
+    has_plan = type(scheme).get_request_iterator is Sampler.get_request_iterator
+    if isinstance(scheme, Sampler) and has_plan and not isinstance(scheme, DistributedSampler):
+        # One rank is wrapped too, so that its checkpoints can be restored on several. The wrapper
+        # counts the epochs, so it is kept: a stream built anew must not repeat the first order.
+        wrappers, job = vars(scheme).setdefault("_wrappers", {}), (rank, world_size)
+        if job not in wrappers or wrappers[job].sampler is not scheme:
+            wrappers[job] = DistributedSampler(scheme, rank=rank, world_size=world_size)
+        wrapper: IterationScheme = wrappers[job]
+        return wrapper
+    if (rank, world_size) == (0, 1):
+        return scheme
+    if isinstance(scheme, DistributedSampler):
+        raise ValueError("A DistributedSampler has its own rank and world_size: leave them out.")
+    raise ValueError(
+        f"{type(scheme).__name__} cannot be shared between ranks. Give rank and world_size with "
+        "a batch size, or with a Sampler that makes its requests in sample()."
+    )
 
 
 def _setting(name: str) -> str | None:

@@ -208,8 +208,9 @@ class Manifest:
 
     def spec(self, split: str, source: str) -> SourceSpec:
         spec, names = self.stored_spec(split, source), self.names.get(source)
-        if names is not None and "role" in names:
-            spec = replace(spec, role=names["role"][0])
+        for trait in ("role", "timezone"):
+            if names is not None and trait in names:
+                spec = replace(spec, **{trait: names[trait][0]})
         if names is None or split not in names["splits"]:
             return spec
         return spec.with_names(*map(names.get, NAME_KINDS))

@@ -7,7 +7,7 @@ import datetime as dt
 import importlib
 import uuid
 import zoneinfo
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -20,20 +20,21 @@ from fuel_stream.core.values import Array, object_array
 from fuel_stream.storage.dtypes import dtype_from_json, dtype_to_json, is_storable
 
 
-def encode(value: Any) -> bytes:
-    """Raise TypeError or ValueError, saying why, if the value would not come back equal."""
-    data: bytes = msgpack.packb(
-        value, default=_simplified, strict_types=True, unicode_errors="surrogatepass"
-    )
-    return data
+def encode(values: Iterable[Any]) -> list[bytes]:
+    """Encode each value. Raise TypeError or ValueError if one would not come back equal."""
+    packer = msgpack.Packer(default=_simplified, strict_types=True, unicode_errors="surrogatepass")
+    return list(map(packer.pack, values))
 
 
-def decode(data: bytes) -> Any:
-    """Raise ValueError if the data is not what `encode` writes."""
+def decode(data: bytes, count: int) -> list[Any]:
+    """Decode values that lie end to end. Raise ValueError if `encode` did not write them."""
+    # As one list they take one call. A first item of None keeps it from passing for a tagged value.
+    data = b"".join([b"\xdd", (count + 1).to_bytes(4), b"\xc0", data])
     try:
-        return msgpack.unpackb(
+        values: list[Any] = msgpack.unpackb(
             data, list_hook=_restored, strict_map_key=False, unicode_errors="surrogatepass"
         )
+        return values[1:]
     except zoneinfo.ZoneInfoNotFoundError as error:
         error.add_note("This machine does not know that time zone. Run: pip install -U tzdata")
         raise

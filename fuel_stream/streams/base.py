@@ -8,10 +8,11 @@ from fuel_stream.core.declarations import assignable, data_hook, open_hook
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.core.spec import UNKNOWN, Spec, declared_spec
 from fuel_stream.core.values import Array
-from fuel_stream.schemes import IterationScheme
+from fuel_stream.schemes import ConstantScheme, IterationScheme
 from fuel_stream.streams import display, epochs, placement
 from fuel_stream.streams.delegation import delegate_for
 from fuel_stream.streams.iterator import DataIterator, start_epoch
+from fuel_stream.streams.methods import RowMethods
 from fuel_stream.streams.stage import Stage, too_deep
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 
-class AbstractDataStream(Stage):
+class AbstractDataStream(RowMethods, Stage):
     """A source of epochs, each a sequence of examples or batches.
 
     An item is a tuple with one value for each of `sources`.
@@ -170,6 +171,21 @@ class AbstractDataStream(Stage):
     def pipe(self, transformer: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
         """Return ``transformer(self, *args, **kwargs)``, so that a chain reads left to right."""
         return transformer(self, *args, **kwargs)
+
+    def _as_stream(self, sources: tuple[str, ...] = ()) -> "AbstractDataStream":
+        return self
+
+    def batch(self, size: int, *, drop_last: bool = False) -> "AbstractDataStream":
+        """Return a stream of batches of so many examples. `drop_last` leaves out a short one."""
+        from fuel_stream.transformers.batching import Batch
+
+        return Batch(self, ConstantScheme(size), strictness=int(drop_last))
+
+    def take(self, count: int) -> "AbstractDataStream":
+        """Return a stream of each epoch's first so many items."""
+        from fuel_stream.transformers.combining import Take
+
+        return Take(self, count)
 
     def explain(self) -> None:
         """Print each stage with its spec and, in a chain with `Parallel`, where it runs and why."""

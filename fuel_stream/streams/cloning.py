@@ -55,6 +55,8 @@ def cloned(stream: Stage) -> Iterator[dict[int, Any]]:
 
 def _own_dataset(stage: Stage, dataset: Any) -> Any:
     if stage.iteration_scheme is None:
+        if hasattr(dataset, "_peeking_copy") and (twin := dataset._peeking_copy()) is not None:
+            return twin
         for value in vars(dataset).values():
             parts = value.values() if isinstance(value, dict) else [value]
             if any(isinstance(part, Iterator) for part in parts):
@@ -64,8 +66,8 @@ def _own_dataset(stage: Stage, dataset: Any) -> Any:
 
 def _one_shot(stage: Stage) -> ValueError:
     return ValueError(
-        f"{stage.stage_title} reads a one-shot iterator, whose items would be lost. Profile the "
-        "same stages over a list of some of its items."
+        f"{stage.stage_title} reads a one-shot iterator, whose items would be lost by a look at "
+        "them. Give IterableDataset a generator of them, or a list."
     )
 
 

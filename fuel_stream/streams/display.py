@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from fuel_stream.core.spec import UNKNOWN, Spec, declared_spec
 from fuel_stream.core.tables import counted, html_table, printable
+from fuel_stream.streams.peeking import may_peek
 from fuel_stream.streams.stage import stages
 
 _Value = TypeVar("_Value")
@@ -13,10 +14,13 @@ _MOST_SOURCES_IN_A_LINE = 8
 
 def _attempt(ask: Callable[[], _Value], otherwise: _Value) -> _Value:
     # A debugger shows half-built objects, and a subclass's properties may raise anything.
+    token = may_peek.set(False)
     try:
         return ask()
     except Exception:
         return otherwise
+    finally:
+        may_peek.reset(token)
 
 
 def _sources(owner: Any) -> list[str]:

@@ -14,6 +14,12 @@ Origin: TypeAlias = tuple[Any, Any]
 _MOST_NAMED = 8
 
 
+class Position(int):
+    """The key of an example that is known only by how many came before it, as a generator's is."""
+
+    __slots__ = ()
+
+
 class RowOrigins(Sequence[Origin]):
     """The origins of a request for a batch. Few are ever asked for, so none is made before."""
 
@@ -45,6 +51,9 @@ def origins_of_request(dataset: Any, request: Any) -> Sequence[Origin]:
 
 def in_words(origins: Sequence[Origin]) -> str | None:
     """Name an example's origin, or those of a batch's first few."""
+    # Messages give the item's number by themselves.
+    if any(type(key) is Position for _, key in origins[:_MOST_NAMED]):
+        return None
     names = [printable(dataset.describe_origin(key)) for dataset, key in origins[:_MOST_NAMED]]
     if len(origins) < 2:
         return names[0] if names else None

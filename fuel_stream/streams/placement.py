@@ -41,6 +41,7 @@ def _is_reader(stage: Stage) -> bool:
 
 
 def why_kept(stage: Stage) -> str | None:
+    stage.stage_prepare()
     inputs, kind, carried = stage.stage_inputs(), stage.stage_kind, stage.carried_state()
     if kind is Kind.PASS_THROUGH:
         return "it only reads ahead"

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.borrowing import global_generators, put_back
 from fuel_stream.core.declarations import is_own_hook
 from fuel_stream.core.tables import Rows, html_table, printable, text_table
 from fuel_stream.core.values import batch_length, bytes_in, whole_number
 from fuel_stream.samplers.rows import RowSampler
 from fuel_stream.streams import placement
-from fuel_stream.streams.cloning import cloned, dataset_of
+from fuel_stream.streams.cloning import dataset_of
 from fuel_stream.streams.delegation import ReadAheadStage
 from fuel_stream.streams.iterator import DataIterator, start_epoch
-from fuel_stream.streams.stage import Kind, Stage, stages, watches
-from fuel_stream.watching.undoing import undone
+from fuel_stream.streams.peeking import peeking
+from fuel_stream.streams.stage import Kind, Stage, stages
 
 # Below this, a stage's time for an example goes to Python's calls rather than to the data.
 _OVERHEAD_SECONDS = 50e-6
@@ -145,13 +144,8 @@ class _Timer:
 
 def profile(stream: Stage, items: int) -> Profile:
     items, chain = whole_number(items, "items"), stages(stream)
-    generators = list(global_generators().values())
-    for stage in chain:
-        if isinstance(stage, ReadAheadStage) and not stage.runs_stages_elsewhere:
-            stage.stop_workers()  # Its thread must not draw from a generator that is put back.
-        carried = stage.carried_state()
-        generators += [*carried.generators, *(held for _, held in carried.outside if held)]
-    with put_back(generators), cloned(stream) as clones, undone(watches(clones[id(stream)])):
+    stream.stage_prepare()
+    with peeking(stream) as clones:
         calls: list[list[Any]] = []
         timed = [stage for stage in chain if stage.stage_kind is not Kind.PASS_THROUGH]
         timers = [_Timer(stage, clones[id(stage)], calls) for stage in timed]

@@ -15,7 +15,7 @@ from fuel_stream.samplers.windows import WindowReader, WindowRequest
 from fuel_stream.schemes import Counts, IterationScheme, declared
 from fuel_stream.streams.base import AbstractDataStream
 from fuel_stream.streams.iterator import DataIterator
-from fuel_stream.streams.origins import Origin, origins_of_request
+from fuel_stream.streams.origins import Origin, Position, origins_of_request
 from fuel_stream.streams.source import DataSource
 from fuel_stream.streams.stage import Kind, with_findings
 
@@ -151,8 +151,11 @@ class DataStream(AbstractDataStream):
     def item_origins(self, request: Any) -> Sequence[Origin]:
         scheme, reader = self.iteration_scheme, self.data_state
         if scheme is None:
-            is_reader = isinstance(reader, Reader)
-            return ((self.dataset, (reader.part, reader.label)),) if is_reader else ()
+            if isinstance(reader, Reader):
+                return ((self.dataset, (reader.part, reader.label)),)
+            if self.stage_is_batched or not (progress := self.stage_progress):
+                return ()
+            return ((self.dataset, Position(progress.position - 1)),)
         if type(request) is int:
             # On a batch stream, it is a size.
             return ((self.dataset, request),) if scheme.requests_examples else ()

@@ -152,6 +152,9 @@ class Stage(Declaring, ABC):
         """The seed of the stage's draws from `stage_rng`, if it makes any."""
         return None
 
+    def stage_prepare(self) -> None:
+        """Find out what only trying the user's function can tell, before the stage is placed."""
+
     def stage_inputs(self) -> Sequence["Stage"]:
         """List the streams that this one reads: those that it holds, alone or in a list."""
         found: list[Stage] = []

@@ -13,6 +13,7 @@ from fuel_stream.streams.epochs import first_epoch_of, has_one_place, progress_o
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin, in_words
 from fuel_stream.streams.stage import Kind, Stage, stages
+from fuel_stream.transformers.combining import Take
 from fuel_stream.transformers.flat_mapping import FlatMapping
 from fuel_stream.transformers.mapping import Filter
 
@@ -93,7 +94,7 @@ class _Side:
 def _never_ends(stage: Stage) -> bool:
     if stage.stage_kind is Kind.BUFFER and stage.carried_state().is_endless:
         return True
-    if "count" in vars(stage) and stage.stage_kind is Kind.BUFFER:  # Take, which imports Merge.
+    if isinstance(stage, Take):
         return False
     if not (inputs := stage.stage_inputs()):
         held = _iterables(stage)

@@ -18,6 +18,7 @@ from fuel_stream.core.declarations import (
 )
 from fuel_stream.core.labels import Labels, rebatch
 from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.spelling import did_you_mean
 from fuel_stream.core.values import Item, as_tuple, batch_length
 from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
@@ -40,7 +41,10 @@ def checked_names(names: str | Iterable[str], stream: AbstractDataStream, what: 
     """Turn one name or several into a tuple, refusing those that the stream lacks."""
     names = as_tuple(names)
     if unknown := [name for name in names if name not in stream.sources]:
-        raise ValueError(f"{what} names {unknown}, but the stream's sources are {stream.sources}.")
+        raise ValueError(
+            f"{what} names {unknown}, but the stream's sources are {stream.sources}."
+            f"{did_you_mean(unknown, stream.sources)}"
+        )
     return names
 
 
@@ -111,6 +115,7 @@ class Transformer(AbstractDataStream):
 
     @data_hook
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
+        self.stage_prepare()
         self.child_epoch_iterator = start_epoch(self.data_stream)
         self._hook_name = self._kept_rows = None
         return super().get_epoch_iterator(as_dict)

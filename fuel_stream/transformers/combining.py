@@ -23,7 +23,7 @@ from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Kind
 from fuel_stream.transformers.base import Seeded, Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
-from fuel_stream.transformers.joining import JoinedStream
+from fuel_stream.transformers.joined_stream import JoinedStream
 from fuel_stream.transformers.lost_names import check_lost_names
 from fuel_stream.transformers.shuffling import Uniforms
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from fuel_stream.core.categories import united
+from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.spec import Names, declared_spec
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint.nodes import digest
@@ -40,7 +41,7 @@ def _lost_up_to(stage: Any) -> dict[str, Lost]:
                 lost[source] = Lost(stage.stage_title, names)
     # No doubt is left about a source that has names again, has become text, or has been dropped.
     settled = {*kept, *(name for name, s in declared_spec(stage).items() if s.dtype is str)}
-    if type(stage) is FilterSources:
+    if isinstance(stage, FilterSources) and is_own_code(type(stage)):
         settled |= set(stage.data_stream.sources) - set(stage.sources)
     return {source: own for source, own in lost.items() if source not in settled}
 

@@ -38,6 +38,7 @@ from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
 from fuel_stream.watching.calls import PathProbe, probe_for
 
+_NAME_ALL = "Describe it in spec=, or name all the sources with sources= in place of add_sources=."
 _TRUTHS = frozenset({bool, np.bool_})
 
 
@@ -177,6 +178,29 @@ class MapsItems(CallsFunction):
             )
         return tuple(result)
 
+    @functools.cached_property
+    def _input_spec(self) -> EpochState[MappingType[str, SourceSpec]]:
+        return declared_spec(self.data_stream)
+
+    def _check_edit(self, name: str, value: Any, remedy: str) -> None:
+        """Refuse a new value of which the spec that its source keeps would be untrue."""
+        kept = self._input_spec[name]
+        found = spec_of_value(value) if self.produces_examples else spec_of_examples(value)
+        has_dtype = (
+            kept.dtype is None
+            or kept.dtype is object
+            or found.dtype is None
+            or same_dtype(kept.dtype, found.dtype)
+        )
+        has_shape = found.shape is None or fits(found.shape, kept.shape)
+        if kept.categories is not None or not (has_dtype and has_shape):
+            error = SpecError(
+                f"{self.stage_title} changed source {name!r}, so its dtype, shape or categories "
+                f"no longer hold. {remedy}"
+            )
+            never_skip(error)
+            raise error
+
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | {"the use of sources=": self._names_result or None}
 
@@ -232,7 +256,7 @@ class Mapping(MapsItems, AgnosticTransformer):
             self._sources = (*data_stream.sources, *added)
             if len(set(self._sources)) < len(self._sources):
                 raise ValueError(f"add_sources would repeat a name in {self._sources}.")
-        self._given_spec = checked_spec(spec, self.sources)
+        self._given_spec = checked_spec(spec, self.sources) if spec is not None else {}
 
     def _call_mapping(self, argument: Any) -> Any:
         return self.mapping(argument)
@@ -287,30 +311,8 @@ class Mapping(MapsItems, AgnosticTransformer):
             return tuple([result[name] for name in names])
         for name, old in zip(self.data_stream.sources, data, strict=True):
             if result.get(name, old) is not old and name not in self._given_spec:
-                self._check_edit(name, result[name])
+                self._check_edit(name, result[name], _NAME_ALL)
         return self._named_item(result, data)
-
-    @functools.cached_property
-    def _input_spec(self) -> EpochState[MappingType[str, SourceSpec]]:
-        return declared_spec(self.data_stream)
-
-    def _check_edit(self, name: str, value: Any) -> None:
-        """Refuse a new value of which the spec that its source keeps would be untrue."""
-        kept = self._input_spec[name]
-        found = spec_of_value(value) if self.produces_examples else spec_of_examples(value)
-        has_dtype = (
-            kept.dtype is None
-            or kept.dtype is object
-            or found.dtype is None
-            or same_dtype(kept.dtype, found.dtype)
-        )
-        has_shape = found.shape is None or fits(found.shape, kept.shape)
-        if kept.categories is not None or not (has_dtype and has_shape):
-            raise SpecError(
-                f"{self.stage_title} changed source {name!r}, so its dtype, shape or categories "
-                "no longer hold. Describe it in spec=, or name all the sources with sources= in "
-                "place of add_sources=."
-            )
 
     def _fingerprint(self) -> dict[str, Any]:
         keeps_edits = bool(self.add_sources) and self.mapping_accepts is dict
@@ -444,6 +446,9 @@ class Filter(KeepsExamples, CallsFunction):
 
     def _if_kept(self, data: Item) -> Item | None:
         verdict = self.predicate(data)
+        return data if verdict is True or self._is_true(verdict) else None
+
+    def _is_true(self, verdict: Any) -> bool:
         if type(verdict) not in _TRUTHS and _is_several(verdict, self.stage_is_batched):
             mistake = TypeError(
                 f"{self.stage_title} must return one truth value for each item, not "
@@ -452,7 +457,7 @@ class Filter(KeepsExamples, CallsFunction):
             )
             never_skip(mistake)
             raise mistake
-        return data if verdict else None
+        return bool(verdict)
 
 
 def _is_several(verdict: Any, is_batch: bool) -> bool:

@@ -81,7 +81,10 @@ class RandomMapping(Seeded, Mapping):
             return self._call_seeded(argument, rng)
         if self._surveyed().is_by_hand:
             with sole_borrower():
-                return self.mapping(argument, rng)
+                return self._call(argument, rng)
+        return self._call(argument, rng)
+
+    def _call(self, argument: Any, rng: Any) -> Any:
         return self.mapping(argument, rng)
 
     def _call_seeded(self, argument: Any, rng: Any) -> Any:
@@ -93,7 +96,7 @@ class RandomMapping(Seeded, Mapping):
         with sole_borrower(), put_back(generators):
             for generator, seed in zip(generators, seeds, strict=True):
                 reseed(generator, seed)
-            result = self.mapping(argument, rng)
+            result = self._call(argument, rng)
             # A generator expression makes its draws only when it is read.
             result = tuple(result) if isinstance(result, Iterator) else result
         if "torch" not in shared and "torch" in global_generators():

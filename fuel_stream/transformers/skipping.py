@@ -23,7 +23,8 @@ from fuel_stream.streams.stage import Kind, Stage, Step, stages
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.combining import Take
-from fuel_stream.transformers.joining import JoinedStream, Merge
+from fuel_stream.transformers.joined_stream import JoinedStream
+from fuel_stream.transformers.joining import Merge
 from fuel_stream.transformers.mapping import Filter
 from fuel_stream.transformers.parallel import MultiProcessing
 

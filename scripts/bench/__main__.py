@@ -18,6 +18,7 @@ from scripts.bench import (
     report,
     saving,
     sequences,
+    tables,
     transforms,
     updating,
 )
@@ -30,6 +31,7 @@ JOBS = {
         functions.functions,
         functions.functions_pictures,
         functions.functions_arrays,
+        functions.functions_by_name,
         functions.functions_workers,
         functions.functions_update,
         functions.functions_cluster,
@@ -49,6 +51,7 @@ JOBS = {
         files.json_lines,
         files.json_lines_gzip,
         files.parquet,
+        tables.tables,
         updating.updates,
         updating.table_updates,
         transforms.transforms,

@@ -238,6 +238,20 @@ def functions_arrays(folder: Path, scale: float) -> Iterator[Result]:
     yield from compare(folder, "small arrays", count, rows.nbytes, job, theirs)
 
 
+def functions_by_name(folder: Path, scale: float) -> Iterator[Result]:
+    files = write_text(folder / "text", lines := max(int(LINES * scale / 2) // FILES, 1) * FILES)
+
+    def by_name(path):
+        cleaned = JSONLinesDataset(files).map(lambda row: {"text": row["text"].strip().lower()})
+        saved = cleaned.filter(lambda row: len(row["text"]) > 600).save(path, progress=False)
+        sync(path)
+        return saved.num_examples
+
+    saves = {"Mapping and Filter": text(files).save, f"{OURS}, map and filter": by_name}
+    rates, _ = race(folder, lines, saves)
+    yield Result("Save text through the methods", rates).versus("Mapping and Filter")
+
+
 def functions_workers(folder: Path, scale: float) -> Iterator[Result]:
     """The serial save takes 10 s or more, so that the start of the workers is a small part."""
     files = write_text(folder / "text", lines := max(int(1000 * scale), 1) * FILES)

@@ -163,7 +163,7 @@ def test_text_in_files_reads_as_str(tmp_path):
         (["a", "b", "c"], "string", SourceSpec(str, ())),
         (["a", "b", "a"], "category", SourceSpec(str, ())),
         ([5, 7, 5], "category", SourceSpec("int64", ())),
-        (list(pd.date_range("2020", periods=3, tz="UTC")), None, SourceSpec(object)),
+        (list(pd.date_range("2020", periods=3, tz="UTC")), object, SourceSpec(object)),
     ],
 )
 def test_pandas_column_is_read_by_position_with_one_dtype(values, dtype, spec):

@@ -84,3 +84,27 @@ def test_a_huge_mix_is_streamed_and_resumed_on_other_ranks_in_little_memory(coun
 def test_bad_input_is_refused(sizes, weights, count, message):
     with pytest.raises(ValueError, match=message):
         mixed(sizes, weights, count)
+
+
+def test_later_mixes_repeat_no_row_before_its_dataset_is_used_up():
+    first = mixed([60, 20], [3, 1], 40, seed=3)
+    second = mixed([60, 20], [1, 0], 10, after=first)
+    third = mixed([60, 20], [2, 3], 50, after=second)
+    values = np.concatenate([mix["data"] for mix in (first, second, third)])
+    assert sorted(values[values < 1000]) == list(range(60))
+    for small in values[values >= 1000].reshape(2, 20):
+        assert sorted(small) == list(range(1000, 1020))
+    keys = np.concatenate([mix.row_keys(range(len(mix))) for mix in (first, second, third)])
+    assert len(set(zip(values, keys, strict=True))) == len(set(keys)) == 80
+
+
+def test_after_needs_the_same_datasets_and_seed():
+    first = mixed([5, 5], [1, 1], 4, seed=3)
+    with pytest.raises(ValueError, match="Dataset 0 is not the same"):
+        MixedDataset([IndexableDataset(-np.arange(5))] * 2, [1, 1], 4, after=first)
+    with pytest.raises(ValueError, match="Dataset 1 is not the same"):
+        mixed([5], [1], 4, after=first)
+    with pytest.raises(ValueError, match="Leave seed out"):
+        mixed([5, 5], [1, 1], 4, seed=4, after=first)
+    with pytest.raises(TypeError, match="earlier MixedDataset"):
+        mixed([5, 5], [1, 1], 4, after=first.stream())

@@ -18,7 +18,7 @@ from tests.datasets.pickling import assert_pickles_and_resumes
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
 
-UTC = dt.datetime(2024, 1, 2, tzinfo=dt.UTC)
+UTC = dt.datetime(2024, 1, 2)
 OBJECTS, UNKNOWN = SourceSpec(object), SourceSpec()
 # An Arrow type, three values, and the spec.
 COLUMNS = {
@@ -44,7 +44,11 @@ COLUMNS = {
     ),
     "words": (pa.list_(pa.string()), [["a"], [], ["b", "c"]], OBJECTS),
     "time": (pa.timestamp("us"), [dt.datetime(2024, 1, 2)] * 3, SourceSpec("M8[us]", ())),
-    "zoned": (pa.timestamp("us", "Asia/Tokyo"), [UTC, UTC, None], OBJECTS),
+    "zoned": (
+        pa.timestamp("us", "Asia/Tokyo"),
+        [UTC, UTC, None],
+        SourceSpec("M8[us]", (), timezone="Asia/Tokyo"),
+    ),
     "date": (pa.date32(), [dt.date(2024, 1, 2)] * 3, SourceSpec("M8[D]", ())),
     "decimal": (pa.decimal128(5, 2), [decimal.Decimal("1.10")] * 3, OBJECTS),
     "null": (pa.null(), [None] * 3, OBJECTS),
@@ -221,7 +225,9 @@ def test_file_that_pandas_wrote(tmp_path):
     when = pd.Timestamp("2024-01-02 03:04:05.000000006", tz="Europe/Paris")
     columns = {"x": [0.5, np.nan], "kind": pd.Categorical(["b", "a"]), "when": [when, pd.NaT]}
     pd.DataFrame(columns, index=[7, 3]).to_parquet(tmp_path / "a.PARQUET")
-    assert list(ParquetDataset(tmp_path)) == [(0.5, "b", when), (None, "a", None)]
+    first, second = ParquetDataset(tmp_path)
+    assert first == (0.5, "b", when.asm8)
+    assert_equal(second, (np.nan, "a", np.datetime64("NaT", "ns")))
 
 
 def test_table_is_indexed_by_row():

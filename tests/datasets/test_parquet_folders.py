@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 from fuel_stream import SourceSpec, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, ParquetDataset
@@ -94,7 +95,8 @@ def test_int96_keeps_far_dates_and_nanoseconds(store_schema):
     ("first", "second", "expected", "dtype"),
     [
         (np.array([1], "i4"), [2**40], [1, 2**40], "int64"),
-        ([1], [0.5, None], [1.0, 0.5, None], object),
+        ([1], [0.5], [1.0, 0.5], "float64"),
+        (np.array([1], "i4"), [2**40, None], [1, 2**40, None], object),
         (np.array([1], "M8[us]"), np.array([1], "M8[ns]"), np.array([1000, 1], "M8[ns]"), "M8[ns]"),
         ([[], []], [[1, 2]], [[], [], [1, 2]], object),
         (pa.array([[1]], pa.list_(pa.int8())), [[300]], [[1], [300]], object),
@@ -129,7 +131,7 @@ def test_update_promotes_the_rows_that_it_had():
     preprocess_dataset(ParquetDataset("t"), "s.zarr")
     write("b", [0.5])
     saved = preprocess_dataset(ParquetDataset("t"), "s.zarr", if_exists="update")
-    assert type(saved[0][0]) is float
+    assert_array_equal(saved[:][0], np.array([1, np.nan, 0.5]), strict=True)
 
 
 def test_named_range_index_is_a_source():
@@ -163,7 +165,8 @@ def test_views_inside_lists_and_structs():
 
 @pytest.mark.parametrize("batch_size", [None, 3])
 def test_date_that_python_cannot_hold_names_its_file_and_column(batch_size):
-    dataset = ParquetDataset(write("a", pa.array([0, 2**30, None], pa.date32())))
+    dates = pa.array([[0], [2**30, None], None], pa.list_(pa.date32()))
+    dataset = ParquetDataset(write("a", dates))
     with pytest.raises(ValueError, match=r"a\.parquet, row 1: column 'x'"):
         list(dataset.stream(batch_size))
 

@@ -183,6 +183,7 @@ def arguments():
             "datasets": joined,
             "weights": pair([1, 1], [1, 3]),
             "num_examples": pair(8, 9),
+            "after": datasets.MixedDataset([arrays(), arrays(1)], [1, 1], 3),
         },
         datasets.FileDataset: {"files": files(""), **only("data")},
         datasets.ImageFolder: {"root": files(""), "classes": ["dog", "cat"], **only("features")},
@@ -190,7 +191,7 @@ def arguments():
         **{getattr(datasets, name): {**splits, "load_in_memory": False} for name in NAMED},
         datasets.SVHN: {"which_format": pair(1, 2), **splits},
         datasets.JSONLinesDataset: {"files": files(".jsonl")},
-        datasets.ParquetDataset: {"files": files(".parquet")},
+        datasets.ParquetDataset: {"files": files(".parquet"), "fill": {"x": 0}},
         datasets.TarDataset: {"files": files(".tar"), "max_member_size": 99},
         datasets.TextFile: {
             "files": files(".txt"),
@@ -337,7 +338,8 @@ def arguments():
         image.RandomResizedCrop: {**stream, "shape": two, "scale": (0.5, 1), "ratio": (1, 1)},
         image.Resize: {**stream, "shape": two},
         SourceSpec: {
-            "dtype": "f4",
+            "dtype": pair("M8[s]", "f4"),
+            "timezone": "UTC",
             "shape": (2,),
             "axis_labels": ("a",),
             "sparse": True,

@@ -73,6 +73,11 @@ def late(value, usual=int):
     return lambda _: rows(300).pipe(Mapping, lambda i: (value if i[0] == 200 else usual(i[0]),))
 
 
+def by_name(stream):
+    sized = stream.map(lambda row: {"size": len(str(row))}).filter(lambda row: row["size"] % 3)
+    return sized.flat_map(lambda row: [{"copy": n} for n in range(row["size"] % 4)], drop="size")
+
+
 def batched(build, size=7, **options):
     return lambda folder: build(folder).pipe(Batch, ConstantScheme(size), **options)
 
@@ -120,6 +125,9 @@ CHAINS = {
         f / "many*", {"<UNK>": 0, "1": 1}, None, None, level="character"
     ).stream(),
     "nothing kept": lambda f: records(f).pipe(Filter, lambda item: False),
+    "by name": lambda f: by_name(records(f)),
+    "by name, skipped and batched": lambda f: by_name(records(f, "bad*")).pipe(SkipErrors).batch(7),
+    "by name, random": lambda _: rows(300).map(lambda _: {"noise": np.random.rand()}),
     "flat": lambda f: records(f).pipe(FlatMapping, repeated),
     "flat, batched": batched(lambda f: records(f).pipe(FlatMapping, repeated)),
     "filtered, batched": batched(lambda f: records(f).pipe(Filter, is_kept)),

@@ -82,6 +82,13 @@ CHAINS = {
     "filtered, then batched": lambda data, f: (
         CHAINS["examples"](data, f).pipe(Filter, is_wanted).pipe(Batch, ConstantScheme(3))
     ),
+    "by name": lambda data, f: (
+        data.map(lambda row: {"vector": f.encode(next(iter(row.values())))})
+        .pipe(SkipErrors)
+        .filter(lambda row: row["vector"][0] % 3)
+        .flat_map(lambda row: [{"part": part} for part in row["vector"]], drop="vector")
+        .batch(3)
+    ),
     "pieces, skipped in batches": lambda data, f: (
         data.stream()
         .pipe(FlatMapping, pieces)

@@ -1,5 +1,7 @@
 """A store's rows know which example they came from, however the store was made."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -9,12 +11,22 @@ from fuel_stream.datasets import (
     Dataset,
     FileDataset,
     IndexableDataset,
+    IterableDataset,
     JSONLinesDataset,
     MergedDataset,
 )
+from fuel_stream.exceptions import CorruptStoreError
 from fuel_stream.schemes import ConstantScheme, SequentialExampleScheme
-from fuel_stream.transformers import Batch, Concatenate, FlatMapping, Mapping, Shuffle, Unpack
-from tests.preprocess.folders import lines, photos, shards, write
+from fuel_stream.transformers import (
+    Batch,
+    Concatenate,
+    FlatMapping,
+    Mapping,
+    MultiProcessing,
+    Shuffle,
+    Unpack,
+)
+from tests.preprocess.folders import assert_equals_rebuild, lines, photos, shards, write
 
 SHARES = {"train": 0.8, "test": 0.2}
 
@@ -64,6 +76,39 @@ def test_a_store_splits_as_its_input_does(dataset, chain, options, quick_path):
     saved = preprocess_dataset(CHAINS[chain](source), quick_path / "a.records", **options)
     assert held_out(saved) == held_out(data) != set()
     assert not held_out(saved) & {item[0] for item in saved.split(SHARES)["train"]}
+
+
+@pytest.mark.parametrize("chain", ["copies in batches", "shuffled copies"])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_the_rows_of_one_item_of_a_generator_stay_together(chain, workers, quick_path):
+    stream = CHAINS[chain](IterableDataset(number for number in range(60)))
+    saved = preprocess_dataset(stream, quick_path / "a.h5", workers=workers)
+    assert held_out(saved) == held_out(numbers(0, 60))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chain", ["batches", "copies in batches"])
+@pytest.mark.parametrize("dataset", [FileDataset, JSONLinesDataset])
+def test_keys_and_parts_come_through_a_background_process(dataset, chain, quick_path):
+    def stream():
+        return CHAINS[chain](dataset(folder))
+
+    for count in (11, 12):
+        write(folder := quick_path / "data", shards(count))
+        with contextlib.closing(MultiProcessing(stream())) as background:
+            saved = preprocess_dataset(background, quick_path / "a.h5", if_exists="update")
+    assert saved.last_update == (11, 1, 0)
+    assert_equals_rebuild(stream(), quick_path / "a.h5")
+
+
+def test_damaged_keys_are_found_and_not_used(quick_path):
+    write(folder := quick_path / "data", photos(20))
+    preprocess_dataset(files := FileDataset(folder), path := quick_path / "a.h5")
+    keys = files.row_keys(range(20))
+    path.write_bytes(path.read_bytes().replace(keys.tobytes(), keys[::-1].tobytes(), 1))
+    for use in (PreprocessedDataset.verify, held_out):
+        with pytest.raises(CorruptStoreError):
+            use(PreprocessedDataset(path))
 
 
 @pytest.mark.parametrize("mode", ["update", "overwrite"])
@@ -156,6 +201,15 @@ def test_keys_follow_a_line_that_moves_through_a_chain_of_stores(quick_path):
     updated = save("update")
     assert updated.last_update.kept == 3
     assert held_out(updated) == held_out(save("overwrite"))
+
+
+@pytest.mark.parametrize("own", [{"datasets": ["cats"]}, {"datasets": None}, {"_selection": [1]}])
+def test_a_subclasss_own_attributes_are_not_taken_for_those_of_a_view(own, quick_path):
+    class Pets(IndexableDataset):
+        pass
+
+    vars(pets := Pets(np.arange(3))).update(own)
+    assert len(preprocess_dataset(pets, quick_path / "a.h5")) == 3
 
 
 def test_a_dataset_whose_requests_are_not_rows_is_saved(quick_path):

@@ -1,5 +1,6 @@
 """Tables, and the files that their rows name, are updated row by row."""
 
+import contextlib
 import os
 import tempfile
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -74,6 +76,16 @@ def test_a_mistake_in_with_files_is_named(files, options, error, words, quick_pa
         IndexableDataset(table_of(quick_path, 2)).with_files(files, **options)
 
 
+def test_a_split_of_absolute_paths_does_not_depend_on_the_working_directory(quick_path):
+    def held_out(directory):
+        with contextlib.chdir(directory):
+            rows = IndexableDataset({"path": paths}).with_files({"image": "path"})
+            return list(rows.split({"train": 0.5, "test": 0.5})["test"].rows)
+
+    paths = [quick_path / "data" / name for name in table_of(quick_path / "data")["path"]]
+    assert held_out(quick_path) == held_out(quick_path / "data")
+
+
 def test_only_edited_rows_are_computed_in_a_chain_of_stores(quick_path):
     first, second, folder = Encoder(), Encoder(), quick_path / "data"
 
@@ -112,6 +124,31 @@ def test_one_edited_caption_is_one_computed_row(kind, quick_path):
     assert save(captions).last_update == (39, 1, 1)
     pixels[5, 1, 2] = 0
     assert save(captions).last_update == (39, 1, 1)
+
+
+@pytest.mark.parametrize("kind", ["sparse", "tensor"])
+def test_a_matrix_is_updated_by_row(kind, quick_path):
+    def save():
+        rows = IndexableDataset(convert(values)).stream()
+        return update(rows.pipe(SourcewiseMapping, lambda x: float(x.sum())), quick_path / "a.h5")
+
+    convert = scipy.sparse.csr_array if kind == "sparse" else pytest.importorskip("torch").tensor
+    values = np.eye(20)
+    save()
+    values[9, 0] = 2
+    assert ((saved := save()).last_update, saved[9]) == ((19, 1, 1), (3,))
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.coo_array])
+def test_a_sparse_example_whose_values_move_to_other_rows_is_computed(kind, quick_path):
+    def save():
+        rows = IndexableDataset(list(map(kind, values))).stream()
+        return update(rows.pipe(SourcewiseMapping, lambda x: x.toarray()), quick_path / "a.h5")
+
+    values = np.eye(2) * np.arange(1, 21)[:, None, None]
+    save()
+    values[9] = [[10, 10], [0, 0]]
+    assert save()[9][0].tolist() == [[10, 10], [0, 0]]
 
 
 def test_objects_in_a_table_count_with_their_code(quick_path):

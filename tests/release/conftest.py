@@ -1,5 +1,6 @@
 import functools
 import json
+import shutil
 import tarfile
 
 import pytest
@@ -33,3 +34,22 @@ def fixtures(unpack, commit, monkeypatch):
 @pytest.fixture
 def record(unpack, commit, fixtures):
     return unpack(commit)[1]
+
+
+@pytest.fixture
+def copy(fixtures, quick_path):
+    """A function that copies a store, with its unfinished save if it has one."""
+
+    def copy(folder, name):
+        for path in (fixtures / folder / name, fixtures / folder / f"{name}.partial"):
+            if path.exists():
+                (shutil.copytree if path.is_dir() else shutil.copy2)(path, quick_path / path.name)
+        return quick_path / name
+
+    return copy
+
+
+@pytest.fixture
+def _own_inputs(fixtures, tmp_path, monkeypatch):
+    """Run among a copy of the inputs, which the test may edit."""
+    monkeypatch.chdir(shutil.copytree(fixtures / "inputs", tmp_path / "inputs"))

@@ -20,25 +20,6 @@ later_releases = pytest.mark.parametrize("commit", list(RELEASES)[1:])
 IN_PARTS = [name for name in STORES if "in_parts" in name]
 
 
-@pytest.fixture
-def copy(fixtures, quick_path):
-    """A function that copies a store, with its unfinished save if it has one."""
-
-    def copy(folder, name):
-        for path in (fixtures / folder / name, fixtures / folder / f"{name}.partial"):
-            if path.exists():
-                (shutil.copytree if path.is_dir() else shutil.copy2)(path, quick_path / path.name)
-        return quick_path / name
-
-    return copy
-
-
-@pytest.fixture
-def _own_inputs(fixtures, tmp_path, monkeypatch):
-    """Run among a copy of the inputs, which the test may edit."""
-    monkeypatch.chdir(shutil.copytree(fixtures / "inputs", tmp_path / "inputs"))
-
-
 def opened(path, names):
     return {name: PreprocessedDataset(path, name, allow_pickle=True) for name in names}
 

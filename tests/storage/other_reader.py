@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse
 from google_crc32c import value as crc32c
 
+OWN_NUMBER = 2**63 - 1
 DECODERS = {
     None: bytes,
     "gzip": gzip.decompress,
@@ -128,6 +129,20 @@ class OtherReader:
         start = split["parts"][name]["start"]
         return [self._example(source, start + row) for row in range(split["examples"])]
 
+    def _stored_keys(self, split):
+        if (keys := self.arrays.get(f"p{split['number']}.keys")) is not None:
+            return keys.tolist()
+        parts = self.arrays.get(f"p{split['number']}.parts")
+        if parts is None or parts.shape[1] != 5:
+            return [OWN_NUMBER] * split["examples"]
+        sizes = np.diff(self.arrays[f"p{split['number']}.part_ends"], prepend=0)
+        firsts = [path % 2**61 + 3 * 2**62 for path in parts[:, 2].tolist()]
+        return [first + n for first, size in zip(firsts, sizes, strict=True) for n in range(size)]
+
+    def keys(self, split_name):
+        stored = self._stored_keys(self.manifest["splits"][split_name])
+        return [row if key == OWN_NUMBER else key for row, key in enumerate(stored)]
+
     def batch_sizes(self, split_name):
         ends = self.arrays[f"p{self.manifest['splits'][split_name]['number']}.batches"][:, 0]
         return [stop - start for start, stop in pairwise([0, *ends])]
@@ -140,6 +155,11 @@ class OtherPartitionedReader(OtherReader):
         assert text == b'{"version":3,"partitioned":true}'
         super().__init__(path / "_fuel_stream/index")
         self.folder = path / "partitions"
+
+    def _stored_keys(self, split):
+        listing = json.loads(self.arrays[f"p{split['number']}.partitions"].tobytes())
+        found = [OtherReader(self.folder / file) for file, *_ in listing]
+        return [key for own in found for key in own._stored_keys(own.manifest["splits"]["train"])]
 
     def examples(self, split_name, name):
         split, joined = self.manifest["splits"][split_name], self.manifest["sources"][name]

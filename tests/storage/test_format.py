@@ -109,6 +109,15 @@ def test_a_store_with_parts_and_a_failure_opens_and_is_updated(name, quick_path)
     assert updated[:][0].tolist() == [1, 2, 3, 5, 6]
 
 
+@pytest.mark.parametrize("name", ["keys.h5", "v3-keys.records", "parts.h5"])
+def test_the_page_is_enough_to_read_the_keys(name):
+    store = PreprocessedDataset(path := FIXTURES / name)
+    keys = (OtherPartitionedReader if name.startswith("v3") else OtherReader)(path).keys("train")
+    assert keys == store.row_keys(range(5)).tolist()
+    if "keys" in name:
+        assert keys == SCRIPT["keyed"]().row_keys(range(5)).tolist()
+
+
 def test_the_layout_does_not_change_without_a_new_version_and_its_fixtures(quick_path):
     def layout(path):
         is_partitioned = path.name.startswith("v3")

@@ -61,7 +61,7 @@ def test_nested_values_come_back_as_they_were(path, compression):
 
 
 def test_arrays_of_every_dtype_are_kept_inside_a_value_and_can_be_edited():
-    found = nested.decode(nested.encode(EXTREMES))
+    found = nested.decode(*nested.encode([EXTREMES]), 1)[0]
     assert_same(list(found.values()), list(EXTREMES.values()))
     assert all(array.flags.writeable for array in found.values())
 
@@ -77,7 +77,7 @@ LEAVES = st.one_of(st.none(), st.integers(), st.floats(), st.text(), st.binary()
     )
 )
 def test_any_plain_value_comes_back(value):
-    assert_alike(nested.decode(nested.encode(value)), value)
+    assert_alike(nested.decode(*nested.encode([value]), 1)[0], value)
 
 
 @array_formats
@@ -162,7 +162,7 @@ def test_a_data_frame_with_gaps_and_zones_comes_back(path, batch_size):
             "when": pd.to_datetime([1, None, 10**18], utc=True).tz_convert("Asia/Tokyo"),
         }
     )
-    store = saved(IndexableDataset(table).stream(batch_size), path)
+    store = saved(IndexableDataset(table.astype({"when": object})).stream(batch_size), path)
     for (name, column), found in zip(table.items(), store[:], strict=True):
         pd.testing.assert_series_equal(pd.Series(found, dtype=column.dtype, name=name), column)
     assert str(store[0][-1].tz) == "Asia/Tokyo"
@@ -230,4 +230,4 @@ def test_a_forged_head_is_refused(path, claim):
 )
 def test_a_malformed_value_is_refused(parts):
     with pytest.raises(ValueError):  # noqa: PT011
-        nested.decode(msgpack.packb([msgpack.ExtType(0, parts[0].encode()), *parts[1:]]))
+        nested.decode(msgpack.packb([msgpack.ExtType(0, parts[0].encode()), *parts[1:]]), 1)

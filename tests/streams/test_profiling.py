@@ -188,10 +188,9 @@ def test_every_built_in_stage_is_left_as_it_was():
             check_undisturbed(build)
 
 
-def test_one_shot_iterator_is_refused_and_keeps_its_items():
+def test_one_shot_iterator_keeps_its_items():
     stream = IterableDataset(iter(range(3))).stream()
-    with pytest.raises(ValueError, match="one-shot"):
-        stream.profile()
+    assert stream.profile()[0].examples == 2
     assert list(stream) == [(0,), (1,), (2,)]
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fuel_stream.core.buffers import LEAST_POOLED_BYTES
-from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather
+from fuel_stream.core.gather import LARGE_ROW_BYTES, Gather, are_short
 from fuel_stream.core.rows import RowNumbers, row_array, take_rows
 from fuel_stream.core.values import Array, prefix_mask
 from fuel_stream.storage.reading.blocks import Blocks
@@ -146,17 +146,36 @@ class MappedColumn(Column):
         return items.view(np.uint8)
 
     def spans(self, starts: Array, stops: Array) -> Array:
-        if self._is_contiguous and self._mapped.is_all_checked:
-            self._check_ranges(starts, stops)
+        if self._mapped.is_all_checked and (at := self._unbroken(starts, stops)) is not None:
+            starts, sizes = at, stops - starts
         else:
             blocks, lows, sizes = self._pieces(starts, stops)
             if not self._mapped.is_all_checked:
                 self._mapped.check_parts(blocks, lows, sizes)
             starts = self._addresses.take(blocks) + lows
-            stops = starts + sizes
+        stops, ends = starts + sizes, sizes.cumsum()
+        if len(ends) and are_short(len(ends), ends[-1]):
+            addresses: Array = (stops - ends).repeat(sizes) + np.arange(ends[-1])
+            return self._memory.take(addresses)
         view = self._view
         pieces = [view[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
         return np.frombuffer(bytearray().join(pieces), np.uint8)
+
+    def _unbroken(self, starts: Array, stops: Array) -> Array | None:
+        """Give the addresses of ranges, if each is sure to lie in one piece."""
+        self._check_ranges(starts, stops)
+        if self._is_contiguous:
+            return starts
+        runs, blocks = self._runs, starts // self.block_bytes
+        if (stops > runs.take(blocks, mode="clip")).any():
+            return None
+        return self._gather.shifts.take(blocks, mode="clip") + starts
+
+    @cached_property
+    def _runs(self) -> Array:
+        """For each block, the byte of the array up to which blocks follow it in memory."""
+        ends = np.append(np.flatnonzero(np.diff(self._gather.shifts)) + 1, len(self._addresses))
+        return np.repeat(ends * self.block_bytes, np.diff(ends, prepend=0))
 
     def padded(self, starts: Array, stops: Array) -> Array:
         self._check_ranges(starts, stops)

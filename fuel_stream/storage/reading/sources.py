@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.gather import are_short
 from fuel_stream.core.rows import RowNumbers, Rows, row_array, shape_and_dtype
 from fuel_stream.core.spec import SourceSpec, is_fixed
 from fuel_stream.core.values import Array, PaddedRows, examples_of, object_array
@@ -217,14 +218,22 @@ class RaggedReader(SourceReader):
 class StringReader(SourceReader):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         starts, stops = self._bounds(rows)
-        data = self._values(rows, starts, stops, np.dtype(np.uint8), "values").tobytes()
-        examples = _cut(data, stops - starts)
-        if self._value_dtype is str:
-            try:
-                examples = [example.decode("utf-8", "surrogatepass") for example in examples]
-            except UnicodeDecodeError as error:
-                raise self.store.damage("", f"source {self.name!r} is not UTF-8") from error
-        return object_array(examples)
+        data = self._values(rows, starts, stops, np.dtype(np.uint8), "values")
+        if self._value_dtype is not str:
+            return object_array(_cut(data.tobytes(), stops - starts))
+        try:
+            return object_array(_texts(data, stops - starts))
+        except UnicodeDecodeError as error:
+            raise self.store.damage("", f"source {self.name!r} is not UTF-8") from error
+
+
+def _texts(data: Array, sizes: Array) -> list[str]:
+    if are_short(len(sizes), len(data)) and data.all():
+        # With a zero byte after each text, one call decodes them all and one cuts them.
+        spaced = np.zeros(len(data) + len(sizes) - 1, np.uint8)
+        spaced[np.arange(len(sizes)).repeat(sizes) + np.arange(len(data))] = data
+        return str(spaced.data, "utf-8", "surrogatepass").split("\0")
+    return [text.decode("utf-8", "surrogatepass") for text in _cut(data.tobytes(), sizes)]
 
 
 class SparseReader(SourceReader):
@@ -298,14 +307,14 @@ class NestedReader(SourceReader):
     """Decodes nested values. The first rows may be in the layout that the source began with."""
 
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
-        rows = np.asarray(rows, np.int64)
+        rows = row_array(rows)
         is_early = rows < self.info.head_rows
-        examples = np.empty(len(rows), object)
-        if is_early.any():
-            early = self._head.take(rows[is_early])
-            if self._head.info.python and self._head.info.kind in ("dense", "ragged"):
-                early = [example.tolist() for example in early]
-            examples[is_early] = object_array(early)
+        if not is_early.any():
+            return object_array(self._decoded(rows - self.info.head_rows))
+        examples, early = np.empty(len(rows), object), self._head.take(rows[is_early])
+        if self._head.info.python and self._head.info.kind in ("dense", "ragged"):
+            early = [example.tolist() for example in early]
+        examples[is_early] = object_array(early)
         examples[~is_early] = object_array(self._decoded(rows[~is_early] - self.info.head_rows))
         return examples
 
@@ -339,7 +348,7 @@ class NestedReader(SourceReader):
         starts, stops = self._bounds(rows, "nested_offsets")
         data = self._column("nested").spans(starts, stops).tobytes()
         try:
-            return [nested.decode(example) for example in _cut(data, stops - starts)]
+            return nested.decode(data, len(rows))
         except ValueError as error:
             raise self.store.damage("", f"source {self.name!r} has a malformed value") from error
 

@@ -86,7 +86,7 @@ def encoded_examples(value: Any, is_batch: bool) -> list[bytes]:
     if is_batch and type(value) not in (list, tuple, np.ndarray, np.memmap):
         raise _not_storable(f"a batch that is a {type(value).__name__} is no array or list")
     try:
-        return [nested.encode(example) for example in (examples_of(value) if is_batch else [value])]
+        return nested.encode(examples_of(value) if is_batch else [value])
     except (TypeError, ValueError) as error:
         if "recursion limit" in str(error):
             raise Mismatch(TOO_DEEP) from None

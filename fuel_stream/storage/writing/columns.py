@@ -67,7 +67,7 @@ class ColumnRows(SourceRows):
         elif types <= {bool, int, float}:
             if (numbers := _python_numbers(examples, type(first), declared)) is not None:
                 self._of_dense(numbers)
-        elif isinstance(first, np.generic) and first.dtype.kind in "biufc":
+        elif isinstance(first, np.generic) and _have_one_dtype(examples):
             self.python = False
             self._of_dense(np.fromiter(examples, first.dtype, len(examples)))
         elif types == {np.ndarray} and first.ndim and first.nbytes < _LARGE_BYTES:
@@ -105,6 +105,12 @@ class ColumnRows(SourceRows):
             indices = matrix.indices.astype(index_dtype(matrix.shape[1]), copy=False)
             offsets = matrix.indptr.astype("<i8")
             self._hold("sparse", matrix.dtype, values=matrix.data, indices=indices, offsets=offsets)
+
+
+def _have_one_dtype(scalars: Any) -> bool:
+    """Tell numbers, or times in one unit, among NumPy scalars of one type."""
+    kind = scalars[0].dtype.kind
+    return kind in "biufc" or (kind in "mM" and len(set(map(attrgetter("dtype"), scalars))) == 1)
 
 
 def _python_numbers(numbers: Sequence[Any], kind: type, declared: SourceSpec) -> Array | None:

@@ -154,7 +154,7 @@ class SourceRows:
         offsets = self.offsets(start, stop)
         if self.kind == "nested":
             data = self.data("nested", start, offsets).tobytes()
-            return list(map(nested.decode, cut(data, offsets)))
+            return nested.decode(data, stop - start)
         if self.kind in ("text", "bytes"):
             each = cut(self.data("values", start, offsets).tobytes(), offsets)
             return (

@@ -301,10 +301,10 @@ class SourceWriter:
 
     def _write_nested(self, value: Any, is_batch: bool, as_python: bool = False) -> bool:
         examples = encoded_examples(value.tolist() if as_python else value, is_batch)
-        ends = list(accumulate(map(len, examples), initial=self.info.size))
-        self.array("nested").append_bytes(b"".join(examples))
-        self.array("nested_offsets").append_ints(ends[1:])
-        self.info.size = ends[-1]
+        data, sizes = b"".join(examples), np.fromiter(map(len, examples), _INT64, len(examples))
+        self.array("nested").append_bytes(data)
+        self.array("nested_offsets").append(sizes.cumsum() + self.info.size)
+        self.info.size += len(data)
         self.info.rows += len(examples)
         return isinstance(value, np.ndarray) and (value.ndim > 1 or is_plain(value.dtype))
 

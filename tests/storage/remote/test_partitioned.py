@@ -7,8 +7,9 @@ import os
 import numpy as np
 import pytest
 
-from fuel_stream import PreprocessedDataset
+from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.cli import main
+from fuel_stream.datasets import IndexableDataset
 from fuel_stream.exceptions import CorruptStoreError, StaleStoreError, StoreError
 from fuel_stream.storage.remote.bucket import BucketClient
 from tests.parallel.pipelines import local_cluster
@@ -129,3 +130,12 @@ def test_the_disk_cache_keeps_partitions_across_updates(website, tmp_path):
     assert values(PreprocessedDataset(url, cache_dir=tmp_path)) == list(range(100, 200))
     assert not [name for _, name in website.requests if "/x/c/" in name]
     assert main(["verify", url]) == main(["info", url]) == 0
+
+
+@pytest.mark.parametrize("partition_bytes", [None, 200])
+def test_a_store_in_a_bucket_splits_as_its_input_does(bucket, partition_bytes):
+    rows = IndexableDataset(np.arange(100)).select(slice(40, None))
+    options = {"storage_options": bucket.options, "partition_bytes": partition_bytes}
+    both = (rows, preprocess_dataset(rows, bucket.url, **options))
+    given, saved = (list(each.split({"train": 0.5, "test": 0.5})["test"]) for each in both)
+    assert saved == given

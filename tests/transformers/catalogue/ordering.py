@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from fuel_stream import transformers as t
 from fuel_stream.datasets import IterableDataset
 from fuel_stream.schemes import ConstantScheme
@@ -19,6 +21,24 @@ def target(example):
 
 def noise(item, rng):
     return (item[-1] + rng.random(),)
+
+
+def jittered(row):
+    return {"noisy": row["targets"] + np.random.rand()}
+
+
+def is_odd(row):
+    return row["targets"] % 2
+
+
+def twice(row):
+    return [row, row]
+
+
+def tried(stream):
+    """These read one item of a copy of the chain, when they are first asked for their sources."""
+    assert stream.sources
+    return stream
 
 
 def cached(source, read, size, **limits):
@@ -69,6 +89,10 @@ ENTRIES = {
         partial(t.RandomMapping, mapping=noise, add_sources="noisy", spec={"noisy": FLOAT}),
         [dense],
     ),
+    **on_both("map", lambda stream: tried(stream.map(jittered, spec={"noisy": FLOAT})), [dense]),
+    **on_both("keep", lambda stream: stream.keep(*stream.sources[::-1]), [dense, ragged]),
+    "filter": Entry(lambda: shuffled(dense).filter(is_odd), counted=False),
+    "flat_map": Entry(lambda: tried(shuffled(ragged).flat_map(twice)), counted=False),
     **on_both("Concatenate", partial(with_more, t.Concatenate), [ragged]),
     **on_both("Mix", partial(with_more, t.Mix, weights=[1, 2]), [ragged], counted=False),
     **on_both("Mix-until-all", partial(with_more, t.Mix, until="all"), [ragged]),
