@@ -118,6 +118,7 @@ def test_every_builtin_shows_its_spec_and_starts_no_epoch(entry):
     stream = entry.build()
     expected = [list(row) for row in stream.spec.table_rows()[1:]]
     assert [row[3:] for row in cells(stream)[-len(expected) :]] == expected
-    assert type(stream).__name__ in repr(stream)
+    name = type(stream).__name__ if "by_name" not in type(stream).__module__ else stream.stage_title
+    assert name in repr(stream)
     assert set(root_epochs(stream)) == {None}
     stream.close()

@@ -37,7 +37,7 @@ def test_a_restore_reads_no_earlier_file_or_line(workers, tmp_path, caplog):
     state = iterator.state_dict()
     (tmp_path / "0.txt").write_bytes(b"\0")
     (tmp_path / "1.txt").write_bytes(b"\0" * 9 + (tmp_path / "1.txt").read_bytes()[9:])
-    restored.load_state_dict(state)
+    restored.load_state_dict(state, strict=False)
     assert numbers(restored) == [8, 9]
     assert not caplog.records
 

@@ -153,3 +153,8 @@ def test_short_texts_are_shuffled_from_a_store(tmp_path, name, odd):
     store = store.save(tmp_path / name, block_bytes=4096)
     for found, rows in store.stream(100, shuffle=True):
         assert found.tolist() == [texts[row] for row in rows]
+
+
+def test_a_zone_passes_through_map_into_a_store(tmp_path):
+    stream = parquet(tmp_path / "a.parquet", TABLE).map(lambda row: row)
+    assert_is_the_table(stream.save(tmp_path / "a.h5"))

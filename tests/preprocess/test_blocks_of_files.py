@@ -148,14 +148,17 @@ def test_workers_parse_the_later_files_into_the_same_store(quick_path):
 def test_broken_file_of_a_worker_stops_the_save_in_its_turn(quick_path):
     write_shards(quick_path, [50, 50, 50])
     (quick_path / "3.jsonl.gz").write_bytes(gzip.compress(b'{"n": 1}\n' * 99)[:-9])
+    stream = write_shards(quick_path, []).stream().pipe(Mapping, tuple)
     with pytest.raises(EOFError) as caught:
-        preprocess_dataset(write_shards(quick_path, []), quick_path / "a.zarr", workers=1)
+        preprocess_dataset(stream, quick_path / "a.zarr", workers=1)
     assert f"While reading {quick_path / '3.jsonl.gz'}." in caught.value.__notes__
 
 
-def test_daemonic_process_is_told_to_do_without_workers(quick_path, monkeypatch):
+def test_a_daemonic_process_copies_flat_rows_and_is_told_to_map_without_workers(
+    quick_path, monkeypatch
+):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
     dataset = write_shards(quick_path, [5, 5])
     with pytest.raises(RuntimeError, match="Use workers=0"):
-        preprocess_dataset(dataset, quick_path / "a.h5", workers=2)
-    assert list(preprocess_dataset(dataset, quick_path / "a.h5")) == rows_up_to(10)
+        preprocess_dataset(dataset.stream().pipe(Mapping, tuple), quick_path / "a.h5", workers=2)
+    assert list(preprocess_dataset(dataset, quick_path / "a.h5", workers=2)) == rows_up_to(10)

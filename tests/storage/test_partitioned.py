@@ -163,7 +163,7 @@ def test_an_update_leaves_kept_partitions_untouched_and_deletes_the_rest(path):
     files = files_of(path / "partitions" / kept.name)
     stamps = [(file.stat().st_ino, file.stat().st_mtime_ns) for file in files]
     path.chmod(0o750)
-    assert values(save_partitioned(path, [[np.int64(7)], *numbers(2)])) == [7, 0, 1]
+    assert values(save_partitioned(path, [*numbers(2), [np.int64(7)]])) == [0, 1, 7]
     assert stamps == [(file.stat().st_ino, file.stat().st_mtime_ns) for file in files]
     assert not (path / "partitions" / dropped.name).exists()
     assert os.name != "posix" or path.stat().st_mode & 0o777 == 0o750

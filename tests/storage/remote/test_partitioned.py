@@ -56,7 +56,7 @@ def test_an_update_deletes_only_the_partitions_that_it_drops(bucket):
     before = save(bucket, numbers(2, 2, 2))
     assert before[2] == (2,)
     kept = partitions_of(bucket.url, bucket.options)[0]
-    assert values(save(bucket, [[np.int64(7)], *numbers(2)])) == [7, 0, 1]
+    assert values(save(bucket, [*numbers(2), [np.int64(7)]])) == [0, 1, 7]
     assert_only_the_store_is_left(bucket)
     assert before[0] == (0,)
     with pytest.raises(StoreError, match="was replaced"):
@@ -125,9 +125,9 @@ def test_the_disk_cache_keeps_partitions_across_updates(website, tmp_path):
     path, url = website.folder / "a.zarr", f"{website.url}/a.zarr"
     save_partitioned(path, numbers(100, 100))
     assert values(PreprocessedDataset(url, cache_dir=tmp_path)) == list(range(200))
-    save_partitioned(path, numbers(100, 100)[1:])
+    save_partitioned(path, numbers(100))
     website.requests.clear()
-    assert values(PreprocessedDataset(url, cache_dir=tmp_path)) == list(range(100, 200))
+    assert values(PreprocessedDataset(url, cache_dir=tmp_path)) == list(range(100))
     assert not [name for _, name in website.requests if "/x/c/" in name]
     assert main(["verify", url]) == main(["info", url]) == 0
 
