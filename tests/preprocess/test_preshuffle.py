@@ -84,7 +84,8 @@ def test_memory_stays_within_what_is_given(tmp_path, is_ragged):
     finally:
         tracemalloc.stop()
     assert len(saved) == 1500
-    assert peak < 2**23
+    # The write buffers come on top, and how full they are depends on the clock.
+    assert peak < 2**23 + 2**20
 
 
 def test_the_seed_fixes_the_order_and_a_finished_shuffle_is_reused(tmp_path):
