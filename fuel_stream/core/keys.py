@@ -7,11 +7,13 @@ the highest bit set. The records of a file have the file's key plus their own nu
 import os
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.rows import by_block
 from fuel_stream.core.values import Array
 
 KEY = np.dtype("<u8")
@@ -58,13 +60,18 @@ def number_keys(rows: Any) -> Array:
     return np.asarray(rows, np.int64).astype(KEY)
 
 
-def name_keys(names: Iterable[str]) -> Array:
+def text_digests(texts: Sequence[str]) -> Array:
+    """Give 64 bits for each text."""
     import xxhash
 
+    encoded = map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass"))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), KEY, len(texts))
+
+
+def name_keys(names: Iterable[str]) -> Array:
     # Some file systems save an accent as a character of its own.
-    composed = (n if n.isascii() else unicodedata.normalize("NFC", n) for n in names)
-    texts = [name.encode(errors="surrogatepass") for name in composed]
-    return as_named(np.fromiter(map(xxhash.xxh3_64_intdigest, texts), KEY, len(texts)))
+    composed = [n if n.isascii() else unicodedata.normalize("NFC", n) for n in names]
+    return as_named(text_digests(composed))
 
 
 def file_keys(paths: Iterable[str], folders: Collection[str]) -> Array:
@@ -94,11 +101,9 @@ def record_keys(origins: Sequence[Any], paths: Sequence[str], folders: Collectio
 
 def joined_keys(rows: Array, edges: Array, read: Callable[[int, Array], Array]) -> Array:
     """Give the keys of rows in pieces that lie between `edges`. `read` gives those of one piece."""
-    keys, pieces = np.empty(len(rows), KEY), edges.searchsorted(rows, "right") - 1
-    order = pieces.argsort(kind="stable")
-    for own in np.split(order, np.flatnonzero(np.diff(pieces[order])) + 1) if len(rows) else ():
-        piece = int(pieces[own[0]])
-        keys[own] = read(piece, rows[own] - edges[piece])
+    keys = np.empty(len(rows), KEY)
+    for piece, places, own in by_block(edges, rows) if len(rows) else ():
+        keys[places] = read(piece, own)
     return keys
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import length_hint
 from typing import Any, TypeAlias
@@ -22,6 +22,18 @@ ROWS_AT_ONCE = 256
 
 def row_array(rows: RowNumbers) -> Array:
     return np.arange(rows.start, rows.stop) if type(rows) is range else rows
+
+
+def by_block(edges: Sequence[int] | Array, rows: Any) -> Iterator[tuple[int, Any, Array]]:
+    """Give each block that rows lie in, where those are in `rows`, and where in the block."""
+    if len(edges) == 2:
+        yield 0, np.arange(len(rows)), rows
+        return
+    numbers = np.searchsorted(edges, rows, "right") - 1
+    order = numbers.argsort(kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        number = int(numbers[places[0]])
+        yield number, places, rows[places] - edges[number]
 
 
 def picked_rows(selection: range | Array, rows: RowNumbers) -> RowNumbers:

@@ -1,7 +1,6 @@
 """Files by content. Digests are remembered in the user's cache folder, so each is read once."""
 
 import contextlib
-import itertools
 import os
 import stat
 import tempfile
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.keys import text_digests
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.fingerprint.snapshot import files_in, snapshot, statuses
 
@@ -43,14 +43,11 @@ def content_digests(paths: Sequence[str]) -> "np.ndarray[Any, np.dtype[np.void]]
     numpy.ndarray
         16 bytes (``V16``) for each path, all zero if it is missing or cannot be read.
     """
-    import xxhash
-
     rows = np.zeros(len(paths), _ROW)
     found = statuses(paths)
     snapshot().note(paths, found)
     rows["status"], kinds = found[:, 1:], found[:, 0] & 0o170000
-    names = map(str.encode, paths, itertools.repeat("utf-8"), itertools.repeat("surrogatepass"))
-    rows["key"] = np.fromiter(map(xxhash.xxh3_64_intdigest, names), "<u8", len(paths))
+    rows["key"] = text_digests(paths)
     is_hashed = (kinds == stat.S_IFREG) & (found[:, 2] <= LARGEST_HASHED)
     for index in np.flatnonzero(~is_hashed & (kinds != 0)).tolist():
         is_folder = kinds[index] == stat.S_IFDIR

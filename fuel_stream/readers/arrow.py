@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.compat import is_instance, require
-from fuel_stream.core.rows import RowNumbers, Rows, shape_and_dtype
+from fuel_stream.core.rows import RowNumbers, Rows, by_block, shape_and_dtype
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, is_dense
 from fuel_stream.core.values import Array, PackedStrings, object_array
 
@@ -195,18 +195,6 @@ def packed(chunks: Sequence[Any], is_text: bool) -> PackedStrings:
     return PackedStrings(parts, np.concatenate(offsets), is_text)
 
 
-def _by_block(edges: Sequence[int], rows: Any) -> Iterator[tuple[int, Any, Array]]:
-    """Give each block that rows lie in, where those are in `rows`, and where in the block."""
-    if len(edges) == 2:
-        yield 0, np.arange(len(rows)), rows
-        return
-    numbers = np.searchsorted(edges, rows, "right") - 1
-    order = numbers.argsort(kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        number = int(numbers[places[0]])
-        yield number, places, rows[places] - edges[number]
-
-
 class ArrowRows(Rows):
     """A column that lies in blocks. A batch reads each of its blocks once.
 
@@ -242,11 +230,11 @@ class ArrowRows(Rows):
             parts = self._run(rows.start, rows.stop)
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         batch = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        for number, places, own in _by_block(self._edges, rows):
+        for number, places, own in by_block(self._edges, rows):
             # Arrow would join the chunks to take from them all, which fails beyond 2 GB.
             chunks = self._block(number, False).chunks
             edges = [0, *itertools.accumulate(map(len, chunks))]
-            for index, among, inside in _by_block(edges, own):
+            for index, among, inside in by_block(edges, own):
                 batch[places[among]] = self._batch_of(_plain(chunks[index].take(inside)))
         return batch
 

@@ -79,13 +79,6 @@ def file_digests(paths: Sequence[str]) -> Array:
     return content_digests(paths).view("<u8").reshape(-1, 2)
 
 
-def text_digests(texts: Sequence[str]) -> Array:
-    import xxhash
-
-    encoded = (text.encode(errors="surrogatepass") for text in texts)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), "<u8", len(texts))
-
-
 def with_dtypes(arguments: dict[str, Any], dataset: Any) -> dict[str, Any]:
     # One file with a null changes the dtype of a Parquet column in all the others.
     return {**arguments, "dtypes": [str(spec.dtype) for spec in declared_spec(dataset).values()]}

@@ -44,7 +44,8 @@ class StoreParts(Parts):
         digests = [row_digests(read, self.ends, selection.rows_at_once) for read in reads]
         table[:, IDENTITY], table[:, FAILED] = joined_digests(*digests), 0
         table[:, FIRST_KEY] = self.first_keys()
-        # Equal rows have other keys once a line before them has come or gone.
+        # A blank line that is added to a file changes its later rows' keys, but not their values.
+        # So the identity also covers each row's key, counted from the first of its part.
         places = np.zeros(len(self), KEY)
         for run, keys in keys_in_runs(self.dataset):
             parts = self.ends.searchsorted(rows := row_array(run), "right")

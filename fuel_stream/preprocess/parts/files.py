@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.keys import text_digests
 from fuel_stream.core.tables import printable
 from fuel_stream.core.values import Array, object_array
-from fuel_stream.fingerprint import content_digests
 from fuel_stream.fingerprint.snapshot import statuses
 from fuel_stream.preprocess.parts.base import (
     ROWS_AT_ONCE,
     Parts,
     file_digests,
-    text_digests,
     with_dtypes,
 )
 from fuel_stream.preprocess.row_digests import joined_digests, row_digests
@@ -86,7 +85,7 @@ class ReaderParts(_FileParts):
         import xxhash
 
         hasher, path = xxhash.xxh3_128(), self._paths[number]
-        if content_digests([path]).view("<u8")[0] != self.table[number, CONTENT]:
+        if file_digests([path])[0, 0] != self.table[number, CONTENT]:
             return
         records = self.dataset.open().read_part(path, None)
         # A broken file has only as many as come before the break.

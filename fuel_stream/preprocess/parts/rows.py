@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.declarations import LEFT_OUT
+from fuel_stream.core.keys import text_digests
 from fuel_stream.core.tables import printable
-from fuel_stream.core.values import Array, bytes_in
+from fuel_stream.core.values import Array, bytes_in, ceil_div
 from fuel_stream.datasets import IndexableDataset
 from fuel_stream.datasets.rows import DatasetRows
 from fuel_stream.fingerprint import describe
@@ -20,7 +21,6 @@ from fuel_stream.preprocess.parts.base import (
     Parts,
     file_digests,
     rounded_size,
-    text_digests,
     with_dtypes,
 )
 from fuel_stream.preprocess.row_digests import joined_digests, row_digests
@@ -65,7 +65,9 @@ class RowParts(Parts):
         table = np.zeros((len(self), PART_COLUMNS), "<u8")
         contents = list(map(file_digests, self._columns))
         values = [
-            row_digests(read, self.ends, min(-(-_BYTES_AT_ONCE // size), ROWS_AT_ONCE), _described)
+            row_digests(
+                read, self.ends, min(ceil_div(_BYTES_AT_ONCE, size), ROWS_AT_ONCE), _described
+            )
             for read, size in self._values()
         ]
         table[:, IDENTITY] = joined_digests(*contents, *values)

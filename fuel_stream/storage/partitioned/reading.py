@@ -8,7 +8,7 @@ import numpy as np
 
 from fuel_stream.core.compat import require
 from fuel_stream.core.keys import joined_keys
-from fuel_stream.core.rows import RowNumbers, Rows, row_array
+from fuel_stream.core.rows import RowNumbers, Rows, by_block, row_array
 from fuel_stream.core.spec import SourceSpec, is_fixed
 from fuel_stream.core.values import Array, examples_of, object_array, stack
 from fuel_stream.storage.manifest import SplitInfo
@@ -58,11 +58,8 @@ class JoinedReader(SourceReader):
                 places = slice(low - rows.start, high - rows.start)
                 yield number, range(low - start, high - start), places
             return
-        numbers = starts.searchsorted(rows, side="right") - 1
-        order = numbers.argsort(kind="stable")
-        for chosen in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            number = int(numbers[chosen[0]])
-            yield number, rows[chosen] - starts[number], chosen
+        for number, chosen, own in by_block(starts, rows):
+            yield number, own, chosen
 
     @cached_property
     def _is_stacked(self) -> bool:
