@@ -11,7 +11,7 @@ from fuel_stream.storage import block_layout
 from fuel_stream.storage.reading import files, mapped
 from fuel_stream.storage.remote import pages
 from fuel_stream.storage.writing import array_writer, write_buffer
-from tests.storage.remote.servers import Seaweed
+from tests.storage.remote.servers import Azurite, Seaweed
 
 settings.register_profile(
     "seeded",
@@ -66,5 +66,14 @@ def s3_server(tmp_path_factory):
     if (program := shutil.which("weed")) is None:
         pytest.skip("SeaweedFS is not installed")
     with contextlib.closing(Seaweed(program, tmp_path_factory.mktemp("seaweed"))) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azure_server(tmp_path_factory):
+    if (program := shutil.which("azurite-blob")) is None:
+        pytest.skip("Azurite is not installed")
+    with contextlib.closing(Azurite(program, tmp_path_factory.mktemp("azurite"))) as server:
         server.start()
         yield server

@@ -14,7 +14,7 @@ from fuel_stream.datasets import Dataset, H5PYDataset, ImageFolder, Preprocessed
 from fuel_stream.datasets.image_folder import SPLIT_NAMES, class_folders, is_picture
 from fuel_stream.exceptions import StoreError
 from fuel_stream.fingerprint.files import is_store_folder
-from fuel_stream.readers.files import entries_of
+from fuel_stream.readers.folders import DISK
 from fuel_stream.storage.location import LocalLocation
 from fuel_stream.storage.opening import absolute_location, store_location
 from fuel_stream.storage.partitioned.store import PartitionedStore
@@ -184,7 +184,7 @@ def _image_folder(root: str) -> Contents:
     folders = [folder.name for folder in class_folders(root)]
     if not folders or not all(name.lower() in SPLIT_NAMES for name in folders):
         splits = {"train": ImageFolder(root)}
-    elif loose := [entry.path for entry in entries_of(root) if is_picture(entry.name)]:
+    elif loose := [entry.path for entry in DISK.entries(root) if is_picture(entry.name)]:
         raise ValueError(
             f"{loose[0]} is in none of the splits {folders}. Move it into one, or out."
         )

@@ -24,7 +24,7 @@ _MOST_THREADS_FOR_BLOCKS = 4
 _this_thread = threading.local()
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=3)
 def _pool(size: int, pid: int) -> Executor:
     """Give a pool, which is a new one after a fork or a change of ``config.num_threads``."""
     return ThreadPoolExecutor(size, "fuel-stream-io", setattr, (_this_thread, "in_pool", True))
@@ -34,6 +34,11 @@ def few_threads() -> Executor | None:
     """Give a pool for work that fills much new memory. Each thread reuses only its own."""
     size = min(config.num_threads, os.cpu_count() or 1, _MOST_THREADS_FOR_BLOCKS)
     return _pool(size, os.getpid()) if size else None
+
+
+def download_threads() -> Executor | None:
+    """Give a pool for requests, which mostly wait and should hold up no other work."""
+    return _pool(2 * size, os.getpid()) if (size := config.num_threads) else None
 
 
 class Task(Generic[_Out]):
@@ -53,6 +58,10 @@ class Task(Generic[_Out]):
     def done(self) -> bool:
         """Tell whether no thread is working on the task, or about to."""
         return (future := self._submitted) is None or future.done()
+
+    def has_failed(self) -> bool:
+        future = self._submitted
+        return future is not None and future.done() and future.exception() is not None
 
     def result(self) -> _Out:
         """Wait for the result or the error. If no thread will make the call, make it here."""

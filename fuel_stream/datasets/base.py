@@ -340,6 +340,7 @@ class Dataset(RowMethods, DataSource):
         *,
         root: str | os.PathLike[str] | None = None,
         optional: str | Iterable[str] = (),
+        storage_options: Mapping[str, Any] | None = None,
     ) -> "Dataset":
         """Return a view that adds the bytes of the files that each row names, as new sources.
 
@@ -357,10 +358,12 @@ class Dataset(RowMethods, DataSource):
         optional
             The new sources that are None where the file is missing. In any other, reading that
             row raises `FileNotFoundError`, which `SkipErrors` can skip.
+        storage_options
+            The settings for a `root` or paths that are URLs. By default the dataset's own.
         """
         from fuel_stream.datasets.with_files import DatasetWithFiles
 
-        return DatasetWithFiles(self, files, root, optional)
+        return DatasetWithFiles(self, files, root, optional, storage_options)
 
     @unless_source
     def unique(self, source: str) -> "Dataset":

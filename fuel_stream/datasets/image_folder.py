@@ -1,5 +1,6 @@
 """A dataset over a folder of pictures."""
 
+import errno
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -15,15 +16,12 @@ from fuel_stream.core.spec import SourceSpec
 from fuel_stream.core.values import Array, as_tuple, object_array
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.readers.file_contents import FileContents
-from fuel_stream.readers.files import (
-    composed,
-    entries_of,
-    files_under,
-    holds_only_stores,
-    without_stores,
-)
+from fuel_stream.readers.files import folders_of, parent_of
+from fuel_stream.readers.folders import DISK, Entry, Folders, composed
 from fuel_stream.readers.formats import binary_format
 from fuel_stream.readers.lines import head_of
+from fuel_stream.readers.remote.server import Servers, refuse_unused_options
+from fuel_stream.storage.remote.urls import is_url
 from fuel_stream.transformers.image.loading import load_picture
 
 logger = logging.getLogger(__name__)
@@ -47,10 +45,12 @@ class ImageFolder(IndexableDataset):
     Parameters
     ----------
     root
-        The folder. A class's folder may have folders of its own.
+        The path or URL of the folder. A class's folder may have folders of its own.
     classes
         The names of the classes, in the order of their codes. By default the folders' names,
         sorted; for a `root` such as ``val``, those of the ``train`` beside it come first.
+    storage_options
+        The settings for URLs, as for `preprocess_dataset`.
     **kwargs
         As for `IndexableDataset`.
 
@@ -66,27 +66,38 @@ class ImageFolder(IndexableDataset):
     _targets: Any = None
 
     def __init__(
-        self, root: str | os.PathLike[str], *, classes: Sequence[str] | None = None, **kwargs: Any
+        self,
+        root: str | os.PathLike[str],
+        *,
+        classes: Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        **kwargs: Any,
     ) -> None:
-        self.root = os.path.abspath(os.path.expanduser(root))
-        if os.path.isfile(self.root):
-            what = binary_format(head_of(self.root)) or "a file. For single files use FileDataset"
+        place, name = folders_of(os.fspath(root), Servers(storage_options))
+        refuse_unused_options(storage_options, [name])
+        self.root = place.absolute(name)
+        if not place.is_folder(self.root):
+            if not place.exists(self.root):
+                raise FileNotFoundError(errno.ENOENT, "Found no folder; check the path", self.root)
+            head = head_of(place.file(self.root))
+            what = binary_format(head) or "a file. For single files use FileDataset"
             raise ValueError(f"ImageFolder needs a folder, but {self.root} is {what}.")
         self.skipped: list[str] = []
-        loose = self._pictures([e.path for e in entries_of(self.root) if not e.is_dir()])
-        above = frozenset({os.path.realpath(self.root)})
-        folders = class_folders(self.root)
-        groups = [self._pictures(list(files_under(folder.path, above))) for folder in folders]
-        self.skipped = without_stores(self.skipped)
+        loose = self._pictures([e.path for e in place.entries(self.root) if not e.is_dir()])
+        above = frozenset({place.real(self.root)})
+        folders = class_folders(self.root, place)
+        groups = [self._pictures(list(place.files_under(folder.path, above))) for folder in folders]
+        self.skipped = place.without_stores(self.skipped)
         filed = [path for group in groups for path in group]
         self._check_pictures(loose, filed)
+        self.skipped = list(map(str, self.skipped))
         self.classes: list[str] = []
         sources: dict[str, Any] = {"features": FileContents(loose or filed)}
         if filed:
             names = [composed(folder.name) for folder in folders]
             filled = [name for name, group in zip(names, groups, strict=True) if group]
             if classes is None:
-                self.classes = self._default_classes(names, filled)
+                self.classes = self._default_classes(names, filled, place)
             else:
                 self.classes = self._chosen_classes(classes, filled)
             code_of = {name: code for code, name in enumerate(self.classes)}
@@ -116,7 +127,7 @@ class ImageFolder(IndexableDataset):
                 self.skipped[0],
             )
 
-    def _default_classes(self, names: list[str], filled: list[str]) -> list[str]:
+    def _default_classes(self, names: list[str], filled: list[str], place: Folders) -> list[str]:
         if all(name.lower() in SPLIT_NAMES for name in filled):
             raise ValueError(
                 f"The folders {filled} in {self.root} are named as splits, not classes. Use "
@@ -125,7 +136,7 @@ class ImageFolder(IndexableDataset):
             )
         if empty := sorted(set(names) - set(filled)):
             logger.warning("The classes %s under %s have no pictures.", empty, self.root)
-        trained = _training_classes(self.root)
+        trained = _training_classes(self.root, place)
         # Splits with no class in common, as in few-shot learning, are numbered apart.
         return names if set(trained).isdisjoint(names) else list(dict.fromkeys(trained + names))
 
@@ -141,7 +152,11 @@ class ImageFolder(IndexableDataset):
         return chosen
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {**super()._fingerprint(), **left_out("root"), "classes": self.classes}
+        return {
+            **super()._fingerprint(),
+            **left_out("root", "storage_options"),
+            "classes": self.classes,
+        }
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         spec = dict(super().stated_spec())
@@ -159,7 +174,12 @@ class ImageFolder(IndexableDataset):
     def paths(self) -> tuple[str, ...]:
         """The file of each example."""
         contents: FileContents = self._indexables["features"]
-        return contents.paths
+        return self._urls if is_url(self.root) else contents.paths
+
+    @cached_property
+    def _urls(self) -> tuple[str, ...]:
+        # As plain strings, which users can save, and which hold no credentials.
+        return tuple(map(str, self._indexables["features"].paths))
 
     @cached_property
     def _names(self) -> Array:
@@ -191,15 +211,15 @@ def is_picture(path: str) -> bool:
     return os.path.splitext(path)[1].lower() in _SUFFIXES
 
 
-def class_folders(root: str) -> list[os.DirEntry[str]]:
-    return [e for e in entries_of(root) if e.is_dir() and not holds_only_stores(e.path)]
+def class_folders(root: str, place: Folders = DISK) -> list[Entry]:
+    return [e for e in place.entries(root) if e.is_dir() and not place.holds_only_stores(e.path)]
 
 
-def _training_classes(root: str) -> list[str]:
+def _training_classes(root: str, place: Folders) -> list[str]:
     """Name the classes of the training folder beside another split's folder, if there is one."""
-    parent, own = os.path.split(root)
-    if own.lower() in SPLIT_NAMES and own.lower() not in _TRAINING_NAMES:
-        for name in sorted(os.listdir(parent)):
-            if name.lower() in _TRAINING_NAMES and not os.path.isfile(os.path.join(parent, name)):
-                return [composed(e.name) for e in class_folders(os.path.join(parent, name))]
+    parent, own = parent_of(root), os.path.basename(root).lower()
+    if parent != root and own in SPLIT_NAMES and own not in _TRAINING_NAMES:
+        for entry in sorted(place.scan(parent), key=lambda entry: entry.name):
+            if entry.name.lower() in _TRAINING_NAMES and (entry.is_dir() or entry.is_symlink()):
+                return [composed(each.name) for each in class_folders(entry.path, place)]
     return []

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from fuel_stream.core.keys import record_keys
 from fuel_stream.core.reader import Reader
+from fuel_stream.core.remote_file import RemoteFile
 from fuel_stream.core.values import Array, Item, as_tuple
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.exceptions import SpecError
@@ -63,14 +64,10 @@ class ReaderDataset(Dataset):
     def _check_sources(self, wanted: frozenset[str]) -> None:
         """Raise for a file that has none of the sources, and for a source that no file has."""
         seen: set[str] = set()
-        for path in self.files if wanted else ():
-            own: set[str] = set()
-            if self._search(path, own, lambda fields: not wanted.isdisjoint(fields)) and own:
-                raise SpecError(
-                    f"{path} has none of the sources {sorted(wanted)}, only {sorted(own)!r:.300}. "
-                    "Correct sources=, or choose the files with a pattern that leaves this one out."
-                )
-            seen |= own
+        for number, path in enumerate(self.files if wanted else ()):
+            # To open each file at a URL would take too long, so `get_data` checks it in its turn.
+            if not number or type(path) is not RemoteFile:
+                seen |= self._checked_fields(path, wanted)
         if not seen or wanted <= seen:
             return
         logger.info("Searching the files for %s, which their first records lack.", wanted - seen)
@@ -79,6 +76,23 @@ class ReaderDataset(Dataset):
                 f"No record has {sorted(wanted - seen)}. Choose sources= from "
                 f"{sorted(seen)!r:.300}."
             )
+
+    def _checked_fields(self, path: str, wanted: frozenset[str]) -> set[str]:
+        """Give a file's fields, up to its first record with any that is wanted."""
+        own: set[str] = set()
+        if self._search(path, own, lambda fields: not wanted.isdisjoint(fields)) and own:
+            raise SpecError(
+                f"{path} has none of the sources {sorted(wanted)}, only {sorted(own)!r:.300}. "
+                "Correct sources=, or choose the files with a pattern that leaves this one out."
+            )
+        return own
+
+    def _check_first_record(self, path: str, record: Any) -> None:
+        wanted = frozenset(self.provides_sources) - self._made_fields
+        with contextlib.suppress(ValueError):
+            if not (wanted and wanted.isdisjoint(self._fields(record))):
+                return
+        self._checked_fields(path, wanted)
 
     def _search(self, path: str, seen: set[str], is_enough: Callable[[set[str]], bool]) -> bool:
         """Add a file's fields to `seen` until they are enough. Tell whether it ended before."""
@@ -104,6 +118,8 @@ class ReaderDataset(Dataset):
                 "batches use dataset.stream(batch_size)."
             )
         record = next(state)
+        if self._has_chosen_sources and state.record == 1:
+            self._check_first_record(state.parts[state.part], record)
         try:
             fields = self._fields(record)
         except ValueError as error:

@@ -1,7 +1,7 @@
 """A dataset over JSON Lines files."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fuel_stream.core.declarations import left_out
@@ -22,12 +22,14 @@ class JSONLinesDataset(ReaderDataset):
     Parameters
     ----------
     files
-        A path, a folder, a glob pattern, or a list of these.
+        A path or URL of a file or a folder, a glob pattern, or a list of these.
     sources
         The keys to read; one that only some records have is None in the others. By default the
         first record's keys, and then a record with any other raises `SpecError`.
     max_line_length
         A line of more bytes raises `ValueError`.
+    storage_options
+        The settings for URLs, as for `preprocess_dataset`.
     **kwargs
         As for `Dataset`.
     """
@@ -40,13 +42,15 @@ class JSONLinesDataset(ReaderDataset):
         sources: Sequence[str] | None = None,
         *,
         max_line_length: int = MAX_LINE_LENGTH,
+        storage_options: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         self.max_line_length = whole_number(max_line_length, "max_line_length")
-        super().__init__(find_files(files, (".jsonl", ".ndjson", ".json")), sources, **kwargs)
+        found = find_files(files, (".jsonl", ".ndjson", ".json"), storage_options)
+        super().__init__(found, sources, **kwargs)
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | left_out("max_line_length")
+        return super()._fingerprint() | left_out("max_line_length", "storage_options")
 
     def open(self) -> JSONLinesReader:
         return JSONLinesReader(self.files, self.max_line_length)

@@ -9,17 +9,20 @@ import numpy as np
 
 from fuel_stream.core.declarations import left_out
 from fuel_stream.core.keys import file_keys, number_keys
+from fuel_stream.core.remote_file import remote_among
 from fuel_stream.core.rows import row_array
 from fuel_stream.core.spelling import did_you_mean
+from fuel_stream.core.threads import ordered_map
 from fuel_stream.core.values import Array, as_tuple, checked_rows
 from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
-from fuel_stream.readers.files import Files, find_files
+from fuel_stream.readers.files import Files, common_root, find_files
 from fuel_stream.readers.parquet import ParquetColumn
 from fuel_stream.readers.parquet_files import FileFacts, partitions, survey
 from fuel_stream.streams.source import BlockReader
 
+_FOOTERS_AT_ONCE = 32
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
@@ -34,13 +37,15 @@ class ParquetDataset(IndexableDataset):
     Parameters
     ----------
     files
-        A path, a folder, a glob pattern, or a list of these.
+        A path or URL of a file or a folder, a glob pattern, or a list of these.
     sources
         The columns to read; one that a file lacks is null there. By default the first file's,
         less an unnamed pandas index, and then a file with any other raises `SpecError`.
     fill
         For any source, the value to put in place of its nulls, which keeps it an array or plain
         text. Otherwise a null is NaN among floats, NaT among times, and None elsewhere.
+    storage_options
+        The settings for URLs, as for `preprocess_dataset`.
     **kwargs
         As for `IndexableDataset`.
     """
@@ -53,14 +58,17 @@ class ParquetDataset(IndexableDataset):
         sources: Sequence[str] | None = None,
         *,
         fill: Mapping[str, Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        found = find_files(files, (".parquet", ".parq", ".pq"))
+        found = find_files(files, (".parquet", ".parq", ".pq"), storage_options)
         wanted = None if sources is None else as_tuple(sources)
         # A list of files does not say at which folder their table starts.
         look_above = wanted is not None or not isinstance(files, str | os.PathLike)
-        pairs = zip(found.paths, partitions(found.paths, found.root, look_above), strict=True)
-        facts = [survey(path, wanted, partition) for path, partition in pairs]
+        in_folders = partitions(found.paths, common_root(found.folders), look_above)
+        pairs = zip(found.paths, in_folders, strict=True)
+        at_once = _FOOTERS_AT_ONCE if remote_among(found.paths) else 0
+        facts = list(ordered_map(lambda pair: survey(pair[0], wanted, pair[1]), pairs, at_once))
         names = _all_columns(facts) if wanted is None else wanted
         _check_columns(facts, names)
         self._fill = _checked_fill(fill, names)
@@ -82,8 +90,9 @@ class ParquetDataset(IndexableDataset):
             for file in self._places._files
             if (values := {key: file.partition[key] for key in columns if key in file.partition})
         ]
-        own = {"promoted types": promoted or None, "partitions": in_folders or None}
-        return super()._fingerprint() | left_out("files") | own | {"fill": self._fill or None}
+        own: dict[str, Any] = {"promoted types": promoted or None, "partitions": in_folders or None}
+        own["fill"] = self._fill or None
+        return super()._fingerprint() | left_out("files", "storage_options") | own
 
     def usual_row_bytes(self) -> int:
         columns = (self._indexables[name] for name in self.sources)

@@ -21,12 +21,14 @@ class TarDataset(ReaderDataset):
     Parameters
     ----------
     files
-        A path, a folder, a glob pattern, or a list of these.
+        A path or URL of a file or a folder, a glob pattern, or a list of these.
     sources
         ``"key"`` and suffixes, in lower case; one that only some samples have is None in the
         others. By default the first sample's, and then any other raises `SpecError`.
     max_member_size
         A member of more bytes raises `ValueError`.
+    storage_options
+        The settings for URLs, as for `preprocess_dataset`.
     **kwargs
         As for `Dataset`.
     """
@@ -40,16 +42,18 @@ class TarDataset(ReaderDataset):
         sources: Sequence[str] | None = None,
         *,
         max_member_size: int = MAX_MEMBER_SIZE,
+        storage_options: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         self.max_member_size = whole_number(max_member_size, "max_member_size")
         self._wanted = None if sources is None else as_tuple(sources)
         if any(name != name.lower().lstrip(".") for name in self._wanted or ()):
             raise ValueError(f"Write suffixes in lower case with no first dot, not {sources!r}.")
-        super().__init__(find_files(files, (".tar", ".tgz")), self._wanted, **kwargs)
+        found = find_files(files, (".tar", ".tgz"), storage_options)
+        super().__init__(found, self._wanted, **kwargs)
 
     def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | left_out("max_member_size")
+        return super()._fingerprint() | left_out("max_member_size", "storage_options")
 
     def open(self) -> TarReader:
         return TarReader(self.files, self._wanted, self.max_member_size)

@@ -29,7 +29,7 @@ class TextFile(Dataset):
     Parameters
     ----------
     files
-        A path, a folder of ``.txt`` files, a glob pattern, or a list of these.
+        A path or URL of a file or a folder of ``.txt`` files, a glob pattern, or a list of these.
     dictionary
         Maps each token to its id.
     bos_token, eos_token
@@ -44,6 +44,8 @@ class TextFile(Dataset):
         That of the files with no byte-order mark. UTF-8 by default, whatever the locale.
     max_line_length
         A line of more characters raises `ValueError`.
+    storage_options
+        The settings for URLs, as for `preprocess_dataset`.
     **kwargs
         As for `Dataset`.
     """
@@ -65,6 +67,7 @@ class TextFile(Dataset):
         encoding: str | None = None,
         *,
         max_line_length: int = MAX_LINE_LENGTH,
+        storage_options: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         tokens = {"bos_token": bos_token, "eos_token": eos_token, "unk_token": unk_token}
@@ -78,7 +81,7 @@ class TextFile(Dataset):
             raise ValueError(f"level must be 'word' or 'character', not {level!r}.")
         if encoding is not None:
             codecs.lookup(encoding)
-        found = find_files(files, (".txt",))
+        found = find_files(files, (".txt",), storage_options)
         self.files, self._folders = found.paths, set(found.folders)
         self.dictionary, self.level = dictionary, level
         self.bos_token, self.eos_token, self.unk_token = bos_token, eos_token, unk_token
@@ -162,6 +165,6 @@ class TextFile(Dataset):
     def _fingerprint(self) -> dict[str, Any]:
         return {
             **super()._fingerprint(),
-            **left_out("max_line_length"),
+            **left_out("max_line_length", "storage_options"),
             "files": [InputFile(path) for path in self.files],
         }

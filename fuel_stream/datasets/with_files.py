@@ -8,6 +8,7 @@ import numpy as np
 
 from fuel_stream.core.declarations import left_out
 from fuel_stream.core.keys import name_keys
+from fuel_stream.core.remote_file import remote_among
 from fuel_stream.core.rows import RowNumbers, row_array
 from fuel_stream.core.values import Array, as_tuple, examples_of, row_number
 from fuel_stream.datasets.base import Dataset
@@ -17,6 +18,8 @@ from fuel_stream.datasets.indexable import IndexableDataset
 from fuel_stream.datasets.rows import DatasetRows
 from fuel_stream.datasets.views import DatasetView, MergedDataset, SelectedDataset, indexable_length
 from fuel_stream.readers.file_contents import FileContents
+from fuel_stream.readers.remote.server import Server, Servers, refuse_unused_options
+from fuel_stream.storage.remote.urls import is_url
 
 Files: TypeAlias = Mapping[str, str | Callable[[Mapping[str, Any]], Any]]
 
@@ -33,35 +36,52 @@ class DatasetWithFiles(DatasetView):
     _public_name = "Dataset.with_files"
 
     def __init__(
-        self, dataset: Dataset, files: Files, root: Any, optional: str | Iterable[str]
+        self,
+        dataset: Dataset,
+        files: Files,
+        root: Any,
+        optional: str | Iterable[str],
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         length, optional = indexable_length(dataset), as_tuple(optional)
         _check_names(dataset, files, optional)
         folder, self._own_names = _own_files(dataset)
-        folder = folder if root is None else os.path.abspath(os.path.expanduser(root))
-        self._prefix, columns = os.path.join(folder, ""), _Columns(dataset, self._own_names)
+        servers = Servers(storage_options, () if storage_options else _own_servers(dataset))
+        if root is not None:
+            root = os.fspath(root)
+            folder = (
+                servers.file(root) if is_url(root) else os.path.abspath(os.path.expanduser(root))
+            )
+        self._prefix = f"{folder}/" if is_url(folder) else os.path.join(folder, "")
+        columns = _Columns(dataset, self._own_names)
         contents: dict[str, FileContents] = {}
         for name, way in files.items():
             given = columns[way] if isinstance(way, str) else map(way, columns.rows())
             texts = [_path_text(value, name, row) for row, value in enumerate(given)]
-            paths = list(map(self._absolute, texts))
+            paths = [self._absolute(text, servers) for text in texts]
             if not contents:
                 # Without a root, keys must not depend on the working directory.
                 below = (path.removeprefix(self._prefix) for path in paths)
                 self._key_names = texts if root is None else list(below)
             contents[name] = FileContents(paths, is_optional=name in optional)
+        refuse_unused_options(storage_options, (p for c in contents.values() for p in c.paths))
         super().__init__((dataset, IndexableDataset(contents)), length)
 
     def _fingerprint(self) -> dict[str, Any]:
         # The paths that they have led to are in the second of the datasets.
-        return super()._fingerprint() | left_out("dataset", "files", "root", "optional")
+        return super()._fingerprint() | left_out(
+            "dataset", "files", "root", "optional", "storage_options"
+        )
 
     @property
     def dataset(self) -> Dataset:
         return self.datasets[0]
 
-    def _absolute(self, path: str) -> str:
-        return os.path.normpath(self._prefix + path) if path and not os.path.isabs(path) else path
+    def _absolute(self, path: str, servers: Servers) -> str:
+        if not path or os.path.isabs(path):
+            return path
+        whole = path if is_url(path) else self._prefix + path
+        return servers.file(whole) if is_url(whole) else os.path.normpath(whole)
 
     def row_keys(self, rows: RowNumbers) -> Array:
         beneath = self.dataset.row_keys(rows)
@@ -90,9 +110,7 @@ def _path_text(value: Any, source: str, row: int) -> str:
                 f"Row {row} gives {value!r:.80} as the path for {source!r}. Give text or a "
                 "Path, or make the path in a function of the row."
             )
-    if "://" in value:
-        raise ValueError(f"Row {row} gives a URL for {source!r}. Download the files first.")
-    return value and os.path.normpath(value)  # type: ignore[no-any-return]
+    return str(value) if not value or is_url(value) else os.path.normpath(value)
 
 
 def _check_names(dataset: Dataset, files: Any, optional: tuple[str, ...]) -> None:
@@ -123,6 +141,12 @@ def _own_files(dataset: Dataset) -> tuple[str, list[str] | None]:
         folder, names = _own_files(dataset.dataset)
         return folder, None if names is None else [names[row] for row in dataset.rows]
     return os.getcwd(), None
+
+
+def _own_servers(dataset: Dataset) -> list[Server]:
+    """Give the servers of a dataset's own files, whose settings also serve those beside them."""
+    firsts = (path for each in file_sources(dataset).values() for path in each.paths[:1])
+    return [file.server for file in remote_among(firsts)]
 
 
 def file_sources(dataset: Any) -> dict[str, FileContents]:

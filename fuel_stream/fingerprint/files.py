@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core import remote_file
 from fuel_stream.core.keys import text_digests
+from fuel_stream.core.remote_file import RemoteFile, status_of
 from fuel_stream.fingerprint.nodes import digest
 from fuel_stream.fingerprint.snapshot import files_in, snapshot, statuses
 
@@ -52,6 +54,9 @@ def content_digests(paths: Sequence[str]) -> "np.ndarray[Any, np.dtype[np.void]]
     for index in np.flatnonzero(~is_hashed & (kinds != 0)).tolist():
         is_folder = kinds[index] == stat.S_IFDIR
         rows["digest"][index] = (_folder_digest if is_folder else _stamp_digest)(paths[index])
+    for index in np.flatnonzero(kinds == 0).tolist():
+        if type(path := paths[index]) is RemoteFile:
+            rows["digest"][index] = _remote_digest(path)
 
     numbers = (rows["key"] % _TABLES).astype(np.uint8)
     is_new = is_hashed.copy()
@@ -124,6 +129,13 @@ def _file_digest(path: str) -> bytes:
         return state.digest()
     except (FileNotFoundError, PermissionError):
         return MISSING
+
+
+def _remote_digest(file: RemoteFile) -> bytes:
+    if (status := status_of(file)) == remote_file.MISSING:
+        return MISSING
+    # The URL counts too: a web server gives one ETag to all files of the same size and age.
+    return bytes.fromhex(digest([f"{file}\0{status.size} ", status.etag or snapshot().nonce])[1:])
 
 
 def _stamp_digest(path: str) -> bytes:

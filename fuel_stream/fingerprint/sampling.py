@@ -14,6 +14,7 @@ import numpy as np
 
 from fuel_stream.core.compat import is_instance
 from fuel_stream.core.declarations import is_own_code
+from fuel_stream.core.remote_file import RemoteFile, look_up, remote_among, status_of
 from fuel_stream.core.values import is_sparse
 from fuel_stream.fingerprint.arrays import content_digest
 from fuel_stream.fingerprint.hooks import InputFile, InputFiles, public_values
@@ -103,9 +104,13 @@ def _array(array: Any, budget: int) -> Iterator[Any]:
 def _files(paths: Sequence[Any], budget: int) -> Iterator[Any]:
     chosen = [paths[number] for number in _spread(len(paths), budget // 16)]
     opened = set(_spread(len(chosen), budget // _RUN))
+    look_up(file for file in remote_among(chosen[n] for n in opened) if file.status is None)
     for number, path in enumerate(chosen):
         # A file that is alone is the root, whose name may change with its place.
         yield ascii(os.path.basename(path)) if len(paths) > 1 else ""
+        if type(path) is RemoteFile:
+            yield repr(status_of(path)[:2]) if number in opened else ""
+            continue
         with contextlib.suppress(OSError):
             if not os.path.isfile(path):
                 continue

@@ -6,21 +6,32 @@ object that was opened on earlier content, and a file that changes after it has 
 
 import os
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.remote_file import RemoteFile, look_up, remote_among, status_of
 from fuel_stream.exceptions import StoreError
 
 
-def statuses(paths: Iterable[str]) -> Any:
-    """Give a row for each path: its mode, inode, size and two times, or zeros if it is missing."""
+def statuses(paths: Sequence[str]) -> Any:
+    """Give a row for each path: its mode, inode, size and two times, or zeros if it is missing.
+
+    A file at a URL has only a size and, for an inode, a checksum of its ETag.
+    """
     # The time of the last change of status cannot be set back, unlike that of the last edit.
     pack, packed = struct.Struct("<3Q2q").pack, bytearray()
+    if remote := remote_among(paths):
+        _look_up_once(remote)
     for path in paths:
+        if type(path) is RemoteFile:
+            status = status_of(path)
+            packed += pack(0, zlib.crc32(repr(status).encode()), status.size, 0, 0)
+            continue
         try:
             s = os.stat(path)
             packed += pack(s.st_mode, s.st_ino % 2**64, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
@@ -29,7 +40,16 @@ def statuses(paths: Iterable[str]) -> Any:
     return np.frombuffer(packed, "<u8").reshape(-1, 5)
 
 
-def stamps(paths: Iterable[str]) -> list[bytes]:
+def _look_up_once(files: list[RemoteFile]) -> None:
+    """Have a save see each object as it is now. Every read checks that it has stayed so."""
+    if (current := _current.get()) is None:
+        look_up(file for file in files if file.status is None)
+    else:
+        look_up(new := [file for file in files if id(file) not in current.looked_up])
+        current.looked_up.update(zip(map(id, new), new, strict=True))
+
+
+def stamps(paths: Sequence[str]) -> list[bytes]:
     """Give a value for each file that any write to it changes, as does a touch."""
     return _as_stamps(statuses(paths))
 
@@ -58,10 +78,16 @@ class Snapshot:
     ----------
     undeclared
         Files that no description names, as their values were digested through an open object.
+    looked_up
+        The files at URLs whose status has been brought up to date, by their `id`.
+    nonce
+        Stands for the content of an object that has no ETag, so no other save finds it unchanged.
     """
 
     def __init__(self) -> None:
         self.undeclared: set[str] = set()
+        self.looked_up: dict[int, RemoteFile] = {}
+        self.nonce = os.urandom(16)
         self._stamps: dict[str, bytes] = {}
         self._folders: dict[str, list[str]] = {}
         self._objects: dict[int, tuple[Sequence[str], Callable[[str], bool]]] = {}

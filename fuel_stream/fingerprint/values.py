@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.declarations import is_own_code
+from fuel_stream.core.remote_file import RemoteFile
 from fuel_stream.fingerprint import arrays, functions, generators, objects
 from fuel_stream.fingerprint.bytecode import bytecode_digest
 from fuel_stream.fingerprint.hooks import InputFile, InputFiles
@@ -165,7 +166,8 @@ def _text(walk: Walk, value: str | PurePath) -> Node:
 def _files(walk: Walk, files: Iterable[InputFile]) -> Node:
     if not walk.finds_files:
         return Node("<path>")
-    paths = tuple([os.path.abspath(os.fsdecode(file.path)) for file in files])
+    given = (os.fsdecode(file.path) for file in files)
+    paths = tuple([path if type(path) is RemoteFile else os.path.abspath(path) for path in given])
     return Node("<files>", files=(paths,))
 
 

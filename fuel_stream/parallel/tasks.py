@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from fuel_stream.core.compat import repeat
 from fuel_stream.core.failures import Failure
 from fuel_stream.core.reader import Reader, Span
+from fuel_stream.core.remote_file import file_size
 from fuel_stream.core.values import bytes_in
 from fuel_stream.parallel.backends import WorkerJob
 from fuel_stream.parallel.lookahead import Lookahead, RequestLookahead
@@ -225,8 +225,7 @@ class SpanTasks(TaskQueue):
         return self._first.position
 
     def _bytes_of(self, part: int) -> int:
-        path = self._reader.parts[part]
-        return max(os.path.getsize(path), 1) if os.path.exists(path) else 1
+        return max(file_size(self._reader.parts[part]), 1)
 
     def _add_task(self) -> bool:
         reader: Reader[Any] = self._reader

@@ -155,6 +155,8 @@ class InOrderChain:
             dataset.files = [dataset.files[number] for number in numbers.tolist()]
             return DataStream(dataset) if most is None else _FirstRecords(dataset, most)
         rows = self.rows_of(numbers, most)
+        if self.parts.files(numbers[:1].tolist()):
+            dataset.prefetch_rows(rows)  # So that files at URLs are fetched side by side.
         if self._root_size is None:
             return DataStream(dataset, SequentialExampleScheme(rows))
         return DataStream(dataset, SequentialScheme(rows, batch_size or self._root_size))

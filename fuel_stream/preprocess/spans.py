@@ -3,12 +3,12 @@
 import bisect
 import itertools
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from fuel_stream.core.reader import Reader, Span
+from fuel_stream.core.remote_file import file_size
 from fuel_stream.core.values import bytes_in, ceil_div
 from fuel_stream.streams import replay
 from fuel_stream.streams.iterator import DataIterator
@@ -107,9 +107,7 @@ class FileSpans(Spans):
         stream = root.data_stream
         self._reader: Reader[Any] = stream.dataset.open()
         self._reader.seek(stream.data_state.tell())
-        paths = self._reader.parts
-        sizes = (os.path.getsize(path) if os.path.exists(path) else 0 for path in paths)
-        self._offsets = list(itertools.accumulate(sizes, initial=0))
+        self._offsets = list(itertools.accumulate(map(file_size, self._reader.parts), initial=0))
         # The bytes of a file that one record takes.
         self._record_bytes: float | None = None
 

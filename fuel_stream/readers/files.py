@@ -1,43 +1,25 @@
-"""The files that a path, a folder, a pattern or a list of these stands for."""
+"""The files that a path, a URL, a folder, a pattern or a list of these stands for."""
 
-import collections
 import errno
-import fnmatch
-import glob
 import itertools
 import logging
-import operator
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from braceexpand import braceexpand
 
+from fuel_stream.core.remote_file import MISSING, RemoteFile, look_up
 from fuel_stream.core.tables import counted
-from fuel_stream.storage import staging
-from fuel_stream.storage.manifest import FORMAT_OF_SUFFIX
-from fuel_stream.storage.reading.store import is_store
+from fuel_stream.readers.folders import DISK, Folders, sort_key
+from fuel_stream.readers.remote.folders import RemoteFolders
+from fuel_stream.readers.remote.server import Servers, refuse_unused_options
+from fuel_stream.storage.remote.urls import check_not_mangled, is_url, is_web
 
 logger = logging.getLogger(__name__)
 
 Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-# What tools leave beside data. A leading underscore alone is not enough: cameras write _DSC1.jpg.
-_LEFTOVERS = (
-    # Spark, Hadoop, Hive and Dask
-    *("_temporary", "_SUCCESS", "_metadata", "_common_metadata", "_spark_metadata", "_delta_log"),
-    *("_committed_*", "_started_*", "_tmp.*", "_task_tmp.*", "*._COPYING_", "*_$folder$"),
-    # Operating systems and file servers
-    *("__MACOSX", "Icon\r", ".AppleDouble", ".Trash*", ".thumbnails", "lost+found", "Thumbs.db"),
-    *("desktop.ini", "$RECYCLE.BIN", "System Volume Information", "*:Zone.Identifier"),
-    *("@eaDir", "#recycle", "#snapshot"),
-    # Python, Jupyter, git and WebDataset
-    *("__pycache__", ".ipynb_checkpoints", ".git", "__meta__"),
-)
-is_leftover = re.compile("|".join(map(fnmatch.translate, _LEFTOVERS)), re.IGNORECASE).match
 
 # Tables whose folders keep the Parquet files of deleted rows, by a pattern that marks each.
 _VERSIONED_TABLES = {
@@ -45,121 +27,184 @@ _VERSIONED_TABLES = {
     ".hoodie": "a Hudi",
     "metadata/*.metadata.json": "an Iceberg",
 }
-# So few files with one suffix are each opened, in case they are stores that were given that name.
-_FEW_FILES = 16
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zstd)$")
 _WILDCARD = re.compile(r"[*?[]")
-_name_of = operator.attrgetter("name")
 
 
 class FoundFiles(NamedTuple):
-    """Absolute paths, and the folders that were searched for them."""
+    """Absolute paths or URLs, and the folders that were searched for them."""
 
     paths: list[str]
     folders: list[str]
 
-    @property
-    def root(self) -> str:
-        return os.path.commonpath(self.folders)
 
-
-def find_files(files: Files, suffixes: tuple[str, ...] = ()) -> FoundFiles:
+def find_files(
+    files: Files, suffixes: tuple[str, ...] = (), storage_options: Mapping[str, Any] | None = None
+) -> FoundFiles:
     """List files in the order given. A set, and what a folder or a pattern matches, are sorted.
 
     A folder gives only the files with one of `suffixes`, if there are any, compressed or not.
     A file comes twice only if the same path or pattern is given twice.
     """
     given = [files] if isinstance(files, str | os.PathLike) else files
-    names = [os.fspath(name) for name in given]
+    names = [str(os.fspath(name)) for name in given]
     if isinstance(files, set | frozenset):
         names.sort(key=_path_key)
     if "" in names:
         raise FileNotFoundError(errno.ENOENT, "Found no file; the path is empty", "")
     if not names:
         raise ValueError("The list of files is empty. If it comes from a pattern, check that.")
+    refuse_unused_options(storage_options, names)
+    servers = Servers(storage_options)
+    named = _named_objects(filter(is_url, names), servers)
     found = FoundFiles([], [])
     first_found_by: dict[str, str] = {}
     for name in names:
-        for folder, patterns in _expanded(os.path.expanduser(name)):
-            whole = os.path.normpath(os.path.join(folder, patterns[0]))
-            if len(patterns) == 1 and os.path.exists(whole) and not os.path.isdir(whole):
-                paths = [whole]
-            else:
-                paths = _search(folder, patterns, suffixes)
-            if not paths:
-                kind = f"{' or '.join(suffixes)} file" if suffixes and whole == folder else "file"
-                advice = "download it first" if "://" in name else "check the path or the pattern"
-                shown = name if "://" in name else whole
-                raise FileNotFoundError(errno.ENOENT, f"Found no {kind}; {advice}", shown)
+        groups: Iterable[tuple[str, str, list[str]]]
+        if name in named:
+            groups = [(file.rpartition("/")[0], file, [file]) for file in named[name]]
+        else:
+            groups = _searched(*folders_of(name, servers), suffixes)
+        for folder, whole, paths in groups:
             found.paths.extend(p for p in paths if first_found_by.setdefault(p, whole) == whole)
             found.folders.append(folder)
     return found
 
 
-def _expanded(name: str) -> list[tuple[str, list[str]]]:
-    """Expand braces. Give folders, each with patterns below it of which one must match."""
-    folder, rest = _split_at_folder(name)
-    if os.path.lexists(name):
-        return [(folder, [rest])]
+def folders_of(name: str, servers: Servers) -> tuple[Folders, str]:
+    """Give the folders among which a path or URL lies, and its spelling there."""
+    if not is_url(name):
+        check_not_mangled(name)
+        return DISK, os.path.expanduser(name)
+    url = servers.file(name)
+    if is_web(url):
+        raise ValueError(
+            f"A web server cannot list its files, so {url} can be no folder or pattern. Give the "
+            "files' URLs in a list, or with braces as in 'shard-{000..099}.tar'."
+        )
+    return RemoteFolders(url.server), url + "/" * name.endswith("/")
+
+
+def common_root(folders: Iterable[str]) -> str:
+    """Give the deepest folder that holds all of some; "" if they are on different servers."""
+    if not any(map(is_url, distinct := set(folders))):
+        return os.path.commonpath(list(distinct))
+    root = "/".join(os.path.commonprefix([folder.split("/") for folder in distinct]))  # noqa: RUF071
+    return root if is_url(root) else ""
+
+
+def parent_of(folder: str) -> str:
+    """Give the folder above. Nothing is above a bucket."""
+    parent = os.path.dirname(folder)
+    return parent if is_url(parent) == is_url(folder) else folder
+
+
+def _named_objects(urls: Iterable[str], servers: Servers) -> dict[str, list[RemoteFile]]:
+    """Look up, side by side, the URLs that name objects. That needs no right to list them."""
+    named = {
+        url: [servers.file(choice) for choice in dict.fromkeys(_brace_choices(url))]
+        for url in urls
+        if not (url.endswith("/") or "*" in url or (_WILDCARD.search(url) and not is_web(url)))
+    }
+    named = {url: own for url, own in named.items() if all(f != f.server.url for f in own)}
+    look_up(itertools.chain.from_iterable(named.values()))
+    for file in itertools.chain.from_iterable(named.values()):
+        if file.status == MISSING and is_web(file):
+            raise FileNotFoundError(errno.ENOENT, "Found no file; check the URL", str(file))
+    return {url: own for url, own in named.items() if all(f.status != MISSING for f in own)}
+
+
+def _searched(
+    place: Folders, name: str, suffixes: tuple[str, ...]
+) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield each folder that a name leads to, the path or pattern in full, and the files."""
+    for folder, patterns in _expanded(place, name):
+        whole = place.absolute(place.path.join(folder, patterns[0]))
+        if len(patterns) == 1 and not place.is_folder(whole) and place.exists(whole):
+            place.check_link(whole)
+            paths = [place.file(whole)]
+        else:
+            paths = _search(place, folder, patterns, suffixes)
+        if not paths:
+            kind = f"{' or '.join(suffixes)} file" if suffixes and whole == folder else "file"
+            advice = "check the path or the pattern"
+            raise FileNotFoundError(errno.ENOENT, f"Found no {kind}; {advice}", whole)
+        yield folder, whole, paths
+
+
+def _brace_choices(pattern: str) -> list[str]:
     try:
-        choices = list(braceexpand(rest, escape=False))
+        return list(braceexpand(pattern, escape=False))
     except ValueError:  # The braces do not pair up.
-        choices = [rest]
+        return [pattern]
+
+
+def _expanded(place: Folders, name: str) -> list[tuple[str, list[str]]]:
+    """Expand braces. Give folders, each with patterns below it of which one must match."""
+    folder, rest = _split_at_folder(place, name)
+    if place.exists(name):
+        return [(folder, [rest])]
     # Each of "shard-{0..9}*" must exist, but "*.{jpg,png}" may find only one of the two.
     groups: dict[tuple[str, str], list[str]] = {}
-    for choice in choices:
-        below, pattern = _split_at_folder(os.path.join(folder, choice))
+    for choice in _brace_choices(rest):
+        below, pattern = _split_at_folder(place, place.path.join(folder, choice))
         groups.setdefault((below, _WILDCARD.split(pattern)[0]), []).append(pattern)
     return [(below, patterns) for (below, _), patterns in groups.items()]
 
 
-def _split_at_folder(name: str) -> tuple[str, str]:
+def _split_at_folder(place: Folders, name: str) -> tuple[str, str]:
     """Cut a path after the deepest folder that exists, whatever characters its name has."""
-    folder, rest = os.path.abspath(name), []
-    while not os.path.isdir(folder) and os.path.basename(folder):
-        folder, last = os.path.split(folder)
+    folder, rest, sep = place.absolute(name), [], place.path.sep
+    while not place.is_folder(folder) and place.path.basename(folder):
+        folder, last = place.path.split(folder)
         rest.append(last)
     # A last slash makes a pattern match only folders.
-    return folder, os.sep.join(reversed(rest)) + os.sep * (bool(rest) and name.endswith(os.sep))
+    return folder, sep.join(reversed(rest)) + sep * (bool(rest) and name.endswith(sep))
 
 
-def _search(folder: str, patterns: list[str], suffixes: tuple[str, ...]) -> list[str]:
-    matches = {path for each in patterns for path in _matches(folder, each.split(os.sep))}
+def _search(
+    place: Folders, folder: str, patterns: list[str], suffixes: tuple[str, ...]
+) -> list[str]:
+    parts = (pattern.split(place.path.sep) for pattern in patterns)
+    matches = {path for each in parts for path in _matches(place, folder, each)}
     paths: list[str] = []
     in_folders: list[str] = []
-    searched: set[PurePath] = set()
+    searched: set[str] = set()
     for match in sorted(matches):
-        if not os.path.isdir(match):
+        if not place.is_folder(match):
             paths.append(match)
-        elif searched.isdisjoint(PurePath(match).parents):
-            searched.add(PurePath(match))
-            in_folders += files_under(match)
-    in_folders = without_stores([path for path in in_folders if path not in matches])
-    paths = without_stores(paths) + (_of_format(in_folders, suffixes) if suffixes else in_folders)
-    _refuse_versioned_tables(paths)
+        elif searched.isdisjoint(_folders_above(match)):
+            searched.add(match)
+            in_folders += place.files_under(match)
+    in_folders = place.without_stores([path for path in in_folders if path not in matches])
+    paths = place.without_stores(paths)
+    paths += _of_format(in_folders, suffixes) if suffixes else in_folders
+    _refuse_versioned_tables(place, paths)
     return paths if matches == {folder} else sorted(paths, key=_path_key)
 
 
-def _matches(path: str, parts: Sequence[str], above: frozenset[str] = frozenset()) -> Iterator[str]:
+def _matches(
+    place: Folders, path: str, parts: Sequence[str], above: frozenset[str] = frozenset()
+) -> Iterator[str]:
     """Match as `glob` does, but a name that exists stands for itself, and leftovers never match."""
     if not parts:
         yield path
-    elif not os.path.isdir(path):
+    elif not place.is_folder(path):
         return
     elif not parts[0]:
         yield path
     elif parts[0] == "**":
-        if (real := os.path.realpath(path)) not in above:
-            yield from _matches(path, parts[1:] or ["*"])
-            for entry in entries_of(path):
+        if (real := place.real(path)) not in above:
+            yield from _matches(place, path, parts[1:] or ["*"])
+            for entry in place.entries(path):
                 if entry.is_dir():
-                    yield from _matches(entry.path, parts, above | {real})
-    elif os.path.lexists(named := os.path.join(path, parts[0])):
-        _check_link(named)
-        yield from _matches(named, parts[1:])
+                    yield from _matches(place, entry.path, parts, above | {real})
+    elif place.exists(named := place.path.join(path, parts[0])):
+        place.check_link(named)
+        yield from _matches(place, place.file(named), parts[1:])
     else:
-        for entry in entries_of(path, parts[0]):
-            yield from _matches(entry.path, parts[1:])
+        for entry in place.entries(path, parts[0]):
+            yield from _matches(place, entry.path, parts[1:])
 
 
 def _of_format(paths: list[str], suffixes: tuple[str, ...]) -> list[str]:
@@ -184,11 +229,16 @@ def _of_format(paths: list[str], suffixes: tuple[str, ...]) -> list[str]:
     return list(wanted)
 
 
-def _refuse_versioned_tables(paths: list[str]) -> None:
-    folders = {os.path.dirname(path) for path in paths if path.endswith(".parquet")}
-    above = {parent for folder in folders for parent in PurePath(folder, "file").parents}
+def _folders_above(path: str) -> Iterator[str]:
+    while path != (path := parent_of(path)):
+        yield path
+
+
+def _refuse_versioned_tables(place: Folders, paths: list[str]) -> None:
+    in_each = {os.path.dirname(path): path for path in paths if path.endswith(".parquet")}
+    above = {folder for path in in_each.values() for folder in _folders_above(path)}
     for folder, (mark, kind) in itertools.product(sorted(above), _VERSIONED_TABLES.items()):
-        if glob.glob(mark, root_dir=folder):
+        if place.has_match(folder, mark):
             raise ValueError(
                 f"{folder} is {kind} table, whose files also hold deleted and replaced rows. Read "
                 "it with its own library, and pass the Arrow table to IndexableDataset or write "
@@ -196,95 +246,8 @@ def _refuse_versioned_tables(paths: list[str]) -> None:
             )
 
 
-def _is_saved(path: str) -> bool:
-    """Tell a store, or the folder in which one is being built."""
-    try:
-        if path.endswith(staging.SUFFIX):
-            return staging.Staging(Path(path.removesuffix(staging.SUFFIX))).exists
-        return is_store(path)
-    except PermissionError:
-        return False
-
-
-def without_stores(paths: list[str]) -> list[str]:
-    """Leave out the files that `preprocess_dataset` wrote."""
-    suffixes = [os.path.splitext(path)[1].lower() for path in paths]
-    counts = collections.Counter(suffixes)
-    doubtful = {*FORMAT_OF_SUFFIX, *(each for each in counts if counts[each] <= _FEW_FILES)}
-    pairs = zip(paths, suffixes, strict=True)
-    return [path for path, suffix in pairs if suffix not in doubtful or not _is_saved(path)]
-
-
-def holds_only_stores(folder: str) -> bool:
-    with os.scandir(folder) as entries:
-        has_store = False
-        for entry in entries:
-            if not is_clutter(entry.name):
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if not (_is_saved(entry.path) or (is_folder and holds_only_stores(entry.path))):
-                    return False
-                has_store = True
-    return has_store
-
-
-def _check_link(path: str) -> None:
-    if not os.path.islink(path):
-        return
-    if os.path.isdir(path):
-        # The place where a disk is to be mounted is an empty folder.
-        with os.scandir(path) as entries:
-            problem = "" if any(entries) else "is empty"
-    else:
-        problem = "" if os.path.exists(path) else "does not exist"
-    if problem:
-        advice = (
-            f"A link leads to {os.readlink(path)}, which {problem}; mount it or remove the link"
-        )
-        raise FileNotFoundError(errno.ENOENT, advice, path)
-
-
-def composed(name: str) -> str:
-    # macOS may store an accent as a character of its own, which would sort differently.
-    return unicodedata.normalize("NFC", name)
-
-
-def _sort_key(name: str) -> tuple[str, str]:
-    return composed(name), name
-
-
 def _path_key(path: str) -> list[tuple[str, str]]:
-    return list(map(_sort_key, path.split(os.sep)))
-
-
-def is_clutter(name: str) -> bool:
-    """Tell a hidden file or folder, or one that a tool has left."""
-    return name.startswith(".") or bool(is_leftover(name))
-
-
-def entries_of(folder: str, pattern: str | None = None) -> list[os.DirEntry[str]]:
-    """List a folder in order, without clutter and the folders of stores. A broken link raises."""
-    is_left_out = is_leftover if pattern and pattern.startswith(".") else is_clutter
-    with os.scandir(folder) as entries:
-        shown = [e for e in entries if pattern is None or fnmatch.fnmatch(e.name, pattern)]
-    shown = [entry for entry in shown if not is_left_out(entry.name)]
-    for link in filter(os.DirEntry.is_symlink, shown):
-        _check_link(link.path)
-    shown = [entry for entry in shown if not (entry.is_dir() and _is_saved(entry.path))]
-    # Composing changes no ASCII name, and slows down the listing of a large folder.
-    is_ascii = all(map(str.isascii, map(_name_of, shown)))
-    return sorted(shown, key=_name_of if is_ascii else lambda entry: _sort_key(entry.name))
-
-
-def files_under(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Walk a folder in order, following links, except those that lead back up."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    for entry in entries_of(folder):
-        if entry.is_dir():
-            yield from files_under(entry.path, above | {real})
-        else:
-            yield entry.path
+    return list(map(sort_key, path.replace(os.sep, "/").split("/")))
 
 
 def refuse_path(value: Any, dataset: object) -> None:

@@ -11,12 +11,11 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import accumulate, chain, compress, islice, repeat
 from typing import Any, NamedTuple
 
-from fuel_stream.core.reader import Reader
 from fuel_stream.core.threads import few_threads, ordered_map
 from fuel_stream.core.values import Item
 from fuel_stream.readers.arrow_json import parse_columns, rows_of
 from fuel_stream.readers.formats import refuse_binary_format
-from fuel_stream.readers.lines import go_to, line_too_long, open_binary
+from fuel_stream.readers.lines import FileReader, go_to, line_too_long
 
 MAX_DEPTH = 100
 
@@ -37,7 +36,7 @@ _OTHER_FORMATS = {
 }
 
 
-class JSONLinesReader(Reader[bytes]):
+class JSONLinesReader(FileReader[bytes]):
     """The lines that are not blank, unparsed."""
 
     unit = "line"
@@ -48,7 +47,7 @@ class JSONLinesReader(Reader[bytes]):
         self._max_length = max_length
 
     def read_part(self, path: str, resume: Any) -> "_Lines":
-        return _Lines(_chunks(path, resume, self._max_length))
+        return _Lines(_chunks(self, path, resume, self._max_length))
 
     def peek(
         self, count: int, sources: Sequence[str], keys: frozenset[str] | None, packed: bool
@@ -134,11 +133,13 @@ class _Lines(Iterator[tuple[bytes, int, Any]]):
         return records[: records.index(None)] if None in records else records
 
 
-def _chunks(path: str, resume: Any, limit: int) -> Generator[_Chunk, None, None]:
+def _chunks(
+    reader: JSONLinesReader, path: str, resume: Any, limit: int
+) -> Generator[_Chunk, None, None]:
     """Cut a file into chunks of whole lines, up to a line that is longer than `limit`."""
     offset, number = resume or (0, 0)
     is_first, size = resume is None, _HEAD_BYTES
-    with open_binary(path) as file:
+    with reader.open_file(path) as file:
         go_to(file, offset)
         while data := file.read(size):
             lines = io.BytesIO(data).readlines()

@@ -4,11 +4,15 @@ import codecs
 import contextlib
 import io
 import re
-from collections.abc import Generator, Sequence
-from typing import IO, Any
+from collections.abc import Generator, Iterator, Sequence
+from typing import IO, Any, TypeVar
 
 from fuel_stream.core.reader import Reader
+from fuel_stream.core.remote_file import RemoteFile
 from fuel_stream.readers.formats import HEAD_BYTES, refuse_binary_format
+from fuel_stream.readers.remote.downloads import MOST_AHEAD, Downloads, InOrderReader
+
+_Record = TypeVar("_Record")
 
 MAX_LINE_LENGTH = 64 * 2**20
 
@@ -37,12 +41,32 @@ def _escape(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(_ESCAPE, _escape)
 
 
-def open_binary(path: str) -> IO[bytes]:
-    """Open a file that may be compressed with gzip, bzip2, xz or zstd."""
+@contextlib.contextmanager
+def open_binary(
+    path: str, downloads: Downloads | None = None, later: Sequence[str] = ()
+) -> Iterator[IO[bytes]]:
+    """Open a file, on a disk or at a URL, that may be compressed with gzip, bzip2, xz or zstd."""
     from xopen import xopen
 
+    source: Any = path
+    if type(path) is RemoteFile:
+        source = io.BufferedReader(InOrderReader(path, downloads or Downloads(), later), 1 << 16)
     # With no threads it starts no other program, and the file can seek.
-    return xopen(path, "rb", threads=0)
+    with xopen(source, "rb", threads=0) as file:
+        yield file
+
+
+class FileReader(Reader[_Record]):
+    """A reader that downloads ahead, from one file into the next, where files are at URLs."""
+
+    def __init__(self, parts: Sequence[str]) -> None:
+        super().__init__(parts)
+        self._downloads = Downloads()
+
+    def open_file(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+        last = self.part + MOST_AHEAD if self._stop is None else self._stop[0]
+        later = self.parts[self.part + 1 : min(last, self.part + MOST_AHEAD) + 1]
+        return open_binary(path, self._downloads, later if path is self.parts[self.part] else ())
 
 
 def head_of(path: str) -> bytes:
@@ -66,7 +90,7 @@ def line_too_long(path: str, number: int, limit: int) -> ValueError:
     )
 
 
-class LineReader(Reader[str]):
+class LineReader(FileReader[str]):
     """The lines of one file after another, each ending in LF."""
 
     unit = "line"
@@ -83,7 +107,7 @@ class LineReader(Reader[str]):
         return str(line)
 
     def read_part(self, path: str, resume: Any) -> Generator[tuple[Any, int, Any], None, None]:
-        with open_binary(path) as binary:
+        with self.open_file(path) as binary:
             if resume is None:
                 resume = [self._encoding_of(path, binary.read(HEAD_BYTES)), 0, 0]
             encoding, offset, number = resume

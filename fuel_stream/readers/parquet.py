@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
+from fuel_stream.core.remote_file import RemoteFile
 from fuel_stream.core.rows import RowNumbers
 from fuel_stream.core.spec import SourceSpec
-from fuel_stream.core.threads import Task, few_threads
+from fuel_stream.core.threads import Task, download_threads, few_threads
 from fuel_stream.core.values import Array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import InputFile
@@ -29,7 +30,7 @@ from fuel_stream.readers.arrow import (
 from fuel_stream.readers.parquet_files import FileFacts, opened, read_group
 
 _WORTH_A_THREAD = 2**20
-_GROUPS_AHEAD, _BYTES_AHEAD = 3, 64 * 2**20
+_GROUPS_AHEAD, _DOWNLOADS_AHEAD, _BYTES_AHEAD = 3, 8, 64 * 2**20
 
 
 def _agreed(name: str, files: Sequence[FileFacts]) -> tuple[Any, bool]:
@@ -126,11 +127,14 @@ class ParquetColumn(ArrowRows):
         """Decode a row group and, if reading is in order, start on those after it."""
         started = vars(self).pop("_started", {})
         values = started[number].result() if number in started else self._decoded(number)
-        if is_next and values.nbytes >= _WORTH_A_THREAD:
-            count = max(min(_BYTES_AHEAD // values.nbytes, _GROUPS_AHEAD), 1)
+        is_remote = type(self._files[-1].path) is RemoteFile
+        if is_next and (is_remote or values.nbytes >= _WORTH_A_THREAD):
+            most = 2 * len(started) + 1 if is_remote else _GROUPS_AHEAD
+            count = max(min(_BYTES_AHEAD // max(values.nbytes, 1), most, _DOWNLOADS_AHEAD), 1)
+            threads = download_threads() if is_remote else few_threads()
             later = range(number + 1, len(self._edges) - 1)[:count]
             self._started = {
-                n: started.get(n) or Task(functools.partial(self._decoded, n), few_threads())
+                n: started.get(n) or Task(functools.partial(self._decoded, n), threads)
                 for n in later
             }
         return values

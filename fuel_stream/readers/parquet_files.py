@@ -13,6 +13,7 @@ import numpy as np
 
 from fuel_stream.core.compat import require
 from fuel_stream.core.failures import never_skip
+from fuel_stream.core.remote_file import RemoteFile
 from fuel_stream.core.spec import SourceSpec, is_dense
 from fuel_stream.fingerprint.snapshot import stamps
 from fuel_stream.readers.arrow import (
@@ -24,6 +25,7 @@ from fuel_stream.readers.arrow import (
     spec_of_type,
     stored_type,
 )
+from fuel_stream.readers.remote.downloads import RangeReader
 
 Partition = Mapping[str, int | str | None]
 
@@ -63,9 +65,14 @@ class FileFacts(NamedTuple):
         return self.group_sizes, self.names, columns
 
 
-@functools.lru_cache(maxsize=4)
-def _footer(path: str, stamp: tuple[int, ...]) -> Any:
-    return _parquet().read_metadata(path)
+def _source(path: str) -> Any:
+    return RangeReader(path) if type(path) is RemoteFile else path
+
+
+# The columns that are read ahead may each be in another file.
+@functools.lru_cache(maxsize=16)
+def _footer(path: str, stamp: bytes) -> Any:
+    return _parquet().read_metadata(_source(path))
 
 
 def _parquet() -> Any:
@@ -76,10 +83,9 @@ def _parquet() -> Any:
 def opened(path: str, int96_unit: str = "us") -> Iterator[Any]:
     parquet = _parquet()
     try:
-        stat = os.stat(path)
-        footer = _footer(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        footer, source = _footer(path, *stamps([path])), _source(path)
         options = {"metadata": footer, "page_checksum_verification": True, "pre_buffer": False}
-        with parquet.ParquetFile(path, coerce_int96_timestamp_unit=int96_unit, **options) as file:
+        with parquet.ParquetFile(source, coerce_int96_timestamp_unit=int96_unit, **options) as file:
             yield file
     except Exception as error:
         if (note := f"While reading {path}.") not in getattr(error, "__notes__", ()):
@@ -204,7 +210,7 @@ def partitions(paths: Sequence[str], root: str, look_above: bool) -> list[Partit
     while look_above and _PARTITION_FOLDER.match(os.path.basename(root)):
         root = os.path.dirname(root)
     folders = list(map(os.path.dirname, paths))
-    found = {folder: _parsed(PurePath(folder).relative_to(root).parts) for folder in set(folders)}
+    found = {folder: _parsed(PurePath(folder[len(root) :]).parts) for folder in set(folders)}
     for key in {key for values in found.values() for key in values}:
         having = [values for values in found.values() if values.get(key) is not None]
         # An id such as 007 stays text, since its number would lose the zeros.

@@ -7,10 +7,9 @@ import tarfile
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fuel_stream.core.reader import Reader
-from fuel_stream.readers.files import is_clutter, is_leftover
+from fuel_stream.readers.folders import is_clutter, is_leftover
 from fuel_stream.readers.formats import binary_format
-from fuel_stream.readers.lines import go_to, head_of, open_binary
+from fuel_stream.readers.lines import FileReader, go_to, head_of
 
 MAX_MEMBER_SIZE = 2**30
 
@@ -59,7 +58,7 @@ class _Archive(io.BufferedReader):
             raise tarfile.ReadError("unexpected end of data")
 
 
-class TarReader(Reader[Sample]):
+class TarReader(FileReader[Sample]):
     """The samples of one archive after another. Only `wanted` suffixes are read, if given."""
 
     unit = "sample"
@@ -103,7 +102,7 @@ class TarReader(Reader[Sample]):
     def _samples(self, path: str, end: int) -> Iterator[tuple[Sample, int]]:
         """Give each sample from an offset on, with the offset after its last member."""
         sample = None
-        with open_binary(path) as file:
+        with self.open_file(path) as file:
             go_to(file, end)
             with _Archive(file, _BUFFER_BYTES) as archive:  # type: ignore[arg-type]
                 for tar, member in archive.members():

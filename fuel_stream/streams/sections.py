@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from fuel_stream.core.copying import copied
 from fuel_stream.core.failures import Failure, may_skip
 from fuel_stream.core.reader import Span
@@ -97,6 +99,14 @@ class _Listed(SeekableRequests):
         self._next = where
 
 
+def _announce(dataset: Any, requests: Sequence[Any]) -> None:
+    """Tell a dataset the rows of a task of single examples, so that it can fetch them together."""
+    if len(requests) > 1 and type(requests[0]) is int:
+        # A bad row raises its error later, when it is requested.
+        with contextlib.suppress(Exception):
+            dataset.prefetch_rows(requests if type(requests) is range else np.array(requests))
+
+
 def detached(stage: Stage) -> Any:
     """Copy a stage, without its place in an epoch and without the chain before it."""
     twin = unstarted(stage)
@@ -148,6 +158,8 @@ class _Chain:
             self.stages[0].data_state.confine(inputs)
         else:
             self.iterators[0].request_iterator = _Listed(inputs)
+            if isinstance(self.stages[0], DataStream):
+                _announce(self.stages[0].dataset, inputs)
 
     def close(self) -> None:
         if isinstance(self.stages[0], DataStream):

@@ -1,11 +1,20 @@
 """The objects under one URL, by their names within it."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fuel_stream.core.remote_file import MISSING, ObjectStatus
 from fuel_stream.storage.remote import client, request_subprocess
-from fuel_stream.storage.remote.client import Client, Conflict, Fetched, ServiceError, Version
+from fuel_stream.storage.remote.client import (
+    Client,
+    Conflict,
+    Fetched,
+    Listing,
+    ServiceError,
+    Version,
+)
 
 
 class BucketClient:
@@ -56,12 +65,30 @@ class BucketClient:
         return self.sizes_of([name])[0]
 
     def sizes_of(self, names: Iterable[str]) -> list[int | None]:
-        sizes = self._run("size", [(name,) for name in names])
-        return [size if isinstance(size, int) else None for size in sizes]
+        return [None if status == MISSING else status.size for status in self.statuses(names)]
+
+    def statuses(self, names: Iterable[str]) -> list[ObjectStatus]:
+        found = self._run("look_up", [(name,) for name in names])
+        return [status if isinstance(status, ObjectStatus) else MISSING for status in found]
+
+    def read(self, name: str, span: tuple[int, int] | None) -> tuple[bytes, ObjectStatus]:
+        """Fetch an input, and say which upload it is from. Its bucket must exist."""
+        (result,) = self._run("get", [(name, span)])
+        if isinstance(result, Fetched):
+            return result.data, result.status
+        if re.search("NoSuchBucket|ContainerNotFound", str(result)):
+            raise ServiceError(f"There is no bucket {self.url}. Check the URL and storage_options.")
+        return b"", MISSING
+
+    def scan(
+        self, folders: Iterable[str], *, is_deep: bool = True, most_pages: int | None = None
+    ) -> list[Listing]:
+        """List folders side by side: all that is under each, or only what lies directly in it."""
+        return self._run_all("list", [(folder, is_deep, most_pages) for folder in folders])
 
     def sizes(self, folder: str = "") -> dict[str, int]:
         """List every object under a folder, at any depth."""
-        return dict(self._run_all("list", [(folder,)])[0])
+        return {name: status.size for name, status in self.scan([folder])[0].objects.items()}
 
     def entries(self, folder: str = "") -> list[str]:
         """Name the objects and folders that lie directly in a folder."""

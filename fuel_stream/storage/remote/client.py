@@ -1,5 +1,6 @@
 """The requests that we make of obstore. All that goes in or comes out can be pickled."""
 
+import itertools
 import os
 import re
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from fuel_stream.core.compat import require
+from fuel_stream.core.remote_file import MISSING, ObjectStatus
 from fuel_stream.core.threads import submit
 from fuel_stream.exceptions import StoreError
 from fuel_stream.storage.remote.urls import is_web, without_secrets
@@ -26,6 +28,8 @@ _LONGEST_REQUEST_SECONDS = 300.0
 _LONGEST_RETRY_SECONDS = 100.0
 _REQUESTS_AT_ONCE = 16
 _MOST_MESSAGE_CHARACTERS = 600
+# The objects in one page of a listing.
+_PAGE = 1000
 
 _ENVIRONMENT_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 _CLIENT_OPTIONS = """
@@ -51,6 +55,13 @@ class Conflict(Exception):
 class Fetched(NamedTuple):
     data: bytes
     version: Version
+    status: ObjectStatus = MISSING
+
+
+class Listing(NamedTuple):
+    objects: dict[str, ObjectStatus]
+    folders: list[str]
+    is_complete: bool = True
 
 
 class Client:
@@ -65,6 +76,7 @@ class Client:
     ) -> None:
         self._url, self._options, self._timeouts = url, options, timeouts
         self._stores: dict[tuple[float, bool], Any] = {}
+        self._connecting = threading.Lock()
         # A mistyped endpoint should fail soon, but a service that has answered is waited for.
         self._has_answered = has_answered
         # How long the last shard took, so that a slow line does not time out for each one anew.
@@ -90,8 +102,6 @@ class Client:
             if len(calls) == 1 and threading.current_thread() is not threading.main_thread():
                 work()
             else:
-                # Connecting once here spares each task a connection pool of its own.
-                self._store(self._timeouts[0])
                 for task in [submit(work) for _ in calls[:_REQUESTS_AT_ONCE]]:
                     task.result()
         finally:
@@ -108,8 +118,8 @@ class Client:
             store, started = self._store(timeout), time.monotonic()
             try:
                 result = request(store, name, *arguments)
-            except FileNotFoundError:
-                return FileNotFoundError(f"{self._url}/{name}")
+            except FileNotFoundError as error:
+                return FileNotFoundError(self._describe(error))
             except (exceptions.BaseError, OSError, ValueError) as error:
                 conflicts = exceptions.AlreadyExistsError, exceptions.PreconditionError
                 # To a read, 409 and 412 mean that the object is there but cannot be had.
@@ -138,9 +148,10 @@ class Client:
 
     def _store(self, timeout: float) -> Any:
         key = timeout, self._has_answered
-        if key not in self._stores:
-            self._stores[key] = self._connect(*key)
-        return self._stores[key]
+        with self._connecting:
+            if key not in self._stores:
+                self._stores[key] = self._connect(*key)
+            return self._stores[key]
 
     def _connect(self, timeout: float, is_patient: bool) -> Any:
         obstore = _obstore()
@@ -162,15 +173,17 @@ class Client:
     def _get(store: Any, name: str, span: tuple[int, int] | None) -> Fetched:
         if (reply := _reply(store, name, span)) is None:
             return Fetched(b"", {})
-        version = _version(reply.meta)
-        return Fetched(bytes(reply.bytes()), version)
+        meta = reply.meta
+        return Fetched(bytes(reply.bytes()), _version(meta), _status(meta))
 
-    def _size(self, store: Any, name: str) -> int:
-        if not is_web(self._url):
-            return int(store.head(name)["size"])
+    def _look_up(self, store: Any, name: str) -> ObjectStatus:
+        try:
+            return _status(store.head(name))
+        except FileNotFoundError:
+            if not is_web(self._url):
+                raise
         # Some web servers refuse HEAD, which obstore reports as a missing file.
-        reply = _reply(store, name, (0, 1))
-        return 0 if reply is None else int(reply.meta["size"])
+        return _status((_reply(store, name, (0, 1)) or _reply(store, name, None)).meta)
 
     @staticmethod
     def _put(store: Any, name: str, data: bytes | Path, mode: str | Version) -> Version:
@@ -186,8 +199,14 @@ class Client:
         store.delete(name)
 
     @staticmethod
-    def _list(store: Any, folder: str) -> dict[str, int]:
-        return {meta["path"]: meta["size"] for page in store.list(folder or None) for meta in page}
+    def _list(store: Any, folder: str, is_deep: bool, most_pages: int | None) -> Listing:
+        if not is_deep:
+            found = store.list_with_delimiter(folder or None)
+            objects = {meta["path"]: _status(meta) for meta in found["objects"]}
+            return Listing(objects, list(found["common_prefixes"]))
+        pages = list(itertools.islice(store.list(folder or None, chunk_size=_PAGE), most_pages))
+        objects = {meta["path"]: _status(meta) for page in pages for meta in page}
+        return Listing(objects, [], most_pages is None or len(objects) < most_pages * _PAGE)
 
     @staticmethod
     def _entries(store: Any, folder: str) -> list[str]:
@@ -199,7 +218,7 @@ class Client:
 
 
 def _obstore() -> Any:
-    return require("obstore", "cloud", "A store at a URL")
+    return require("obstore", "cloud", "A URL")
 
 
 def _next_of(queue: deque[Any]) -> Any:
@@ -235,6 +254,12 @@ def _reply(store: Any, name: str, span: tuple[int, int] | None) -> Any:
         if "status code: 416" not in str(error):
             raise
         return None
+
+
+def _status(meta: Mapping[str, Any]) -> ObjectStatus:
+    # Azure quotes an ETag in a reply, but not in a listing.
+    etag = (meta.get("e_tag") or "").strip('"')
+    return ObjectStatus(meta["size"], etag, "" if etag else str(meta["last_modified"]))
 
 
 def _version(meta: Mapping[str, Any]) -> Version:

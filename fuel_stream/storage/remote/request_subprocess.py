@@ -8,11 +8,13 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from typing import Any
 
 from fuel_stream.storage.remote.client import Client, ServiceError
 
 _MOST_CLIENTS = 64
+_MOST_PROCESSES = 8
 # Ctrl-C reaches the whole process group, but this process ends when its pipe does.
 _PROGRAM = f"""
 import pickle, signal, sys
@@ -23,6 +25,7 @@ serve()
 """
 
 _is_needed = False
+_slots = threading.Semaphore(_MOST_PROCESSES)
 _idle: list["_RequestSubprocess"] = []
 # A parent's subprocesses are kept, since dropping one would warn that it is still running.
 _inherited: list["_RequestSubprocess"] = []
@@ -55,6 +58,14 @@ def run(settings: tuple[Any, ...], method: str, calls: Any) -> list[Any]:
     import cloudpickle
 
     request = pickle.dumps((cloudpickle.dumps(settings), method, calls))
+    with _slots:
+        reply = _ask(request, settings[0])
+    if isinstance(reply, Exception):
+        raise reply
+    return list(reply)
+
+
+def _ask(request: bytes, url: str) -> Any:
     try:
         process = _idle.pop()
     except IndexError:
@@ -64,13 +75,11 @@ def run(settings: tuple[Any, ...], method: str, calls: Any) -> list[Any]:
     except BaseException as error:
         process.close()
         if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
-            message = f"The process that makes requests to {settings[0]} has died."
+            message = f"The process that makes requests to {url} has died."
             raise ServiceError(message) from error
         raise
     _idle.append(process)
-    if isinstance(reply, Exception):
-        raise reply
-    return list(reply)
+    return reply
 
 
 def serve() -> None:
@@ -96,8 +105,8 @@ def serve() -> None:
 
 
 def _after_fork() -> None:
-    global _is_needed
-    _is_needed = "obstore" in sys.modules
+    global _is_needed, _slots
+    _is_needed, _slots = "obstore" in sys.modules, threading.Semaphore(_MOST_PROCESSES)
     _inherited.extend(_idle)
     _idle.clear()
 

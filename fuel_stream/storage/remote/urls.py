@@ -1,4 +1,4 @@
-"""Which URLs can hold a store, and how to speak of them without giving a secret away."""
+"""Which URLs we can use, and how to speak of them without giving a secret away."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -26,21 +26,26 @@ def is_web(url: str) -> bool:
     return url.partition("://")[0] in WEB_SCHEMES
 
 
-def checked_url(text: str) -> str:
-    """Give a store's URL in its one spelling, or say why it cannot be one."""
+def checked_origin(text: str) -> str:
+    """Give a URL with its scheme in lower case, unless we cannot use it or it may hold a secret."""
     scheme, _, rest = text.partition("://")
-    scheme, rest = scheme.lower(), rest.rstrip("/")
-    if scheme not in BUCKET_SCHEMES + WEB_SCHEMES:
+    if (scheme := scheme.lower()) not in BUCKET_SCHEMES + WEB_SCHEMES:
         raise ValueError(
             "Expected a path on this machine, or a URL that starts with s3://, gs://, az://, "
             f"https:// or http://, not with {scheme}://."
         )
     if re.search(r"^[^/]*@|[?#]", rest) or (scheme in BUCKET_SCHEMES and re.match("[^/]*:", rest)):
         raise ValueError(
-            f"The {scheme}:// URL of a store may name only its place: no user, password, endpoint, "
+            f"A {scheme}:// URL may name only a place: no user, password, endpoint, "
             "query or fragment. Give those in storage_options, which is never shown or saved."
         )
-    url = f"{scheme}://{rest}"
+    return f"{scheme}://{rest}"
+
+
+def checked_url(text: str) -> str:
+    """Give a store's URL in its one spelling, or say why it cannot be one."""
+    scheme, _, rest = checked_origin(text).partition("://")
+    url = f"{scheme}://{(rest := rest.rstrip('/'))}"
     if {"", ".", ".."} & set(rest.split("/")):
         raise ValueError(f"Expected a URL such as {scheme}://place/train.zarr, not {url!r}.")
     suffix = PurePosixPath(rest.partition("/")[2]).suffix.lower()

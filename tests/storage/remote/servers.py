@@ -1,19 +1,24 @@
-"""An S3 server and a web server, both on loopback."""
+"""An S3 server, an Azure emulator and a web server, all on loopback."""
 
+import base64
 import contextlib
+import hmac
 import itertools
 import json
+import os
 import socket
 import subprocess
 import threading
 import time
 from datetime import timedelta
+from email.utils import formatdate
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from obstore.exceptions import BaseError
-from obstore.store import S3Store
+from obstore.store import AzureStore, S3Store
 
 HOST = "127.0.0.1"
 BUCKET, KEY, SECRET = "stores", "test-key-id", "test-secret-key"
@@ -119,6 +124,8 @@ class Seaweed:
 class Website(ThreadingHTTPServer):
     """Serves a folder, with byte ranges, and notes each request."""
 
+    request_queue_size = 256
+
     def __init__(self, folder):
         super().__init__((HOST, 0), _Handler)
         self.folder, self.url = folder, f"http://{HOST}:{self.server_port}"
@@ -126,6 +133,8 @@ class Website(ThreadingHTTPServer):
         # Called with each request before it is answered. It may give a status to answer with.
         self.intercept = lambda request: None
         self.takes_ranges = self.gives_tags = True
+        # The bytes that have been sent, and how many more answers to cut off halfway.
+        self.sent, self.cuts = [], 0
         self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
         self._thread.start()
 
@@ -150,7 +159,8 @@ class _Handler(BaseHTTPRequestHandler):
             headers["ETag"] = f'"{status.st_ino}-{status.st_mtime_ns}"'
         if "Range" not in self.headers or not site.takes_ranges:
             return self._answer(200, data, headers)
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        first, last = int(first), int(last or len(data))
         if first >= len(data):
             return self._answer(416)
         last = min(last, len(data) - 1)
@@ -172,7 +182,53 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self.end_headers()
             if self.command == "GET":
+                if self.server.cuts and len(body) > 1:
+                    self.server.cuts, body = self.server.cuts - 1, body[: len(body) // 2]
+                self.server.sent.append(len(body))
                 self.wfile.write(body)
 
     def log_message(self, *_):
         pass
+
+
+class Azurite:
+    """Microsoft's emulator of Azure Blob Storage, with one container."""
+
+    def __init__(self, program, folder):
+        (port,), key = free_ports(1), base64.b64encode(SECRET.encode()).decode()
+        endpoint = f"http://{HOST}:{port}/account"
+        self.options = {"endpoint": endpoint, "account_name": "account", "account_key": key}
+        flags = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+        self._process = subprocess.Popen(
+            [program, "--blobHost", HOST, "--blobPort", str(port), *flags],
+            cwd=folder,
+            env={**os.environ, "AZURITE_ACCOUNTS": f"account:{key}"},
+            stdout=subprocess.DEVNULL,
+        )
+
+    def client(self, prefix=None):
+        return AzureStore(
+            BUCKET, prefix=prefix, client_options={"allow_http": True}, **self.options
+        )
+
+    def start(self):
+        """Wait for the server, and make the container, for which obstore has no call."""
+        date, version = formatdate(usegmt=True), "2021-08-06"
+        signed = ["PUT", *[""] * 11, f"x-ms-date:{date}", f"x-ms-version:{version}"]
+        signed += [f"/account/account/{BUCKET}", "restype:container"]
+        signature = hmac.digest(SECRET.encode(), "\n".join(signed).encode(), "sha256")
+        headers = {"x-ms-date": date, "x-ms-version": version}
+        headers["Authorization"] = f"SharedKey account:{base64.b64encode(signature).decode()}"
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline and self._process.poll() is None:
+            connection = HTTPConnection(urlsplit(self.options["endpoint"]).netloc, timeout=60)
+            with contextlib.closing(connection), contextlib.suppress(ConnectionError):
+                connection.request("PUT", f"/account/{BUCKET}?restype=container", headers=headers)
+                assert connection.getresponse().status == 201
+                return
+            time.sleep(0.1)
+        raise RuntimeError("Azurite did not start.")
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()

@@ -1,0 +1,1 @@
+"""Input files in buckets and on web servers."""
