@@ -107,6 +107,8 @@ def train(rank: int, world_size: int, out: Path, steps: int, stop: int) -> None:
         states = {name: part.state_dict() for name, part in parts.items()}
         torch.save({**states, "step": stop}, out / "checkpoint.pt")
     if world_size > 1:
+        # If the wrapper outlives its group, gloo can deadlock when the wrapper is freed.
+        del shared
         distributed.destroy_process_group()
 
 
