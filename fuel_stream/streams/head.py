@@ -45,12 +45,22 @@ def head(stream: Any, count: int) -> Head:
     with peeking(stream) as clones:
         items: Iterator[Any] = start_epoch(clones[id(stream)])
         if stream.stage_is_batched:
-            items = (row for batch in items for row in zip(*map(examples_of, batch), strict=True))
+            items = (row for batch in items for row in _examples(batch, sources))
         rows = [
             dict(zip(sources, copied(row), strict=True)) for row in itertools.islice(items, count)
         ]
     check_put_back(clones[id(stream)], "Look at the saved rows instead")
     return Head(rows, declared_spec(stream))
+
+
+def _examples(batch: Any, sources: tuple[str, ...]) -> list[Any]:
+    try:
+        return list(zip(*map(examples_of, batch), strict=True))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"head shows single examples, but the sources {sources} of this batch do not each have "
+            "one value for every example. Look at a whole batch with next(stream.dicts())."
+        ) from error
 
 
 def _array(value: Any) -> Any:

@@ -45,9 +45,11 @@ class RowMethods:
             Takes a dict, of examples or after `batch` of batches, and returns a dict, always with
             the same keys. New keys become sources.
         drop
-            Sources to leave out of the result.
+            Sources to leave out of the result. Deleting a key from the row does not remove it.
         spec
-            A `SourceSpec` for any source that the function returns.
+            A `SourceSpec` for any source that the function returns or edits. One that it leaves
+            unchanged in the first row keeps its spec and categories, and a later row that would
+            make those untrue raises `SpecError`.
         seed
             Of the draws; None means ``config.default_seed``. Giving one also seeds the generators
             that the function holds, as albumentations' transforms do.
@@ -88,6 +90,8 @@ class RowMethods:
         """Return a stream of only these sources, in this order."""
         from fuel_stream.transformers.by_name import Keep
 
+        if not all(isinstance(name, str) for name in sources):
+            raise TypeError(f'keep takes names, as in keep("a", "b"), not {sources!r:.80}.')
         return Keep(self._as_stream(sources), sources)
 
     @unless_source

@@ -20,6 +20,7 @@ from fuel_stream.streams import AbstractDataStream
 from fuel_stream.streams.iterator import start_epoch
 from fuel_stream.streams.peeking import check_put_back, peeking
 from fuel_stream.streams.stage import Step
+from fuel_stream.transformers.base import checked_names
 from fuel_stream.transformers.flat_mapping import FlatMapping
 from fuel_stream.transformers.mapping import Filter, MapsItems, function_name
 from fuel_stream.transformers.shuffling import RandomMapping
@@ -71,6 +72,10 @@ class _Layout:
         self.kept = [n for n in self.sources if n in row and result.get(n, row[n]) is row[n]]
         # The kept sources that the function returns too, and so may change in a later row.
         self.returned = [(name, names.index(name)) for name in self.kept if name in result]
+
+    def mark_changed(self, name: str) -> None:
+        self.kept = [each for each in self.kept if each != name]
+        self.returned = [pair for pair in self.returned if pair[0] != name]
 
 
 class _MergesRows(_Stage):
@@ -155,6 +160,15 @@ class _MergesRows(_Stage):
         return layout.pick((*data, *values))  # type: ignore[no-any-return]
 
     _item_of = _named_item
+
+    def _keeps_spec_of(self, name: str) -> bool:
+        return name not in self._given_spec and (not self._learned or name in self._learned.kept)
+
+    def _on_edit_in_place(self, name: str, value: Any) -> None:
+        if not self._is_learning:
+            super()._on_edit_in_place(name, value)
+        elif self._learned:
+            self._learned.mark_changed(name)
 
     def _layout_for(self, result: Any, data: Item) -> _Layout:
         """Learn the layout from a first result, or check a later one against it."""
@@ -262,7 +276,9 @@ class RowMapping(_MergesRows, RandomMapping):
 
     def example_step(self) -> Step | None:
         step, layout = super().example_step(), self._learned
-        if step is None or layout is None or self.seed_globals or self._surveyed().is_by_hand:
+        if step is None or layout is None or self._coded != []:
+            return step
+        if self.seed_globals or self._surveyed().is_by_hand:
             return step
         function, names, pick = self.mapping, layout.names, layout.pick
         keys, as_dict = None if layout.returned else layout.keys, _dict_maker(names)
@@ -301,11 +317,14 @@ class RowFlatMapping(_MergesRows, FlatMapping):
         self._set_options(drop, spec)
 
     def _items_of(self, data: Item) -> list[Item]:
+        copies = self._copy_codes(data)
         try:
-            return super()._items_of(data)
+            items = super()._items_of(data)
         except KeyError as error:
             _note_misspelling(error, self.data_stream.sources)
             raise
+        self._check_codes(copies, data)
+        return items
 
 
 class RowFilter(Filter):
@@ -349,5 +368,5 @@ class Keep(FilterSources):
     def __init__(self, data_stream: AbstractDataStream, sources: Sequence[str]) -> None:
         if not sources or len(set(sources)) < len(sources):
             raise ValueError(f"keep needs one or more different sources, not {sources}.")
-        super().__init__(data_stream, sources)
+        super().__init__(data_stream, checked_names(sources, data_stream, "keep"))
         self._kept, self.sources = list(map(data_stream.sources.index, sources)), sources

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fuel_stream.core.copying import IMMUTABLE, copied
 from fuel_stream.core.declarations import LEFT_OUT, EpochState, assignable, is_own_code
 from fuel_stream.core.failures import locate, never_skip
 from fuel_stream.core.labels import Labels
@@ -25,7 +26,7 @@ from fuel_stream.core.spec import (
     spec_of_examples,
     spec_of_value,
 )
-from fuel_stream.core.values import Item, as_tuple
+from fuel_stream.core.values import Item, as_tuple, is_object_array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import survey
 from fuel_stream.schemes import Counts
@@ -51,6 +52,19 @@ def function_name(function: Any) -> str:
 @functools.lru_cache(maxsize=64)
 def _is_misspelt(keys: tuple[Any, ...], names: tuple[str, ...]) -> bool:
     return any(difflib.get_close_matches(str(key), names, cutoff=0.7) for key in keys)
+
+
+def _may_hold_codes(value: Any) -> bool:
+    """Tell whether a source with this value could be class codes that can be edited in place."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "iuO"
+    return value is None or type(value) not in IMMUTABLE
+
+
+def _has_same_codes(old: Any, new: Any) -> bool:
+    if isinstance(old, list | tuple) or is_object_array(old):
+        return len(old) == len(new) and all(map(_has_same_codes, old, new))
+    return old is new or np.array_equal(old, new)
 
 
 class Reordering:
@@ -121,6 +135,8 @@ class MapsItems(CallsFunction):
 
     # Whether ``sources=`` has named the result.
     _names_result = False
+    # The positions of the input's sources whose categories an edit in place would make untrue.
+    _coded: EpochState[list[int] | None] = None
 
     def _set_mapping(
         self, mapping: Callable[..., Any], accepts: type, stateful: bool | None
@@ -181,6 +197,33 @@ class MapsItems(CallsFunction):
     @functools.cached_property
     def _input_spec(self) -> EpochState[MappingType[str, SourceSpec]]:
         return declared_spec(self.data_stream)
+
+    def _keeps_spec_of(self, name: str) -> bool:
+        """Tell whether a source of the input has the same spec in the output."""
+        return False
+
+    def _copy_codes(self, data: Item) -> dict[int, Any]:
+        """Copy the sources that keep their categories, before the function can edit them."""
+        if self._coded is None:
+            # The spec is asked for last, because working it out may scan a list in memory.
+            self._coded = [
+                place
+                for place, (name, value) in enumerate(
+                    zip(self.data_stream.sources, data, strict=False)
+                )
+                if _may_hold_codes(value)
+                and self._keeps_spec_of(name)
+                and self._input_spec[name].categories is not None
+            ]
+        return {place: copied(data[place]) for place in self._coded}
+
+    def _check_codes(self, copies: dict[int, Any], data: Item) -> None:
+        for place, old in copies.items():
+            if not _has_same_codes(old, data[place]):
+                self._on_edit_in_place(self.data_stream.sources[place], data[place])
+
+    def _on_edit_in_place(self, name: str, value: Any) -> None:
+        self._check_edit(name, value, "Describe it in spec=.")
 
     def _check_edit(self, name: str, value: Any, remedy: str) -> None:
         """Refuse a new value of which the spec that its source keeps would be untrue."""
@@ -262,11 +305,20 @@ class Mapping(MapsItems, AgnosticTransformer):
         return self.mapping(argument)
 
     def transform_any(self, data: Item) -> Item:
-        return self._item_of(self._call_mapping(self._argument(data)), data)
+        copies = None if self._coded == [] else self._copy_codes(data)
+        item = self._item_of(self._call_mapping(self._argument(data)), data)
+        if copies:
+            self._check_codes(copies, data)
+        return item
+
+    def _keeps_spec_of(self, name: str) -> bool:
+        return bool(self.add_sources) and name not in self._given_spec
 
     def example_step(self) -> Step | None:
         step = super().example_step()
         if step is None or type(self) is not Mapping or self.mapping_accepts is dict:
+            return step
+        if self.add_sources and self._coded != []:
             return step
         mapping, width = self.mapping, -1 if self.add_sources else len(self.sources)
 

@@ -362,3 +362,62 @@ def test_every_public_class_is_a_name_of_the_package_and_loads_on_first_use():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert b"fuel_stream.utils" in loaded
     assert b"fuel_stream.datasets" not in loaded
+
+
+def masks(count=6):
+    spec = {"mask": fs.SourceSpec("int64", (2,), categories=["sky", "road"])}
+    columns = {"x": np.arange(count), "mask": np.ones((count, 2), "int64")}
+    return fs.IndexableDataset(columns, spec=spec)
+
+
+def shift_mask(row, first=0):
+    if np.min(row["x"]) >= first:
+        row["mask"] -= 1
+    return row
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda edit: masks().map(edit),
+        lambda edit: masks().stream(2).map(edit),
+        lambda edit: masks().map(lambda row: {"y": edit(row)["x"]}),
+        lambda edit: masks().flat_map(lambda row: [edit(row)]),
+    ],
+)
+def test_codes_that_are_edited_in_place_lose_their_categories_or_raise(build, tmp_path):
+    saved = build(shift_mask).save(tmp_path / "all.zarr")
+    assert not saved.categories
+    assert not saved["mask"].any()
+    assert build(partial(shift_mask, first=9)).categories == {"mask": ["sky", "road"]}
+    for read in list, lambda stream: stream.save(tmp_path / "late.zarr"):
+        with pytest.raises(SpecError, match=r"changed source 'mask'.*spec="):
+            read(build(partial(shift_mask, first=4)))
+
+
+def test_workers_notice_codes_that_are_edited_in_place(tmp_path):
+    with pytest.raises(SpecError, match="changed source 'mask'"):
+        masks(400).map(partial(shift_mask, first=300)).save(tmp_path / "a.zarr", workers=2)
+
+
+def test_codes_with_a_spec_of_their_own_may_be_edited_in_place():
+    spec = {"mask": fs.SourceSpec("int64", (2,), categories=["road"])}
+    stream = masks().map(partial(shift_mask, first=4), spec=spec)
+    assert len(list(stream)) == 6
+    assert stream.categories == {"mask": ["road"]}
+
+
+def test_a_mapping_that_adds_sources_may_not_edit_codes_in_place():
+    def edit(item):
+        return (shift_mask({"x": item[0], "mask": item[1]}, first=4)["x"],)
+
+    with pytest.raises(SpecError, match="changed source 'mask'"):
+        list(masks().stream().pipe(fs.Mapping, edit, add_sources="y").batch(3))
+
+
+def test_keep_and_head_explain_misuse():
+    with pytest.raises(TypeError, match=r'keep\("a", "b"\)'):
+        table().keep(["x", "label"])
+    for value in 3, [3]:
+        with pytest.raises(ValueError, match="Look at a whole batch"):
+            table().stream(3).map(lambda row, value=value: {"n": value}).head()
