@@ -124,6 +124,10 @@ def _as_indices(examples: int | Iterable[Any]) -> Any:
     return examples if isinstance(examples, Sequence | np.ndarray) else list(examples)
 
 
+def _described_indices(scheme: IterationScheme) -> dict[str, Any]:
+    return {**left_out("examples"), "indices": vars(scheme).get("indices")}
+
+
 class BatchScheme(IterationScheme):
     """A scheme whose requests are lists of indices.
 
@@ -142,11 +146,7 @@ class BatchScheme(IterationScheme):
         self.batch_size = whole_number(batch_size, "batch_size")
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {
-            **super()._fingerprint(),
-            **left_out("examples"),
-            "indices": vars(self).get("indices"),
-        }
+        return super()._fingerprint() | _described_indices(self)
 
 
 class IndexScheme(IterationScheme):
@@ -164,11 +164,7 @@ class IndexScheme(IterationScheme):
         self.indices = _as_indices(examples)
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {
-            **super()._fingerprint(),
-            **left_out("examples"),
-            "indices": vars(self).get("indices"),
-        }
+        return super()._fingerprint() | _described_indices(self)
 
 
 def batch_counts(examples: int, batch_size: int, drop_last: bool = False) -> tuple[int, int]:

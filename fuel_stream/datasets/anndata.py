@@ -29,7 +29,9 @@ class AnnDataDataset(IndexableDataset):
     """The rows of an ``.h5ad`` file or an AnnData zarr store, read on demand.
 
     The sources are ``'X'``, dense or SciPy CSR as it is stored, then the chosen columns of
-    ``obs``, then the chosen entries of ``obsm``. The anndata package is not needed.
+    ``obs``, then the chosen entries of ``obsm``. The anndata package is not needed. A single
+    sparse example is a matrix of one row. CSC matrices, nullable columns with missing values and
+    files from before anndata 0.8 raise `ValueError`.
 
     Parameters
     ----------

@@ -209,7 +209,9 @@ class Dataset(RowMethods, DataSource):
             iteration scheme chooses the rows itself, and goes only with `rank` and `world_size`.
         shuffle
             True shuffles uniformly, afresh each epoch. ``"chunks"`` reads random runs of rows
-            and mixes them in memory, which is far faster on compressed or remote data.
+            and mixes them in memory, which is far faster on compressed or remote data. A run is
+            one stored block, or else 64 rows. It mixes 32 runs at a time, or 4 batches if that is
+            more, but no more than 256 MiB unless two runs are larger.
         seed
             Fixes the order of every epoch. None means ``config.default_seed``, and that a new
             stream goes on after the epochs that this dataset's earlier such streams have finished.
@@ -277,9 +279,9 @@ class Dataset(RowMethods, DataSource):
         return dataset.stream(examples=True) if stream.stage_is_batched else stream
 
     def _narrowed(self, sources: Sequence[str]) -> "Dataset":
-        """Give a dataset that reads only those sources, if it is known to heed `sources`."""
-        heeds = self.takes_arrays and self.stateless and type(self).sources is Dataset.sources
-        if not heeds or set(sources) == set(self.sources):
+        """Give a copy that reads only those sources, or this dataset if it may ignore `sources`."""
+        can_narrow = self.takes_arrays and self.stateless and type(self).sources is Dataset.sources
+        if not can_narrow or set(sources) == set(self.sources):
             return self
         # `copy.copy` would open a store again.
         twin = object.__new__(type(self))
@@ -313,7 +315,8 @@ class Dataset(RowMethods, DataSource):
         """Divide the rows at random, and return a view for each split, in the dataset's order.
 
         A row is assigned by a hash of the example that it came from, such as its file. So it stays
-        in its split when other rows come, go or move, and the sizes are approximate.
+        in its split when other rows come, go or move, and the sizes are approximate. A split
+        that would be empty takes the row whose hash is nearest. A split can be split again.
 
         Parameters
         ----------
@@ -325,7 +328,7 @@ class Dataset(RowMethods, DataSource):
             A source of classes. Each split gets its share of each class, which implies `exact`.
         groups
             A source, such as a patient's id, of which no value may be in two splits. The shares
-            are then those of the groups, and approximate.
+            are then those of the groups, and approximate. Missing values form one group.
         exact
             Give exact sizes, by drawing positions. Adding a row then moves others between splits.
         """
@@ -392,7 +395,19 @@ class Dataset(RowMethods, DataSource):
 
     @unless_source
     def to_arrow(self) -> Any:
-        """Return all the rows as a ``pyarrow.Table``, with a typed column for each source."""
+        """Return all the rows as a ``pyarrow.Table``, with a typed column for each source.
+
+        Codes with `categories` become a dictionary of their names, and arrays become lists, with
+        sparse rows made dense. NaT, a negative code and a NaN outside an array become null. A list
+        of 2-tuples is taken for a map, and becomes structs of ``key`` and ``value``. A source with
+        no spec costs an extra pass to find its type, for which a dataset that is read in order is
+        copied to a temporary file.
+
+        Raises
+        ------
+        SpecError
+            For complex numbers, mixed types, and objects that Arrow cannot hold.
+        """
         from fuel_stream.datasets.to_arrow import arrow_reader
 
         return arrow_reader(self).read_all()

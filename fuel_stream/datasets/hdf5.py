@@ -22,7 +22,14 @@ class H5PYDataset(IndexableDataset):
     """Examples from the splits of an HDF5 file that has a ``split`` attribute.
 
     Its sources are those that all the chosen splits have, sorted by name. It pickles as its path.
-    An HDF5 store from `preprocess_dataset` is read by its manifest, with its checksums verified.
+    An HDF5 store from `preprocess_dataset` is read by its manifest, with its checksums verified,
+    so editing its splits or labels with h5py has no effect.
+
+    Fuel's layout has a dataset at the root for each source, with axis labels in ``dims[i].label``,
+    and the root attribute ``split``, which `create_split_array` makes from
+    ``{split: {source: (start, stop[, indices_ref[, comment]])}}``. A ragged source is a 1-D
+    variable-length dataset of flattened examples, with the scales ``shapes`` and ``shape_labels``
+    on its first axis. The file stays open from the first read until `close`.
 
     Parameters
     ----------

@@ -45,7 +45,8 @@ class PackedDataset(Dataset):
     ----------
     dataset
         Its sources must be 1-D, and of one length in each example. Of a store, only the lengths
-        are read to plan the rows.
+        are read to plan the rows; any other dataset is read through once. The plan takes 16 to 32
+        bytes for each example.
     length
         The tokens in a row.
     method

@@ -1,7 +1,7 @@
 """Whether datasets that are put side by side have the same example in each row."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from fuel_stream.core.tables import printable
 from fuel_stream.core.values import Array
 from fuel_stream.datasets.base import Dataset
 from fuel_stream.storage.reading.provenance import differ_in_version
-from fuel_stream.storage.reading.selection import Selection
 
 _ROWS_AT_ONCE = 1 << 16
 _REMEDY = "If they are meant to be paired as they are, pass strict=False."
@@ -29,9 +28,8 @@ def has_own_keys(dataset: Dataset) -> bool:
     return any((keys != number_keys(rows)).any() for rows, keys in keys_in_runs(dataset))
 
 
-def check_in_line(datasets: Sequence[Dataset]) -> None:
-    """Raise if two datasets of one length have an example in different rows or versions."""
-    stores = list(_stores_in(datasets))
+def check_same_versions(stores: Sequence[Any]) -> None:
+    """Raise if two stores were saved from different versions of the same files."""
     found = [(store.path, store._selection.parts()) for store in stores if len(stores) > 1]
     for (first, ours), (second, theirs) in itertools.combinations(found, 2):
         if ours and theirs and differ_in_version(ours, theirs):
@@ -40,6 +38,10 @@ def check_in_line(datasets: Sequence[Dataset]) -> None:
                 "or orders, or with different rows left out, so their rows do not belong together. "
                 f"Save both again with if_exists='update', or line them up with select. {_REMEDY}"
             )
+
+
+def check_in_line(datasets: Sequence[Dataset]) -> None:
+    """Raise if two datasets of one length have an example in different rows."""
     for (first, ours), (second, theirs) in itertools.combinations(enumerate(datasets), 2):
         if (row := misplaced_row(ours, theirs)) is not None:
             left, right = (printable(each.describe_origin(row)) for each in (ours, theirs))
@@ -63,12 +65,3 @@ def misplaced_row(first: Dataset, second: Dataset) -> int | None:
         return int(rows[0]) if np.array_equal(np.sort(ours), np.sort(theirs)) else None
     is_shared = np.isin(ours, theirs) | np.isin(theirs, ours)
     return int(rows[is_shared.argmax()]) if is_shared.any() else None
-
-
-def _stores_in(datasets: Iterable[Any]) -> Iterator[Any]:
-    """Find the stores whose rows come as they are. A selection may have lined them up itself."""
-    for dataset in datasets:
-        if isinstance(vars(dataset).get("_selection"), Selection):
-            yield dataset
-        elif getattr(dataset, "_is_side_by_side", False):
-            yield from _stores_in(dataset.datasets)

@@ -1,8 +1,8 @@
-"""One source of any dataset: its batches, its examples' lengths, and parts of its examples."""
+"""Reading any dataset in batches, one source's lengths, and parts of its examples."""
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,15 @@ from fuel_stream.core.declarations import is_own_code
 from fuel_stream.core.rows import joined_spans
 from fuel_stream.core.spec import declared_spec, is_dense
 from fuel_stream.core.spelling import did_you_mean
-from fuel_stream.core.values import Array, Item, batch_length, bytes_in, examples_of, stack
+from fuel_stream.core.values import (
+    Array,
+    Item,
+    batch_length,
+    bytes_in,
+    columns_of,
+    examples_of,
+    stack,
+)
 from fuel_stream.exceptions import SpecError
 
 _BATCH_BYTES = 1 << 20
@@ -30,31 +38,41 @@ def check_source(dataset: Any, source: str) -> None:
         raise ValueError(no_source(dataset, source))
 
 
+def read_batches(
+    dataset: Any, next_count: Callable[[int, int], int], *, by_example: bool, count: int = 1
+) -> Iterator[Sequence[Any]]:
+    """Read all the rows in order, and yield batches that have a column for each source.
+
+    `next_count` takes a batch's rows and bytes, and gives the rows of the next. If `by_example`,
+    the rows are read one at a time, and each column is a list.
+    """
+    stream = dataset._as_stream() if by_example else dataset.get_example_stream()
+    with contextlib.closing(stream):
+        left: Any = iter(stream) if by_example else range(len(dataset))
+        while rows := list(itertools.islice(left, count)) if by_example else left[:count]:
+            if by_example:
+                columns = columns_of(rows)
+            else:
+                columns = stream.get_data(rows if dataset.takes_arrays else list(rows))
+                left = left[count:]
+            yield columns
+            count = max(1, next_count(count, sum(map(bytes_in, columns))))
+
+
 def source_batches(dataset: Any, source: str, rows: int | None = None) -> Iterator[Any]:
     """Read one source, so many rows or about 1 MB at a time. Rows read in order come as lists."""
     check_source(dataset, source)
     dataset = dataset._narrowed((source,))
-    column, count = dataset.sources.index(source), rows or 1
-    if not dataset.takes_rows:
-        with contextlib.closing(dataset.stream()) as stream:
-            values = (item[column] for item in stream)
-            while batch := list(itertools.islice(values, count)):
-                yield batch
-                count = rows or _next_count(count, bytes_in(batch), _MOST_ROWS)
-        return
-    is_even = dataset.block_reader() and all(map(is_dense, declared_spec(dataset).values()))
-    with contextlib.closing(dataset.get_example_stream()) as stream:
-        left = range(len(dataset))
-        while left:
-            request, left = left[:count], left[count:]
-            item = stream.get_data(request if dataset.takes_arrays else list(request))
-            yield item[column]
-            size = sum(map(bytes_in, item))
-            count = rows or _next_count(count, size, _BATCH_BYTES if is_even else _MOST_ROWS)
+    has_blocks = dataset.takes_rows and dataset.block_reader()
+    is_even = has_blocks and all(map(is_dense, declared_spec(dataset).values()))
+    most, column = _BATCH_BYTES if is_even else _MOST_ROWS, dataset.sources.index(source)
 
+    def next_count(count: int, size: int) -> int:
+        return rows or min(4 * count, count * _BATCH_BYTES // max(size, 1), most)
 
-def _next_count(count: int, size: int, most: int) -> int:
-    return max(1, min(4 * count, count * _BATCH_BYTES // max(size, 1), most))
+    batches = read_batches(dataset, next_count, by_example=not dataset.takes_rows, count=rows or 1)
+    for columns in batches:
+        yield columns[column]
 
 
 def whole_source(dataset: Any, source: str) -> Any:

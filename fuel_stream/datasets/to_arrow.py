@@ -14,13 +14,12 @@ from fuel_stream.core.compat import require
 from fuel_stream.core.spec import SourceSpec, declared_spec, is_fixed
 from fuel_stream.core.tensors import with_arrays
 from fuel_stream.core.values import (
-    bytes_in,
-    columns_of,
     is_masked,
     is_plain,
     is_sparse,
     stack,
 )
+from fuel_stream.datasets.spans import read_batches
 from fuel_stream.exceptions import SpecError
 from fuel_stream.readers.arrow import ArrowRows, pyarrow
 
@@ -73,22 +72,17 @@ def _converting(name: str) -> Iterator[None]:
 
 def _batches(dataset: Any) -> Iterator[Batch]:
     """Read the rows in order, in batches that grow to about `_BATCH_BYTES`."""
-    spec, start, count = declared_spec(dataset), 0, 1
+    specs = declared_spec(dataset).values()
     # Sparse rows are about to be made dense.
-    dense = sum(8 * (own.shape[0] or 0) for own in spec.values() if own.sparse and own.shape)
-    rows: Any
-    with contextlib.ExitStack() as cleanup:
-        if read := dataset.takes_rows and dataset.block_reader():
-            state, rows = dataset.open(), range(len(dataset))
-            cleanup.callback(dataset.close, state)
-        else:
-            examples = iter(cleanup.enter_context(contextlib.closing(dataset._as_stream())))
-        while some := rows[start : start + count] if read else [*itertools.islice(examples, count)]:
-            columns = read(state, some) if read else columns_of(some)
-            row_bytes = dense + sum(map(bytes_in, columns)) // len(some) + 1
-            yield dict(zip(dataset.sources, columns, strict=True))
-            start += count
-            count = max(min(8 * count, _BATCH_BYTES // row_bytes, _MOST_ROWS), 1)
+    dense = sum(8 * (own.shape[0] or 0) for own in specs if own.sparse and own.shape)
+
+    def next_count(count: int, size: int) -> int:
+        return min(8 * count, _BATCH_BYTES // (dense + size // count + 1), _MOST_ROWS)
+
+    # Without a block reader, a batch might change the values, as by stacking ints with floats.
+    by_example = not (dataset.takes_rows and dataset.block_reader())
+    for columns in read_batches(dataset, next_count, by_example=by_example):
+        yield dict(zip(dataset.sources, columns, strict=True))
 
 
 def _spooled(batches: Iterable[Batch], untyped: Sequence[str]) -> Iterator[Batch]:

@@ -1,7 +1,7 @@
 """Datasets that show the rows of others: some of the rows, or several datasets side by side."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +15,10 @@ from fuel_stream.core.values import Array, Item, checked_rows, row_number
 from fuel_stream.datasets.base import Dataset, row_bytes
 from fuel_stream.datasets.concatenated import ConcatenatedDataset
 from fuel_stream.datasets.default_steps import merged_steps
-from fuel_stream.datasets.pairing import check_in_line, has_own_keys
+from fuel_stream.datasets.pairing import check_in_line, check_same_versions, has_own_keys
 from fuel_stream.datasets.rows import DatasetRows, checked_datasets
 from fuel_stream.schemes import SequentialExampleScheme
+from fuel_stream.storage.reading.selection import Selection
 from fuel_stream.streams.source import BlockReader
 
 
@@ -239,8 +240,6 @@ class MergedDataset(DatasetView):
         As for `Dataset`.
     """
 
-    _is_side_by_side = True
-
     def __init__(self, datasets: Iterable[Dataset], *, strict: bool = True, **kwargs: Any) -> None:
         datasets = checked_datasets(datasets, "MergedDataset", "side by side", "Merge")
         if len(set(lengths := list(map(len, datasets)))) > 1:
@@ -257,6 +256,7 @@ class MergedDataset(DatasetView):
                         "Leave it out of one of them with sources=."
                     )
         if strict:
+            check_same_versions(list(_stores_in(datasets)))
             check_in_line(datasets)
         super().__init__(datasets, lengths[0], **kwargs)
 
@@ -270,6 +270,15 @@ class MergedDataset(DatasetView):
 
     def row_keys(self, rows: Any) -> Array:
         return self._keyed.row_keys(rows)
+
+
+def _stores_in(datasets: Iterable[Dataset]) -> Iterator[Dataset]:
+    """Find the stores among merged datasets. One behind `select` may have been lined up by hand."""
+    for dataset in datasets:
+        if isinstance(dataset, MergedDataset):
+            yield from _stores_in(dataset.datasets)
+        elif isinstance(vars(dataset).get("_selection"), Selection):
+            yield dataset
 
 
 def indexable_length(dataset: Dataset) -> int:

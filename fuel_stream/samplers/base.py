@@ -43,7 +43,7 @@ class Sampler(IterationScheme):
     can_seek = True
     _next_epoch: int = 0
     # The number of rows that a dataset must have, as far as is known before sampling.
-    _reach = 0
+    _rows_needed = 0
     # What ``dataset.stream`` has wrapped it in, by rank and world size.
     _wrappers: dict[tuple[int | None, int | None], Any]
 
@@ -71,7 +71,7 @@ class Sampler(IterationScheme):
         return type(self).__name__
 
     def check_rows_exist(self, length: int | None, dataset: str) -> None:
-        check_rows_exist(self.sampler_name, self._reach, length, dataset)
+        check_rows_exist(self.sampler_name, self._rows_needed, length, dataset)
 
     @property
     def reads_windows(self) -> bool:
@@ -111,7 +111,7 @@ class Sampler(IterationScheme):
         return 0
 
     def _note_finished(self, epochs: int) -> None:
-        """Hear that so many epochs have been read to their end."""
+        """Record that this many epochs have been read to their end."""
 
     def stated_counts(self) -> Counts:
         return self._counts_of(self._share())

@@ -54,7 +54,7 @@ class ChunkSampler(EvenSampler):
         self.examples, self.shuffle = examples, bool(shuffle)
         self.chunk_size = whole_number(chunk_size, "chunk_size")
         self.preload_nchunks = whole_number(preload_nchunks, "preload_nchunks")
-        self._reach = examples.stop if examples else 0
+        self._rows_needed = examples.stop if examples else 0
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | {"examples": self.examples}

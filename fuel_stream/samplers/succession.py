@@ -1,4 +1,4 @@
-"""Streams that are built anew for each epoch, with no seed, go on from one another."""
+"""Gives an unseeded stream that is rebuilt for each epoch the next order, not the first again."""
 
 import weakref
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _tallies: dict[int, _Tally] = {}
 
 
 class Succession:
-    """Where one unseeded sampler stands among those of its dataset."""
+    """Chooses one unseeded sampler's first epoch, from those that its dataset has finished."""
 
     # The epoch whose order comes first, if a state, a save or a trainer has chosen it.
     chosen: int | None = None

@@ -51,7 +51,7 @@ class WeightedSampler(EvenSampler):
                 "Draw fewer, or pass replacement=True."
             )
         super().__init__(total, batch_size, False, seed)
-        self._reach = len(self._weights)
+        self._rows_needed = len(self._weights)
 
     def _fingerprint(self) -> dict[str, Any]:
         found = {"examples": LEFT_OUT, "weights": self._weights, "num_samples": self._total}

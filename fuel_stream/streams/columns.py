@@ -35,7 +35,7 @@ class ColumnSource:
             self._read = lambda _, rows: stream.get_data(rows)
         self.has_blocks = self._read is not None
         self.is_reader = self.has_blocks and stream.iteration_scheme is None
-        # Going back may cost a sampler a new shuffle, so blocks pause for longer each time.
+        # Seeking back may make a sampler reshuffle, so back off for longer after each failed block.
         self._pause = self._wait = 0
 
     def peek(self, count: int, *, is_exact: bool = False) -> Columns | None:

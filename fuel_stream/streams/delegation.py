@@ -1,4 +1,4 @@
-"""How a later stage has a say in earlier ones, without rewiring the chain."""
+"""How a later stage computes earlier stages' items or handles their errors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -102,6 +102,6 @@ def discard_read_ahead(stream: Stage) -> None:
 def stop_workers(stream: Stage) -> None:
     """End the threads and workers of every stage of a chain. They start again if it is read."""
     owners = [stage for stage in stages(stream) if isinstance(stage, ReadAheadStage)]
-    # There and back, as a thread upstream may start a later stage's workers again until it ends.
+    # Stop twice: a running prefetch thread can restart a later stage's workers.
     for stage in [*reversed(owners), *owners[1:]]:
         stage.stop_workers()

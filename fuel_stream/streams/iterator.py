@@ -30,7 +30,7 @@ from fuel_stream.streams.stage import Kind, Progress, Stage, stages, too_deep, w
 from fuel_stream.watching.undoing import Undoing
 from fuel_stream.watching.watch import Watch
 
-# The items from one fallback cursor to the next. A state after an error computes these again.
+# How often to note a fallback cursor. Restoring after an error recomputes the items since then.
 _BATCHES_PER_FALLBACK, _EXAMPLES_PER_FALLBACK = 64, 1024
 
 
@@ -50,12 +50,12 @@ class DataIterator(OneVersion, Iterator[Any]):
     stage_progress: Progress
     # Computes the items in place of the stream, as workers do.
     delegate: Delegate | None = None
-    # Gives the items in place of the stream's `get_data`, for a consumer that knows better.
+    # Replaces the stream's `get_data`, when the next stage has a faster way to read it.
     get_data_override: Callable[[Any], Any] | None = None
 
     watch: Watch | None = None
 
-    # That of the last item.
+    # The request that gave the last item.
     request: Any = None
     # The request that met the data's end. Asking again repeats it, so the scheme draws no more.
     _unmet: tuple[Any, ...] = ()
@@ -105,7 +105,7 @@ class DataIterator(OneVersion, Iterator[Any]):
                     get_data = self.data_stream.get_data
                     data = get_data() if watch.calls < watch.due else watch.run(get_data)
             except BaseException as error:
-                if not self._goes_on_after(error):
+                if not self._handle_error(error):
                     raise
             else:
                 self.stage_progress.position += 1
@@ -160,7 +160,8 @@ class DataIterator(OneVersion, Iterator[Any]):
             )
         return dict(zip(sources, values, strict=True))
 
-    def _goes_on_after(self, error: BaseException) -> bool:
+    def _handle_error(self, error: BaseException) -> bool:
+        """Record an error or the end of the epoch. Return True to skip to the next item."""
         progress, item = self.stage_progress, self.position
         if not isinstance(self.data_stream, Stage):
             return False

@@ -17,7 +17,10 @@ Row: TypeAlias = dict[str, Any]
 
 
 class RowMethods:
-    """A row is a dict from source name to value. A dataset gives its examples, in order."""
+    """A row is a dict from source name to value. A dataset gives its examples, in order.
+
+    A source or attribute with a method's name hides it: write ``Dataset.map(dataset, ...)``.
+    """
 
     def _as_stream(self, sources: tuple[str, ...] = ()) -> "AbstractDataStream":
         """Give a stream that has at least these sources, or all."""

@@ -1,4 +1,4 @@
-"""Which rank a chain reads for, what it draws, and whether a state of another cut fits it."""
+"""A chain's rank, its random draws, and checks on a change of world size or batch size."""
 
 import copy
 from collections.abc import Mapping
@@ -47,9 +47,9 @@ def stage_rng(stage: Stage, position: int, *, by_rank: bool = True) -> "np.rando
 
 
 def ranks_state(stream: Stage) -> dict[str, Any]:
-    """Give what a state must say of ranks. It names its own only if it serves no other."""
+    """Give a state's world sizes, and its rank if other ranks cannot use that state."""
     state: dict[str, Any] = {"world_sizes": [size for size, _ in _shares(stream)]}
-    if max(state["world_sizes"]) > 1 and _stage_of_own_pace(stream):
+    if max(state["world_sizes"]) > 1 and _uneven_stage(stream):
         state["rank"] = _rank_of(stream)
     return state
 
@@ -62,7 +62,7 @@ def check_ranks(stream: Stage, state: Mapping[str, Any]) -> None:
     elif state.get("rank") != ours.get("rank") and not _is_between_epochs(state):
         raise ValueError(
             f"The state comes from rank {state.get('rank')}, and this is rank {_rank_of(stream)}. "
-            f"Behind {_stage_of_own_pace(stream)}, each rank stands at a place of its own: save a "
+            f"Behind {_uneven_stage(stream)}, each rank stands at a place of its own: save a "
             "state for each, or take it between epochs."
         )
 
@@ -72,7 +72,7 @@ def batch_options(stage: Stage) -> dict[str, int]:
     scheme: Any = stage.iteration_scheme
     if isinstance(scheme, Sampler):
         return scheme._batch_options()
-    # These stand at an example, whatever the size of the batches that brought them there.
+    # The position of these schemes counts examples, so their batch size may change.
     is_endless = type(scheme) is ConstantScheme and scheme.stated_counts() == (None, None)
     is_batch = is_endless and stage.stage_kind is Kind.BATCH
     is_free = is_batch or type(scheme) in (SequentialScheme, ShuffledScheme)
@@ -119,18 +119,18 @@ def _share(value: Any) -> tuple[int, int]:
     return max(map(_share, inner), default=(1, 0))
 
 
-def _stage_of_own_pace(stage: Stage) -> str | None:
+def _uneven_stage(stage: Stage) -> str | None:
     """Name a stage whose place upstream, after so many items, may differ between ranks."""
     kind = stage.stage_kind
     if not kind.seeks:
         return None  # A replay counts the items delivered, on whichever rank it runs.
     if kind in (Kind.FILTER, Kind.SPLIT):
         return stage.stage_title
-    return next(filter(None, map(_stage_of_own_pace, stage.stage_inputs())), None)
+    return next(filter(None, map(_uneven_stage, stage.stage_inputs())), None)
 
 
 def _check_resizable(chain: list[Stage], state: Mapping[str, Any], what: str) -> None:
-    """Refuse another cut of an epoch, unless one rank's place tells what all of them have seen."""
+    """Refuse a new world size or batch size, unless one rank's state tells what all have seen."""
     if state["cursor"].get("skip"):
         raise ValueError(
             f"The state comes from another {what}, and was taken inside an item or after an error. "

@@ -93,7 +93,7 @@ def _to_replay(stream: Stage, cursor: Cursor) -> list[tuple[int, bool]]:
 
 
 def _run_up_to(stream: Stage, unread: Any, cursor: Cursor, start: Callable[[Stage], Any]) -> Any:
-    """Do what `replayed` does, without a word of the cost."""
+    """Do what `replayed` does, without its warning."""
     iterator, (first_roots, roots), errors = unread, cursor["roots"], cursor.get("failed", 0)
     if iterator is None or _differ(first_roots, epochs.first_epoch_of(stream).root_epochs):
         epochs.rewind(stream)

@@ -103,7 +103,7 @@ class DataSource(Declaring, ABC):
         return number_keys(rows)
 
     def prefetch_rows(self, rows: Array | range) -> None:
-        # Hear which rows will be requested soon. It is a hint, and changes no result.
+        # A hint that these rows will be requested soon. It changes no result.
         return None
 
     @safe_default

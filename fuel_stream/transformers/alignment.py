@@ -14,8 +14,8 @@ from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.streams.origins import Origin, in_words
 from fuel_stream.streams.stage import Kind, Stage, stages
 from fuel_stream.transformers.combining import Take
+from fuel_stream.transformers.filtering import Filter
 from fuel_stream.transformers.flat_mapping import FlatMapping
-from fuel_stream.transformers.mapping import Filter
 
 _ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
 _CUT = "Cut the longer with Take, or make it endless with Repeat."

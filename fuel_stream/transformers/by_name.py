@@ -21,12 +21,13 @@ from fuel_stream.streams.iterator import start_epoch
 from fuel_stream.streams.peeking import check_put_back, peeking
 from fuel_stream.streams.stage import Step
 from fuel_stream.transformers.base import checked_names
+from fuel_stream.transformers.filtering import Filter
 from fuel_stream.transformers.flat_mapping import FlatMapping
-from fuel_stream.transformers.mapping import Filter, MapsItems, function_name
-from fuel_stream.transformers.shuffling import RandomMapping
+from fuel_stream.transformers.mapping import MapsItems, function_name
+from fuel_stream.transformers.random_mapping import RandomMapping
 from fuel_stream.transformers.sources import FilterSources
 
-# A mixin that was a stage itself would reset what the class beside it declares.
+# At run time the mixin must not be a stage, or its defaults would override the other base's.
 if TYPE_CHECKING:
     _Stage = MapsItems
 else:
@@ -51,7 +52,7 @@ def _dict_maker(names: tuple[str, ...]) -> Callable[[Item], dict[str, Any]]:
 
 
 class _Layout:
-    """How a function's results are merged into rows, as its first result shows."""
+    """How to merge a function's results into rows, learned from its first result."""
 
     def __init__(
         self, names: tuple[str, ...], data: Item, result: Mapping[str, Any], drop: tuple[str, ...]
@@ -69,6 +70,7 @@ class _Layout:
         self.pick = (
             itemgetter(*chosen) if chosen[1:] else itemgetter(slice(chosen[0], chosen[0] + 1))
         )
+        # The sources that are unchanged in the first row, and so keep their spec.
         self.kept = [n for n in self.sources if n in row and result.get(n, row[n]) is row[n]]
         # The kept sources that the function returns too, and so may change in a later row.
         self.returned = [(name, names.index(name)) for name in self.kept if name in result]
@@ -84,7 +86,7 @@ class _MergesRows(_Stage):
     drop: tuple[str, ...]
     _given_spec: dict[str, SourceSpec]
     _learned: _Layout | None = None
-    # Whether this stage is being tried, or is the copy that is.
+    # True during the trial, both here and in the clone that runs it.
     _is_learning = False
 
     def _set_options(self, drop: Any, spec: Mapping[str, SourceSpec] | None) -> None:
@@ -113,15 +115,16 @@ class _MergesRows(_Stage):
         if self._learned is None and not self._is_learning:
             self._is_learning = True
             try:
-                self._learn_from(self._tried_copy())
+                self._learn_from(self._run_trial())
             finally:
                 self._is_learning = False
 
-    def _tried_copy(self) -> Any:
+    def _run_trial(self) -> Any:
+        """Run a clone of this stage until its function has given a result, and return it."""
         errors: list[Exception] = []
         with peeking(self) as clones:
-            items = start_epoch(twin := clones[id(self)])
-            while twin._learned is None:
+            items = start_epoch(clone := clones[id(self)])
+            while clone._learned is None:
                 try:
                     if next(items, None) is None:
                         break
@@ -129,15 +132,15 @@ class _MergesRows(_Stage):
                     errors.append(error)
                     if not may_skip(error) or len(errors) == _MOST_FAILURES:
                         raise errors[0] if may_skip(error) else error from None
-        if errors and twin._learned is None:
+        if errors and clone._learned is None:
             raise errors[0]
-        check_put_back(twin, "Name the sources, with pipe(Mapping, function, sources=...)")
-        return twin
+        check_put_back(clone, "Name the sources, with pipe(Mapping, function, sources=...)")
+        return clone
 
-    def _learn_from(self, twin: Any) -> None:
+    def _learn_from(self, clone: Any) -> None:
         # A stream with no rows has no other sources than those that are described.
         names, described = tuple(self.data_stream.sources), dict.fromkeys(self._given_spec)
-        layout = twin._learned or _Layout(names, names, described, self.drop)
+        layout = clone._learned or _Layout(names, names, described, self.drop)
         checked_spec(self._given_spec, layout.sources)
         self._learned = layout
 
@@ -223,7 +226,7 @@ class RowMapping(_MergesRows, RandomMapping):
         self.seed_globals = self._has_seed = seed is not None
 
     def _fingerprint(self) -> dict[str, Any]:
-        # Only another default seed makes it worth trying the function, to see if it draws.
+        # Reading `stage_seed` runs the trial, so do that only if the default seed was changed.
         has_seed = self._has_seed or (self.seed != DEFAULT_SEED and self.stage_seed is not None)
         return super()._fingerprint() | {"seed": self.seed if has_seed else LEFT_OUT}
 
@@ -232,35 +235,35 @@ class RowMapping(_MergesRows, RandomMapping):
         self.stage_prepare()
         return self.seed if self.seed_globals else None
 
-    def _surveyed(self) -> Any:
+    def _find_seeding(self) -> Any:
         # Code that names a global generator is seeded even if its first row makes no draw.
-        seeding = super()._surveyed()
+        seeding = super()._find_seeding()
         is_named = any(rng is None and module_of_draw(name) for name, rng in seeding.unseeded)
         return self._seed_from_now() if is_named and not seeding.is_by_hand else seeding
 
     def _seed_from_now(self) -> Any:
         self.seed_globals, self._seeding = True, None
-        return super()._surveyed()
+        return super()._find_seeding()
 
-    def _learn_from(self, twin: Any) -> None:
-        super()._learn_from(twin)
-        if twin.seed_globals:
+    def _learn_from(self, clone: Any) -> None:
+        super()._learn_from(clone)
+        if clone.seed_globals:
             self._seed_from_now()
 
     def _call_mapping(self, argument: Any) -> Any:
-        seeding = self._seeding or self._surveyed()
+        seeding = self._seeding or self._find_seeding()
         if self.seed_globals or seeding.is_by_hand:
             return super()._call_mapping(argument)
         if self._learned is not None:
             return self._call(argument, None)
         # One call may only load a model, so it takes two to show that every row draws.
         spare = copied(argument)
-        result, has_drawn = self._trial(argument)
-        if has_drawn and self._trial(spare)[1]:
+        result, has_drawn = self._call_and_detect_draws(argument)
+        if has_drawn and self._call_and_detect_draws(spare)[1]:
             self._seed_from_now()
         return result
 
-    def _trial(self, argument: Any) -> tuple[Any, bool]:
+    def _call_and_detect_draws(self, argument: Any) -> tuple[Any, bool]:
         before = global_states()
         return self._call(argument, None), global_states() != before
 
@@ -278,7 +281,7 @@ class RowMapping(_MergesRows, RandomMapping):
         step, layout = super().example_step(), self._learned
         if step is None or layout is None or self._coded != []:
             return step
-        if self.seed_globals or self._surveyed().is_by_hand:
+        if self.seed_globals or self._find_seeding().is_by_hand:
             return step
         function, names, pick = self.mapping, layout.names, layout.pick
         keys, as_dict = None if layout.returned else layout.keys, _dict_maker(names)
@@ -312,7 +315,7 @@ class RowFlatMapping(_MergesRows, FlatMapping):
         spec: Mapping[str, SourceSpec] | None = None,
         stateful: bool | None = None,
     ) -> None:
-        # Any name will do for now, and spares asking the stream for its own.
+        # A placeholder name, since asking the stream for its sources could run an earlier map.
         super().__init__(data_stream, mapping, sources="data", stateful=stateful)
         self._set_options(drop, spec)
 

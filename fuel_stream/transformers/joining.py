@@ -34,6 +34,7 @@ class Merge(JoinedStream):
         Raise ValueError, and not pair the wrong examples or lose any: if the streams differ in
         length, drop different examples, share a stage, or shuffle with one seed into different
         orders. An endless stream may go beside any other. False zips them until one ends.
+        A Python generator is not known to be endless, so cut one with `Take`.
     """
 
     stage_kind = Kind.BUFFER

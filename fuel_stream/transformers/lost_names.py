@@ -1,4 +1,4 @@
-"""Names of codes or columns that a stage has dropped, although it may pass their numbers on."""
+"""Tracks the categories and var_names that a stage drops while it may pass the codes on."""
 
 import json
 from collections.abc import Iterable, Mapping

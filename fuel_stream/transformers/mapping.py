@@ -1,11 +1,10 @@
-"""Transformers that call a user's function."""
+"""`Mapping`, and the base classes of all the transformers that call a user's function."""
 
 import difflib
 import functools
 import inspect
-import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from collections.abc import Mapping as MappingType
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from fuel_stream.core.copying import IMMUTABLE, copied
 from fuel_stream.core.declarations import LEFT_OUT, EpochState, assignable, is_own_code
-from fuel_stream.core.failures import locate, never_skip
+from fuel_stream.core.failures import never_skip
 from fuel_stream.core.labels import Labels
 from fuel_stream.core.randomness import CarriedState, generators_in, has_state
 from fuel_stream.core.spec import (
@@ -29,18 +28,12 @@ from fuel_stream.core.spec import (
 from fuel_stream.core.values import Item, as_tuple, is_object_array
 from fuel_stream.exceptions import SpecError
 from fuel_stream.fingerprint import survey
-from fuel_stream.schemes import Counts
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.iterator import failure_place, leak_error
 from fuel_stream.streams.origins import Origin
 from fuel_stream.streams.stage import Step, watch_of, with_findings
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_stream
-from fuel_stream.transformers.buffering import KeepsExamples
-from fuel_stream.transformers.sourcewise import AgnosticSourcewiseTransformer
-from fuel_stream.watching.calls import PathProbe, probe_for
 
 _NAME_ALL = "Describe it in spec=, or name all the sources with sources= in place of add_sources=."
-_TRUTHS = frozenset({bool, np.bool_})
 
 
 def function_name(function: Any) -> str:
@@ -78,7 +71,7 @@ class Reordering:
 class CallsFunction(Transformer):
     """What the stages that call a user's function share: is it stateless, and what is it called."""
 
-    _reached: EpochState[list[tuple[str, Any]] | None] = None
+    _generators_found: EpochState[list[tuple[str, Any]] | None] = None
     stateful: bool | None = None
 
     @property
@@ -91,18 +84,19 @@ class CallsFunction(Transformer):
                 f"{type(self).__name__} needs a function, not {self._user_function!r:.80}."
             )
 
-    def _reached_generators(self) -> list[tuple[str, Any]]:
-        if self._reached is None:
+    def _outside_generators(self) -> list[tuple[str, Any]]:
+        """List the random generators that the function uses, each with its name."""
+        if self._generators_found is None:
             watch = watch_of(self)
-            self._reached = (
+            self._generators_found = (
                 watch.generators if watch else [*survey(self._user_function).generators.values()]
             )
-        return self._reached
+        return self._generators_found
 
     @assignable
     def stateless(self) -> bool:
         is_seen_stateful = self.stage_watch is not None and self.stage_watch.is_stateful
-        return not (self.stateful or is_seen_stateful or self._reached_generators())
+        return not (self.stateful or is_seen_stateful or self._outside_generators())
 
     def users_code(self) -> Sequence[Any]:
         function = self._user_function
@@ -116,7 +110,7 @@ class CallsFunction(Transformer):
         return not self.stateful and type(self).stateless is not False
 
     def carried_state(self) -> CarriedState:
-        outside = self._reached_generators()
+        outside = self._outside_generators()
         generators = generators_in(self) + [rng for _, rng in outside if has_state(rng)]
         if self.stateful:
             return CarriedState(generators, outside, "it was given stateful=True")
@@ -386,140 +380,3 @@ class Mapping(MapsItems, AgnosticTransformer):
         return bool(self.add_sources) or (
             isinstance(self.mapping, Reordering) and self.mapping._only_reorders
         )
-
-
-class SourcewiseMapping(CallsFunction, AgnosticSourcewiseTransformer):
-    """Apply a function to each chosen source of each item; the others keep their spec.
-
-    Parameters
-    ----------
-    data_stream, which_sources, **kwargs
-        As for `SourcewiseTransformer`.
-    mapping
-        Takes one source's value, an example or a whole batch, and returns the new one.
-    spec, stateful
-        As for `Mapping`.
-    """
-
-    def __init__(
-        self,
-        data_stream: AbstractDataStream,
-        mapping: Callable[[Any], Any],
-        which_sources: str | Iterable[str] | None = None,
-        *,
-        spec: MappingType[str, SourceSpec] | None = None,
-        stateful: bool | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(data_stream, which_sources=which_sources, **kwargs)
-        self.mapping, self.stateful = mapping, stateful
-        self._check_function()
-        self._given_spec = checked_spec(spec, self.which_sources)
-
-    @property
-    def _user_function(self) -> Callable[..., Any]:
-        return self.mapping
-
-    @functools.cached_property
-    def _probe(self) -> EpochState[PathProbe | None]:
-        return probe_for(self.mapping)
-
-    def transform_any_source(self, source_data: Any, source_name: str) -> Any:
-        if self._probe is not None:
-            # No code of the user's hands the value to this library's function, so we report it.
-            self._probe.__contains__([source_data])
-        return self.mapping(source_data)
-
-    def _source_spec(self, spec: SourceSpec, name: str) -> SourceSpec:
-        return self._given_spec.get(name, UNKNOWN)
-
-    @property
-    def _keeps_examples(self) -> bool:  # type: ignore[override]
-        return set(self.which_sources) != set(self.sources)
-
-
-class Filter(KeepsExamples, CallsFunction):
-    """Keep the items, examples or whole batches, for which a predicate is true.
-
-    Parameters
-    ----------
-    data_stream, **kwargs
-        As for `Transformer`.
-    predicate
-        Takes a tuple in source order, and returns one truth value for the whole item.
-    stateful
-        As for `Mapping`; a filter that drops repeats is one example.
-    """
-
-    stateless = CallsFunction.stateless
-
-    def __init__(
-        self,
-        data_stream: AbstractDataStream,
-        predicate: Callable[[Item], Any],
-        *,
-        stateful: bool | None = None,
-        **kwargs: Any,
-    ) -> None:
-        checked_stream(data_stream, type(self).__name__)
-        super().__init__(data_stream, data_stream.produces_examples, **kwargs)
-        self.predicate, self.stateful = predicate, stateful
-        self._check_function()
-
-    @property
-    def _user_function(self) -> Callable[..., Any]:
-        return self.predicate
-
-    def get_data(self, request: Any = None) -> Any:
-        if request is not None:
-            self._refuse_request()
-        child = self.child_epoch_iterator
-        for data in child:
-            try:
-                try:
-                    if self._if_kept(data) is not None:
-                        return data
-                except StopIteration as error:
-                    raise leak_error(self, error) from error
-            except Exception as error:
-                # The position that helps is the input's, not that among the items kept.
-                locate(error, failure_place(error, self, child.position - 1, child.origins))
-                raise
-        raise StopIteration
-
-    def example_step(self) -> Step | None:
-        return self._if_kept if self.iteration_scheme is None and self.produces_examples else None
-
-    def stated_counts(self) -> Counts:
-        return None, None
-
-    def item_origins(self, request: Any) -> Sequence[Origin]:
-        return self.child_epoch_iterator.origins
-
-    def _if_kept(self, data: Item) -> Item | None:
-        verdict = self.predicate(data)
-        return data if verdict is True or self._is_true(verdict) else None
-
-    def _is_true(self, verdict: Any) -> bool:
-        if type(verdict) not in _TRUTHS and _is_several(verdict, self.stage_is_batched):
-            mistake = TypeError(
-                f"{self.stage_title} must return one truth value for each item, not "
-                f"{verdict!r:.80}. To drop single examples, put Filter before Batch, or after "
-                "Unpack. To judge a whole item, use any() or all()."
-            )
-            never_skip(mistake)
-            raise mistake
-        return bool(verdict)
-
-
-def _is_several(verdict: Any, is_batch: bool) -> bool:
-    """Tell a collection of verdicts, whose own truth says nothing of theirs."""
-    if isinstance(verdict, Iterator):
-        return True
-    if isinstance(verdict, str | bytes) or not isinstance(verdict, Sized):
-        return False
-    if hasattr(verdict, "shape"):
-        return math.prod(verdict.shape) > 1
-    if is_batch or not isinstance(verdict, list | tuple):
-        return is_batch and len(verdict) > 0
-    return len(verdict) > 0 and all(isinstance(each, bool | np.bool_) for each in verdict)

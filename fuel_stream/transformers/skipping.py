@@ -23,9 +23,9 @@ from fuel_stream.streams.stage import Kind, Stage, Step, stages
 from fuel_stream.transformers.base import Transformer
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.combining import Take
+from fuel_stream.transformers.filtering import Filter
 from fuel_stream.transformers.joined_stream import JoinedStream
 from fuel_stream.transformers.joining import Merge
-from fuel_stream.transformers.mapping import Filter
 from fuel_stream.transformers.parallel import MultiProcessing
 
 logger = logging.getLogger(__name__)
@@ -102,7 +102,8 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
 
     A batch that fails is tried example by example, and comes out shorter. If none fails alone,
     the error is raised. So is one that is not an example's fault, such as a full disk, a lost
-    connection, a broken compressed stream or a damaged store. `failures` lists what was dropped.
+    connection, a broken compressed stream or a damaged store. `failures` lists what was dropped,
+    with passwords, query values and bearer tokens masked.
 
     Parameters
     ----------
@@ -155,20 +156,20 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
 
     def get_epoch_iterator(self, as_dict: bool = False) -> DataIterator:
         self._skipped, self._batch_size = _Failures(), 1
-        iterator: DataIterator = self._covering(super().get_epoch_iterator, as_dict)
+        iterator: DataIterator = self._call_as_handler(super().get_epoch_iterator, as_dict)
         return iterator
 
     def get_data(self, request: Any = None) -> Any:
         if request is not None:
             self._refuse_request()
         try:
-            return self._covering(next, self.child_epoch_iterator)
+            return self._call_as_handler(next, self.child_epoch_iterator)
         except StopIteration:
             if self._skipped.by_key and self._reads_all:
-                self._check_share()
+                self._check_failure_rate()
             raise
 
-    def _check_share(self) -> None:
+    def _check_failure_rate(self) -> None:
         """Refuse an epoch in which so many examples have failed that a bug is the likely cause."""
         skipped = self._skipped.by_key.values()
         failed, (title, _) = len(skipped), Counter(each.stage for each in skipped).most_common(1)[0]
@@ -193,15 +194,15 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
 
     def example_step(self) -> Step | None:
         if self._numbers is None:
-            self._survey()
+            self._index_stages()
         return _unchanged if self.iteration_scheme is None else None
 
-    def _covering(self, action: Callable[..., Any], argument: Any) -> Any:
+    def _call_as_handler(self, action: Callable[..., Any], argument: Any) -> Any:
         if self._numbers is None:
-            self._survey()
+            self._index_stages()
         return call_with(handlers, (self, *handlers.get()), action, argument)
 
-    def _survey(self) -> None:
+    def _index_stages(self) -> None:
         chain: list[Any] = stages(self)
         # An error passes through the stages that lose nothing by it, and so keeps its position
         # in each. It is caught before one that holds items.
@@ -216,7 +217,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         counts = itertools.accumulate(stage.stage_kind is not Kind.PASS_THROUGH for stage in chain)
         self._numbers = dict(zip(map(id, chain[:-1]), counts, strict=False))
 
-    def _covers(self, error: BaseException) -> bool:
+    def _is_skippable(self, error: BaseException) -> bool:
         return isinstance(error, self.errors) and not is_general_fault(error)
 
     def should_skip(self, iterator: Any, error: Exception) -> bool:
@@ -229,7 +230,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         is_batch = any(each.stage_is_batched for each in (stage, *stage.stage_inputs()))
         if is_batch or inspect.isgenerator(vars(stage).get("data_state")):
             never_skip(error)
-        if id(stage) not in self._catchers or not self._covers(error):
+        if id(stage) not in self._catchers or not self._is_skippable(error):
             return False
         place = place_of(error)
         assert place is not None
@@ -243,7 +244,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
     def rows_that_succeed(
         self, stage: Stage, error: Exception, origins: Any, size: int, attempt: Callable[[int], Any]
     ) -> list[int]:
-        if not self._covers(error):
+        if not self._is_skippable(error):
             raise error
         assert self._numbers is not None
         progress, kept = progress_of(stage), []
@@ -257,7 +258,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
                 known = in_words(origins[row : row + 1]) if len(origins) == size else None
                 where = known or f"item {progress.position}, row {row}"
                 own.__context__ = None
-                is_covered = self._covers(own)
+                is_covered = self._is_skippable(own)
                 if not (is_covered and self._record((*key, row), where, stage.stage_title, own)):
                     blame(own, row)
                     raise
@@ -319,7 +320,7 @@ class SkipErrors(KeepsExamples, Transformer, ErrorHandler):
         rows = [key[3] + 1 for key, _ in known if key[3:]]
         self._batch_size = max([state.get("batch_size", 1), *rows])
         try:
-            self._covering(self.child_epoch_iterator.seek, state["upstream"])
+            self._call_as_handler(self.child_epoch_iterator.seek, state["upstream"])
         finally:
             del self._is_restoring
         # A stage that reads ahead may already have met failures that come after the state.

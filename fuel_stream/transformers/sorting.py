@@ -141,7 +141,7 @@ class Bucket(Seeded, KeepsExamples, Splitting, CallsFunction):
     @property
     def stage_kind(self) -> Kind:  # type: ignore[override]
         # Sorting a window again would draw from the key's generator a second time.
-        return Kind.OPAQUE if self._reached_generators() else Kind.BUFFER
+        return Kind.OPAQUE if self._outside_generators() else Kind.BUFFER
 
     def _read_pieces(self) -> int:
         upstream, size = self.child_epoch_iterator, self.batch_size
