@@ -7,6 +7,8 @@ from fuel_stream.transformers.defaults import uint8_pixels_to_floatX
 class MNIST(NamedDataset):
     """Handwritten digits, from ``mnist.hdf5`` on the data path.
 
+    `DataStream.default_stream` scales ``features`` to [0, 1].
+
     Parameters
     ----------
     which_sets

@@ -10,6 +10,8 @@ from fuel_stream.transformers.defaults import uint8_pixels_to_floatX
 class SVHN(NamedDataset):
     """Street View house numbers, from ``svhn_format_N.hdf5`` on the data path.
 
+    `DataStream.default_stream` scales ``features`` to [0, 1].
+
     Parameters
     ----------
     which_format

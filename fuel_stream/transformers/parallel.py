@@ -79,7 +79,7 @@ class _PassThrough(Transformer, ReadAheadStage):
         with contextlib.suppress(AttributeError, TypeError, RuntimeError):
             callers = traceback.walk_stack(inspect.currentframe())
             if any(frame.f_globals is vars(threading) for frame, _ in callers):
-                # The collector may have struck under a lock that joining a thread takes too.
+                # Garbage collection may have started under a lock that joining a thread needs.
                 _thread.start_new_thread(self._stop_quietly, ())
             else:
                 self.stop_workers()

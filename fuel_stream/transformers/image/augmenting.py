@@ -279,7 +279,7 @@ class RandomFlip(RandomImageTransformer):
         return hook
 
     def _transform_windows(self, batch: Item) -> Item:
-        """Spare a copy of what a crop has just made, which nothing else holds."""
+        """Flip in place, which is safe because a crop has just made these arrays."""
 
         def flip(images: Any, name: str) -> Any:
             if not (is_dense(images) and len(images)):

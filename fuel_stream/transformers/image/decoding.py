@@ -46,6 +46,9 @@ class ImagesFromBytes(SourcewiseTransformer):
     One that cannot be decoded raises `OSError`, and one of several frames `ValueError`. A file is
     its bytes, or a dict with ``"bytes"``, as in the image columns of Hugging Face's datasets.
 
+    A mode such as ``'RGB'`` also raises `ValueError` for a TIFF file of grey bands, for signed or
+    32-bit values, and for 16-bit grey that uses 12 bits or fewer. Pass ``color_mode=None``.
+
     Parameters
     ----------
     data_stream, **kwargs
@@ -68,7 +71,7 @@ class ImagesFromBytes(SourcewiseTransformer):
     stateless = True
     min_size: int | None = None
     max_pixels: int | None = None
-    # By source, those of the stage that is waiting for an item.
+    # By source, how the next stage wants its pictures. It is set only while that stage reads.
     _receivers: EpochState[Mapping[str, Receiver]] = MappingProxyType({})
 
     def __init__(

@@ -38,7 +38,7 @@ class TakesPillowImages(ImageTransformer):
     """A stage that tells the decoder what to make of each RGB or grey picture."""
 
     def _receiver(self, name: str) -> Receiver:
-        """Give a source's receiver for the next item. It must not hold the stage: a cycle."""
+        """Give a source's receiver for the next item. Holding the stage would make a cycle."""
         raise NotImplementedError
 
     def _choose_hook(self) -> str:

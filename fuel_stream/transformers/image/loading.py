@@ -29,7 +29,7 @@ RowsNeeded: TypeAlias = Callable[[tuple[int, int]], int]
 
 
 class _TooLargeError(OSError):
-    """A picture is past the limit, and may well be sound."""
+    """A picture is over the size limit, but not necessarily damaged."""
 
 
 def pillow(module: str = "Image") -> Any:
@@ -71,7 +71,7 @@ def load_picture(
     """Give a file's first frame as an upright Pillow image, or raise `OSError`.
 
     With `rows_needed`, it may lack rows after those: `whole_size` then gives its true size.
-    A sound TIFF file that Pillow cannot read comes as an array.
+    A valid TIFF file that Pillow cannot read comes as an array.
     """
     images, operations = pillow(), pillow("ImageOps")
     load = partial(_load, encoded, name, min_size, rows_needed)
@@ -109,7 +109,7 @@ def _ignoring_damaged_exif(name: str) -> Iterator[None]:
     try:
         yield
     except (SyntaxError, ValueError, TypeError, struct.error) as error:
-        # The pixels are sound, and viewers show such a picture as it is stored.
+        # The pixels are intact, and viewers show such a picture as it is stored.
         logger.warning("Ignoring the damaged EXIF data of a picture in %r: %s", name, error)
 
 

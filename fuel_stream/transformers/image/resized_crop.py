@@ -153,9 +153,9 @@ def _kept(picture: Any, *_: Any) -> Decoded:
 
 
 class _Cutter:
-    """Keeps only the window that each picture is due, so that a batch never holds it at full size.
+    """Crops each picture as it is decoded, so that a batch never holds it at full size.
 
-    A picture is decoded again if it gets another, because one before it has been dropped.
+    If an earlier picture is dropped, the windows shift, and later pictures are decoded again.
     """
 
     def __init__(
@@ -165,7 +165,7 @@ class _Cutter:
 
     @cached_property
     def _draws(self) -> Any:
-        """Those of the picture that is being decoded."""
+        """The random numbers for the picture that is being decoded."""
         return self._rng.random((_TRIES, 4)).tolist()
 
     def rows_needed(self, size: Size) -> int:

@@ -54,7 +54,7 @@ class _Rescaling(ImageTransformer):
         size: Any = self._new_size(*image.shape[-2:])
         if size == image.shape[-2:]:
             return image
-        # A size that was asked for outright is no surprise, and neither is a smaller picture.
+        # The limit applies only where keeping the proportions enlarges a picture.
         is_fixed = None not in self._new_size(None, None)
         if not is_fixed and math.prod(size) > max(self.max_pixels, math.prod(image.shape[-2:])):
             raise ValueError(

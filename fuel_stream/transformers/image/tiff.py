@@ -19,7 +19,7 @@ _UNSIGNED, _PREMULTIPLIED = 1, 1
 
 
 class UnusualTiffError(OSError):
-    """A sound file that does not fit one array, or the limit on its size."""
+    """A valid file that does not fit one array, or the limit on its size."""
 
 
 def _tag(picture: Any, number: int, default: int) -> int:
