@@ -40,7 +40,7 @@ class ImageFolder(IndexableDataset):
 
     The source ``features`` holds each file's bytes, for `ImagesFromBytes` to decode. ``targets``
     holds the index of its class, and is absent when the pictures are not in folders. Hidden
-    files, saved stores and leftovers such as ``Thumbs.db`` are ignored.
+    files, saved stores and leftovers such as ``Thumbs.db`` are ignored. An empty folder is a class.
 
     Parameters
     ----------

@@ -17,7 +17,8 @@ class JSONLinesDataset(ReaderDataset):
     """The records of JSON Lines files, in order, with a source for each key.
 
     Files may be compressed with gzip, bzip2, xz or zstd. A line that is not a JSON object, or that
-    nests more than 100 levels deep, raises a `ValueError` that `SkipErrors` can skip.
+    nests more than 100 levels deep, raises a `ValueError` that `SkipErrors` can skip. Blank lines,
+    CRLF and a byte-order mark are accepted. A file in another format raises, and is never skipped.
 
     Parameters
     ----------

@@ -29,7 +29,12 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 class ParquetDataset(IndexableDataset):
     """The rows of Parquet files, with a source for each column. It needs the ``parquet`` extra.
 
-    Hive folders such as ``year=2024`` give sources too, after the files' own columns.
+    Hive folders such as ``year=2024`` give sources too, after the files' own columns. Their values
+    are int64 if all are plain integers, and else text. The folder that is given, and those above
+    it, count only in a list of files or if `sources` names them.
+
+    Files whose types differ are cast to a common one, unless that would change a value. Times with
+    a zone are given in UTC, with the zone in the spec.
 
     A row group is decoded whole, and only the chosen columns of it. Read in order, or with
     ``shuffle="chunks"``: a uniform shuffle is slow once the data outgrows ``config.cache_bytes``.
@@ -42,8 +47,8 @@ class ParquetDataset(IndexableDataset):
         The columns to read; one that a file lacks is null there. By default the first file's,
         less an unnamed pandas index, and then a file with any other raises `SpecError`.
     fill
-        For any source, the value to put in place of its nulls, which keeps it an array or plain
-        text. Otherwise a null is NaN among floats, NaT among times, and None elsewhere.
+        For any source of single values, what to put in place of its nulls, which keeps it an array
+        or plain text. Otherwise a null is NaN among floats, NaT among times, and None elsewhere.
     storage_options
         The settings for URLs, as for `preprocess_dataset`.
     **kwargs

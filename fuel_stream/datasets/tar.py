@@ -18,6 +18,9 @@ class TarDataset(ReaderDataset):
     ``a/1.jpg`` and ``a/1.seg.png`` give the key ``"a/1"`` and the sources ``jpg`` and ``seg.png``.
     Files may be compressed with gzip, bzip2, xz or zstd. Nothing is extracted.
 
+    Hidden members and those with no suffix are ignored. A link or a repeated suffix raises a
+    `ValueError` that `SkipErrors` can skip. Damage, or members that lie apart, is never skipped.
+
     Parameters
     ----------
     files

@@ -25,6 +25,7 @@ class TextFile(Dataset):
     """Lines of text as lists of ids, in the one source ``'features'``.
 
     Lines may end in LF, CRLF or CR, and files may be compressed with gzip, bzip2, xz or zstd.
+    A blank line is an example too.
 
     Parameters
     ----------
