@@ -26,6 +26,10 @@ class BatchGenerator:
     Where two or more dimensions are not in `input_dims`, a batch has them stacked into one,
     called ``sample``.
 
+    It differs from xbatcher 0.4 in three ways. A DataArray's windows are concatenated as a
+    Dataset's are, without aligning them and filling in NaN. A batch that would hold no window is
+    not counted. An overlap for an unknown dimension is an error.
+
     Parameters
     ----------
     ds
@@ -43,7 +47,8 @@ class BatchGenerator:
     preload_batch
         Load each batch. Otherwise, batches of a Dask array are Dask arrays.
     edge
-        As for `PatchDataset`. ``"pad"`` reflects both data and coordinates.
+        As for `PatchDataset`. ``"drop"`` is what xbatcher does, and ``"pad"`` reflects both data
+        and coordinates.
     """
 
     def __init__(
@@ -200,6 +205,8 @@ class BatchGenerator:
 
     def to_zarr(self, path: str | os.PathLike[str], **options: Any) -> "BatchGenerator":
         """Save every batch, as one row of each variable's array, and return them from there.
+
+        Variables lose their ``encoding``, and pandas dtypes are refused.
 
         Parameters
         ----------

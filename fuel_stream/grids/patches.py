@@ -56,20 +56,23 @@ class PatchDataset(Dataset):
     size
         A patch's length on each axis that is cut, by label. The other axes stay whole.
     axis_labels
-        For each source, a name for each axis. By default, the array's own names.
+        For each source, a name for each axis. By default, the array's own names, which are in
+        lower case for the path of a TIFF file. The key ``"mask"`` names the mask's axes.
     overlap
         How far neighbouring patches overlap on each axis.
     halo
         Context to add at both ends of each axis, beyond `size`. `stitch` trims it.
     edge
         What to do where a whole patch no longer fits: ``"shift"`` it back until it does,
-        ``"pad"`` it, leave it ``"partial"``, or ``"drop"`` it.
+        ``"pad"`` it, leave it ``"partial"``, or ``"drop"`` it. Batches of partial patches are
+        object arrays. A patch that is larger than the array needs ``"pad"`` or ``"partial"``.
     pad_mode
         What lies beyond the edge, as in `numpy.pad`: ``"reflect"``, ``"symmetric"``,
         ``"edge"``, ``"wrap"``, or ``"constant"`` for zeros.
     mask
         Keep only patches in which this array is somewhere true. It has the axes that are cut, in
         the first array's order unless it has names, and is stretched to fit if it is coarser.
+        Every patch is tested when the dataset is made, and each kept one takes 16 bytes per axis.
     min_coverage
         The share of a patch, without its halo, in which the mask must be true.
     level
@@ -79,7 +82,8 @@ class PatchDataset(Dataset):
         A dict from source to its length over that of the others: a whole number, one over a
         whole number, or a dict of these by axis. By default, what the pyramids' pixel sizes
         state. `size`, `overlap`, `halo` and positions count the pixels of the first array
-        that is not named here.
+        that is not named here, and the first three must be multiples of every coarser array's
+        factor. Scaled lengths may be off by less than a coarse pixel, which is padded.
     storage_options
         For arrays at URLs, as for `PreprocessedDataset`.
     cache_bytes
@@ -197,7 +201,8 @@ class PatchDataset(Dataset):
             Fixes the positions. None means ``config.default_seed``.
         resample
             Draw new positions for each epoch of a stream. The result's ``for_epoch(n)`` gives
-            one epoch's `PatchDataset`, and indexing it reads epoch 0.
+            one epoch's `PatchDataset`, and indexing it reads epoch 0. Through a view or your own
+            scheme, the patches are read in the main process and a checkpoint replays them.
         arrays, size, mask, min_coverage, **kwargs
             As for `PatchDataset`, except that there is no `overlap` and no `edge`.
         """
@@ -295,7 +300,8 @@ class PatchDataset(Dataset):
 
         Halo and padding are trimmed. A warning tells how much no patch covered; those places
         keep what `out` held, or are zero. Without `out`, a patch that is missing from the stream
-        raises `ValueError`. Nothing is written until the stream has ended.
+        raises `ValueError`. Nothing is written until the stream has ended, so `out` may be the
+        input. Floats are rounded to the precision of `out`; any other change of value raises.
 
         Parameters
         ----------
@@ -310,14 +316,17 @@ class PatchDataset(Dataset):
             a temporary file, so it may be larger than memory.
         blend
             Where patches overlap: their ``"mean"``, a ``"gaussian"`` mean that trusts centres
-            over borders, or the ``"last"`` to arrive. A mean of integers is float64. By default
-            floats get their mean, and other values, which may be class ids, must agree.
+            over borders, or the ``"last"`` to arrive. The gaussian's sigma is an eighth of the
+            size, and a mean of integers is float64. By default floats get their mean, and other
+            values, which may be class ids, must agree.
         axis_labels
             The names of the axes of `source`, needed only if neither the stream nor `out` names
             them and their lengths do not tell.
         scale
             The length of `source` over the patch's: a whole number, one over a whole number, or
             a dict of these by axis. By default, that of the array of that name, or else 1.
+            A smaller output needs patches that start on its pixels, so on an odd length use
+            ``edge="pad"``.
 
         Returns
         -------

@@ -37,7 +37,11 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
 
     Numbers keep their dtype, and sparse rows become CSR tensors. A source with a None in its spec's
     shape is a list of tensors in every batch, unless `Padding` has padded it. What a tensor cannot
-    hold, such as text, stays as it is.
+    hold, such as text, stays as it is. In a store's saved batches, a source counts as padded if it
+    was saved with its ``_mask``. The rows of a ragged batch from a worker share their memory.
+
+    If a stage might give different items in each worker, or every worker would have to run the
+    whole stream, one worker reads it all and logs why.
 
     Parameters
     ----------
@@ -133,6 +137,10 @@ class TorchStream(_IterableDataset):  # type: ignore[misc]
 
         It reaches persistent workers too. If a state from within that epoch has just been
         loaded, the pass goes on from there.
+
+        If the stream has its own random generator, cannot seek or repeats endlessly, the earlier
+        epochs are read first. That is not done if their length is unknown, so the draws then differ
+        from those of an uninterrupted run.
         """
         epoch = whole_number(epoch, "epoch", 0)
         self._is_shared_by_accelerate |= trainers.is_shared_by_accelerate(self.stream)
