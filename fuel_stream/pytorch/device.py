@@ -19,7 +19,7 @@ from fuel_stream.streams.built_in import is_all_built_in, is_built_in
 from fuel_stream.streams.delegation import call_with
 from fuel_stream.transformers.parallel import Parallel, Prefetch
 
-# Each thread keeps two batches in memory, and takes turns with the loop at the GIL.
+# Each thread keeps two batches in memory, and competes with the training loop for the GIL.
 _MOST_THREADS = 4
 _ITEMS_READY = 2
 
@@ -54,7 +54,7 @@ class _Upload(Parallel):
         return None if stage.stage_is_batched else "a thread costs more than one example"
 
     def _placement(self) -> placement.Placement:
-        # With the sections alone, since no one has asked for workers or needs a warning of them.
+        # Drop the warnings about stages that stay serial, since the user did not ask for workers.
         found = placement.place(self.data_stream, self._why_not_on_threads)
         return placement.Placement(found.sections)
 
@@ -91,5 +91,5 @@ class DeviceStream(Prefetch):
                 "ahead by itself: iterate over it directly, and put Parallel after slow stages."
             )
         uploader = self.data_stream.uploader
-        _ = uploader.device  # Settles which one "cuda" means, before another thread can.
+        _ = uploader.device  # Resolve "cuda" to this thread's current device.
         return map_leaves(uploader.hand_over, super()._next())

@@ -16,21 +16,21 @@ from fuel_stream.core.values import Array
 from fuel_stream.pytorch.tensors import torch
 
 # The workers of an abandoned pass may still be starting when those of the next arrive.
-_REMEMBERED = 8
-# A pass's reach is the number of epochs that its workers have started under an endless Repeat.
+_PASSES_KEPT = 8
+# `repeats` counts the epochs that the pass's workers have started under an endless Repeat.
 _PASS = np.dtype(
-    [(name, "i8") for name in ("seed", "workers", "begun", "finished", "epoch", "reach")]
+    [(name, "i8") for name in ("seed", "workers", "begun", "finished", "epoch", "repeats")]
 )
 _RECORD = np.dtype(
-    [("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _REMEMBERED)]
-    + [(name, "i8") for name in ("is_set", "extent", "owner", "ended")]
+    [("next_epoch", "i8"), ("loads", "i8"), ("passes", _PASS, _PASSES_KEPT)]
+    + [(name, "i8") for name in ("is_set", "length", "owner", "ended")]
 )
 # Ranks that one script starts inherit the memory too, and each needs a record of its own.
-_OWNERS = 128
+_MAX_OWNERS = 128
 
 
-class Extent(IntEnum):
-    """How much of a pass has been read. Only passes on several ranks are ever less than long."""
+class PassLength(IntEnum):
+    """How much of a pass has been read. On a single rank, every pass counts as long."""
 
     LONG = 0
     BRIEF = 1
@@ -44,14 +44,14 @@ class LoaderPass(NamedTuple):
     epoch: int
     workers: int
     is_finished: bool
-    extent: Extent
+    length: PassLength
 
 
 class Start(NamedTuple):
-    """The start of a pass. Its flag is true for only one of the workers."""
+    """The start of a pass."""
 
     epoch: int
-    # With no `set_next` in between.
+    # False if `set_next` was called in between. Only one worker sees True, so only one warns.
     follows_brief_pass: bool = False
 
 
@@ -62,11 +62,13 @@ def _owner() -> int:
 
 
 class SharedEpochCounter:
-    """Shared with loader workers, however they are started. Any other copy goes its own way."""
+    """Shared with loader workers, however they are started. Any other copy is independent."""
 
     def __init__(self, content: bytes = b"") -> None:
         # Unlike a lock of the fork context, this one can go to any kind of child.
-        self._memory = multiprocessing.get_context("spawn").Array("B", _RECORD.itemsize * _OWNERS)
+        self._memory = multiprocessing.get_context("spawn").Array(
+            "B", _RECORD.itemsize * _MAX_OWNERS
+        )
         self._records[:1] = np.frombuffer(content.ljust(_RECORD.itemsize, b"\0"), _RECORD)
         self._records["owner"][0] = _owner()
 
@@ -110,7 +112,7 @@ class SharedEpochCounter:
         with self._record() as record:
             if record["is_set"]:
                 return int(record["next_epoch"])
-            if record["extent"] == Extent.PEEK:
+            if record["length"] == PassLength.PEEK:
                 return int(record["next_epoch"]) - 1
             return max(int(record["next_epoch"]), earliest)
 
@@ -118,10 +120,10 @@ class SharedEpochCounter:
         """Forget all passes, because a state has been loaded."""
         with self._record() as record:
             record["next_epoch"], record["passes"] = epoch, 0
-            record["is_set"], record["extent"] = False, Extent.LONG
+            record["is_set"], record["length"] = False, PassLength.LONG
             record["loads"] += 1
 
-    def begin(self, seed: int, workers: int, earliest: int, extent: Extent) -> Start:
+    def begin(self, seed: int, workers: int, earliest: int, length: PassLength) -> Start:
         """Join the pass that other workers with this seed have begun, or begin the next."""
         with self._record() as record:
             passes = record["passes"]
@@ -131,53 +133,54 @@ class SharedEpochCounter:
                     known["begun"] += 1
                     return Start(int(known["epoch"]))
             epoch = self.next_epoch(earliest)
-            is_in_doubt = bool(record["extent"] == Extent.BRIEF and not record["is_set"])
-            start = Start(epoch, is_in_doubt)
+            start = Start(
+                epoch, bool(record["length"] == PassLength.BRIEF and not record["is_set"])
+            )
             passes[:-1] = passes[1:]
             passes[-1] = (seed, workers, 1, 0, epoch, 0)
             left = max(int(record["is_set"]) - 1, 0)
             record["next_epoch"] = epoch if left else epoch + 1
-            record["is_set"], record["extent"] = left, extent
+            record["is_set"], record["length"] = left, length
             return start
 
-    def extend(self, epoch: int, extent: Extent) -> None:
-        """Note that the last pass has come so far, if it is over this epoch."""
+    def extend(self, epoch: int, length: PassLength) -> None:
+        """Record that the last pass has reached this length, if it is over this epoch."""
         with self._record() as record:
             if record["passes"]["epoch"][-1] == epoch:
-                record["extent"] = min(int(record["extent"]), extent)
+                record["length"] = min(int(record["length"]), length)
 
     def finish(self, epoch: int) -> None:
         with self._record() as record:
             passes = record["passes"]
             passes["finished"][passes["epoch"] == epoch] += 1
-            self.extend(epoch, Extent.LONG)
+            self.extend(epoch, PassLength.LONG)
 
-    def note_reach(self, epoch: int, reach: int) -> None:
-        """Note how far a pass has read, unless the next has begun and counts on what it found."""
+    def record_repeats(self, epoch: int, repeats: int) -> None:
+        """Record how far a pass has read, unless the next has begun and relies on the old count."""
         with self._record() as record:
             passes = record["passes"]
             if passes["epoch"][-1] == epoch:
-                passes["reach"][-1] = max(passes["reach"][-1], reach)
+                passes["repeats"][-1] = max(passes["repeats"][-1], repeats)
 
-    def reach(self, epoch: int) -> int:
-        """Give the reach of the last pass over an epoch, or 0 if no workers are known to have."""
+    def repeats(self, epoch: int) -> int:
+        """Give what `record_repeats` recorded for the last pass over an epoch, or 0."""
         with self._record() as record:
             passes = record["passes"]
-            found = passes["reach"][passes["epoch"] == epoch]
+            found = passes["repeats"][passes["epoch"] == epoch]
             return int(found[-1]) if len(found) else 0
 
-    def note_end(self, epoch: int) -> None:
+    def record_end(self, epoch: int) -> None:
         with self._record() as record:
             record["ended"] = max(int(record["ended"]), epoch + 1)
 
     @property
     def ended_epochs(self) -> int:
-        """The epochs up to the last in which any process has come to the stream's end."""
+        """One more than the last epoch that any process has read to its end."""
         with self._record() as record:
             return int(record["ended"])
 
     def last_pass(self) -> LoaderPass | None:
         with self._record() as record:
             _, workers, begun, finished, epoch, _ = record["passes"][-1].item()
-            extent = Extent(int(record["extent"]))
-        return LoaderPass(epoch, workers, finished >= max(workers, 1), extent) if begun else None
+            length = PassLength(int(record["length"]))
+        return LoaderPass(epoch, workers, finished >= max(workers, 1), length) if begun else None

@@ -1,6 +1,7 @@
-"""What built-in stages do to a batch, done on the device, so that bytes cross the bus, not floats.
+"""Built-in stages as tensor operations, so that a batch is copied as bytes and not as floats.
 
-An operation checks its input with the stage's own code, and gives None for what it leaves to that.
+Each operation checks its input with the stage's own code. It returns None to leave the batch to the
+CPU: for a dtype outside `DTYPES`, a cast that may lose values, or scaling to integers or float16.
 """
 
 from collections.abc import Callable
@@ -68,7 +69,7 @@ def _normalize(stage: Any, batch: _PendingUpload) -> Uploaded | None:
     mean, std = stage._statistics(batch.array, batch.name)
     if dtype not in DTYPES:
         return None
-    # With an axis, their dtype counts for as much in PyTorch as in NumPy.
+    # PyTorch promotes dtypes as NumPy does only for tensors with at least one axis.
     mean, std = batch.upload(np.atleast_1d(mean)), batch.upload(np.atleast_1d(std))
     return Uploaded((batch.tensor() - mean).div_(std).to(_torch_dtype(dtype)), dtype)
 
@@ -85,10 +86,10 @@ def _random_crop(stage: Any, batch: _PendingUpload) -> Uploaded:
     stage._checked_images(batch.array, batch.name)
     count, size, (height, width) = len(batch.array), batch.array.shape[-2:], stage.window_shape
     offsets = stage._draw_offsets(count, size, batch.name)
-    places = batch.upload(np.vstack((np.arange(count), offsets.T)))
+    indices = batch.upload(np.vstack((np.arange(count), offsets.T)))
     # A view of every window, with the axes (example, top, left, ..., height, width).
     windows = batch.tensor().unfold(-2, height, 1).unfold(-2, width, 1).movedim((-4, -3), (1, 2))
-    return Uploaded(windows[tuple(places)].contiguous(), batch.array.dtype)
+    return Uploaded(windows[tuple(indices)].contiguous(), batch.array.dtype)
 
 
 def _random_flip(stage: Any, batch: _PendingUpload) -> Uploaded:

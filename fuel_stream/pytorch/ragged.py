@@ -1,5 +1,10 @@
-"""Which sources come as a list of tensors, also in a batch whose rows happen to be equal."""
+"""Ragged sources, which come as a list of tensors even if a batch's rows happen to match.
 
+`Padding` leaves a None in the spec's shape, since the padded length varies from batch to batch.
+So only the chain can tell whether a source has been padded.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,44 +15,39 @@ from fuel_stream.core.values import is_untyped
 from fuel_stream.datasets.preprocessed import replays_saved_batches
 from fuel_stream.pytorch.tensors import to_tensors
 from fuel_stream.streams import AbstractDataStream
-from fuel_stream.streams.stage import stages
 from fuel_stream.transformers import Merge, Padding, Rename
 
 
 def ragged_specs(stream: AbstractDataStream) -> dict[int, SourceSpec]:
-    """Give the spec of each ragged source that has not been padded, by its place in a batch."""
-    if not stream.stage_is_batched:
-        return {}
-    specs = enumerate(declared_spec(stream).values())
-    ragged = {place: spec for place, spec in specs if None in (spec.shape or ())}
-    if not ragged:
-        return {}
-    padded: dict[int, list[bool]] = {}
-    for stage in stages(stream):
-        inputs = stage.stage_inputs()
-        padded[id(stage)] = _are_padded(
-            stage, [pair for s in inputs for pair in zip(s.sources, padded[id(s)], strict=False)]
-        )
-    return {place: spec for place, spec in ragged.items() if not padded[id(stream)][place]}
+    """Give the spec of each ragged source that has not been padded, by its index in a batch."""
+    specs = enumerate(declared_spec(stream).values()) if stream.stage_is_batched else ()
+    return {
+        k: spec for k, spec in specs if None in (spec.shape or ()) and not _is_padded(stream, k)
+    }
 
 
-def _are_padded(stage: Any, inputs: list[tuple[str, bool]]) -> list[bool]:
-    """Tell it for each of a stage's sources, given the same for those of its inputs."""
+def _is_padded(stage: Any, index: int) -> bool:
+    """Follow one source of a stage back through the chain, to see if it was padded."""
     if not stage.stage_is_batched:
-        return [False] * len(stage.sources)
+        return False
+    inputs = [(parent, k) for parent in stage.stage_inputs() for k in range(len(parent.sources))]
     if isinstance(stage, Rename | Merge):
-        return [is_padded for _, is_padded in inputs]
-    with_masks = stage.mask_sources if isinstance(stage, Padding) else ()
+        return _is_padded(*inputs[index])
+    # Assigning to `sources` renames them, and the stated spec still has the old names.
+    old = list(stage.stated_spec())
+    is_renamed = len(old) == len(stage.sources) and set(old) != set(stage.sources)
+    name = (old if is_renamed else stage.sources)[index]
+    if any(name in (source, f"{source}_mask") for source in _masked_sources(stage)):
+        return True
+    return any(parent.sources[k] == name and _is_padded(parent, k) for parent, k in inputs)
+
+
+def _masked_sources(stage: Any) -> Sequence[str]:
     if replays_saved_batches(stage):
         # The masks are all that a store keeps of a Padding.
         saved = stage.dataset.provides_sources
-        with_masks = [name for name in saved if f"{name}_mask" in saved]
-    padded = {name for name, is_padded in inputs if is_padded}
-    padded.update(with_masks, (f"{name}_mask" for name in with_masks))
-    # Assigning to `sources` renames them.
-    own = stage.stated_spec()
-    is_renamed = len(own) == len(stage.sources) and set(own) != set(stage.sources)
-    return [name in padded for name in (own if is_renamed else stage.sources)]
+        return [name for name in saved if f"{name}_mask" in saved]
+    return stage.mask_sources if isinstance(stage, Padding) else ()
 
 
 def as_rows(batch: Any, spec: SourceSpec, device: Any) -> Any:

@@ -1,11 +1,11 @@
-"""Keeping the ranks of a job in one epoch, though they never ask each other."""
+"""Keeping the ranks of a job in the same epoch and step, without communication between them."""
 
 import logging
 from collections.abc import Iterator
 from typing import Any
 
 from fuel_stream.pytorch import trainers
-from fuel_stream.pytorch.epoch_counter import Extent, SharedEpochCounter
+from fuel_stream.pytorch.epoch_counter import PassLength, SharedEpochCounter
 from fuel_stream.samplers.distributed import job_size
 from fuel_stream.streams.epochs import shuffles
 from fuel_stream.streams.iterator import DataIterator
@@ -14,42 +14,42 @@ from fuel_stream.transformers import Filter, FlatMapping, Repeat, Shuffle, SkipE
 
 logger = logging.getLogger(__name__)
 
-# A pass that is left within so many steps may have been one rank's look at the data.
+# If a pass ends this early, one rank may only have been inspecting the data.
 _BRIEF_STEPS = 32
 
 
-def first_extent(stream: Stage, epochs: SharedEpochCounter, in_workers: bool) -> Extent:
-    """Give the extent of a pass that is about to begin."""
+def initial_length(stream: Stage, epochs: SharedEpochCounter, in_workers: bool) -> PassLength:
+    """Give the length that a new pass counts as until more of it is read."""
     if trainers.count_ranks(stream) == 1 or trainers.is_lightning_evaluating():
-        return Extent.LONG
+        return PassLength.LONG
     # Workers cannot see how much the loop takes. And a loop that takes one step from each pass
     # must not get the same batch for ever.
     last = epochs.last_pass()
-    return Extent.BRIEF if in_workers or (last and last.extent) else Extent.PEEK
+    return PassLength.BRIEF if in_workers or (last and last.length) else PassLength.PEEK
 
 
 def is_only_peeked_at(stream: Stage) -> bool:
-    """Tell a stream on several ranks of which at most one item has ever been read."""
+    """Tell whether a stream is on several ranks and at most one item has ever been read."""
     progress = stream.stage_progress
     is_barely_read = progress and not (progress.epoch or progress.ended or progress.position > 1)
     return bool(is_barely_read) and trainers.count_ranks(stream) > 1
 
 
-def measured(
+def track_length(
     items: Iterator[Any],
     iterator: DataIterator,
     epochs: SharedEpochCounter,
-    length: int | None,
+    num_items: int | None,
     step: int,
 ) -> Iterator[Any]:
-    """Pass on the items, and note the pass's extent. `step` items make one batch."""
+    """Pass on the items, and record the pass's length. `step` items make one batch."""
     epoch = iterator.stage_progress.epoch
     for count, item in enumerate(items):
         if count == step:
-            epochs.extend(epoch, Extent.BRIEF)
+            epochs.extend(epoch, PassLength.BRIEF)
         # Trainers stop at the last item, without asking for another.
-        if count == _BRIEF_STEPS * step or iterator.position == length:
-            epochs.extend(epoch, Extent.LONG)
+        if count == _BRIEF_STEPS * step or iterator.position == num_items:
+            epochs.extend(epoch, PassLength.LONG)
         yield item
 
 
@@ -61,7 +61,7 @@ def warn_of_brief_pass(epoch: int) -> None:
     )
 
 
-def check_shared(stream: Stage, is_first: bool) -> None:
+def check_shared(stream: Stage, should_warn: bool) -> None:
     """Refuse a shuffled stream that gives every process of a job the same batches."""
     if (size := job_size()) > 1 and trainers.count_ranks(stream) == 1:
         message = (
@@ -71,7 +71,7 @@ def check_shared(stream: Stage, is_first: bool) -> None:
         )
         if any(isinstance(s, Shuffle) or shuffles(s.iteration_scheme) for s in stages(stream)):
             raise ValueError(message)
-        if is_first:
+        if should_warn:
             logger.warning(message)
 
 

@@ -1,16 +1,16 @@
-"""Laying a value's tensors side by side, for the way from a loader's worker to the loop.
+"""Packing a value's tensors into one buffer, to send it from a loader worker to the main process.
 
-PyTorch sends each piece of memory as a file descriptor, and a process may hold only so many.
+PyTorch sends each buffer as a file descriptor, and a process may hold only so many.
 """
 
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from fuel_stream.pytorch.tensors import torch
+from fuel_stream.pytorch.tensors import map_leaves, torch
 
 
-def in_one_piece(value: Any) -> Any:
+def pack_tensors(value: Any) -> Any:
     """Give an equal value whose tensors of one dtype are views of the same memory."""
     if torch.is_tensor(value):
         return value
@@ -29,13 +29,14 @@ def in_one_piece(value: Any) -> Any:
 
 
 def _map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _map_tensors(function, part) for key, part in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_map_tensors(function, part) for part in value)
-    if type(value) is not torch.Tensor or not value.is_cpu or value.requires_grad:
-        return value
-    if value.layout is torch.sparse_csr:
-        parts = map(function, (value.crow_indices(), value.col_indices(), value.values()))
-        return torch.sparse_csr_tensor(*parts, size=value.shape, check_invariants=False)
-    return function(value) if value.layout is torch.strided else value
+    """Apply a function to every plain CPU tensor, and to the parts of every CSR tensor."""
+
+    def apply(leaf: Any) -> Any:
+        if type(leaf) is not torch.Tensor or not leaf.is_cpu or leaf.requires_grad:
+            return leaf
+        if leaf.layout is torch.sparse_csr:
+            parts = map(function, (leaf.crow_indices(), leaf.col_indices(), leaf.values()))
+            return torch.sparse_csr_tensor(*parts, size=leaf.shape, check_invariants=False)
+        return function(leaf) if leaf.layout is torch.strided else leaf
+
+    return map_leaves(apply, value)

@@ -45,7 +45,7 @@ def _dense(array: Array) -> Any:
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"])
     if array.dtype.type.__module__ == "numpy":
         return torch.from_numpy(array)
-    # bfloat16 and the other types of ml_dtypes go by their bits.
+    # bfloat16 and the other types of ml_dtypes are passed as integers of the same width.
     bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
     return bits.view(getattr(torch, array.dtype.name))
 

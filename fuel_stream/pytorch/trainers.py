@@ -1,7 +1,7 @@
 """What Lightning and accelerate are doing with a stream.
 
-Neither tells a dataset: Lightning gives it no epoch, and accelerate shares out its items unasked.
-So they are found among the stream's callers.
+Lightning does not tell a dataset the epoch, and accelerate does not tell it that it shards the
+items. So this module looks for both on the call stack.
 """
 
 import sys
@@ -46,7 +46,7 @@ def items_per_step() -> int:
 
 
 def count_ranks(stream: Stage) -> int:
-    """Give the stream's world size. Ranks that were left open are fixed now."""
+    """Give the stream's world size. This also resolves ``rank=None`` and ``world_size=None``."""
     trainer = _calling_object(*_LIGHTNING)
     job = trainer and {"rank": trainer.global_rank, "world_size": trainer.world_size}
     return int(call_with(trainers_job, job, world_size_of, stream))
@@ -83,14 +83,14 @@ def is_lightning_evaluating() -> bool:
 
 
 class ResumePoint(NamedTuple):
-    """Where a fit goes on."""
+    """Where a Lightning fit resumes."""
 
     epoch: int
-    # Of that epoch, how many have been trained on.
+    # The items of that epoch that have been trained on.
     items: int
     in_workers: bool
     # Whether workers will start the epoch twice, in no certain order, and one pass be dropped.
-    is_doubled: bool = False
+    starts_twice: bool = False
 
 
 def _steps_done(trainer: Any) -> int:
@@ -112,7 +112,7 @@ def _is_setting_up() -> bool:
     return any(frame.f_code.co_name == "setup_data" for frame in _callers(*_FIT_LOOPS))
 
 
-def epoch_of_lightning() -> int | None:
+def lightning_epoch() -> int | None:
     """Give the epoch that Lightning is about to train: 0 if it evaluates, None if it is absent."""
     if (trainer := _calling_object(*_LIGHTNING)) is None:
         return None
@@ -124,7 +124,7 @@ def epoch_of_lightning() -> int | None:
     return int(trainer.current_epoch)
 
 
-def steps_of_lightning(dataset: Any) -> int | None:
+def lightning_steps_done(dataset: Any) -> int | None:
     """Count the steps done in the epoch that Lightning resumes, if `dataset` is its one loader."""
     if (trainer := _calling_object(*_LIGHTNING)) is None or not _is_resuming(trainer):
         return None
@@ -132,7 +132,7 @@ def steps_of_lightning(dataset: Any) -> int | None:
     return _steps_done(trainer) if len(loaders) == 1 and loaders[0] is dataset else None
 
 
-def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoint | None:
+def lightning_resume_point(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoint | None:
     """Say, once, where a fit goes on in `dataset` when Lightning resumes or reloads its loaders."""
     if (trainer := _calling_object(*_LIGHTNING)) is None:
         return None
@@ -148,17 +148,17 @@ def place_of_lightning(dataset: Any, next_epoch: int, is_set: bool) -> ResumePoi
     _resumed[dataset] = current
     if is_set:
         first = next_epoch - trainer.current_epoch
-    epoch, workers = first + (epoch_of_lightning() or 0), getattr(loader, "num_workers", 0)
+    epoch, workers = first + (lightning_epoch() or 0), getattr(loader, "num_workers", 0)
     if not _is_resuming(trainer):
         if not (trainer.current_epoch and _is_setting_up()):
             return None
         # Lightning starts a pass over a new loader and drops it, which costs an epoch if it reads.
         is_read = not workers and dataset._length is None
-        return ResumePoint(max(epoch - is_read, 0), 0, bool(workers), is_doubled=bool(workers))
+        return ResumePoint(max(epoch - is_read, 0), 0, bool(workers), starts_twice=bool(workers))
     steps = _steps_done(trainer)
     size = getattr(loader, "batch_size", None)
-    # A loader with a state restores the place itself. Workers that collate take items out of
-    # order, so no place in the stream is theirs; Lightning warns that it cannot resume those.
+    # A stateful loader restores its own position. Workers that collate take items out of order,
+    # so no single position describes them, and Lightning warns that it cannot resume those.
     if hasattr(loader, "load_state_dict") or (size and workers > 1):
         steps = 0
     return ResumePoint(epoch, steps * (size or 1), bool(workers))

@@ -113,7 +113,7 @@ class Uploader:
                 self._sources.clear()
 
     def hand_over(self, value: Any) -> Any:
-        """Keep a tensor's memory from our later copies until this thread's work on it has ended."""
+        """Give a tensor to the calling thread. Its memory is not reused until that work ends."""
         if not isinstance(value, torch.Tensor):
             return value
         if not self._is_cuda:
