@@ -16,6 +16,10 @@ __all__ = ["assert_resumable"]
 def _equal(first: Any, second: Any) -> bool:
     if is_sparse(first) or is_sparse(second):
         return is_sparse(first) == is_sparse(second) and _equal(first.toarray(), second.toarray())
+    if np.ma.isMaskedArray(first) or np.ma.isMaskedArray(second):
+        # What lies under a mask is arbitrary, so compare the masks and the visible values.
+        parts = np.ma.getmaskarray, np.ma.compressed
+        return all(_equal(part(first), part(second)) for part in parts)
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_equal(first[k], second[k]) for k in first)
     if isinstance(first, list | tuple) or (is_object_array(first) and first.ndim):

@@ -36,3 +36,9 @@ def test_a_build_that_differs_each_time_is_caught():
 def test_nan_and_nested_values_equal_themselves():
     values = [float("nan"), {"a": [np.array([np.nan])]}, None, np.datetime64("NaT", "s")]
     assert_resumable(lambda: IndexableDataset(values).stream(3))
+
+
+def test_a_difference_only_in_a_mask_is_caught():
+    arrays = itertools.cycle(np.ma.masked_array([1, 1], mask) for mask in ([0, 1], [1, 0]))
+    with pytest.raises(AssertionError, match="second run"):
+        assert_resumable(lambda: IndexableDataset([{"x": next(arrays)}]).stream())
