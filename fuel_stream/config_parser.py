@@ -13,7 +13,7 @@ __all__ = ["Configuration", "config"]
 
 _UNSET: Any = object()
 # These change no result, so they make no store stale.
-_ONLY_SPEED = ("cache_bytes", "num_threads")
+_SPEED_SETTINGS = ("cache_bytes", "num_threads")
 
 
 @dataclass
@@ -90,7 +90,7 @@ class Configuration:
         return values
 
     def _fingerprint(self) -> dict[str, Any]:
-        return {key: value for key, value in self._values().items() if key not in _ONLY_SPEED}
+        return {key: value for key, value in self._values().items() if key not in _SPEED_SETTINGS}
 
     def _unknown(self, key: object) -> str:
         return f"unknown setting {key!r}. The settings are: {', '.join(self._settings)}."

@@ -26,7 +26,7 @@ class GridArray:
     chunks, shards
         The shape of what is decoded together, and of what shares a file; or None.
     coordinates
-        By the place of each axis that has any, their values.
+        The coordinate values of each axis that has any, by the axis's index.
     """
 
     coordinates: dict[int, Array]

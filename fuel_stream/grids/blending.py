@@ -30,9 +30,9 @@ class Blender:
     Parameters
     ----------
     shape, dtype
-        Of the whole, and of the patches.
+        The shape of the stitched array, and the dtype of the patches.
     sizes
-        The full length of a patch on each axis that is cut, by the axis's place in `shape`.
+        The full length of a patch on each axis that is cut, by the axis's index in `shape`.
     spill
         Keep large arrays in temporary files.
     """

@@ -56,11 +56,9 @@ class Axis:
     size: int
     step: int
     edge: Edge
-
-    @property
-    def unit(self) -> int:
-        """Every window starts at a multiple of this."""
-        return 1
+    # Windows start at multiples of this, on the pixels of a coarser array. A shifted window may
+    # therefore need padding.
+    unit: int = 1
 
     @classmethod
     def checked(
@@ -77,9 +75,7 @@ class Axis:
             )
         if edge == "partial" and size > length > 0:
             size, overlap = length, 0
-        if unit > 1:
-            return AlignedAxis(length, size, size - overlap, edge, unit)
-        return cls(length, size, size - overlap, edge)
+        return cls(length, size, size - overlap, edge, unit)
 
     @property
     def count(self) -> int:
@@ -89,7 +85,7 @@ class Axis:
         return 1 + int(spare // self.step if self.edge == "drop" else ceil_div(spare, self.step))
 
     @property
-    def reach(self) -> int:
+    def end(self) -> int:
         """The end of the last window, within the axis."""
         return int(self.bounds(self.count - 1)[1]) if self.count else 0
 
@@ -114,13 +110,6 @@ class Axis:
         if self.edge == "shift":
             starts = _at_most(starts, ceil_div(self.length - self.size, self.unit) * self.unit)
         return starts, _at_most(starts + self.size, self.length)
-
-
-@dataclass(frozen=True)
-class AlignedAxis(Axis):
-    """Windows that start on the pixels of a coarser array. A shifted one may need padding."""
-
-    unit: int = 1
 
 
 class Grid:

@@ -67,7 +67,7 @@ class Layout:
         axis_labels: Mapping[str, Sequence[str]] | Sequence[str] | None,
         scale: Mapping[str, ScaleArgument] | None,
     ) -> None:
-        # Only what they state, since a layout is pickled.
+        # Keep only their metadata, since a layout is pickled.
         self._images = {name: image._replace(array=None) for name, image in images.items()}
         self.arrays = arrays = {n: GridArray(i.array, f"Source {n!r}") for n, i in images.items()}
 
@@ -86,11 +86,17 @@ class Layout:
         if not self.size:
             raise ValueError(f"size must name at least one of the axes {tuple(known)}.")
         self.halo = dict.fromkeys(self.size, 0) | per_axis(halo, "halo", self.size, 0)
-        self._line_up({} if scale is None else scale, images)
-        self._check_places({n: (images[n], arrays[n], self.labels[n]) for n in arrays})
+        self._set_scales({} if scale is None else scale)
+        self._check_aligned()
 
-    def _check_places(self, named: Mapping[str, tuple[Level, GridArray, Sequence[str]]]) -> None:
+    def _check_aligned(self, mask: tuple[Level, GridArray, Sequence[str]] | None = None) -> None:
         """Refuse arrays whose coordinates or stated origins show that they lie apart."""
+        named: dict[str, tuple[Level, GridArray, Sequence[str]]] = {
+            name: (self._images[name], array, self.labels[name])
+            for name, array in self.arrays.items()
+        }
+        if mask is not None:
+            named["the mask"] = mask
         for label in self.size:
             found = [
                 (n, i, a, own.index(label)) for n, (i, a, own) in named.items() if label in own
@@ -124,9 +130,9 @@ class Layout:
                 f"size names the axis {missing[0]!r}, but source {name!r} has only {labels}. "
                 "Every array needs every axis that is cut."
             )
-        return [self.arrays[name].shape[place] for place in self.places(labels)]
+        return [self.arrays[name].shape[dim] for dim in self.cut_dims(labels)]
 
-    def _line_up(self, given: Mapping[str, ScaleArgument], images: Mapping[str, Level]) -> None:
+    def _set_scales(self, given: Mapping[str, ScaleArgument]) -> None:
         """Set `lengths` from the first array that has no scale, and `scales` for the others."""
         if not isinstance(given, Mapping) or given.keys() - self.arrays.keys():
             raise ValueError(
@@ -139,14 +145,12 @@ class Layout:
         if first is None:
             raise ValueError("Leave one array out of scale: size and positions count its pixels.")
         self.lengths = dict(zip(self.size, self.lengths_of(first), strict=True))
-        scales = {name: self._find_scales(name, first, stated, images) for name in self.arrays}
+        scales = {name: self._find_scales(name, first, stated) for name in self.arrays}
         self.scales = {name: own for name, own in scales.items() if own != unscaled}
 
-    def _find_scales(
-        self, name: str, first: str, stated: Mapping[str, Scales], images: Mapping[str, Level]
-    ) -> Scales:
+    def _find_scales(self, name: str, first: str, stated: Mapping[str, Scales]) -> Scales:
         def spacing(source: str, label: str) -> float:
-            sizes = images[source].spacing
+            sizes = self._images[source].spacing
             return sizes[self.labels[source].index(label)] if sizes else math.nan
 
         scales = []
@@ -190,8 +194,8 @@ class Layout:
             axes.append(Axis.checked(label, length, size, numbers["overlap"], edge, unit))
         return axes
 
-    def places(self, labels: Sequence[Any]) -> tuple[int, ...]:
-        """Find each axis that is cut among `labels`."""
+    def cut_dims(self, labels: Sequence[Any]) -> tuple[int, ...]:
+        """Give the index among `labels` of each axis that is cut."""
         return tuple(labels.index(label) for label in self.size)
 
     def cut_labels(self, source: str | None = None) -> tuple[str, ...]:
@@ -224,8 +228,7 @@ class Layout:
                     f"The mask has {count} pixels on axis {label!r}, where the arrays have only "
                     f"{self.lengths[label]}. It must be as fine as they are, or coarser."
                 )
-        named = {n: (self._images[n], own, self.labels[n]) for n, own in self.arrays.items()}
-        self._check_places({**named, "the mask": (mask, array, labels)})
+        self._check_aligned((mask, array, labels))
         axes = [list(self.size).index(label) if label in counts else None for label in labels]
         return Mask(array, axes, list(self.lengths.values()), min_coverage)
 

@@ -130,9 +130,9 @@ class PatchDataset(Dataset):
         cache = BlockCache(cache_bytes)
         self._readers = {}
         for name, array in layout.arrays.items():
-            places = layout.places(layout.labels[name])
+            dims = layout.cut_dims(layout.labels[name])
             own = self._in_pixels_of(name, np.array(extents)).tolist()
-            self._readers[name] = PatchReader(array, places, own, pad_mode, cache, name)
+            self._readers[name] = PatchReader(array, dims, own, pad_mode, cache, name)
         self._tiles = self._largest_tile()
         pairs = zip(self._axes, self._halo, strict=True)
         self._overlaps = any(a.count > 1 and (halo or a.step < a.size) for a, halo in pairs)
@@ -161,7 +161,7 @@ class PatchDataset(Dataset):
         }
 
     def _largest_tile(self) -> tuple[int, ...] | None:
-        """Give what is decoded at once of the largest chunked array, in the grid's pixels."""
+        """Give the tile shape of the largest chunked array, in the grid's pixels."""
         chunked = {name: r for name, r in self._readers.items() if r.array.chunks}
         if not chunked:
             return None
@@ -169,11 +169,11 @@ class PatchDataset(Dataset):
         sides = zip(chunked[name].tile_shape, self._layout.scales_of(name), strict=True)
         return tuple(side * scale.down // scale.up for side, scale in sides)
 
-    def _in_pixels_of(self, source: str, places: Array) -> Array:
-        """Convert places on the grid, which have the axes that are cut last."""
+    def _in_pixels_of(self, source: str, values: Array) -> Array:
+        """Scale positions or lengths, whose last axis has one for each cut axis, to a source."""
         if (scales := self._layout.scales.get(source)) is None:
-            return places
-        return np.stack([scale(places[..., k]) for k, scale in enumerate(scales)], axis=-1)
+            return values
+        return np.stack([scale(values[..., k]) for k, scale in enumerate(scales)], axis=-1)
 
     @classmethod
     def random(
@@ -232,7 +232,7 @@ class PatchDataset(Dataset):
     def coverage(self) -> float:
         """The share of the array that lies in at least one patch, not counting halos."""
         if isinstance(self._boxes, Grid):
-            reached: float = math.prod(axis.reach for axis in self._axes)
+            reached: float = math.prod(axis.end for axis in self._axes)
         else:
             reached = union_volume(self._boxes)
         total = math.prod(axis.length for axis in self._axes)
@@ -351,6 +351,8 @@ class PatchDataset(Dataset):
         spec = {}
         for name, reader in self._readers.items():
             extents = zip(self._axes, reader.extents, strict=True)
-            shape = reader.placed([None if a.is_ragged else n for a, n in extents], reader.shape)
+            shape = reader.on_cut_axes(
+                [None if a.is_ragged else n for a, n in extents], reader.shape
+            )
             spec[name] = SourceSpec(reader.array.dtype, shape, self._layout.labels[name])
         return spec | {POSITION: SourceSpec(np.int64, (len(self._axes), 2), ("axis", "bound"))}

@@ -53,7 +53,7 @@ class PatchReader:
         self.array, self.axes, self.extents = array, tuple(axes), tuple(extents)
         self.pad_mode = pad_mode
         self.lengths = tuple(array.shape[axis] for axis in axes)
-        self.shape = self.placed(extents, array.shape)
+        self.shape = self.on_cut_axes(extents, array.shape)
         self.patch_bytes: int = math.prod(self.shape) * array.dtype.itemsize
         # Without chunks, tiles only keep the padded copies at the edges small.
         chunks = [array.chunks[axis] for axis in axes] if array.chunks else [8 * n for n in extents]
@@ -61,9 +61,11 @@ class PatchReader:
             ceil_div(n, size) * size for n, size in zip(extents, chunks, strict=True)
         )
         self._tiles = TileCache(array, axes, self.tile_shape, cache, key)
-        self.is_cached = array.chunks is not None and self._tiles.fit
+        self.is_cached = array.chunks is not None and self._tiles.has_room
 
-    def placed(self, values: Sequence[Any], others: Sequence[Any] | None = None) -> tuple[Any, ...]:
+    def on_cut_axes(
+        self, values: Sequence[Any], others: Sequence[Any] | None = None
+    ) -> tuple[Any, ...]:
         """Put a value on each axis that is cut; the rest get `others`, or a whole slice."""
         result = list(others or [slice(None)] * len(self.array.shape))
         for axis, value in zip(self.axes, values, strict=True):
@@ -84,9 +86,9 @@ class PatchReader:
                 batch[member] = self._padded(spans)
             return batch
         groups = list(self._groups(starts))
-        queue = self._tiles.expect(self._touched(groups)) if self.is_cached else deque()
+        queue = self._tiles.missing(self._tiles_for(groups)) if self.is_cached else deque()
         for members, spans in groups:
-            self._tiles.start(queue)
+            self._tiles.prefetch(queue)
             windows = self._windows(self._padded(spans))
             offsets = starts[members] - [start for start, _ in spans]
             if self.patch_bytes < _COPY_SINGLY_BYTES:
@@ -99,9 +101,9 @@ class PatchReader:
     def read_ahead(self, starts: Array) -> None:
         """Start to decode, in the background, the first tiles that these patches will need."""
         if self.is_cached and len(starts):
-            self._tiles.start(self._tiles.expect(self._touched(self._groups(starts))))
+            self._tiles.prefetch(self._tiles.missing(self._tiles_for(self._groups(starts))))
 
-    def _touched(self, groups: Iterable[tuple[Array, Spans]]) -> Iterator[Coords]:
+    def _tiles_for(self, groups: Iterable[tuple[Array, Spans]]) -> Iterator[Coords]:
         for _, spans in groups:
             sides = zip(spans, self.tile_shape, self.lengths, strict=True)
             ranges = [range(max(a, 0) // n, ceil_div(min(b, end), n)) for (a, b), n, end in sides]
@@ -112,13 +114,13 @@ class PatchReader:
         stops = starts + self.extents
         is_outside = (starts < 0) | (stops > self.lengths)
         # Patches share a key if they start and end in the same tiles, and need padding alike.
-        places = 2 * (starts // self.tile_shape + (stops - 1) // self.tile_shape) + is_outside
+        keys = 2 * (starts // self.tile_shape + (stops - 1) // self.tile_shape) + is_outside
         if self.array.memory is not None:
-            places[~is_outside.any(axis=1)] = 0
+            keys[~is_outside.any(axis=1)] = 0
         elif not self.is_cached and self.array.chunks is None:
-            places = starts  # Nothing is decoded, so reading between patches gains nothing.
-        order = np.lexsort(places.T[::-1])
-        firsts = np.flatnonzero(np.diff(places[order], axis=0).any(axis=1)) + 1
+            keys = starts  # Nothing is decoded, so reading between patches gains nothing.
+        order = np.lexsort(keys.T[::-1])
+        firsts = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1
         bounds = np.concatenate([[0], firsts])
         lows = np.minimum.reduceat(starts[order], bounds)
         highs = np.maximum.reduceat(stops[order], bounds)
@@ -146,7 +148,7 @@ class PatchReader:
                 widths[axis] = max(-start, 0), max(stop - length, 0)
                 return np.pad(part, widths, constant_values=np.zeros((), part.dtype))
             needed, copies = np.unique(
-                padded_indices(start, stop, length, self.pad_mode), False, True
+                padded_indices(start, stop, length, self.pad_mode), return_inverse=True
             )
             parts = [self._padded([*spans[:k], run, *spans[k + 1 :]]) for run in runs_of(needed)]
             return np.concatenate(parts, axis, dtype=self.array.dtype).take(copies, axis)
@@ -155,17 +157,17 @@ class PatchReader:
     def _inside(self, spans: Spans) -> Array:
         """Give a region within the array; a view, if it lies in memory or in one tile."""
         if not self.is_cached:
-            region, memory = self.placed([slice(*span) for span in spans]), self.array.memory
+            region, memory = self.on_cut_axes([slice(*span) for span in spans]), self.array.memory
             return self.array.read(region) if memory is None else memory[region]
         cuts = [_cuts(a, b, size) for (a, b), size in zip(spans, self.tile_shape, strict=True)]
         pieces = [tuple(zip(*piece, strict=True)) for piece in itertools.product(*cuts)]
         if len(pieces) == 1:
-            view: Array = self._tiles[pieces[0][0]][self.placed(pieces[0][1])]
+            view: Array = self._tiles[pieces[0][0]][self.on_cut_axes(pieces[0][1])]
             return view
-        shape = self.placed([stop - start for start, stop in spans], self.array.shape)
+        shape = self.on_cut_axes([stop - start for start, stop in spans], self.array.shape)
         block = np.empty(shape, self.array.dtype)
         for coords, in_tile, in_block in pieces:
-            block[self.placed(in_block)] = self._tiles[coords][self.placed(in_tile)]
+            block[self.on_cut_axes(in_block)] = self._tiles[coords][self.on_cut_axes(in_tile)]
         return block
 
 

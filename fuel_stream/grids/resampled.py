@@ -136,7 +136,7 @@ class _EpochRowSampler(EvenSampler):
 
 
 def _shifted(rows: Any, offset: int) -> Any:
-    # A range stays one, since that is how a dataset knows to read ahead.
+    # Keep a range as a range, since that tells the dataset to read ahead.
     if isinstance(rows, range):
         return range(rows.start + offset, rows.stop + offset, rows.step)
     return np.asarray(rows) + offset

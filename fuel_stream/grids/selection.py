@@ -46,13 +46,13 @@ class Mask:
     ) -> None:
         self.array, self.min_coverage = array, min_coverage
         self.axes = [axis for axis in axes if axis is not None]
-        self._places = [place for place, axis in enumerate(axes) if axis is not None]
+        self._dims = [dim for dim, axis in enumerate(axes) if axis is not None]
         self.lengths = np.array(lengths)[self.axes, None]
-        self.shape = np.array(array.shape)[self._places, None]
+        self.shape = np.array(array.shape)[self._dims, None]
 
     def _fingerprint(self) -> dict[str, Any]:
-        places = dict(zip(self._places, self.axes, strict=True))
-        return {"array": self.array.data, "axes": places, "min_coverage": self.min_coverage}
+        axes = dict(zip(self._dims, self.axes, strict=True))
+        return {"array": self.array.data, "axes": axes, "min_coverage": self.min_coverage}
 
     def select(self, grid: Grid, sizes: Array | None = None) -> Array:
         """List the grid's boxes that pass `accepts`."""
@@ -85,7 +85,7 @@ class Mask:
                     wanted[half] = self._count_true(scaled[half])
                 return wanted
         box = np.tile([0, 1], (len(self.array.shape), 1))
-        box[self._places] = np.stack([first, last], axis=-1)
+        box[self._dims] = np.stack([first, last], axis=-1)
         table = _summed_area_table(self.array.read(region_of(box)).reshape(last - first))
         scaled = scaled - first[:, None] * self.lengths
         pieces = [_pieces(scaled[:, k], length) for k, length in enumerate(self.lengths[:, 0])]
@@ -169,7 +169,7 @@ def _draw(axes: Sequence[Axis], count: int, mask: Mask | None, rng: "np.random.G
     while total < count:
         if not len(origins) or failures >= _MOST_FAILED_DRAWS:
             raise ValueError(
-                f"Found no place where the mask covers a share of {mask.min_coverage} of a patch, "
+                f"Found no dim where the mask covers a share of {mask.min_coverage} of a patch, "
                 "and more than none. Lower min_coverage, or choose a smaller size."
             )
         tries = min(2 * count + 256 + failures, _BOXES_AT_ONCE)

@@ -42,7 +42,7 @@ class TileCache:
         self._cache, self._key = cache, key
         lengths = (min(n, self._sides.get(axis, n)) for axis, n in enumerate(array.shape))
         room = cache.max_bytes // max(1, prod(lengths) * array.dtype.itemsize)
-        self.fit = room > 0
+        self.has_room = room > 0
         # h5py lets only one thread read at a time.
         is_serial = is_instance(array.native, "h5py", "Dataset")
         self._depth = 0 if is_serial else read_ahead_depth(array, room)
@@ -65,12 +65,13 @@ class TileCache:
             region[axis] = slice(index * side, (index + 1) * side)
         return self._array.read(tuple(region))
 
-    def expect(self, tiles: Iterable[Coords]) -> deque[Coords]:
-        """Give a queue for `start`: those of `tiles` that are neither cached nor under way."""
+    def missing(self, tiles: Iterable[Coords]) -> deque[Coords]:
+        """Give a queue for `prefetch`: those of `tiles` that are neither cached nor under way."""
         if not self._depth:
             return deque()
         wanted, early = dict.fromkeys(tiles), self._started
         queue = deque(coords for coords in wanted if self._is_missing(coords))
+        # Move finished reads that are no longer wanted into the cache, to free their slots.
         if queue and len(early) >= self._depth:
             for coords, task in early.copy().items():
                 if coords not in wanted and task.done():
@@ -80,7 +81,7 @@ class TileCache:
                         self._cache.put((self._key, coords), task.result())
         return queue
 
-    def start(self, queue: deque[Coords]) -> None:
+    def prefetch(self, queue: deque[Coords]) -> None:
         """Start to read as many tiles from the front of the queue as there is room for."""
         while queue and len(self._started) < self._depth:
             if self._is_missing(coords := queue.popleft()):

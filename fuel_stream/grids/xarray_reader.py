@@ -26,7 +26,7 @@ def select(data: Any, spans: Spans) -> Any:
 
 
 class XarrayReader:
-    """Loads selections, and keeps the chunks of variables in which several of them lie.
+    """Loads selections, and caches the chunks that are large enough to hold a whole one.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ class XarrayReader:
             # A selection that spans several chunks is better read by xarray, in one call.
             if (
                 reader.is_cached
-                and reader.placed(reader.tile_shape, source.chunks) == source.chunks
+                and reader.on_cut_axes(reader.tile_shape, source.chunks) == source.chunks
             ):
                 self._readers[name] = dims, reader
 

@@ -42,7 +42,7 @@ class ServerDataStream(AbstractDataStream):
 
     # The process that opened the socket, and the socket.
     _connection: tuple[int, Any] | None = None
-    _expected = 0
+    _next_position = 0
     _has_warned = _is_spent = False
 
     def __init__(
@@ -101,7 +101,7 @@ class ServerDataStream(AbstractDataStream):
         if "error" in header:
             raise RuntimeError(f"The server at {self._address} failed:\n{header['error']}")
         self._check_position(header["position"])
-        self._expected = 0 if "end" in header else header["position"] + 1
+        self._next_position = 0 if "end" in header else header["position"] + 1
         if "end" in header:
             raise StopIteration
         self._check_sources(tuple(header["sources"]))
@@ -123,16 +123,16 @@ class ServerDataStream(AbstractDataStream):
         return [frame.buffer for frame in socket.recv_multipart(copy=False)]
 
     def _check_position(self, position: int) -> None:
-        if position != self._expected and not self._has_warned:
+        if position != self._next_position and not self._has_warned:
             self._has_warned = True
             logger.warning(
                 "The server at %s sent item %d of its epoch where %d was due. Another client, "
                 "or an earlier connection, has taken some items, or the server was restarted.",
-                *(self._address, position, self._expected),
+                *(self._address, position, self._next_position),
             )
 
     def _check_sources(self, sent: tuple[str, ...]) -> None:
-        # The names are the client's to choose, but the server's own in another order are a slip.
+        # The client may rename the sources, but the same names in another order are a mistake.
         is_reordered = sent != self.sources and set(sent) == set(self.sources)
         if len(sent) != len(self.sources) or is_reordered:
             raise ValueError(

@@ -12,7 +12,7 @@ from fuel_stream.transformers.base import checked_stream
 
 logger = logging.getLogger(__name__)
 
-_FAREWELL_MILLISECONDS = 5000
+_ERROR_TIMEOUT_MS = 5000
 
 
 def start_server(
@@ -51,7 +51,7 @@ def start_server(
                 _send_epoch(data_stream, socket)
         except Exception as error:
             # Without this, the client would wait for ever.
-            socket.linger = socket.sndtimeo = _FAREWELL_MILLISECONDS
+            socket.linger = socket.sndtimeo = _ERROR_TIMEOUT_MS
             report = "".join(traceback.format_exception(error))
             with contextlib.suppress(zmq.ZMQError):
                 socket.send_multipart(wire.signal(error=report))
