@@ -56,20 +56,23 @@ class PatchDataset(Dataset):
     size
         A patch's length on each axis that is cut, by label. The other axes stay whole.
     axis_labels
-        For each source, a name for each axis. By default, the array's own names.
+        For each source, a name for each axis. By default, the array's own names, which are in
+        lower case for the path of a TIFF file. The key ``"mask"`` names the mask's axes.
     overlap
         How far neighbouring patches overlap on each axis.
     halo
         Context to add at both ends of each axis, beyond `size`. `stitch` trims it.
     edge
         What to do where a whole patch no longer fits: ``"shift"`` it back until it does,
-        ``"pad"`` it, leave it ``"partial"``, or ``"drop"`` it.
+        ``"pad"`` it, leave it ``"partial"``, or ``"drop"`` it. Batches of partial patches are
+        object arrays. A patch that is larger than the array needs ``"pad"`` or ``"partial"``.
     pad_mode
         What lies beyond the edge, as in `numpy.pad`: ``"reflect"``, ``"symmetric"``,
         ``"edge"``, ``"wrap"``, or ``"constant"`` for zeros.
     mask
         Keep only patches in which this array is somewhere true. It has the axes that are cut, in
         the first array's order unless it has names, and is stretched to fit if it is coarser.
+        Every patch is tested when the dataset is made, and each kept one takes 16 bytes per axis.
     min_coverage
         The share of a patch, without its halo, in which the mask must be true.
     level
@@ -79,7 +82,8 @@ class PatchDataset(Dataset):
         A dict from source to its length over that of the others: a whole number, one over a
         whole number, or a dict of these by axis. By default, what the pyramids' pixel sizes
         state. `size`, `overlap`, `halo` and positions count the pixels of the first array
-        that is not named here.
+        that is not named here, and the first three must be multiples of every coarser array's
+        factor. Scaled lengths may be off by less than a coarse pixel, which is padded.
     storage_options
         For arrays at URLs, as for `PreprocessedDataset`.
     cache_bytes
@@ -126,9 +130,9 @@ class PatchDataset(Dataset):
         cache = BlockCache(cache_bytes)
         self._readers = {}
         for name, array in layout.arrays.items():
-            places = layout.places(layout.labels[name])
+            dims = layout.cut_dims(layout.labels[name])
             own = self._in_pixels_of(name, np.array(extents)).tolist()
-            self._readers[name] = PatchReader(array, places, own, pad_mode, cache, name)
+            self._readers[name] = PatchReader(array, dims, own, pad_mode, cache, name)
         self._tiles = self._largest_tile()
         pairs = zip(self._axes, self._halo, strict=True)
         self._overlaps = any(a.count > 1 and (halo or a.step < a.size) for a, halo in pairs)
@@ -157,7 +161,7 @@ class PatchDataset(Dataset):
         }
 
     def _largest_tile(self) -> tuple[int, ...] | None:
-        """Give what is decoded at once of the largest chunked array, in the grid's pixels."""
+        """Give the tile shape of the largest chunked array, in the grid's pixels."""
         chunked = {name: r for name, r in self._readers.items() if r.array.chunks}
         if not chunked:
             return None
@@ -165,11 +169,11 @@ class PatchDataset(Dataset):
         sides = zip(chunked[name].tile_shape, self._layout.scales_of(name), strict=True)
         return tuple(side * scale.down // scale.up for side, scale in sides)
 
-    def _in_pixels_of(self, source: str, places: Array) -> Array:
-        """Convert places on the grid, which have the axes that are cut last."""
+    def _in_pixels_of(self, source: str, values: Array) -> Array:
+        """Scale positions or lengths, whose last axis has one for each cut axis, to a source."""
         if (scales := self._layout.scales.get(source)) is None:
-            return places
-        return np.stack([scale(places[..., k]) for k, scale in enumerate(scales)], axis=-1)
+            return values
+        return np.stack([scale(values[..., k]) for k, scale in enumerate(scales)], axis=-1)
 
     @classmethod
     def random(
@@ -197,7 +201,8 @@ class PatchDataset(Dataset):
             Fixes the positions. None means ``config.default_seed``.
         resample
             Draw new positions for each epoch of a stream. The result's ``for_epoch(n)`` gives
-            one epoch's `PatchDataset`, and indexing it reads epoch 0.
+            one epoch's `PatchDataset`, and indexing it reads epoch 0. Through a view or your own
+            scheme, the patches are read in the main process and a checkpoint replays them.
         arrays, size, mask, min_coverage, **kwargs
             As for `PatchDataset`, except that there is no `overlap` and no `edge`.
         """
@@ -227,7 +232,7 @@ class PatchDataset(Dataset):
     def coverage(self) -> float:
         """The share of the array that lies in at least one patch, not counting halos."""
         if isinstance(self._boxes, Grid):
-            reached: float = math.prod(axis.reach for axis in self._axes)
+            reached: float = math.prod(axis.end for axis in self._axes)
         else:
             reached = union_volume(self._boxes)
         total = math.prod(axis.length for axis in self._axes)
@@ -295,7 +300,8 @@ class PatchDataset(Dataset):
 
         Halo and padding are trimmed. A warning tells how much no patch covered; those places
         keep what `out` held, or are zero. Without `out`, a patch that is missing from the stream
-        raises `ValueError`. Nothing is written until the stream has ended.
+        raises `ValueError`. Nothing is written until the stream has ended, so `out` may be the
+        input. Floats are rounded to the precision of `out`; any other change of value raises.
 
         Parameters
         ----------
@@ -310,14 +316,17 @@ class PatchDataset(Dataset):
             a temporary file, so it may be larger than memory.
         blend
             Where patches overlap: their ``"mean"``, a ``"gaussian"`` mean that trusts centres
-            over borders, or the ``"last"`` to arrive. A mean of integers is float64. By default
-            floats get their mean, and other values, which may be class ids, must agree.
+            over borders, or the ``"last"`` to arrive. The gaussian's sigma is an eighth of the
+            size, and a mean of integers is float64. By default floats get their mean, and other
+            values, which may be class ids, must agree.
         axis_labels
             The names of the axes of `source`, needed only if neither the stream nor `out` names
             them and their lengths do not tell.
         scale
             The length of `source` over the patch's: a whole number, one over a whole number, or
             a dict of these by axis. By default, that of the array of that name, or else 1.
+            A smaller output needs patches that start on its pixels, so on an odd length use
+            ``edge="pad"``.
 
         Returns
         -------
@@ -342,6 +351,8 @@ class PatchDataset(Dataset):
         spec = {}
         for name, reader in self._readers.items():
             extents = zip(self._axes, reader.extents, strict=True)
-            shape = reader.placed([None if a.is_ragged else n for a, n in extents], reader.shape)
+            shape = reader.on_cut_axes(
+                [None if a.is_ragged else n for a, n in extents], reader.shape
+            )
             spec[name] = SourceSpec(reader.array.dtype, shape, self._layout.labels[name])
         return spec | {POSITION: SourceSpec(np.int64, (len(self._axes), 2), ("axis", "bound"))}
