@@ -1,22 +1,21 @@
-"""Save text with a broken record in it, add a file, notice an edit, and replay."""
+"""Save text with a broken record in it, add a file, notice an edit, and resume an epoch."""
 
 import gzip
 import json
 import logging
 import re
 import tempfile
+import textwrap
 import zlib
 from contextlib import chdir
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 import numpy as np
 
-from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import JSONLinesDataset, PackedDataset
+import fuel_stream as fs
 from fuel_stream.exceptions import StaleStoreError
-from fuel_stream.streams import AbstractDataStream
-from fuel_stream.transformers import SkipErrors, SourcewiseMapping
 
 PARAGRAPHS = [paragraph for page in topics.values() for paragraph in page.split("\n\n")]
 
@@ -28,32 +27,38 @@ def write_shard(number: int, broken_line: int | None = None) -> None:
     Path(f"{number}.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
 
 
-def tokens(vocabulary: int = 50_000) -> AbstractDataStream:
-    def tokenize(text: str) -> np.ndarray:
-        words = re.findall(r"\w+", text.lower())
-        return np.array([zlib.crc32(word.encode()) % vocabulary for word in words], "int32")
+def tokens(vocabulary: int = 50_000) -> fs.AbstractDataStream:
+    def tokenize(row: dict[str, Any]) -> dict[str, Any]:
+        words = re.findall(r"\w+", row["text"].lower())
+        ids = [zlib.crc32(word.encode()) % vocabulary for word in words]
+        return {"ids": np.array(ids, "int32")}
 
-    texts = JSONLinesDataset("*.jsonl.gz").stream()
-    return texts.pipe(SourcewiseMapping, tokenize).pipe(SkipErrors)
+    return (
+        fs.JSONLinesDataset("*.jsonl.gz")
+        .map(tokenize)
+        .filter(lambda row: len(row["ids"]) >= 5)
+        .pipe(fs.SkipErrors)
+    )
 
 
-def save() -> None:
-    saved = preprocess_dataset(tokens(), "tokens.zarr", if_exists="update")
+def save() -> fs.PreprocessedDataset:
+    saved = tokens().save("tokens.zarr", if_exists="update")
     kept, computed, _ = saved.last_update
     print(f"   {len(saved)} paragraphs. Files computed: {computed}. Files kept: {kept}.")
     for where, _, _ in saved.failures:
         print(f"   Skipped {Path(where).name}.")
+    return saved
 
 
-def replay() -> None:
-    packed = PackedDataset(PreprocessedDataset("tokens.zarr"), 256)
-    batches = iter(packed.stream(8, shuffle=True))
-    print(f"   A batch has {next(batches)[0].shape} tokens.")
+def resume() -> None:
+    packed = fs.PackedDataset(fs.PreprocessedDataset("tokens.zarr"), 256, sources="ids")
+    batches = packed.stream(8, shuffle=True).dicts()
+    print(f"   A batch has {next(batches)['ids'].shape} tokens.")
     state = json.dumps(batches.state_dict())
 
-    resumed = iter(packed.stream(8, shuffle=True))
+    resumed = packed.stream(8, shuffle=True).dicts()
     resumed.load_state_dict(json.loads(state))
-    same = [np.array_equal(a[0], b[0]) for a, b in zip(batches, resumed, strict=True)]
+    same = [np.array_equal(a["ids"], b["ids"]) for a, b in zip(batches, resumed, strict=True)]
     print(
         f"   From a state of {len(state)} bytes, {sum(same)} of {len(same)} batches are the same."
     )
@@ -63,21 +68,21 @@ def main() -> None:
     print("1. Tokenise Python's help pages from four JSON Lines files. One line is broken.")
     for number in range(4):
         write_shard(number, broken_line=7 if number == 2 else None)
-    save()
+    print(textwrap.indent(str(save().head(3)), "   "))
 
-    print("\n2. Mend that file, add a fifth, and make the same call.")
+    print("\n2. Fix that file, add a fifth, and make the same call.")
     write_shard(2)
     write_shard(4)
     save()
 
     print("\n3. Change the tokenizer, and ask for the old store.")
     try:
-        preprocess_dataset(tokens(vocabulary=30_000), "tokens.zarr")
+        tokens(vocabulary=30_000).save("tokens.zarr")
     except StaleStoreError as error:
         print("   StaleStoreError:", str(error).replace("\n", "\n   "))
 
-    print("\n4. Replay the store packed and shuffled. Stop after one batch, and resume.")
-    replay()
+    print("\n4. Read the store packed and shuffled. Stop after one batch, and resume.")
+    resume()
 
 
 if __name__ == "__main__":
