@@ -52,6 +52,7 @@ def test_the_demo_skips_updates_notices_an_edit_and_resumes():
     script = Path(__file__).parents[1] / "scripts" / "demo.py"
     printed = subprocess.check_output([sys.executable, script], text=True)
     assert printed.count("Skipped 2.jsonl.gz, line 7") == 1
+    assert re.search(r"^ +text +ids$", printed, re.MULTILINE)
     assert "Files computed: 2. Files kept: 3." in printed
     assert "vocabulary changed from 50000 to 30000" in printed
     assert re.search(r" (\d+) of \1 batches are the same", printed)
