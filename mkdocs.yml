@@ -12,10 +12,14 @@ nav:
   - index.md
   - Guides:
       - guides/pictures.md
+      - guides/segmentation.md
       - guides/features.md
       - guides/corpus.md
+      - guides/chat.md
+      - guides/tables.md
       - guides/audio.md
       - guides/patches.md
+      - guides/switching.md
   - Basics:
       - rows.md
       - concepts.md

@@ -79,7 +79,7 @@ def pieces_of(value: Any, *, is_job: bool = False) -> list[Any]:
     file = io.BytesIO()
     pickler = _JobPickler if is_job else cloudpickle.Pickler
     pickler(file, protocol=5, buffer_callback=set_aside).dump(value)
-    return [file.getbuffer(), *buffers]
+    return [memoryview(file.getvalue()), *buffers]
 
 
 def pickling_problem(job: Any) -> str | None:
