@@ -70,8 +70,9 @@ def preprocess_dataset(  # type: ignore[misc]
 ) -> PreprocessedDataset | dict[str, PreprocessedDataset]:
     """Save the first epoch of a stream, and return the saved dataset.
 
-    The store appears at its path only when it is whole. After a failure or a kill, the same call
-    carries on from the last commit.
+    The store appears at its path only when it is complete. After a failure or a kill, the same
+    call resumes from the last commit. The stream is rewound before and after the save, so a
+    generator that has already been read from is refused.
 
     Parameters
     ----------
@@ -79,42 +80,55 @@ def preprocess_dataset(  # type: ignore[misc]
         A dataset or a stream, which becomes the split ``'train'``; or a dict of them by split
         name, for which a dict is returned.
     transformers
-        ``(class, args, kwargs)`` for each transformer to apply first. The path may be given here
+        ``(class, args, kwargs)`` for each transformer to apply first. A dataset's
+        ``default_transformers`` apply only if they are passed here. The path may be given here
         instead, as in ``preprocess_dataset(stream, "out.zarr")``.
     save_path
         Where to save.
     format
         By default HDF5 for ``.h5`` and ``.hdf5``, zarr for ``.zarr``, and otherwise records.
-        Another format's suffix, such as ``.parquet``, is refused unless this is given.
+        Another format's suffix, such as ``.parquet``, is refused unless this is given. Finishing
+        an HDF5 store copies all but its largest uncompressed array, which needs that much disk.
     compression
         For HDF5 and zarr. Uncompressed stores replay fastest.
     block_bytes
         The most data that is compressed, checked and fetched as one, from 1 KiB to 1 GiB; a larger
-        row is one block. By default it suits the format and the codec. It changes no seeded order.
+        row is one block. The default is 128 KiB, or 4 KiB for zstd on a disk if rows have a fixed
+        size of 1 KiB or more. It changes no value and no seeded order.
     partitioned
         Save a folder of ordinary stores with an index. Workers then write their partitions
         themselves, and an update or append writes only those that change. By default a store keeps
-        the form that it has, and a new one is not partitioned.
+        the form that it has, and a new one is not partitioned. An update can change the form.
     partition_bytes
-        The usual size of a partition's input, by default 256 MiB. It implies `partitioned`.
+        The usual size of a partition's input, by default 256 MiB; it may be up to twice that. A
+        larger file, a generator and a shuffled stream are cut by the size of their output. It
+        implies `partitioned`.
     if_exists
-        ``"reuse"`` returns a store that the same pipeline made and refuses any other;
-        ``"refresh"`` rebuilds any other; ``"update"`` ends as that would, but computes only the
-        input files that are new or changed; ``"overwrite"`` always rebuilds; ``"append"`` adds to
-        the last split, or adds a split. ``"adopt"`` is for a change that you know to be harmless,
-        and for a store of an earlier version: it compares the spec, the input files and the first
-        few items, and then records this pipeline as the store's maker without computing the rest.
+        What to do if there is a store at the path:
+
+        - ``"reuse"`` returns it if the same pipeline made it, and otherwise raises.
+        - ``"refresh"`` rebuilds it if the pipeline or its input has changed.
+        - ``"update"`` has the same result, but computes only new and changed files or rows. A
+          change of `attrs` alone keeps the rows. A change to any split's code rebuilds all splits.
+        - ``"overwrite"`` always rebuilds it. After a rebuild was refused for losing rows, this
+          publishes that rebuild without computing it again.
+        - ``"append"`` adds to its last split, or adds a split. The `attrs` are merged.
+        - ``"adopt"`` keeps it after a harmless change. It compares the spec, the input files and
+          the first 8 items, or all items if those read files that the store has no record of.
+          It costs as much as an append, and stores made from this one stay current.
     fingerprint
-        A string that stands in for the description of the pipeline. Change it to mark an edit.
-        Under ``"update"`` it stands for the code only, and the data is still compared.
+        A string that replaces the comparison of code, arguments and arrays in memory. Change it
+        when the output would change. Input files and stores are still compared, and under
+        ``"update"`` so are arrays.
     wait
         If another writer is saving to the path, wait so many seconds, or with True for as long as
         it takes, and then reuse its store. By default True if ``WORLD_SIZE`` is above 1.
     commit_interval
-        The seconds of work that a kill may cost.
+        The seconds between commits, which is about how much work a kill can lose.
     workers, executor
         Run stateless stages on so many processes, or on a Dask client or any
-        `concurrent.futures.Executor`. The result is the same.
+        `concurrent.futures.Executor`. The result is the same. No workers are started for flat
+        rows that are only copied, unless the store is partitioned.
     attrs
         JSON values to keep with the store.
     progress
