@@ -15,6 +15,7 @@ from fuel_stream.core.values import Item
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, open_splits
 from fuel_stream.fingerprint import differences
 from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts
+from fuel_stream.preprocess import staleness
 from fuel_stream.preprocess.build import continued, publish
 from fuel_stream.preprocess.comparison import has_other_dtype, is_same
 from fuel_stream.preprocess.existing import APPENDED, form_changes, specs_agree, stale_error
@@ -22,7 +23,7 @@ from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import name_changes
-from fuel_stream.preprocess.staleness import Pipeline, Record, is_comparable, stored_label
+from fuel_stream.preprocess.pipeline import Pipeline, Record, is_comparable, stored_label
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.provenance import IDENTITY
@@ -99,7 +100,7 @@ def reasons_not_to_adopt(job: Job, pipeline: Pipeline, store: Manifest) -> list[
         lines = _spec_changes(job.streams[name], store, name)
         lines += _data_changes(pipeline, old, new, name, saved)
         found += [f"split {name!r}: {line}" for line in lines]
-    return found + (pipeline.input_changes(old) if "inputs" in old else [])
+    return found + (staleness.input_changes(pipeline, old) if "inputs" in old else [])
 
 
 def _spec_changes(stream: AbstractDataStream, store: Manifest, split: str) -> list[str]:

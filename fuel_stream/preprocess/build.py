@@ -11,6 +11,7 @@ from typing import Any
 from fuel_stream.core.failures import place_of
 from fuel_stream.core.spec import declared_spec
 from fuel_stream.exceptions import SpecError
+from fuel_stream.preprocess import staleness
 from fuel_stream.preprocess.commits import Committer, Writer
 from fuel_stream.preprocess.drive import drive
 from fuel_stream.preprocess.existing import (
@@ -29,7 +30,7 @@ from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import record_names
 from fuel_stream.preprocess.part_recorder import is_unchanged
-from fuel_stream.preprocess.staleness import Pipeline, call_digest, is_comparable
+from fuel_stream.preprocess.pipeline import Pipeline, call_digest, is_comparable
 from fuel_stream.preprocess.update import Update
 from fuel_stream.storage.appending import continue_store, continued_manifest
 from fuel_stream.storage.location import StoreLocation
@@ -153,7 +154,7 @@ def _resume(
         )
         return None
     mendable = _mendable_splits(pipeline, journal)
-    found = pipeline.changes(journal.manifest, to_resume=True, any_parts=mendable)
+    found = staleness.changes(pipeline, journal.manifest, to_resume=True, any_parts=mendable)
     found += form_changes(job, journal.manifest)
     if journal.job["base"] != base_id:
         found.append("it did not start from the same store")

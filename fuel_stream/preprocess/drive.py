@@ -16,11 +16,11 @@ from fuel_stream.preprocess.output import Output, checked_against
 from fuel_stream.preprocess.part_recorder import PartRecorder
 from fuel_stream.preprocess.partitioning import Partitioning
 from fuel_stream.preprocess.partitions import PartitionSink
+from fuel_stream.preprocess.pipeline import Pipeline
 from fuel_stream.preprocess.plan import SplitPlan
 from fuel_stream.preprocess.progress import progress_bar
 from fuel_stream.preprocess.running import Tracing
 from fuel_stream.preprocess.sinks import Sink, StoreSink
-from fuel_stream.preprocess.staleness import Pipeline
 from fuel_stream.preprocess.trailing import without_batch
 from fuel_stream.storage.partitioned.draft import PartitionedWriter
 from fuel_stream.storage.writing.writer import StoreWriter

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from fuel_stream.core.spec import SourceSpec, common_spec, fits, same_dtype
 from fuel_stream.exceptions import CorruptStoreError, SpecError, StaleStoreError, StoreError
+from fuel_stream.preprocess import staleness
 from fuel_stream.preprocess.job import PARTITION_BYTES, Job
-from fuel_stream.preprocess.staleness import Pipeline, call_digest
+from fuel_stream.preprocess.pipeline import Pipeline, call_digest
 from fuel_stream.readers.arrow import marks_nulls
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import RESERVED, Manifest
@@ -96,7 +97,7 @@ def calls_in(store: Manifest) -> list[str]:
 
 
 def store_changes(manifest: Manifest, pipeline: Pipeline) -> list[str]:
-    return [APPENDED] if len(manifest.pipelines) > 1 else pipeline.changes(manifest)
+    return [APPENDED] if len(manifest.pipelines) > 1 else staleness.changes(pipeline, manifest)
 
 
 def with_form(job: Job, *earlier: Manifest | None) -> Job:

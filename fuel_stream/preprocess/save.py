@@ -17,6 +17,7 @@ from fuel_stream.exceptions import (
     StoreBusyError,
 )
 from fuel_stream.fingerprint.snapshot import snapshot
+from fuel_stream.preprocess import staleness
 from fuel_stream.preprocess.adopt import adopt, reasons_not_to_adopt
 from fuel_stream.preprocess.build import build, last_commit
 from fuel_stream.preprocess.existing import (
@@ -33,7 +34,7 @@ from fuel_stream.preprocess.existing import (
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import name_changes, with_store_codes
 from fuel_stream.preprocess.partial_run import MustRebuild
-from fuel_stream.preprocess.staleness import OTHER_VERSION, Pipeline, is_comparable
+from fuel_stream.preprocess.pipeline import Pipeline, is_comparable
 from fuel_stream.preprocess.update import (
     obstacles,
     plan_update,
@@ -142,7 +143,11 @@ def _reused(
     """Open a store if it is current. `is_new` if another writer has made it during this call."""
     if job.if_exists in ("overwrite", "append"):
         # The other writer has done what this call would do.
-        if not (is_new and job.wait) or pipeline.changes(store) or form_changes(job, store):
+        if (
+            not (is_new and job.wait)
+            or staleness.changes(pipeline, store)
+            or form_changes(job, store)
+        ):
             return None
         return _opened(job, job.streams if job.names_splits else list(store.splits)[-1:])
     found = store_changes(store, pipeline) or name_changes(job, store) or form_changes(job, store)
@@ -195,7 +200,7 @@ def _old_store_error(
         )
     if len(store.pipelines) > 1:
         remedy = "Pass if_exists='overwrite' to rebuild it"
-    lines = list(dict.fromkeys([OTHER_VERSION, *(reasons or found)]))
+    lines = list(dict.fromkeys([staleness.OTHER_VERSION, *(reasons or found)]))
     return stale_error(f"The store at {job.location}", lines, remedy)
 
 
@@ -258,7 +263,7 @@ def _was_this_append(job: Job, journal: Journal, pipeline: Pipeline, staging: Ba
             f"add the same rows again.\nNothing was changed. Remove {staging.folder}, and then "
             "append only rows that the store does not have yet."
         )
-    if pipeline.changes(journal.manifest):
+    if staleness.changes(pipeline, journal.manifest):
         logger.warning("The last append to %s did finish; this one adds to it.", staging.path)
         return False
     return True

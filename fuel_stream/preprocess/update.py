@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from fuel_stream.core.keys import are_pinned
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts, open_splits
 from fuel_stream.fingerprint import running
+from fuel_stream.preprocess import staleness
 from fuel_stream.preprocess.existing import APPENDED
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.partial_run import MustRebuild, PartialRun
+from fuel_stream.preprocess.pipeline import Pipeline, Record
 from fuel_stream.preprocess.plan import SplitPlan
-from fuel_stream.preprocess.staleness import Pipeline, Record
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.reading.provenance import FIRST_KEY, count_parts
 from fuel_stream.streams.stage import stages
@@ -63,8 +64,8 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
     if len(store.pipelines) > 1:
         changes = [APPENDED]
     elif len(found) < len(pipeline.in_order):
-        changes = pipeline.changes(
-            store, any_parts=pipeline.in_order, ignored=found, any_attrs=True
+        changes = staleness.changes(
+            pipeline, store, any_parts=pipeline.in_order, ignored=found, any_attrs=True
         )
         if not changes:
             pipeline.recall(store.pipelines[0], ("remembers", "draws"))
@@ -80,7 +81,7 @@ def _may_name_files(pipeline: Pipeline, record: Record) -> bool:
     """Tell a table whose functions have opened files by themselves, of which some have changed."""
     chains = [chain for chain in pipeline.in_order.values() if not isinstance(chain, str)]
     has_rows = any(chain.parts.ends is not None for chain in chains)
-    return has_rows and "inputs" in record and bool(pipeline.input_changes(record))
+    return has_rows and "inputs" in record and bool(staleness.input_changes(pipeline, record))
 
 
 def _stateful_splits(pipeline: Pipeline) -> dict[str, str]:
