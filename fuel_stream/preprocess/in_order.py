@@ -49,7 +49,7 @@ class InOrderChain:
     def __init__(self, members: list[Any], parts: Parts, scheme: Any) -> None:
         self.root, *self.later = members
         self.parts, self._scheme = parts, scheme
-        self.is_batched = members[-1].stage_is_batched
+        self.last, self.is_batched = members[-1], members[-1].stage_is_batched
         self._root_size: int | None = getattr(scheme, "batch_size", None)
         self._saved_ends: Array | None = None
         if isinstance(self.root.iteration_scheme, _SavedBatches):

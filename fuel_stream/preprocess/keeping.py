@@ -47,7 +47,11 @@ class UpdateRun:
         ]
         numbers = plan.computed[plan.computed >= first]
         self._run = PartialRun(self._job, plan.chain, numbers)
-        for chunk in self._run.chunks(output, partitioning.spans(numbers) if partitioning else ()):
+        # Workers run ahead of the kept rows, which may nest a source. So they send such sources as
+        # nested values, and leave the layout of the partitions to this process.
+        output.nested |= plan.nested
+        whole = partitioning.spans(numbers) if partitioning and not plan.nested else ()
+        for chunk in self._run.chunks(output, whole):
             for piece in self._cut(chunk):
                 assert piece.runs is not None
                 if (part := int(piece.runs.parts[0])) >= first:
@@ -88,7 +92,9 @@ class UpdateRun:
                 runs = Runs(numbers[low:high], sizes[low:high])
                 may_stay = is_whole and not cuts and not self._output.is_behind()
                 may_stay = may_stay and not plan.key_shifts[runs.parts].any()
-                if may_stay and (partitions := plan.partitions(rows, cut_at)):
+                if may_stay and (
+                    partitions := plan.partitions(rows, cut_at, self._output.sink.nested)
+                ):
                     yield Chunk(partitions, len(rows), runs)
                 else:
                     yield from self._copies(rows, runs)

@@ -13,6 +13,7 @@ from fuel_stream.preprocess.commits import Committer
 from fuel_stream.preprocess.overlap import WriteBehind
 from fuel_stream.preprocess.part_recorder import PartRecorder
 from fuel_stream.preprocess.sinks import Sink
+from fuel_stream.storage.partitioned.partition import Partition
 from fuel_stream.storage.writing.segment import Segment
 
 
@@ -33,6 +34,8 @@ class Output:
     ) -> None:
         self.sink, self.work = sink, committer.staging.work
         self._committer, self._parts, self._files = committer, parts, files
+        # The sources that workers must send as nested values.
+        self.nested: set[str] = set()
         self._behind = WriteBehind(self._write, sink.format)
         at = committer.state["at"]
         self._marks: deque[dict[str, Any]] = deque([at["mark"]] if at and at["mark"] else ())
@@ -45,9 +48,9 @@ class Output:
         self._behind.wait()
         return self.sink.position < self.sink.saved
 
-    def lossy_sources(self, segment: Segment) -> list[str]:
+    def lossy_sources(self, rows: Segment | list[Partition]) -> list[str]:
         self._behind.wait()
-        return self.sink.lossy_sources(segment)
+        return self.sink.lossy_sources(rows)
 
     def write_all(
         self,

@@ -107,7 +107,7 @@ class PartitionSink(Sink):
         start = 0
         while start < chunk.size:
             if self._open is None:
-                self._open, self._next_check = self._folder.start(self.spec), 1
+                self._open, self._next_check = self._folder.start(self.spec, self.nested), 1
                 self._open.split.count_from(self._draft.name, self._draft.rows)
             split, stop = self._open.split, chunk.size
             if cut_at:
@@ -137,10 +137,20 @@ class PartitionSink(Sink):
         while self._batches and self._is_saved(*self._batches[0]):
             self._draft.add_batches(self._batches.popleft()[1])
 
-    def lossy_sources(self, segment: Segment) -> list[str]:
+    @property
+    def nested(self) -> set[str]:
+        joined, writers = self._draft.layout.sources, self._open.split.sources if self._open else []
+        found = {name for name in self.spec if joined[name].spec_dtype is object}
+        found |= {writer.name for writer in writers if writer.dtype is object}
+        return {name for name in found if self.spec[name].dtype is not object}
+
+    def lossy_sources(self, rows: Segment | list[Partition]) -> list[str]:
+        if isinstance(rows, list):
+            return [name for each in rows for name in each.inexact if name in self.nested]
         # Any of its rows may be the first of a partition, or follow a nested value in one.
-        own = self._open.split.lossy_sources(segment) if self._open else []
-        return own or segment.lossy_heads
+        own = self._open.split.lossy_sources(rows) if self._open else []
+        later = [n for n in self.nested if not rows.sources[n].at(rows.start, rows.stop)[0].exact]
+        return own or later or rows.lossy_heads
 
     @property
     def items(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fuel_stream.core.failures import Skipped
 from fuel_stream.core.keys import are_pinned
+from fuel_stream.core.spec import declared_spec
 from fuel_stream.core.values import Array, Item
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts
 from fuel_stream.exceptions import CorruptStoreError
@@ -98,6 +99,25 @@ class SplitPlan:
         """Tell a source whose values the old store gives back just as it was given them."""
         return self._old._selection.views[self._old.sources[source]].example_spec().dtype is object
 
+    @functools.cached_property
+    def nested(self) -> set[str]:
+        """The sources that the old store holds as objects, though they are not declared so."""
+        stored, declared = self._store.manifest.sources, declared_spec(self.chain.last)
+        return {n for n in self.sources if stored[n].spec_dtype is object} - {
+            name for name, spec in declared.items() if spec.dtype is object
+        }
+
+    @functools.cached_property
+    def _nested_before(self) -> dict[str, set[str]]:
+        """For each old partition, by name, the sources that the partitions before it nest."""
+        found, nested = {}, set[str]()
+        for split, info in self._store.manifest.splits.items():
+            for partition in self._store.partitions(split):
+                found[partition.name] = nested
+                layouts = zip(info.parts, partition.sources, strict=True)
+                nested = nested | {name for name, layout in layouts if layout.is_nested}
+        return found
+
     @property
     def _store(self) -> Any:
         return cast(StoreSelection, self._old._selection).store
@@ -110,15 +130,20 @@ class SplitPlan:
         found = self._store.partitions(self._split)
         return found, list(itertools.accumulate((each.rows for each in found), initial=0))
 
-    def partitions(self, rows: range, cut_at: int | None) -> list[Partition]:
+    def partitions(self, rows: range, cut_at: int | None, nested: set[str]) -> list[Partition]:
         """List the old partitions of just these rows, if a rebuild would make the same.
 
-        A rebuild makes one, unless it cuts the rows at a size of `cut_at` bytes.
+        A rebuild makes one, unless it cuts the rows at a size of `cut_at` bytes. How it stores
+        lists and tuples depends on which sources are `nested` before these rows.
         """
         found, starts = self._partitions
         first, stop = bisect_left(starts, rows.start), bisect_left(starts, rows.stop)
-        if (starts[first], starts[stop]) != (rows.start, rows.stop):
+        if not found or (starts[first], starts[stop]) != (rows.start, rows.stop):
             return []
+        for name, layout in zip(self.sources, found[first].sources, strict=True):
+            was_nested = name in self.nested & self._nested_before[found[first].name]
+            if layout.may_hold_sequences and was_nested != (name in nested):
+                return []
         is_cut_alike = (
             cut_at == self._store.manifest.partition_bytes if cut_at else stop == first + 1
         )

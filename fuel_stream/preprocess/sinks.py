@@ -11,6 +11,7 @@ from fuel_stream.core.values import Array
 from fuel_stream.preprocess.chunks import Chunk
 from fuel_stream.preprocess.trailing import Batching
 from fuel_stream.storage.partitioned.folder import PartitionFolder
+from fuel_stream.storage.partitioned.partition import Partition
 from fuel_stream.storage.reading.provenance import PART_COLUMNS
 from fuel_stream.storage.writing.batcher import Batcher
 from fuel_stream.storage.writing.keys import KeyWriter
@@ -38,6 +39,11 @@ class Sink(ABC):
     # Whether an empty batch, which takes no place, may be waiting at the place `saved`.
     holds_empty_batches = False
 
+    @property
+    def nested(self) -> set[str]:
+        """The sources that the partitions so far hold as objects, though not declared so."""
+        return set()
+
     def __init__(self, position: int, saved: int) -> None:
         self.position, self.saved = position, saved
 
@@ -55,8 +61,8 @@ class Sink(ABC):
     def _write(self, chunk: Chunk) -> None: ...
 
     @abstractmethod
-    def lossy_sources(self, segment: Segment) -> list[str]:
-        """Name the sources of a segment that are needed as nested values, if any are."""
+    def lossy_sources(self, rows: Segment | list[Partition]) -> list[str]:
+        """Name the sources of a worker's rows that must be computed again, as nested values."""
 
     @property
     @abstractmethod
@@ -105,8 +111,9 @@ class StoreSink(Sink):
         self._keys.add(chunk.keys, len(held))
         self.saved = self._batching.start_of(self.position) if self._batching else self.position
 
-    def lossy_sources(self, segment: Segment) -> list[str]:
-        return self._writer.lossy_sources(segment)
+    def lossy_sources(self, rows: Segment | list[Partition]) -> list[str]:
+        assert isinstance(rows, Segment)
+        return self._writer.lossy_sources(rows)
 
     @property
     def items(self) -> int:

@@ -81,7 +81,7 @@ class SpanJob(WorkerJob):
         with contextlib.ExitStack() as stack:
             writer: Any
             if task.is_partition and self.partitions is not None:
-                stack.callback((writer := self.partitions.start(self.spec)).abandon)
+                stack.callback((writer := self.partitions.start(self.spec, task.nested)).abandon)
             else:
                 is_batched = self.section.stages[-1].stage_is_batched and not self.tracing.unpacks
                 folder = self.scratch if os.access(self.scratch, os.W_OK) else None

@@ -74,7 +74,6 @@ class SpanSave:
         options = sink.format, sink.spec, self._scratch, sink.partition_folder
         self._job = SpanJob(Section(chain), tracing, *options)
         self._workers = Workers(self._job, config)
-        self._nested: set[str] = set()
         # The tasks in which a function has kept something of its first item, in a worker only.
         self._first_tasks: list[Task] = []
 
@@ -141,7 +140,7 @@ class SpanSave:
         try:
             while True:
                 while len(tasks) <= workers.capacity and (span := spans.next(workers.slots)):
-                    tasks.append(WorkerTask(Task(numbers, *span, tuple(self._nested))))
+                    tasks.append(WorkerTask(Task(numbers, *span, tuple(self._output.nested))))
                     workers.submit(tasks[-1])
                 if not tasks:
                     return
@@ -157,10 +156,11 @@ class SpanSave:
                 workers.discard(task)
 
     def _must_repeat(self, task: WorkerTask, result: Result, is_first: bool) -> bool:
-        rows = result.chunk.rows
-        if isinstance(rows, Segment) and (lossy := self._output.lossy_sources(rows)):
-            self._nested.update(lossy)
-            task.argument = task.argument._replace(nested=tuple(self._nested))
+        rows, output = result.chunk.rows, self._output
+        assert isinstance(rows, Segment | list)
+        if lossy := set(output.lossy_sources(rows)).difference(task.argument.nested):
+            output.nested |= lossy
+            task.argument = task.argument._replace(nested=tuple(output.nested))
             return True
         return not is_first and self._checks.must_repeat(result.findings)
 

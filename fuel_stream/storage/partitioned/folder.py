@@ -41,9 +41,14 @@ class PartitionFolder(ABC):
     def container(self) -> Container:
         return container_for(self.format)
 
-    def start(self, spec: Mapping[str, SourceSpec]) -> "PartitionWriter":
-        """Start a partition, under a name that no other attempt has."""
-        return PartitionWriter(self, spec)
+    def start(
+        self, spec: Mapping[str, SourceSpec], nested: Collection[str] = ()
+    ) -> "PartitionWriter":
+        """Start a partition under a new name. `nested` names the sources that earlier ones nest."""
+        writer = PartitionWriter(self, spec)
+        for source in writer.split.sources:
+            source.must_be_exact = source.name in nested
+        return writer
 
     def receive(self, partition: Partition) -> Partition:
         """Put in place a partition that carries its bytes. Any other is returned as it is."""
@@ -111,6 +116,7 @@ class PartitionWriter:
                 sum(file.stat().st_size for file in files.values()),
                 [SourceLayout.of(manifest.sources[n], part) for n, part in split.parts.items()],
             )
+            partition.inexact = [each.name for each in self.split.sources if not each.is_exact]
             if self._is_reachable:
                 self._folder.put(store, partition.name)
             else:

@@ -36,6 +36,17 @@ class SourceLayout(NamedTuple):
         own = info.head or info
         return cls(own.kind, own.dtype, part.shape, own.matrix, own.python, info.kind == "nested")
 
+    @property
+    def is_nested(self) -> bool:
+        return self.nested or self.kind == "object"
+
+    @property
+    def may_hold_sequences(self) -> bool:
+        """Whether some of its examples may have been lists or tuples."""
+        return self.is_nested or (
+            self.kind in ("dense", "ragged") and self.python and self.shape != []
+        )
+
 
 @dataclass
 class Partition:
@@ -51,6 +62,8 @@ class Partition:
         The layout of each source, in the split's order.
     files
         Its bytes by file, on the way from a worker that cannot reach the `PartitionFolder`.
+    inexact
+        In a new partition, the sources whose arrays have lost their values' types, such as tuples.
     """
 
     name: str
@@ -58,6 +71,7 @@ class Partition:
     nbytes: int
     sources: list[SourceLayout]
     files: dict[str, bytes] | None = field(default=None, repr=False, compare=False)
+    inexact: list[str] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def id(self) -> str:

@@ -42,7 +42,7 @@ def is_lossy(writer: SourceWriter, rows: SourceRows, start: int, stop: int) -> b
     if rows.exact or start == stop:
         return False
     is_other_type = writer.info.kind is not None and not _is_same_type(writer, rows)
-    return rows.kind == "object" or is_other_type
+    return rows.kind == "object" or is_other_type or writer.must_be_exact
 
 
 def fitting(writer: SourceWriter, rows: SourceRows, start: int, stop: int) -> int:
@@ -52,7 +52,9 @@ def fitting(writer: SourceWriter, rows: SourceRows, start: int, stop: int) -> in
         return stop - start if rows.kind == writer.info.kind and writer.takes_anything else 0
     if not writer.has_admitted or not _is_same_type(writer, rows):
         return 0
-    if writer.dtype is None and rows.dtype is not None:
+    if (writer.dtype is None and rows.dtype is not None) or (
+        writer.must_be_exact and not rows.exact
+    ):
         return 0
     for shape in {writer.shape, writer.declared.shape}:
         if shape is not None:

@@ -74,6 +74,8 @@ class SourceWriter:
         self.may_begin_flat = declared.dtype is not object
         # Whether the flat rows decode to what was written, and the type of batches that are lists.
         self.is_exact = True
+        # Set if an earlier partition has nested this source. A list or tuple is then nested too.
+        self.must_be_exact = False
         self.batch_type: type | None = None
         try:
             self._admit_declared()
@@ -161,7 +163,9 @@ class SourceWriter:
             checked = self._piece(arrays, is_batch)
             if self._body is None:
                 piece, value = checked, arrays
-        elif info.kind is None and not self.may_begin_flat:
+        elif (info.kind is None and not self.may_begin_flat) or (
+            self.must_be_exact and type(value) in (list, tuple)
+        ):
             self.hold_objects()
         # NumPy takes None for float64 when it compares dtypes.
         form = piece.kind, piece.dtype is None, piece.dtype, piece.shape
