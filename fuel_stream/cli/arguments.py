@@ -34,7 +34,7 @@ def _at_least(minimum: int) -> Callable[[str], int]:
 
 
 def _png_path(text: str) -> str:
-    # This also keeps a slip of the hand from drawing over a store.
+    # This also keeps a typo from overwriting a store.
     if not text.lower().endswith(".png"):
         raise argparse.ArgumentTypeError(f"expected a name that ends in .png, not {text!r}")
     return text

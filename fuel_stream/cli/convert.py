@@ -59,7 +59,7 @@ def convert(options: Namespace) -> int:
 
 
 def _check_apart(source: str, destination: str) -> None:
-    # This makes nonsense of a URL, but the same nonsense of the same URL.
+    # realpath mangles a URL, but consistently, so the comparison still works.
     first, second = (Path(os.path.realpath(path)) for path in (source, destination))
     if first.is_relative_to(second) or second.is_relative_to(first):
         raise ValueError(f"{destination} overlaps {source}, which is being read. Save elsewhere.")

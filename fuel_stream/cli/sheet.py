@@ -17,7 +17,7 @@ CELL, GAP, CAPTION = 128, 4, 14
 _COLUMNS = 8
 _BACKGROUND = (235, 235, 235)
 _CHANNELS = (1, 2, 3, 4)
-# Bytes that never pass this would look black, as do masks and the 8 x 8 digits.
+# Stretch uint8 pictures with no value above this, such as masks, or they would look black.
 _DARK = 31
 
 
@@ -64,7 +64,7 @@ def _picture_source(spec: Mapping[str, SourceSpec]) -> str:
 
 
 def _pixels(value: Any, labels: Sequence[str] | None, source: str) -> Array:
-    """Give an example as (height, width, channel)."""
+    """Return an example as (height, width, channel)."""
     if isinstance(value, np.ndarray) and (value.dtype, value.ndim) == (np.uint8, 1):
         value = value.tobytes()
     if isinstance(value, bytes):
@@ -73,7 +73,7 @@ def _pixels(value: Any, labels: Sequence[str] | None, source: str) -> Array:
         raise ValueError("it is neither an array of real numbers nor the bytes of a file.")
     if value.ndim not in (2, 3):
         raise ValueError(f"its shape is {value.shape}, but a picture has 2 or 3 axes.")
-    labels = labels or _evident_labels(value.shape)
+    labels = labels or _inferred_labels(value.shape)
     if len(labels) != value.ndim or (plane := _plane(labels)) is None:
         raise ValueError(
             f"its shape is {value.shape} and its axes are {tuple(labels) or 'unlabelled'}. Say "
@@ -85,7 +85,7 @@ def _pixels(value: Any, labels: Sequence[str] | None, source: str) -> Array:
     return pixels
 
 
-def _evident_labels(shape: tuple[int, ...]) -> tuple[str, ...]:
+def _inferred_labels(shape: tuple[int, ...]) -> tuple[str, ...]:
     """Label the axes if there is only one way to read them as a picture."""
     if len(shape) == 2:
         return PLANE_LABELS[0]

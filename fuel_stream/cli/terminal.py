@@ -46,7 +46,7 @@ def warnings_as_lines() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(unit: str, is_wanted: bool | None) -> Iterator[Callable[[int, int], None]]:
-    """Give a function of the work done and the total. With None, only a terminal gets a bar."""
+    """Return a function of the work done and the total. With None, only a terminal gets a bar."""
     from tqdm import tqdm
 
     with tqdm(unit=f" {unit}", disable=None if is_wanted is None else not is_wanted) as bar:

@@ -18,7 +18,7 @@ from fuel_stream.fingerprint.files import ALL_FILES, common_folder, file_facts
 from fuel_stream.preprocess import staleness
 from fuel_stream.preprocess.build import continued, publish
 from fuel_stream.preprocess.comparison import has_other_dtype, is_same
-from fuel_stream.preprocess.existing import APPENDED, form_changes, specs_agree, stale_error
+from fuel_stream.preprocess.existing import APPENDED, partitioning_changes, specs_agree, stale_error
 from fuel_stream.preprocess.fan_out import fanned_out
 from fuel_stream.preprocess.in_order import InOrderChain
 from fuel_stream.preprocess.job import Job
@@ -90,7 +90,7 @@ def reasons_not_to_adopt(job: Job, pipeline: Pipeline, store: Manifest) -> list[
     old, new = store.pipelines[0], pipeline.record()
     # The attrs are compared by value, as the record has only a description of them.
     found = differences(old["settings"] | {"attrs": ""}, new["settings"] | {"attrs": ""})
-    found += form_changes(job, store)
+    found += partitioning_changes(job, store)
     if json.dumps(store.attrs, sort_keys=True) != json.dumps(job.attrs, sort_keys=True):
         found.append("attrs changed")
     if found:
@@ -149,7 +149,7 @@ def _paths(lists: _Lists) -> list[str]:
 
 
 def _file_changes(before: dict[str, str], lists: _Lists) -> list[str]:
-    """Compare a stage's files by content, though it may list them in another way now."""
+    """Compare a stage's files by content, allowing it to list them differently now."""
     paths, now = _paths(lists), file_facts(lists)
     if before[ALL_FILES] == now[ALL_FILES]:
         return []
@@ -170,7 +170,7 @@ def _file_changes(before: dict[str, str], lists: _Lists) -> list[str]:
 
 
 def _listings(lists: _Lists, times: int) -> Iterator[_Lists]:
-    """Yield ways to list the same files so many times each, as a table does for each column."""
+    """Yield listings that name each file `times` times, as a table does once for each column."""
     distinct = list(dict.fromkeys(map(tuple, lists)))
     is_short = len(distinct) <= _MOST_REORDERED
     for order in itertools.permutations(distinct) if is_short else [distinct]:

@@ -18,10 +18,10 @@ from fuel_stream.preprocess.existing import (
     calls_in,
     check_replaceable,
     existing_manifest,
-    form_changes,
     is_repeat,
     loss_error,
     losses,
+    partitioning_changes,
     repeat_error,
     spec_to_append,
     stale_error,
@@ -56,7 +56,7 @@ def build(
     base: Manifest | None = None,
     update: Update | None = None,
 ) -> tuple[Manifest, bool]:
-    """Add to `base`, or keep what `update` does. Give the new manifest, and if rows were kept."""
+    """Build, append to `base`, or `update`. Return the manifest, and whether rows were kept."""
     base_id = None if base is None else base.id
     kept = None if update is None else update.signature
     writer = _resume(job, pipeline, target, staging, journal, base_id, kept) if journal else None
@@ -114,7 +114,7 @@ def publish(job: Job, target: StoreLocation, staging: BaseStaging, writer: Write
 
 
 def continued(target: StoreLocation, staging: BaseStaging, new_id: str) -> Writer:
-    """Give a writer that has already written all that the store holds."""
+    """Return a writer that has already written all that the store holds."""
     store = target.open()
     if not isinstance(store, PartitionedStore):
         return continue_store(store, staging.work, new_id, staging.container(store.manifest.format))
@@ -140,7 +140,7 @@ def _resume(
     base_id: str | None,
     kept: list[str] | None,
 ) -> Writer | None:
-    """Give the writer of the unfinished save, or None if it is to be started again."""
+    """Return the writer of the unfinished save, or None if it is to be started again."""
     if journal.job.get("refused"):
         # Any other call computes it again, since the input may be back.
         if job.if_exists != "overwrite":
@@ -153,9 +153,9 @@ def _resume(
             "Starting %s again, as another version of fuel_stream began it.", staging.path
         )
         return None
-    mendable = _mendable_splits(pipeline, journal)
-    found = staleness.changes(pipeline, journal.manifest, to_resume=True, any_parts=mendable)
-    found += form_changes(job, journal.manifest)
+    may_change = _splits_that_may_change(pipeline, journal)
+    found = staleness.changes(pipeline, journal.manifest, to_resume=True, any_parts=may_change)
+    found += partitioning_changes(job, journal.manifest)
     if journal.job["base"] != base_id:
         found.append("it did not start from the same store")
     if found and job.if_exists in ("reuse", "adopt", "append"):
@@ -164,7 +164,7 @@ def _resume(
             found,
             "Remove that folder to start again" if job.if_exists == "append" else None,
         )
-    if found or not _keeps_alike(journal, kept):
+    if found or not _keeps_same_rows(journal, kept):
         return None
     try:
         writer: Writer
@@ -173,7 +173,7 @@ def _resume(
         else:
             writer = StoreWriter.resume(staging.work, journal, staging.container(manifest.format))
     except OSError as problem:
-        # A full disk or a lost connection says nothing against the work that has been done.
+        # A full disk or a lost connection does not mean that the staged files are damaged.
         if problem.errno not in (None, errno.ENOENT):
             raise
         logger.warning(
@@ -181,14 +181,14 @@ def _resume(
         )
         return None
     pipeline.resume(journal.manifest.pipelines[-1])
-    if next(reversed(journal.manifest.splits), None) in mendable:
+    if next(reversed(journal.manifest.splits), None) in may_change:
         _forget_plan_marks(journal.job["at"])
     logger.info("Resuming %s after %s.", staging.path, journal.progress)
     return writer
 
 
-def _mendable_splits(pipeline: Pipeline, journal: Journal) -> list[str]:
-    """List the splits whose parts may differ now, as all that have been used are unchanged."""
+def _splits_that_may_change(pipeline: Pipeline, journal: Journal) -> list[str]:
+    """List the splits whose saved parts are unchanged, so that their other parts may differ."""
     manifest, used = journal.manifest, journal.job.get("parts", {})
     return [
         name
@@ -199,8 +199,8 @@ def _mendable_splits(pipeline: Pipeline, journal: Journal) -> list[str]:
     ]
 
 
-def _keeps_alike(journal: Journal, kept: list[str] | None) -> bool:
-    """Tell whether an unfinished save keeps the same of an old store as this one would."""
+def _keeps_same_rows(journal: Journal, kept: list[str] | None) -> bool:
+    """Check whether an unfinished save keeps the same old rows as this one would."""
     theirs = journal.job.get("kept")
     # An update that has turned into a rebuild goes on as one.
     is_rebuild = theirs is None and journal.job["if_exists"] == "update"
@@ -208,7 +208,7 @@ def _keeps_alike(journal: Journal, kept: list[str] | None) -> bool:
 
 
 def _forget_plan_marks(cursor: Any) -> None:
-    """Let a sampler go on over another number of rows, which it would take for another epoch."""
+    """Drop the samplers' checksums from a cursor, because the number of rows may have changed."""
     if isinstance(cursor, dict):
         if cursor.keys() == {"mark", "steps"}:
             cursor["mark"] = None
@@ -251,7 +251,7 @@ def _write_splits(
 ) -> None:
     for name, stream in job.streams.items():
         if name in committer.state["done"]:
-            _recall_split(stream, sets=name in pipeline.splits_that_set)
+            _replay_for_state(stream, sets=name in pipeline.splits_that_set)
             continue
         epochs.check_unspent(stream)
         spec, settled, rows = dict(declared_spec(stream)), [], 0
@@ -277,8 +277,8 @@ def _write_splits(
             epochs.rewind_keeping_memory(stream)
 
 
-def _recall_split(stream: AbstractDataStream, *, sets: bool) -> None:
-    """Read a split that is saved already, if a later one may need what it remembers."""
+def _replay_for_state(stream: AbstractDataStream, *, sets: bool) -> None:
+    """Read a saved split again if it is stateful, since later splits may need that state."""
     if any(stage.carried_state().remembers for stage in stages(stream)):
         collections.deque(stream, maxlen=0)
     elif sets:

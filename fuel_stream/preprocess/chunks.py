@@ -56,7 +56,7 @@ class Runs(NamedTuple):
         return cls(parts[firsts], np.add.reduceat(sizes, firsts))
 
     def between(self, start: int, stop: int) -> "Runs":
-        """Give the runs of some examples. One of none goes with the example before it."""
+        """Return the runs of some examples. One of none goes with the example before it."""
         ends = self.sizes.cumsum()
         sizes = np.diff(ends.clip(start, stop), prepend=start)
         is_inside = ((ends > start) | (start == 0)) & (ends <= stop)
@@ -97,7 +97,7 @@ class Chunk:
     end_mark: dict[str, Any] | None = None
 
     def between(self, start: int, stop: int) -> "Chunk":
-        """Give some of the examples, or of the empty places."""
+        """Return some of the examples, or of the empty places."""
         if (start, stop) == (0, self.size):
             return self
         if self.rows is None:
@@ -109,7 +109,7 @@ class Chunk:
         return piece
 
     def rows_between(self, start: int, stop: int) -> "Chunk":
-        """Give some of the examples with their keys, but not their parts."""
+        """Return some of the examples with their keys, but not their parts."""
         rows = self.rows
         if (start, stop) == (0, self.size) or rows is None:
             return Chunk(rows, stop - start, keys=self.keys)

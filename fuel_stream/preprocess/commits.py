@@ -8,7 +8,7 @@ from fuel_stream.storage.partitioned.draft import PartitionedWriter
 from fuel_stream.storage.staging import BaseStaging
 from fuel_stream.storage.writing.writer import StoreWriter
 
-# A save that fails sooner than this leaves nothing behind to stand in the way of a mended one.
+# A save that fails sooner than this leaves no commit, which would block the corrected script.
 _SECONDS_WORTH_KEEPING = 1.0
 # Spend at most 1% of the time on checking the input files that rows are not traced to.
 _WORK_PER_CHECK = 100

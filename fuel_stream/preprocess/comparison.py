@@ -57,7 +57,7 @@ def _are_close(new: Array, old: Array) -> bool:
 
 
 def _scale(new: Array, old: Array) -> float:
-    """Give the size of an example's ordinary elements, whose rounding noise reaches those near 0.
+    """Return the size of an example's ordinary elements, whose rounding noise reaches those near 0.
 
     It goes by the lower quartile, so that a few huge elements hide no change in the others.
     """
@@ -67,7 +67,7 @@ def _scale(new: Array, old: Array) -> float:
 
 
 def has_other_dtype(new: Any, old: Any) -> bool:
-    """Tell arrays of numbers, or ragged batches of them, that differ in dtype."""
+    """Check whether two numeric arrays, or ragged batches of them, differ in dtype."""
     with contextlib.suppress(ValueError):  # A palette image has no array.
         new, old = with_arrays(new), with_arrays(old)
     if all(isinstance(v, list | tuple) or is_object_array(v) for v in (new, old)):

@@ -59,7 +59,7 @@ def drive(
         split = writer.open_split(name, spec, is_batched, settled)
         sink = StoreSink(split, writer.manifest.format, batching, mark["item"], at["saved"])
     parts = PartRecorder(name, chain, sink, state["parts"], is_resumed=state["at"] is not None)
-    output = Output(sink, committer, parts, pipeline.files_beside_parts(name))
+    output = Output(sink, committer, parts, pipeline.files_other_than_parts(name))
     total = stream.num_batches if is_batched else stream.num_examples
     state["expected"].setdefault(name, None if total is None else sink.items + total)
     with contextlib.ExitStack() as stack:

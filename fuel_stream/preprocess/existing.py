@@ -85,7 +85,7 @@ def repeat_error(job: Job) -> StaleStoreError:
 
 
 def is_repeat(base: Manifest, new: Manifest) -> bool:
-    """Tell an append that adds rows, and is the same call as one that the store has had."""
+    """Check whether an append adds rows, and repeats a call that the store has already had."""
     before, after = (sum(split.rows for split in m.splits.values()) for m in (base, new))
     return after > before and call_digest(new.pipelines[-1]) in calls_in(base)
 
@@ -100,8 +100,8 @@ def store_changes(manifest: Manifest, pipeline: Pipeline) -> list[str]:
     return [APPENDED] if len(manifest.pipelines) > 1 else staleness.changes(pipeline, manifest)
 
 
-def with_form(job: Job, *earlier: Manifest | None) -> Job:
-    """Give the job that keeps the form of the first of these stores, unless it asks for another."""
+def with_partitioning(job: Job, *earlier: Manifest | None) -> Job:
+    """Partition a job like the first of these stores, unless the job says otherwise."""
     store = next(filter(None, earlier), None)
     was = store.partition_bytes if store else None
     if job.partitioned is False or (job.partitioned is None and was is None):
@@ -111,8 +111,8 @@ def with_form(job: Job, *earlier: Manifest | None) -> Job:
     )
 
 
-def form_changes(job: Job, store: Manifest) -> list[str]:
-    asked, was = with_form(job, store), store.partition_bytes
+def partitioning_changes(job: Job, store: Manifest) -> list[str]:
+    asked, was = with_partitioning(job, store), store.partition_bytes
     if asked.partitioned != store.partitioned:
         return [f"partitioned changed from {store.partitioned} to {asked.partitioned}"]
     now = asked.partition_bytes
@@ -131,7 +131,7 @@ def stale_error(what: str, found: Sequence[str], remedy: str | None = None) -> S
 
 
 def fit_to_append(job: Job, manifest: Manifest) -> Job:
-    """Give the job that adds to a store, with the store's settings and its last split's name."""
+    """Return the job that adds to a store, with the store's settings and its last split's name."""
     for name in ("format", "compression", "block_bytes", "partitioned", "partition_bytes"):
         asked, actual = getattr(job, name), getattr(manifest, name)
         if asked not in (None, actual):
@@ -155,7 +155,7 @@ def fit_to_append(job: Job, manifest: Manifest) -> Job:
 def spec_to_append(
     manifest: Manifest, split: str, spec: Mapping[str, SourceSpec], batched: bool
 ) -> dict[str, SourceSpec]:
-    """Give the spec that new items must meet: their own, narrowed by what the store holds."""
+    """Return the spec that new items must meet: their own, narrowed by what the store holds."""
     if (info := manifest.splits.get(split)) is not None:
         kinds = ["examples", "batches"]
         if (list(info.parts), info.batched) != (list(spec), batched):
@@ -188,7 +188,7 @@ def spec_to_append(
 
 
 def specs_agree(new: SourceSpec, old: SourceSpec) -> bool:
-    """Tell whether a stream's source may fit a stored one."""
+    """Check whether a stream's source may fit a stored one."""
     if old.dtype is object:
         return True
     # Objects may be tensors or images, which are saved as arrays.

@@ -20,7 +20,7 @@ from fuel_stream.transformers import Parallel, Unpack
 
 @contextlib.contextmanager
 def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStream]:
-    """Give a stream with the same items and cursors, whose stateless stages run on the workers."""
+    """Yield a stream with the same items and cursors, whose stateless stages run in workers."""
     if job.executor is None and not job.workers:
         yield stream
         return
@@ -34,11 +34,11 @@ def fanned_out(stream: AbstractDataStream, job: Job) -> Iterator[AbstractDataStr
 
 
 def _is_only_copied(stream: Any) -> bool:
-    """Tell flat rows that are saved as they are read, in blocks. Workers would add a copy."""
+    """Check for flat rows that are read and saved in blocks. Workers would only add a copy."""
     if type(stream) is not DataStream or stream.users_code():
         return False
     dataset: Any = stream.dataset
-    # The save meets any error again, and names its place.
+    # The save itself will raise any error again, with its location.
     with contextlib.suppress(Exception):
         if dataset.block_reader(packed=True):
             with contextlib.closing(dataset.get_example_stream()) as examples:
@@ -75,7 +75,7 @@ def computed(
             yield from run(iterator, tracing, goes_on=spans.is_within_an_input, most=1)
             cursor = yield from spans.chunks(iterator, whole)
         if cursor is None:
-            # The stages here meet the epoch's end, and judge it as they always would.
+            # Let this process's stages reach the end of the epoch, and run their final checks.
             yield from run(iterator, tracing)
             return
     with fanned_out(stream, job) as source:

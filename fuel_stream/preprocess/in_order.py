@@ -66,7 +66,7 @@ class InOrderChain:
     def of(
         cls, stream: AbstractDataStream, parts: Parts | None = None, *, in_memory: bool = False
     ) -> "InOrderChain | str":
-        """Give the chain, or else say why its rows cannot be traced to its input files."""
+        """Return the chain, or else say why its rows cannot be traced to its input files."""
         members: list[Any] = stages(stream)
         root = members[0]
         for upstream, stage in itertools.pairwise(members):
@@ -97,7 +97,7 @@ class InOrderChain:
         return any(stage.stage_is_batched for stage in members[:stop])
 
     def arguments(self) -> dict[str, Any]:
-        """Give all that decides the first stage's items, other than its parts."""
+        """Return all that decides the first stage's items, other than its parts."""
         own = {
             k: v
             for k, v in sorted(described(self.root).items())
@@ -107,7 +107,7 @@ class InOrderChain:
         drop_last = getattr(self._scheme, "drop_last", False)
         return {**self.parts.arguments(), "stream": own, "batch_size": size, "drop_last": drop_last}
 
-    def why_not_by_part(self) -> str | None:
+    def why_not_updatable(self) -> str | None:
         """Say why one part's rows may depend on more than that part, if they may."""
         root = self.root
         if getattr(self._scheme, "drop_last", False) and root.stage_is_batched:
@@ -117,7 +117,9 @@ class InOrderChain:
         if self._saved_ends is not None and not _are_made_of_rows(root.dataset, self._saved_ends):
             return f"{root.stage_title} gives saved batches that its rows do not make up again"
         for stage in self.later:
-            if stage.stage_kind is not Kind.PASS_THROUGH and (problem := _why_not_alone(stage)):
+            if stage.stage_kind is not Kind.PASS_THROUGH and (
+                problem := _why_not_per_example(stage)
+            ):
                 return f"{stage.stage_title} {problem}"
         return None
 
@@ -178,7 +180,7 @@ def _is_in_order(scheme: Any, root: DataStream) -> bool:
 
 
 def _are_made_of_rows(dataset: Any, ends: Array) -> bool:
-    """Tell whether a store's rows come in the form of its saved batches, as padded ones do not."""
+    """Check whether a store's rows come in the form of its saved batches, as padded ones do not."""
     # A few batches of ragged rows may have been stacked by chance.
     batches = [dataset.get_data(None, SavedBatch(n)) for n in {0, len(ends) // 2, len(ends) - 1}]
     return all(
@@ -196,7 +198,7 @@ def _keeps_order(stage: Any) -> bool:
     return is_one_to_one or is_known or stage.stateless or stage.stage_kind is Kind.PASS_THROUGH
 
 
-def _why_not_alone(stage: Any) -> str | None:
+def _why_not_per_example(stage: Any) -> str | None:
     if stage.stage_seed is not None or stage.carried_state().outside:
         return "is random"
     if type(stage) is Batch:

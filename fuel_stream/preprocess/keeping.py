@@ -77,7 +77,7 @@ class UpdateRun:
             yield piece
 
     def _kept(self, first: int, stop: int) -> Iterator[Chunk]:
-        """Give the stored rows of some parts. Whole partitions stay as they are."""
+        """Return the stored rows of some parts. Whole partitions stay as they are."""
         plan = self._plan
         if self._kept_before[first] == self._kept_before[stop]:
             return

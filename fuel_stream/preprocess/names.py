@@ -50,7 +50,7 @@ class TranslateCodes(AgnosticSourcewiseTransformer):
 
 
 def with_store_codes(job: Job, base: Manifest | None = None) -> Job:
-    """Give the job whose streams have the codes of `base`, or else of the first split."""
+    """Return the job whose streams have the codes of `base`, or else of the first split."""
     if base is None and len(job.streams) == 1:
         return job
     streams = dict(job.streams)
@@ -70,7 +70,7 @@ def with_store_codes(job: Job, base: Manifest | None = None) -> Job:
 
 
 def _check_append(stream: AbstractDataStream, base: Any, job: Job) -> None:
-    """Refuse other names than the store's rows have, if those of either side are lost."""
+    """Refuse an append whose categories differ from the store's and cannot be translated."""
     lost, mark = lost_names(stream), base.pipelines[0].get("lost_names")
     hidden = [own.names for own in lost.values()]
     stored = [tuple(own) for entry in base.names.values() for own in _names_in(entry).values()]
@@ -98,7 +98,7 @@ def _names_in(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _names_after(job: Job, base: Manifest | None) -> dict[str, dict[str, Any]]:
-    """Give the names that a store has once the job's streams are in it."""
+    """Return the names that a store has once the job's streams are in it."""
     result = {} if base is None else dict(base.names)
     for source, specs in _specs_by_source(job).items():
         entry = {"splits": [], **result.get(source, {})}
@@ -131,7 +131,7 @@ def _names_after(job: Job, base: Manifest | None) -> dict[str, dict[str, Any]]:
 
 
 def record_names(manifest: Manifest, job: Job, base: Manifest | None) -> None:
-    """Put the names in a new manifest, and a mark of any that a stage has lost."""
+    """Record the categories and column names, and a digest of any that a stage has dropped."""
     first = manifest.pipelines[0]
     if names := _names_after(job, base):
         first["names"] = names
@@ -143,7 +143,7 @@ def record_names(manifest: Manifest, job: Job, base: Manifest | None) -> None:
 
 
 def name_changes(job: Job, store: Manifest) -> list[str]:
-    """Say which of a store's names the job would write otherwise. A store with none is current."""
+    """List the sources whose stored categories or column names differ from the job's."""
     if not store.names or (job.fingerprint is not None and job.if_exists != "update"):
         return []
     now = _names_after(job, None)

@@ -44,7 +44,7 @@ class Output:
         return self._committer.due
 
     def is_behind(self) -> bool:
-        """Tell whether the next items are saved already."""
+        """Check whether the next items are already saved, as they are just after a resume."""
         self._behind.wait()
         return self.sink.position < self.sink.saved
 
@@ -96,7 +96,7 @@ class Output:
             marks.popleft()
 
     def _is_usable(self, mark: dict[str, Any]) -> bool:
-        # A digest of an item that has not been saved would stand in the way of mending it.
+        # Do not commit the digest of an unsaved item, since the user may still fix that item.
         needs_next = "digest" in mark or ("cursor" in mark and self.sink.holds_empty_batches)
         return bool(mark["item"] + needs_next <= self.sink.saved)
 

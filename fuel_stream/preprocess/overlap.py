@@ -29,14 +29,14 @@ from fuel_stream.streams.stage import Kind, Stage, stages
 from fuel_stream.transformers.base import Transformer
 
 _ITEMS_AHEAD = 2
-# Less is not worth handing from one thread to another.
+# Smaller items are not worth handing to another thread.
 _LEAST_BYTES_AHEAD = 1 << 20
 _LEAST_BYTES_BEHIND = 1 << 18
 _MOST_ARRAYS = 256
 
 
 class _LargeItemPrefetcher(Prefetcher):
-    """Reads a stage's inputs on a thread if the first is large, and else steps out of the way."""
+    """Prefetches a stage's inputs if the first is large, and otherwise removes itself."""
 
     def __init__(self, stage: Any) -> None:
         super().__init__(stage.child_epoch_iterator, _ITEMS_AHEAD)
@@ -61,8 +61,8 @@ class _LargeItemPrefetcher(Prefetcher):
             self._stage.child_epoch_iterator = self.source
 
 
-def _only_reads_on(stage: Stage) -> bool:
-    """Tell a stage that does nothing to the chain before it but take its items in order."""
+def _only_consumes_input(stage: Stage) -> bool:
+    """Check whether a stage does nothing to its input stream but read it in order."""
     if isinstance(stage, ReadAheadStage | ErrorHandler) or len(stage.stage_inputs()) != 1:
         return False
     kinds = Kind.MAP, Kind.FILTER, Kind.SPLIT, Kind.BATCH
@@ -72,7 +72,7 @@ def _only_reads_on(stage: Stage) -> bool:
 def _first_users_stage(stream: Stage) -> Stage | None:
     """Find the first stage that runs the user's code, if all before it may be read ahead."""
     rest = list(itertools.dropwhile(is_built_in, stages(stream)))
-    if not rest or not all(map(_only_reads_on, rest)) or rest[0].is_rowwise:
+    if not rest or not all(map(_only_consumes_input, rest)) or rest[0].is_rowwise:
         return None
     source = vars(rest[0]).get("child_epoch_iterator")
     if type(source) is not DataIterator or reorders_state(stream, source.data_stream):
@@ -101,7 +101,7 @@ def _is_on_gpu(value: Any) -> bool:
 
 
 def _rows_of(chunk: Chunk) -> list[Item]:
-    """Give a chunk's items, or its columns as one item. Give none unless they are tuples."""
+    """Return a chunk's items, or its columns as one item. Return none unless they are tuples."""
     if not isinstance(block := chunk.rows, Block):
         return []
     rows = block.items if block.columns is None else [block.columns]
@@ -109,7 +109,7 @@ def _rows_of(chunk: Chunk) -> list[Item]:
 
 
 def _are_plain(rows: list[Item]) -> bool:
-    """Tell rows that can be written without running any of the user's code."""
+    """Check whether rows can be written without running any of the user's code."""
     if set(map(type, rows)) != {tuple}:
         return False
     values = list(itertools.chain.from_iterable(rows))
@@ -178,7 +178,7 @@ class WriteBehind:
 
 
 def _start_download(chunk: Chunk) -> list[Any]:
-    """Put host copies in the place of a chunk's GPU tensors. Give the events that fill them."""
+    """Replace a chunk's GPU tensors by host copies. Return the events that mark them complete."""
     block = chunk.rows
     assert isinstance(block, Block)
     events: list[Any] = []

@@ -19,7 +19,7 @@ _MOST_WAITING = 1024
 
 
 def is_unchanged(used: dict[str, Any] | None, chain: InOrderChain) -> bool:
-    """Tell whether the parts that an unfinished split has used are still the dataset's first."""
+    """Check whether the parts that an unfinished split has used are still the dataset's first."""
     parts = chain.parts
     if used is None or parts.digest(used["count"]) != used["digest"]:
         return False
@@ -138,7 +138,7 @@ class PartRecorder:
         return parts.files(range(len(parts))[self._first_unchecked : stop]) if parts else []
 
     def _used_start(self, chain: InOrderChain) -> tuple[int, str] | None:
-        """Count and digest the used records of a file that failed halfway, so it can be mended."""
+        """Count and digest the saved records of a file that failed halfway, so it can be fixed."""
         parts, reader, last = chain.parts, chain.root.data_state, self._labels.get(self._part)
         is_last_read = self._part == max(self._labels, default=None) and last is not None
         if not (self.has_failed and isinstance(parts, ReaderParts) and is_last_read):

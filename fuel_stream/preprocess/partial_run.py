@@ -130,7 +130,7 @@ class PartialRun:
 
 
 def _number(key: Any) -> Any:
-    """Give what tells an example from the others: its row, or its number in a `NumberingBatch`."""
+    """Return an example's identifier: its row, or its number in a `NumberingBatch`."""
     return key[0] if isinstance(key, tuple) else key
 
 

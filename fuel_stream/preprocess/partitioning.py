@@ -18,7 +18,7 @@ _LEAST_CUT_BYTES = 1 << 20
 
 
 def boundaries(ranks: Array, sizes: Array, most: int) -> Array:
-    """Cut a list into groups of at most so many bytes, or of one member. Give their bounds.
+    """Cut a list into groups of at most so many bytes, or of one member. Return their bounds.
 
     A group that is too large is cut before its member of the lowest rank. The ranks are hashes, so
     a new member seldom moves any cut, and never a distant one.
@@ -61,7 +61,7 @@ class Partitioning:
         return self._starts.searchsorted(parts, "right") - 1
 
     def cut_at(self, group: int | None) -> int | None:
-        """Give the size at which a group's output is cut; None if it is one partition."""
+        """Return the size at which a group's output is cut; None if it is one partition."""
         return self.nbytes if group is None or self._is_large[group] else None
 
     def between(self, first: int, stop: int) -> Iterator[tuple[range, bool, int | None]]:

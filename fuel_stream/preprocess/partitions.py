@@ -71,7 +71,7 @@ class PartitionSink(Sink):
         return replace(chunk, rows=rows, size=end - self.position)
 
     def _is_saved(self, end: int, batch: list[int]) -> bool:
-        """Tell whether a commit would keep a batch. An empty one goes with the row after it."""
+        """Check whether a commit would keep a batch. An empty one goes with the row after it."""
         return end + (not batch[0]) <= self.saved
 
     def _write(self, chunk: Chunk) -> None:
@@ -196,7 +196,7 @@ class PartitionSink(Sink):
 
 
 def _unbatched(chunk: Chunk) -> tuple[Block | Segment, list[list[int]] | None]:
-    """Give the examples in some batches, and each one's size and flags, if all have a size."""
+    """Return the examples in some batches, and each one's size and flags, if all have a size."""
     if isinstance(segment := chunk.rows, Segment):
         if not segment.is_even:
             return segment, None

@@ -47,7 +47,7 @@ DESCRIPTION_VERSION = 2
 
 
 def is_comparable(record: Record) -> bool:
-    """Tell a record whose descriptions were made as this version makes them."""
+    """Check whether a record describes pipelines in the same way as this version."""
     return record.get("description") == DESCRIPTION_VERSION
 
 
@@ -67,7 +67,7 @@ def call_digest(record: Record) -> str | None:
 
 
 def stored_label(label: str) -> str:
-    """Give the key of a declared file's fact in a store, which does not hold the file's path."""
+    """Return the key of a declared file's fact in a store, which does not hold the file's path."""
     return label if label == ALL_FILES else digest([label])
 
 
@@ -96,7 +96,9 @@ class Pipeline:
         for description in self._descriptions.values():
             self.mentions.update(description.mentions)
         # A part counts only for its own rows, so a function that opens one makes it an input too.
-        self._declared = {path for name in job.streams for path in self.files_beside_parts(name)}
+        self._declared = {
+            path for name in job.streams for path in self.files_other_than_parts(name)
+        }
         self._targets = {job.location, os.path.realpath(job.location)}
         self._targets |= {target + SUFFIX for target in self._targets}
         # The other files that count, and those that `staleness` has last compared.
@@ -116,7 +118,7 @@ class Pipeline:
 
     @property
     def identities(self) -> set[str]:
-        """Name what makes another save in this process a repeat of this one."""
+        """The keys by which a later save in this process is recognised as a repeat of this one."""
         found = {self.job.location + " (append)" * (self.job.if_exists == "append")}
         if self.job.fingerprint is None:
             found.add(digest([repr(list(self._descriptions.values()))]))
@@ -140,7 +142,7 @@ class Pipeline:
 
     @functools.cached_property
     def data_digests(self) -> dict[str, str | None]:
-        """A digest of each split's data, which a fingerprint does not stand for."""
+        """A digest of each split's data, which a fingerprint does not cover."""
         found: dict[str, str | None] = dict.fromkeys(self.chains)
         for name, chain in self.in_order.items():
             if isinstance(chain, InOrderChain):
@@ -154,7 +156,7 @@ class Pipeline:
     def landmarks(self) -> dict[str, str]:
         return landmarks(self.job.location, self.mentions)
 
-    def files_beside_parts(self, split: str) -> list[str]:
+    def files_other_than_parts(self, split: str) -> list[str]:
         """List the files that a split's stages declare, other than as its parts."""
         if split not in self.chains:  # An append has given a lone stream the store's last name.
             return [path for lists in self.declared_files("train") for own in lists for path in own]
@@ -164,10 +166,10 @@ class Pipeline:
         return list({path for each in found for paths in each.files for path in paths})
 
     def new_inputs(self) -> Inputs:
-        return Inputs(self.mentions, self._declared, self._targets, _is_of_a_store)
+        return Inputs(self.mentions, self._declared, self._targets, _is_in_a_store)
 
     def record(self) -> Record:
-        """Give the entry for a manifest, as it is before anything has been read."""
+        """Return the entry for a manifest, as it is before anything has been read."""
         splits = {name: list(map(self.stage_record, chain)) for name, chain in self.chains.items()}
         record: Record = {"settings": self.settings, "fingerprint": self.job.fingerprint}
         record["description"] = DESCRIPTION_VERSION
@@ -203,7 +205,7 @@ class Pipeline:
 
     @contextmanager
     def observing(self, record: Record) -> Iterator[Callable[[], object]]:
-        """Watch a save. Calling what is given adds the `accesses` so far to `record`."""
+        """Watch a save. Yields a function that adds the `accesses` so far to `record`."""
 
         def update(*, is_final: bool = False) -> None:
             self._inputs.add(self.accesses.take())
@@ -227,14 +229,14 @@ class Pipeline:
         update(is_final=True)
 
     def recall(self, old: Record, keys: Collection[str]) -> None:
-        """Have the stages know some of what watching them showed in an earlier save."""
+        """Restore some of what watching the stages found in an earlier save."""
         for name, chain in self.chains.items():
             for entry, stage in zip(old["splits"].get(name, ()), chain, strict=False):
                 if (watch := watch_of(stage)) is not None:
                     watch.learn({k: v for k, v in entry.get("watched", {}).items() if k in keys})
 
     def declared_files(self, split: str) -> list[tuple[tuple[str, ...], ...]]:
-        """Give the lists of files of each stage that declares any."""
+        """Return the lists of files of each stage that declares any."""
         lists = (self.description(stage).files for stage in self.chains[split])
         return [own for own in lists if any(own)]
 
@@ -251,8 +253,8 @@ class Pipeline:
                 self.splits_that_set.add(name)
 
 
-def _is_of_a_store(path: str) -> bool:
-    """Tell our stores and unfinished saves by their suffixes, and what lies in their folders."""
+def _is_in_a_store(path: str) -> bool:
+    """Check whether a path is a store or an unfinished save, or lies inside one."""
     parts = path.split(os.sep)
     return any(
         suffix == SUFFIX or (suffix in FORMAT_OF_SUFFIX and is_store(os.sep.join(parts[:depth])))
@@ -262,7 +264,7 @@ def _is_of_a_store(path: str) -> bool:
 
 
 def _is_inert(stage: AbstractDataStream) -> bool:
-    """Tell a stage that runs only our own code on plain data, and so changes none of its inputs."""
+    """Check whether a stage runs only our own code, on plain data."""
     parts = (stage, stage.iteration_scheme or stage, getattr(stage, "dataset", stage))
     return (
         all(is_own_code(type(part)) for part in parts)

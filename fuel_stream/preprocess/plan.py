@@ -27,7 +27,7 @@ _ROWS_AT_ONCE = 4096
 
 
 def _matches(before: Array, now: Array) -> tuple[Array, int]:
-    """Give each part's number in an older table, or -1; and count the old parts that are gone.
+    """Return each part's number in an older table, or -1; and count the old parts that are gone.
 
     Equal parts are matched in order, so that the rows which are kept lie together.
     """
@@ -83,7 +83,7 @@ class SplitPlan:
             raise MustRebuild(f"the old store is damaged ({error})") from None
 
     def keys(self, rows: range, runs: Runs) -> Array:
-        """Give some kept rows the keys that a rebuild would."""
+        """Return the keys that a rebuild would give to some kept rows."""
         keys = self._old.row_keys(rows)
         return keys + self.key_shifts[runs.parts].repeat(runs.sizes) * ~are_pinned(keys)  # type: ignore[no-any-return]
 
@@ -96,7 +96,7 @@ class SplitPlan:
                     yield view.take(range(first, min(first + _ROWS_AT_ONCE, stop)))
 
     def holds_objects(self, source: int) -> bool:
-        """Tell a source whose values the old store gives back just as it was given them."""
+        """Check whether the old store holds a source as objects, which it returns unchanged."""
         return self._old._selection.views[self._old.sources[source]].example_spec().dtype is object
 
     @functools.cached_property
@@ -150,7 +150,7 @@ class SplitPlan:
         return found[first:stop] if is_cut_alike else []
 
     def segments(self, rows: range, python: list[str], lossy: list[str]) -> Iterator[Segment]:
-        """Give some old rows. The other arguments are those of `Segment.of_store`."""
+        """Return some old rows. The other arguments are those of `Segment.of_store`."""
         found, starts = self._partitions
         for number in range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop)):
             if number not in self._segments:

@@ -227,7 +227,7 @@ def _scratch_folder(location: str) -> Path:
 
 
 def _shuffled(batch: Item, rng: "np.random.Generator") -> Iterator[Item]:
-    """Give a batch's rows in a random order, a few at a time, so that it is never copied whole."""
+    """Yield a batch's rows in a random order, a few at a time, to avoid copying it whole."""
     order = rng.permutation(batch_length(batch[0]))
     step = min(max(1, len(order) // _PIECES_IN_PILE), _MOST_BATCH_ROWS)
     for start in range(0, len(order), step):

@@ -9,8 +9,8 @@ from fuel_stream.core.tables import printable
 from fuel_stream.preprocess.job import Job
 
 
-def someone_is_watching() -> bool:
-    """Tell whether the process has a terminal or a notebook to draw on."""
+def is_interactive() -> bool:
+    """Check whether the process has a terminal or a notebook to draw on."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
 
@@ -19,8 +19,8 @@ def someone_is_watching() -> bool:
 def progress_bar(
     job: Job, split: str, done: int, total: int | None
 ) -> Iterator[Callable[[int], object]]:
-    """Give a function that moves the bar to so many items."""
-    if not (someone_is_watching() if job.progress is None else job.progress):
+    """Return a function that moves the bar to so many items."""
+    if not (is_interactive() if job.progress is None else job.progress):
         yield lambda count: None
         return
     # The plain bar draws in notebooks too, where the widget would need a package of its own.

@@ -59,7 +59,7 @@ def _is_plain_array(value: Any) -> bool:
 
 
 def _whole_rows(batch: Any, of_object: Encode) -> Iterator[bytes]:
-    """Give each example's form and bytes, as they are hashed when it is a part by itself."""
+    """Return each example's form and bytes, as they are hashed when it is a part by itself."""
     count = len(batch) if _is_plain_array(batch) else 1
     for form, data in _contents(batch, of_object):
         head = repr(form).encode()
@@ -71,7 +71,7 @@ def _whole_rows(batch: Any, of_object: Encode) -> Iterator[bytes]:
 
 
 def _contents(batch: Any, of_object: Encode) -> Iterator[tuple[Any, bytes]]:
-    """Give the bytes of a batch's examples, each after a form that fixes an example's size."""
+    """Return the bytes of a batch's examples, each after a form that fixes an example's size."""
     if _is_plain_array(batch):
         yield (_dtype_text(batch.dtype), batch.shape[1:]), batch.tobytes()
         return

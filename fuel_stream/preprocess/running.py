@@ -27,7 +27,7 @@ _MOST_EXAMPLES = 8192
 # Columns are written by another thread, which has a fixed cost.
 _COLUMN_BYTES = 4 << 20
 _MOST_COLUMN_ROWS = 1 << 16
-# Spend at most 1% of the time on marks.
+# Spend at most 1% of the time on checkpoints (marks).
 _WORK_PER_MARK = 100
 
 
@@ -72,7 +72,7 @@ class Tracing:
 
 
 def _unpacked(batch: Item, iterator: DataIterator) -> Block:
-    """Give the examples that `Unpack` would, as whole columns if the writer takes these."""
+    """Return the examples that `Unpack` would, as whole columns if the writer takes these."""
     if len(sizes := set(map(batch_size, batch))) == 1 and None not in sizes:
         return Block(columns=batch)
     try:
@@ -131,7 +131,7 @@ def run(
 
 
 def _read_with_mark(loop: Loop, block: Block) -> tuple[dict[str, Any], float]:
-    """Read one item. Give its mark, and the seconds that the mark has added."""
+    """Read one item. Return its mark, and the seconds that the mark has added."""
     began = monotonic()
     cursor = loop.iterator.tell()
     cost = monotonic() - began

@@ -24,12 +24,12 @@ from fuel_stream.preprocess.existing import (
     check_replaceable,
     existing_manifest,
     fit_to_append,
-    form_changes,
     loss_error,
     losses,
+    partitioning_changes,
     stale_error,
     store_changes,
-    with_form,
+    with_partitioning,
 )
 from fuel_stream.preprocess.job import Job
 from fuel_stream.preprocess.names import name_changes, with_store_codes
@@ -42,7 +42,7 @@ from fuel_stream.preprocess.update import (
     size_of,
     with_counts,
 )
-from fuel_stream.preprocess.waiting import Patience
+from fuel_stream.preprocess.waiting import LockWaiter
 from fuel_stream.storage.location import StoreLocation
 from fuel_stream.storage.manifest import Manifest
 from fuel_stream.storage.opening import store_location
@@ -92,7 +92,7 @@ def save(job: Job) -> dict[str, PreprocessedDataset]:
             adopt(job, pipeline, target, staging, store)
             return _finish(job, staging, list(job.streams))
         job = job if base is None else with_store_codes(fit_to_append(job, base), base)
-        job = with_form(job, base, journal.manifest if journal else None, store)
+        job = with_partitioning(job, base, journal.manifest if journal else None, store)
         if job.if_exists != "update":
             build(job, pipeline, target, staging, journal, base)
             return _finish(job, staging, list(job.streams))
@@ -114,7 +114,7 @@ def _reuse_or_lock(
     job: Job, pipeline: Pipeline, target: StoreLocation, stack: contextlib.ExitStack
 ) -> dict[str, PreprocessedDataset] | tuple[BaseStaging, Manifest | None]:
     """Open the store if it will do. Or else take the writer's lock, and describe what is there."""
-    patience, staging, seen = Patience(job.wait), None, list[Manifest | None]()
+    waiter, staging, seen = LockWaiter(job.wait), None, list[Manifest | None]()
     while True:
         try:
             store = existing_manifest(job, target)
@@ -134,7 +134,7 @@ def _reuse_or_lock(
         except (StoreBusyError, IncompleteStoreError) as error:
             if staging is not None:
                 raise
-            patience.pause_or_raise(error, target.name)
+            waiter.pause_or_raise(error, target.name)
 
 
 def _reused(
@@ -146,11 +146,15 @@ def _reused(
         if (
             not (is_new and job.wait)
             or staleness.changes(pipeline, store)
-            or form_changes(job, store)
+            or partitioning_changes(job, store)
         ):
             return None
         return _opened(job, job.streams if job.names_splits else list(store.splits)[-1:])
-    found = store_changes(store, pipeline) or name_changes(job, store) or form_changes(job, store)
+    found = (
+        store_changes(store, pipeline)
+        or name_changes(job, store)
+        or partitioning_changes(job, store)
+    )
     is_old = not is_comparable(store.pipelines[-1])
     if job.if_exists == "adopt" and (found or is_old):
         return None

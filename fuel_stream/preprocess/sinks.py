@@ -76,7 +76,7 @@ class Sink(ABC):
 
     @abstractmethod
     def add_part_ends(self, ends: Array) -> int:
-        """Note the rows at which some more parts end. Give the number of all that have ended."""
+        """Note the rows at which some more parts end. Return the number of all that have ended."""
 
     @abstractmethod
     def flush(self) -> None:

@@ -70,7 +70,7 @@ class SpanJob(WorkerJob):
         try:
             return self._result(task)
         except Exception as error:
-            # The coordinator goes on from this task's start, and meets any true error in its turn.
+            # The main process computes this task again, and raises the error if it recurs.
             return f"a worker met {type(error).__name__}: {error}"
 
     def close(self) -> None:

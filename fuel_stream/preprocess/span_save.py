@@ -36,7 +36,7 @@ from fuel_stream.transformers import Batch, SkipErrors, Unpack
 logger = logging.getLogger("fuel_stream.preprocess.save")
 
 
-def why_uncut(chain: list[Any]) -> str | None:
+def why_no_spans(chain: list[Any]) -> str | None:
     """Say why a span of a chain's input cannot be run without the spans before it."""
     root = chain[0]
     if type(root) is not DataStream or not epochs.can_seek(root):
@@ -79,11 +79,11 @@ class SpanSave:
 
     @classmethod
     def of(cls, job: Job, stream: Any, tracing: Tracing, output: Output) -> "SpanSave | None":
-        """Give None unless the job has worker processes, and the chain can be cut."""
+        """Return None unless the job has worker processes, and the chain can be cut."""
         config, chain = WorkerConfig(job.workers, executor=job.executor), stages(stream)
         if not config or config.shares_memory:
             return None
-        if (problem := why_uncut(chain)) is not None:
+        if (problem := why_no_spans(chain)) is not None:
             logger.info("Items are saved one by one, because %s.", problem)
             return None
         return cls(chain, config, tracing, output)
@@ -93,7 +93,7 @@ class SpanSave:
         _clear_scratch(self._scratch.parent)
 
     def is_within_an_input(self) -> bool:
-        """Tell whether a stage still holds some of what it has made of one input."""
+        """Check whether a stage still holds some of what it has made of one input."""
         splitting = (stage for stage in self._chain if stage.stage_kind is Kind.SPLIT)
         return any(stage.get_stage_state()["taken"] for stage in splitting)
 
@@ -102,17 +102,17 @@ class SpanSave:
     ) -> Generator[Chunk, None, Cursor | None]:
         """Yield each span's rows. Return the cursor from which to go on otherwise, if need be."""
         iterators, cursor = list(iterators_of(last)), last.tell()
-        if why_uncut(self._chain) or (spans := self._spans(iterators[0], whole)) is None:
+        if why_no_spans(self._chain) or (spans := self._spans(iterators[0], whole)) is None:
             return cursor
         with contextlib.closing(self._results(spans)) as results:
             for task, result in results:
-                keepers = self._count_keepers()
+                first_item_users = self._count_first_item_users()
                 if problem := result if isinstance(result, str) else self._problem(result):
                     logger.info("The rest is saved item by item, because %s.", problem)
                     self._catch_up()
                     return cursor
                 assert isinstance(result, Result)
-                if self._count_keepers() > keepers:
+                if self._count_first_item_users() > first_item_users:
                     self._first_tasks.append(task)
                 self._retry_failures(spans, task, result)
                 self._advance(iterators, result)
@@ -189,13 +189,13 @@ class SpanSave:
                 if all(own.where != skipped.where for _, own, _ in here.entries):
                     raise self._retries.error(kind)
 
-    def _count_keepers(self) -> int:
+    def _count_first_item_users(self) -> int:
         """Count the functions that are known to keep data from their first item."""
         watches = filter(None, map(watch_of, self._chain))
         return sum(bool(watch.findings.get("is_data")) for watch in watches)
 
     def _catch_up(self) -> None:
-        """Give the functions in this process their first item, before they see a later one."""
+        """Run the first task here, so that this process's functions see their first item first."""
         while self._first_tasks:
             self._run_here(self._first_tasks.pop(0))
 

@@ -84,7 +84,7 @@ def spot_check(job: Job, plan: SplitPlan) -> Forms:
 def _recompute(
     job: Job, plan: SplitPlan, numbers: Array, checked: Array
 ) -> tuple[PartialRun, list[tuple[int, Item]]]:
-    """Run the start of some parts, and compare the `checked` ones. Give their rows, by part."""
+    """Run the start of some parts, and compare the `checked` ones. Return their rows, by part."""
     chain, accesses = plan.chain, Accesses()
     for most in _INPUTS:
         run = PartialRun(job, chain, numbers, most)
@@ -139,7 +139,7 @@ def _is_python(value: Any) -> bool:
 
 
 def _is_lossy(value: Any) -> bool:
-    """Tell a sequence that an array does not give back. Among floats, there may have been ints."""
+    """Check for a sequence that an array would change. A list of floats may have held ints."""
     if type(value) is list:
         return any(type(each) not in (int, bool, list) or _is_lossy(each) for each in value)
     return type(value) is tuple
@@ -172,7 +172,7 @@ def _may_have_been_stacked(batch: Any) -> bool:
 def _joins_by_one_example(
     job: Job, plan: SplitPlan, parts: Array, most: int | None, joins: list[Any]
 ) -> list[Any]:
-    """Tell object arrays that are so by intent from those whose examples happen to differ."""
+    """Run a batch of one, to see which sources are always object arrays and not just ragged."""
     run = PartialRun(job, plan.chain, parts, most, size=1)
     with contextlib.closing(run.examples()) as examples:
         next(examples, None)

@@ -35,7 +35,7 @@ class Batching:
     joins: Mapping[str, Join] = field(default_factory=dict)
 
     def start_of(self, place: int) -> int:
-        """Give the place at which the batch with this one starts."""
+        """Return the place at which the batch with this one starts."""
         if self.ends is None:
             return place - place % self.size
         return (
@@ -69,7 +69,7 @@ def relinked(stage: Any, upstream: AbstractDataStream) -> AbstractDataStream:
 
 
 def without_batch(stream: Any, *, may_drop: bool) -> tuple[AbstractDataStream, Batching | None]:
-    """Give a stream of the examples that a chain ends by batching, or else the chain itself.
+    """Return a stream of the examples that a chain ends by batching, or else the chain itself.
 
     `may_drop` says whether the writer can leave out a short last batch.
     """

@@ -21,7 +21,7 @@ from fuel_stream.watching.inputs import Inputs
 
 logger = logging.getLogger(__name__)
 
-_NAME_FILES = (
+_WITH_FILES_ADVICE = (
     "if each row has files of its own, read them through the dataset's with_files, so that an "
     "edit counts only for its row"
 )
@@ -56,7 +56,7 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
     """Say, for each split that cannot keep any of a store's rows, why not."""
     found = {}
     for name, chain in pipeline.in_order.items():
-        problem = chain if isinstance(chain, str) else chain.why_not_by_part()
+        problem = chain if isinstance(chain, str) else chain.why_not_updatable()
         if not problem and (name not in store.splits or count_parts(store, name) is None):
             problem = "the store does not record where each of its rows came from"
         if problem:
@@ -70,15 +70,15 @@ def obstacles(pipeline: Pipeline, store: Manifest) -> dict[str, str]:
         if not changes:
             pipeline.recall(store.pipelines[0], ("remembers", "draws"))
             found |= _stateful_splits(pipeline)
-        elif _may_name_files(pipeline, store.pipelines[0]):
-            changes.append(_NAME_FILES)
+        elif _could_use_with_files(pipeline, store.pipelines[0]):
+            changes.append(_WITH_FILES_ADVICE)
     else:
         changes = []
     return dict.fromkeys(pipeline.in_order, "; ".join(changes)) if changes else found
 
 
-def _may_name_files(pipeline: Pipeline, record: Record) -> bool:
-    """Tell a table whose functions have opened files by themselves, of which some have changed."""
+def _could_use_with_files(pipeline: Pipeline, record: Record) -> bool:
+    """Check for a table whose functions opened files themselves, of which some have changed."""
     chains = [chain for chain in pipeline.in_order.values() if not isinstance(chain, str)]
     has_rows = any(chain.parts.ends is not None for chain in chains)
     return has_rows and "inputs" in record and bool(staleness.input_changes(pipeline, record))
@@ -88,7 +88,7 @@ def _stateful_splits(pipeline: Pipeline) -> dict[str, str]:
     """Say which splits an earlier save has shown to remember or to draw."""
     found: dict[str, str] = {}
     for name, chain in pipeline.in_order.items():
-        if not isinstance(chain, str) and (problem := chain.why_not_by_part()):
+        if not isinstance(chain, str) and (problem := chain.why_not_updatable()):
             found[name] = problem
     for stage in pipeline.stages:
         if stage.stage_watch and (variable := stage.stage_watch.findings.get("remembers")):
@@ -114,7 +114,7 @@ def plan_update(job: Job, pipeline: Pipeline, store: Manifest) -> Update:
 
 
 def retried_counts(job: Job, pipeline: Pipeline, store: Manifest) -> dict[str, UpdateCounts] | None:
-    """Try the failed parts of a current store again. Give None if they come out otherwise now."""
+    """Try the failed parts of a current store again. Return None if the result has changed."""
     counts = {name: UpdateCounts(size_of(store, name), 0, 0) for name in store.splits}
     failing = [
         name for name, split in store.splits.items() if split.key("failures") in store.arrays
@@ -127,14 +127,14 @@ def retried_counts(job: Job, pipeline: Pipeline, store: Manifest) -> dict[str, U
     everything = [stage for stream in job.streams.values() for stage in stages(stream)]
     with contextlib.closing(update), running(everything):
         for name, plan in update.plans.items():
-            if name in failing and not _fails_alike(job, plan):
+            if name in failing and not _has_same_failures(job, plan):
                 return None
             counts[name] = plan.counts
     return counts
 
 
 def _has_other_keys(job: Job, pipeline: Pipeline) -> bool:
-    """Tell whether the same examples are known by other names now."""
+    """Check whether the same examples have other keys now, as after a file is renamed."""
     for name, old in open_splits(job.location, list(job.streams), job.storage_options).items():
         chain, stored = pipeline.in_order[name], old._selection.parts()
         if stored is not None and not isinstance(chain, str):
@@ -144,7 +144,7 @@ def _has_other_keys(job: Job, pipeline: Pipeline) -> bool:
     return False
 
 
-def _fails_alike(job: Job, plan: SplitPlan) -> bool:
+def _has_same_failures(job: Job, plan: SplitPlan) -> bool:
     run = PartialRun(job, plan.chain, plan.computed)
     try:
         collections.deque(run.chunks(), 0)

@@ -21,7 +21,7 @@ def seconds_to_wait(wait: Any) -> float:
     return math.inf if wait is True else float(wait)
 
 
-class Patience:
+class LockWaiter:
     """Pauses between tries for a lock, a little longer each time."""
 
     def __init__(self, seconds: float) -> None:

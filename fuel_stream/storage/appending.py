@@ -17,12 +17,12 @@ from fuel_stream.storage.writing.writer import StoreWriter
 
 def continued_manifest(old: Manifest, new_id: str) -> Manifest:
     manifest = copy.deepcopy(replace(old, id=new_id, complete=False, arrays={}, pipelines=[]))
-    manifest.pipelines = _outlines(old.pipelines)
+    manifest.pipelines = _summaries(old.pipelines)
     return manifest
 
 
 def continue_store(store: Store, folder: Path, new_id: str, container: Container) -> StoreWriter:
-    """Give a writer that has already written all that `store` holds."""
+    """Return a writer that has already written all that `store` holds."""
     old = store.manifest
     writer = StoreWriter(folder, continued_manifest(old, new_id), container)
     # Sealing makes these anew.
@@ -43,7 +43,7 @@ def continue_store(store: Store, folder: Path, new_id: str, container: Container
     return writer
 
 
-def _outlines(pipelines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _summaries(pipelines: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Cut earlier appends down to their distinct chains, so that the manifest does not grow.
 
     Their facts are never compared again.

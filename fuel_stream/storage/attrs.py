@@ -11,7 +11,7 @@ from fuel_stream.storage.manifest import MAX_MANIFEST_BYTES, MAX_NESTING
 
 
 def checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Give a copy made of plain JSON values, or raise if a manifest cannot hold them."""
+    """Return a copy made of plain JSON values, or raise if a manifest cannot hold them."""
     try:
         _json_size(dict(attrs), 1, {})
         result: dict[str, Any] = json.loads(

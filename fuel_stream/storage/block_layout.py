@@ -38,7 +38,7 @@ class BlockLayout:
 
 
 def doublings_within(size: int, limit: int) -> int:
-    """Give the largest power of two by which `size` stays within `limit`, or else 1."""
+    """Return the largest power of two by which `size` stays within `limit`, or else 1."""
     return 1 << max((limit // size).bit_length() - 1, 0)
 
 

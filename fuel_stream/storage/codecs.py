@@ -113,7 +113,7 @@ def _decompress(name: str) -> Any:
 
 
 def _encoder(codec: str, itemsize: int) -> Callable[[Any], bytes]:
-    """Give a function that compresses blocks, for one thread."""
+    """Return a function that compresses blocks, for one thread."""
     if codec == "zstd":
         if sys.version_info >= (3, 14):
             from compression.zstd import ZstdCompressor

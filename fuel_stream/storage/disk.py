@@ -92,7 +92,7 @@ def rename(source: Path, target: Path) -> None:
 
 
 def exchange(first: Path, second: Path) -> bool:
-    """Swap two paths in one step. Give False, with nothing changed, where that cannot be done."""
+    """Swap two paths in one step. Return False, with nothing changed, where that cannot be done."""
     function = linux_function("renameat2", c_int, c_char_p, c_int, c_char_p, c_uint)
     # Any failure but the lack of support recurs, and is reported, when the caller renames instead.
     return function is not None and not function(

@@ -46,7 +46,7 @@ def dtype_from_json(data: Any) -> np.dtype[Any]:
 
 
 def is_storable(dtype: np.dtype[Any]) -> bool:
-    """Tell a dtype that comes back the same from its JSON."""
+    """Check whether a dtype survives the round trip through JSON."""
     try:
         return bool(dtype_from_json(dtype_to_json(dtype)) == dtype)
     except (TypeError, ValueError):
@@ -54,11 +54,11 @@ def is_storable(dtype: np.dtype[Any]) -> bool:
 
 
 def is_number(dtype: np.dtype[Any]) -> bool:
-    """Tell the booleans, integers, floats and complex numbers that every format has a name for."""
+    """Check for a bool, integer, float or complex dtype that every format supports."""
     is_standard = dtype.kind in "biufc" and not _is_extension(dtype)
     return is_standard and dtype.type not in (np.longdouble, np.clongdouble)
 
 
 def index_dtype(columns: int) -> np.dtype[Any]:
-    """Give the dtype of a sparse source's column numbers."""
+    """Return the dtype of a sparse source's column numbers."""
     return np.dtype("<i4" if columns < 2**31 else "<i8")

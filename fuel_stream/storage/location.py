@@ -30,11 +30,11 @@ class StoreLocation(ABC):
 
     @abstractmethod
     def is_store(self) -> bool:
-        """Tell whether `preprocess_dataset` wrote what is here, damaged or not."""
+        """Check whether `preprocess_dataset` wrote what is here, damaged or not."""
 
     @abstractmethod
     def is_vacant(self) -> bool:
-        """Tell whether a new store would replace nothing."""
+        """Check whether a new store would replace nothing."""
 
     @abstractmethod
     def entries(self) -> list[str]:
@@ -42,7 +42,7 @@ class StoreLocation(ABC):
 
     @abstractmethod
     def has(self, name: str) -> bool:
-        """Tell whether the folder holds a file, at any depth."""
+        """Check whether the folder holds a file, at any depth."""
 
     @abstractmethod
     def open(self, verify: bool = True) -> Store:
@@ -50,11 +50,11 @@ class StoreLocation(ABC):
 
     @abstractmethod
     def staging(self) -> BaseStaging:
-        """Give the place where a store for this location is built."""
+        """Return the place where a store for this location is built."""
 
     @abstractmethod
     def read_index(self) -> Array | None:
-        """Give the bytes of a partitioned store's index, if there is one."""
+        """Return the bytes of a partitioned store's index, if there is one."""
 
     @abstractmethod
     def open_partition(self, name: str, verify: bool = True) -> Store:
@@ -62,7 +62,7 @@ class StoreLocation(ABC):
 
     @abstractmethod
     def partition_folder(self, staging: BaseStaging, manifest: Manifest) -> PartitionFolder:
-        """Give the place for a save's new partitions. Hold the lock, and `clear` only before."""
+        """Return the place for a save's new partitions. Hold the lock, and `clear` only before."""
 
     def check_assembled(self, store: Path) -> None:  # noqa: B027
         """Raise unless a store that is about to be published can be read."""

@@ -91,7 +91,7 @@ class ArrayInfo:
         return -(-self.rows // self.block_rows)
 
     def least_stored(self, nbytes: int) -> int:
-        """Give the fewest bytes that a file needs to hold so many of this array's."""
+        """Return the fewest bytes that a file needs to hold so many of this array's."""
         return nbytes if self.codec is None else -(-nbytes // MAX_COMPRESSION_RATIO)
 
     def file_of(self, shard: int) -> str:

@@ -35,7 +35,7 @@ def _entries(folder: Path) -> set[str]:
 
 
 def _copy_access(old: Path, new: Path, extra_bits: int = 0) -> None:
-    """Give a path the mode and group of another, if that exists."""
+    """Copy the mode and group of `old` to `new`, if `old` exists."""
     if os.name != "posix" or not old.exists():
         return
     status = old.stat()
@@ -136,7 +136,7 @@ class Staging(BaseStaging):
         return self._journal.exists()
 
     def read_journal(self) -> Journal | None:
-        """Give the last commit, if there is one; raise ValueError if it is damaged."""
+        """Return the last commit, if there is one; raise ValueError if it is damaged."""
         try:
             return Journal.from_bytes(self._journal.read_bytes())
         except FileNotFoundError:

@@ -81,7 +81,7 @@ class Accesses:
         return Accesses, ()
 
     def owns(self, code: CodeType) -> bool:
-        """Tell one of the pipeline's functions, or a function inside one."""
+        """Check whether code is one of the pipeline's functions, or is defined inside one."""
         return _place(code) in self._places
 
     @contextlib.contextmanager
@@ -99,7 +99,7 @@ class Accesses:
                 outer._log.update(self._log)
 
     def take(self) -> Log:
-        """Give what has been collected since the last call. It can be pickled."""
+        """Return what has been collected since the last call. It can be pickled."""
         taken: Log = {}
         with contextlib.suppress(KeyError):  # Other threads may add and take meanwhile.
             while True:
@@ -117,7 +117,7 @@ def is_recording() -> bool:
 
 
 def _recorder(codes: Iterable[CodeType]) -> Accesses | None:
-    """Give what is recording in this thread, or for the code that this thread runs."""
+    """Return what is recording in this thread, or for the code that this thread runs."""
     return _recording.get() or next((a for a in _active[:] if any(map(a.owns, codes))), None)
 
 
@@ -128,7 +128,7 @@ def report(log: Log) -> None:
 
 
 def earlier_accesses(owner: object) -> Log:
-    """Give what has been credited to a stream, a dataset or a function's code."""
+    """Return what has been credited to a stream, a dataset or a function's code."""
     return dict(_logs.get(id(owner), ()))
 
 
@@ -221,7 +221,7 @@ def _remember(owner: object, news: Log, most: int) -> None:
 
 
 def observe_variable(name: str, digest: Callable[[str], str | None], frame: FrameType) -> bool:
-    """Note the first use of a variable of the environment. Tell whether anyone is recording."""
+    """Note the first use of a variable of the environment. Return whether anyone is recording."""
     if (accesses := _recorder([frame.f_code])) is not None and name not in accesses._variables:
         accesses._variables.add(name)
         accesses._log[Access("variable", name)] = digest(name)
@@ -236,7 +236,7 @@ def observe_folder(path: str, frame: FrameType) -> None:
 
 
 def _is_own_file(path: str, stream: Any) -> bool:
-    """Tell the file that a stage's present item was read from, which counts for that item alone."""
+    """Check whether the stage's current item came from this file, which counts only for it."""
     feed = vars(stream).get("child_epoch_iterator")
     place = id(feed), getattr(feed, "position", None)
     if (known := _own_files.get(stream)) is None or known[0] != place:
@@ -321,7 +321,7 @@ _HANDLERS: dict[str, Any] = {
 
 def _hook(event: str, arguments: tuple[Any, ...], handlers: dict[str, Any] = _HANDLERS) -> None:
     if event in handlers:
-        # An error here would fail the caller's open, which has its own word on a bad path.
+        # An error here would fail the caller's open, which reports a bad path by itself.
         with contextlib.suppress(Exception):
             handlers[event](sys._getframe(1), *arguments)
 

@@ -50,7 +50,7 @@ _users: collections.Counter[FunctionType] = collections.Counter()
 
 
 class PathProbe:
-    """Is shown the arguments of calls to one function, and reports the paths among them."""
+    """Receives the arguments of calls to one function, and reports the paths among them."""
 
     def __init__(self, name: str) -> None:
         self._tests, self._is_command = name in _TESTS, name in _COMMANDS
@@ -76,7 +76,7 @@ class PathProbe:
     def _see(self, given: str | os.PathLike[str], frame: FrameType) -> None:
         text = os.fspath(given)
         if 0 < len(text) < LONGEST_PATH and "\0" not in text:
-            # The call itself has the last word on a bad path.
+            # Let the user's call raise its own error for a bad path.
             with contextlib.suppress(OSError, ValueError):
                 self._report(text, isinstance(given, str), frame)
 
@@ -101,7 +101,7 @@ class PathProbe:
 
 
 def _is_compiled() -> bool:
-    """Tell that ``torch.compile`` is reading this, and should leave the rest of the probe out."""
+    """Check whether ``torch.compile`` is tracing this call, and so must skip the probe."""
     return bool(sys.modules["torch"].compiler.is_dynamo_compiling())
 
 
@@ -140,7 +140,7 @@ def _could_be_a_file(path: str, may_be_words: bool) -> bool:
 
 
 class _HashProbe:
-    """Is shown what ``hash`` is called with. Only numbers have one hash in every run."""
+    """Receives the arguments of ``hash``. Only numbers have the same hash in every run."""
 
     def __contains__(self, arguments: Any) -> bool:
         if not ("torch._dynamo" in sys.modules and _is_compiled()) and not _is_numbers(arguments):
@@ -149,7 +149,7 @@ class _HashProbe:
 
 
 class _ImportProbe:
-    """Is shown the name of a module that is imported by a call. The user's counts by its text."""
+    """Receives the name of a dynamic import. A module of the user's becomes an input file."""
 
     def __contains__(self, arguments: Any) -> bool:
         if type(name := arguments[0]) is str and origin(name).kind == "user":
@@ -184,7 +184,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def probe_for(function: Any) -> PathProbe | None:
-    """Give the probe for calls of a value, unless it is sure not to open files unseen."""
+    """Return the probe for calls of a value, unless it is sure not to open files unseen."""
     key = _key_for(function)
     return key and getattr(_PROBES, key)  # type: ignore[return-value]
 
@@ -193,7 +193,7 @@ def _key_for(function: Any) -> str | None:
     module, name = _home(function)
     kind, package = origin(module)
     # What is written in C or Rust need not say where it is from.
-    if module is None or (module == "builtins" and _is_stray_class(function)):
+    if module is None or (module == "builtins" and _is_extension_class(function)):
         may_open = True
     elif kind == "standard":
         may_open = package in _STARTS_OTHERS or name in (*_TESTS, "system", "popen")
@@ -204,12 +204,12 @@ def _key_for(function: Any) -> str | None:
     return f"{name}()" if may_open else None
 
 
-def _is_stray_class(value: Any) -> bool:
+def _is_extension_class(value: Any) -> bool:
     return isinstance(value, type) and vars(builtins).get(value.__name__) is not value
 
 
 def _home(function: Any) -> tuple[str | None, str]:
-    """Give the module and the name of something that can be called."""
+    """Return the module and the name of something that can be called."""
     while isinstance(function, functools.partial):
         function = function.func
     if type(function) is LibraryName:

@@ -31,7 +31,7 @@ _users = 0
 
 
 def value_of(name: str) -> str:
-    """Give a digest of a variable, as it may be a secret."""
+    """Return a digest of a variable, as it may be a secret."""
     value = str(hash("a word")) if name == HASH else _Plain.get(_environ, name)
     return "unset" if value is None else digest([value])
 
@@ -87,23 +87,23 @@ class _Watched(_Plain):  # type: ignore[misc]
 
     def keys(self) -> Any:
         _Watched._lister = (frame := sys._getframe(1)).f_code, frame.f_lasti
-        _observe_spelled(frame)
+        _observe_named_variables(frame)
         return _Plain.keys(self)
 
     def copy(self) -> Any:
-        _observe_spelled(sys._getframe(1))
+        _observe_named_variables(sys._getframe(1))
         return _Plain.copy(self)
 
 
-def _observe_spelled(frame: FrameType) -> None:
-    """Of a copy of the environment, count the variables that the user's function names."""
+def _observe_named_variables(frame: FrameType) -> None:
+    """When the user's function copies the environment, record the variables that it names."""
     for name in frame.f_code.co_consts if accesses.is_users(frame) else ():
         if type(name) is str and name.isidentifier() and name.isupper() and is_input(name):
             accesses.observe_variable(name, value_of, frame)
 
 
 def _caller() -> FrameType | None:
-    """Give the frame that has asked for one variable, if it is the user's."""
+    """Return the frame that has asked for one variable, if it is the user's."""
     frame: FrameType | None = sys._getframe(2)
     while frame and frame.f_globals.get("__name__") in _MODULES_BETWEEN:
         frame = frame.f_back if frame.f_code.co_name in _BY_NAME else None

@@ -36,7 +36,7 @@ class FileSet:
         return [self.path]
 
     def covers(self, path: str) -> bool:
-        """Tell whether a path is a member by its suffix."""
+        """Check whether a path is a member by its suffix."""
         return path.endswith((*self.suffixes,)) and (is_under(path, self.path) or not self.path)
 
 
@@ -52,7 +52,7 @@ def file_sets(paths: Collection[str]) -> Iterator[FileSet]:
 
 
 def _clusters(paths: list[str], most: int) -> Iterator[list[str]]:
-    """Part paths that lie far apart, so that no set spans much more than its members."""
+    """Separate paths that lie far apart, so that no set covers much more than its members."""
     start = len(os.path.join(common_folder(paths), ""))
     children = defaultdict(list)
     for path in paths:

@@ -77,7 +77,7 @@ class Inputs:
             log = earlier_accesses(code)
             if log and (code.co_argcount or code.co_freevars):
                 # Other pipelines may have called it too, with files that have changed since.
-                own = set(map(os.path.abspath, self._spelled()))
+                own = set(map(os.path.abspath, self._files_in_strings()))
                 log = {a: s for a, s in log.items() if a.path in own or s == stamp_of(a.path)}
             self.add(log, is_earlier=True)
             if {"environ", "getenv"}.intersection(code.co_names) - usage(code).changed_names:
@@ -135,7 +135,7 @@ class Inputs:
         return any(is_under(path, target) for target in self._targets)
 
     def record(self, *, is_final: bool = False) -> dict[str, Any]:
-        """Give what has been seen so far, as JSON. Only a final record looks at it all again."""
+        """Return what has been seen so far, as JSON. Only a final record looks at it all again."""
         for path in self._maybe_written.keys() - self._outputs:
             if stamp_of(path) != self._maybe_written[path]:
                 self._add_output(path)
@@ -176,9 +176,11 @@ class Inputs:
         mentions = self._mentions
         was_unseen = mentions.has_filled_cache and any(map(calls.has_probes, mentions.functions))
         named = existing_files(mentions.held_by_libraries)
-        return self._counted(dict.fromkeys([*named, *(self._spelled() if was_unseen else ())]))
+        return self._counted(
+            dict.fromkeys([*named, *(self._files_in_strings() if was_unseen else ())])
+        )
 
-    def _spelled(self) -> list[str]:
+    def _files_in_strings(self) -> list[str]:
         """List the files that a string names, alone or below a folder that another names."""
         mentions = self._mentions
         texts = [*mentions.literals, *itertools.islice(mentions.held, _MOST_JOINED)]
@@ -204,7 +206,7 @@ class Inputs:
         if not self._outputs:
             return list(paths)
         outputs = self._absolute_outputs
-        return [path for path in paths if outputs.isdisjoint(_upward(os.path.abspath(path)))]
+        return [path for path in paths if outputs.isdisjoint(_ancestors(os.path.abspath(path)))]
 
     def _members(self, files: FileSet) -> list[str]:
         members = files.members()
@@ -241,7 +243,7 @@ class Inputs:
         return [self._digests[path] for path in paths]
 
     def _is_listed(self, key: str, path: str) -> bool:
-        """Tell what counts in a listing: our stores only if its pattern asks for their suffix."""
+        """Check whether a path counts. A store counts only if the pattern names its suffix."""
         return key.endswith(os.path.splitext(path)[1] or "/") or not self._is_store(path)
 
     def _listing_entries(self) -> Iterator[dict[str, Any]]:
@@ -253,7 +255,9 @@ class Inputs:
             # Stores count in a listing only if the pipeline reads them from it.
             listed = ((k, path) for k, names in listings.items() for path in _paths(k, names))
             stores = {path for key, path in listed if not self._is_listed(key, path)}
-            has_stores = bool(stores) and any(stores.intersection(_upward(p)) for p in self._stamps)
+            has_stores = bool(stores) and any(
+                stores.intersection(_ancestors(p)) for p in self._stamps
+            )
             whole = self._listing_digest(listings, has_stores)
             yield {"set": _as_json(files), "digest": whole, "has_stores": has_stores}
 
@@ -282,7 +286,7 @@ def _set_digest(files: FileSet, members: list[str], digests: list[bytes]) -> str
     return digest(["\0".join(member[start:] for member in members), b"".join(digests)])
 
 
-def _upward(path: str) -> Iterator[str]:
+def _ancestors(path: str) -> Iterator[str]:
     while path.strip(os.sep):
         yield path
         path = path.rpartition(os.sep)[0]
@@ -302,7 +306,7 @@ def _as_json(files: FileSet) -> dict[str, Any]:
 
 
 def _located(files: FileSet, locate: Locator) -> list[FileSet]:
-    """Give a set as this run would find it, judging by one path that should exist."""
+    """Return a set as this run would find it, judging by one path that should exist."""
     sample = files.path if files.suffixes else files.members()[0]
     if os.path.basename(sample).startswith(_LISTING):
         sample = os.path.dirname(sample)

@@ -1,4 +1,4 @@
-"""The places in which some code could keep something from one item to the next."""
+"""Finds the variables and objects in which some code could keep state between items."""
 
 import array
 import contextlib
@@ -106,7 +106,7 @@ def changed_spots(spots: Sequence[Spot], old: list[Any], new: list[Any]) -> list
 
 
 def _name_of(reached: Reached) -> str:
-    """Give the name that the code uses, from a label such as "module.f(default=)"."""
+    """Return the name that the code uses, from a label such as "module.f(default=)"."""
     return reached.key or re.split(r"[.(]", reached.label.rstrip("=)"))[-1]
 
 
@@ -207,7 +207,7 @@ def _container(value: Any, is_written: bool) -> dict[str, Any] | None:
 
 
 def _instance(held: Callable[[], Any], read: set[str] | None) -> dict[str, Any] | None:
-    """Give the spot for the attributes that an object may gain, and for a library object's size."""
+    """Return the spot for an object's set of attributes, and for a library object's size."""
     value = held()
     cls: type = type(value)
     is_code = cls.__module__ in ("builtins", "functools") or isinstance(value, type)

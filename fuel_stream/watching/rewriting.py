@@ -27,7 +27,7 @@ def with_probes(
     for_attribute: Callable[[str], str | None],
     for_yield: str | None,
 ) -> CodeType:
-    """Give a copy of some code and of the code nested in it; `code` itself if it needs no probe.
+    """Return a copy of some code and of the code nested in it; `code` itself if it needs no probe.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Putting back what functions have remembered, when their stream starts again."""
+"""Resets the state of stateful functions when their stream starts again."""
 
 import contextlib
 import itertools
@@ -32,7 +32,7 @@ class Changes:
         self.saves: set[str] = set()
         # Whether more than the first item has changed them, or the user has said that it would.
         self.is_memory = False
-        # Whether what the first item set is a model or the like, which is dear to load again.
+        # Whether what the first item set is a model or the like, which is slow to load again.
         self.holds_library_object = False
 
     def __bool__(self) -> bool:
@@ -51,7 +51,7 @@ class Changes:
                     self._before[spot.place] = spot, MISSING if self._has_added(spot) else old
 
     def _has_added(self, spot: Spot) -> bool:
-        """Tell an attribute that the code has added to its object."""
+        """Check for an attribute that the code has added to its object."""
         holder, name = spot.place
         _, names = self._before.get((holder, None), (None, None))
         return name is not None and isinstance(names, frozenset) and name not in names
@@ -97,7 +97,7 @@ def _write(states: Iterable[tuple[Spot, Any]]) -> None:
 
 
 def _concerns(changes: Changes, watch: Any) -> bool:
-    """Tell whether another stage has left a memory that this one must not start with."""
+    """Check whether another stage has left a memory that this one must not start with."""
     shared = [spot for spot in watch.memory.spots if spot in changes]
     if changes.code != watch.changes.code:
         # A variable that has been assigned is more likely a model that has been loaded.
@@ -108,7 +108,7 @@ def _concerns(changes: Changes, watch: Any) -> bool:
 
 
 class Undoing:
-    """Puts back what some stages remember. That can be reversed until it is confirmed."""
+    """Resets the state of some stages. That can be reversed until it is confirmed."""
 
     def __init__(self, watches: Sequence[Any]) -> None:
         self._watches = watches

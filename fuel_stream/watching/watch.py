@@ -1,8 +1,9 @@
 """What one stage's code is seen to remember and to draw, as it computes items.
 
 A change counts only if it happens while the stage computes, since the user's own loop may edit a
-variable or draw a number between two items. Every item gets a glance at the sizes and variables
-that are most likely to change. The first items, and then ever fewer, get a close look.
+variable or draw a number between two items. Every item gets a *glance*, a cheap check of the sizes
+and variables that are most likely to change. The first items, and then ever fewer, get a full
+check of every *spot* (a variable, or an object's contents).
 """
 
 import contextlib
@@ -29,7 +30,7 @@ _Item = TypeVar("_Item")
 
 _FIRST_ITEMS = 4
 _TRIAL_ITEMS = 32
-# An item earns the time to compare so many values, which bounds the cost of close looks.
+# Compare at most this many values per item on average, which bounds the cost of full checks.
 _VALUES_PER_ITEM = 16
 # Memory of up to so many values is read in full after each of a worker's tasks.
 _VALUES_PER_TASK = 20_000
@@ -62,16 +63,16 @@ class Watch:
         # Whether other threads run the same code, and whether nothing but the pipeline runs.
         self.shares_memory = self._is_alone = False
         self._generators: list[tuple[str, Any]] | None = None
-        self._looks_that_drew = 0
+        self._items_that_drew = 0
         self._start(has_left_overs=False)
 
     def _start(self, *, has_left_overs: bool) -> None:
-        self.calls = self.due = self._next_look = 0
+        self.calls = self.due = self._next_full_check = 0
         # Whether an item has been computed here, and whether a worker has reported on one.
-        self.has_begun = self._has_heard = self._has_failed = False
+        self.has_begun = self._has_worker_report = self._has_failed = False
         self.changes, self._has_left_overs = Changes(), has_left_overs
         self._memory: Memory | None = None
-        # What the spots held at the last close look, and at the last glance.
+        # What the spots held at the last full check, and at the last glance.
         self._base: list[Any] = []
         self._last: list[Any] = []
 
@@ -109,7 +110,7 @@ class Watch:
         # Its draws then follow from the item, and not from earlier ones.
         self._seeds_by_hand = any(seeded_modules(f, levels=1) for f in walk.mentions.functions)
         self._names_generator = walk.mentions.may_draw and hasattr(self.stage, "stateful")
-        self.due = self._next_look = 0
+        self.due = self._next_full_check = 0
         if self._generators is None:
             self._generators = list(walk.generators.values())
 
@@ -127,7 +128,7 @@ class Watch:
 
     @property
     def is_on_trial(self) -> bool:
-        """Whether too few items have been computed here to let others take turns at the rest."""
+        """Whether too few items have been watched here to hand the rest to workers."""
         needed = _FIRST_ITEMS if "drew" in self.findings else 2
         if self.changes and not self.changes.holds_library_object:
             needed = _TRIAL_ITEMS  # The next few items may only have repeated the first.
@@ -141,18 +142,18 @@ class Watch:
     def run(self, compute: Callable[[], _Item]) -> _Item:
         """Compute an item, and see what that changes."""
         memory = self.memory
-        if self.calls >= self._next_look or not self.has_begun:
+        if self.calls >= self._next_full_check or not self.has_begun:
             with self.looking():
                 return compute()
         before = None if self._is_alone else memory.glance()
         try:
             # A later stage must not be blamed for this one's draws.
-            is_nested = self._looks_that_drew and getattr(Draws.open, "draws", None)
+            is_nested = self._items_that_drew and getattr(Draws.open, "draws", None)
             if not (is_nested or self._may_draw):
                 return compute()
             with Draws(is_in_server=self._is_in_server) as draws:
                 item = compute()
-            self._judge_draws(draws.names, is_first=False)
+            self._record_draws(draws.names, is_first=False)
             return item
         finally:
             if before is not None:
@@ -160,7 +161,7 @@ class Watch:
 
     @contextlib.contextmanager
     def looking(self) -> Iterator[None]:
-        """Take a close look at what a block changes and draws."""
+        """Run a block, and then check all spots and generators for changes."""
         memory, is_first = self.memory, not self.has_begun
         if not (self._is_alone and self._base):
             self._base = memory.read()
@@ -175,7 +176,7 @@ class Watch:
             if is_first or not (has_failed and self._is_alone):
                 self._compare_in_full(is_first)
             self._has_failed = has_failed
-            self._judge_draws(draws.names, is_first)
+            self._record_draws(draws.names, is_first)
             self._plan()
 
     @property
@@ -186,22 +187,22 @@ class Watch:
     def _plan(self) -> None:
         pause = max(self.calls, self.memory.cost // _VALUES_PER_ITEM)
         is_early = self.calls < (_FIRST_ITEMS if self.memory.cost <= _VALUES_PER_TASK else 2)
-        self._next_look = self.calls + (1 if is_early else pause)
+        self._next_full_check = self.calls + (1 if is_early else pause)
         sees_each = (
-            self._looks_that_drew or self._may_draw or (self.memory.glanced and not self._is_alone)
+            self._items_that_drew or self._may_draw or (self.memory.glanced and not self._is_alone)
         )
-        self.due = 0 if sees_each or not self.has_begun else self._next_look
+        self.due = 0 if sees_each or not self.has_begun else self._next_full_check
 
     def _compare_glance(self, before: list[Any]) -> None:
         self._last = now = self.memory.glance()
         if changed := changed_spots(self.memory.glanced, before, now):
-            self._blame(changed, is_first=not self.has_begun)
+            self._record_changes(changed, is_first=not self.has_begun)
         self.changes.glance = self.memory.glanced, now
 
     def _compare_in_full(self, is_first: bool = False) -> None:
         memory = self.memory
         now = memory.read()
-        changed = self._blame(changed_spots(memory.spots, self._base, now), is_first)
+        changed = self._record_changes(changed_spots(memory.spots, self._base, now), is_first)
         if changed and is_first:
             self._note_first(changed)
         if is_first and (changed or self._has_caches):
@@ -215,8 +216,8 @@ class Watch:
         self.changes.glance = self.memory.glanced, self._last
         self.changes.reading = self.memory.spots, self._base
 
-    def _blame(self, changed: list[Spot], is_first: bool) -> list[Spot]:
-        if self._is_beside_others and not is_first:
+    def _record_changes(self, changed: list[Spot], is_first: bool) -> list[Spot]:
+        if self._is_concurrent and not is_first:
             changed = [s for s in changed if s.is_written or s.is_lent or s in self.changes]
         if changed and not self.changes and not (self._is_alone or self._is_in_worker):
             self.changes.data = self.data_digest()
@@ -235,7 +236,7 @@ class Watch:
         return self._is_in_worker and not (_is_main_thread() or self.shares_memory)
 
     @property
-    def _is_beside_others(self) -> bool:
+    def _is_concurrent(self) -> bool:
         """Whether the user's loop may be running meanwhile, in another thread."""
         return self.shares_memory or not (_is_main_thread() or self._is_alone)
 
@@ -250,36 +251,36 @@ class Watch:
         )
         value = digest([node.text, repr(node.files)])
         if self.findings.get("sets", value) != value and not self._has_failed:
-            self._blame(changed, is_first=False)
+            self._record_changes(changed, is_first=False)
             raise self.missed_items_error()
         is_data = not self.changes.holds_library_object
         self.findings |= {"sets": value, "variable": label, "is_data": is_data}
 
-    def _judge_draws(self, names: list[str], is_first: bool) -> None:
+    def _record_draws(self, names: list[str], is_first: bool) -> None:
         if is_first and self._is_in_server:
             # Tracing would slow down the loading of a model, so such a draw may be the server's.
             names = [name for name in names if name != "random"]
-        self._looks_that_drew += bool(names)
+        self._items_that_drew += bool(names)
         if not names or self._seeds_by_hand or not self.sees_draws or self.shares_memory:
             return
         if is_first:
             self.findings |= {"drew": True} if self.is_judged else {}
         # Beside a loop that draws too, only the first item is computed while that loop waits.
-        elif not self._is_beside_others or (
-            "drew" in self.findings and self._looks_that_drew >= _FIRST_ITEMS
+        elif not self._is_concurrent or (
+            "drew" in self.findings and self._items_that_drew >= _FIRST_ITEMS
         ):
             self.learn({"draws": _generator_of(names[0])})
 
     @contextlib.contextmanager
     def alone(self, saves: Collection[str] = ()) -> Iterator[None]:
-        """Promise that only the pipeline runs within a block, which spares each item its glance.
+        """Declare that only the pipeline runs within a block, so that items need no glance.
 
         The block is a part of what `saves` identify, or without them a worker's task.
         """
         is_task, was_alone, self._is_alone = not saves, self._is_alone, True
         if not (is_task and self._base):
             self._base, self._last = self.memory.read(), self.memory.glance()
-            self.due = self._next_look = 0
+            self.due = self._next_full_check = 0
         try:
             yield
             self.check(in_full=not is_task or self.memory.cost <= _VALUES_PER_TASK)
@@ -298,7 +299,7 @@ class Watch:
             self._compare_in_full() if in_full else self._compare_glance(self._last)
 
     def learn(self, findings: Mapping[str, Any]) -> None:
-        """Take in what has been found here, by a worker or in an earlier run."""
+        """Merge in findings from this process, a worker or an earlier run."""
         if not self.is_judged:
             return
         if "remembers" in findings.keys() - self.findings.keys() and not self._is_in_worker:
@@ -311,19 +312,21 @@ class Watch:
         self.findings = {**findings, **self.findings}
 
     def agrees_with(self, report: Mapping[str, Any] | None) -> bool:
-        """Take in a worker's findings. Tell whether its items are those of a run in order."""
+        """Merge in a worker's findings. Return whether its items match those of a serial run."""
         if report is None or not self.is_judged:
             return True
-        if not (self._has_heard or "sets" in self.findings) or {"remembers", "draws"} & {*report}:
+        if not (self._has_worker_report or "sets" in self.findings) or {"remembers", "draws"} & {
+            *report
+        }:
             self.learn({key: value for key, value in report.items() if key != "is_new"})
-        self._has_heard, ours, theirs = True, self.findings.get("sets"), report.get("sets")
+        self._has_worker_report, ours, theirs = True, self.findings.get("sets"), report.get("sets")
         # A worker has nothing to set if it has been sent what was set here.
         if theirs != ours and not (theirs is None and self.changes):
             self.learn({"remembers": report.get("variable") or self.findings["variable"]})
         return not self.is_stateful
 
     def restart(self, *, has_left_overs: bool) -> None:
-        """Take the next item for the first again, as the memory has been put back."""
+        """Treat the next item as the first again, because the function's state has been reset."""
         if self.changes or self.findings or has_left_overs:
             self.findings = {k: v for k, v in self.findings.items() if k in ("remembers", "draws")}
             self._start(has_left_overs=has_left_overs)
@@ -352,7 +355,7 @@ class Watch:
 
 @contextlib.contextmanager
 def task_of(watches: Sequence[Watch]) -> Iterator[None]:
-    """Watch a worker's task whole, which shows even a change or a draw in one rare item."""
+    """Compare state before and after a worker's whole task, which catches even a rare change."""
     if not watches or watches[0].shares_memory:
         yield
         return
@@ -367,7 +370,7 @@ def task_of(watches: Sequence[Watch]) -> Iterator[None]:
     is_explained = any(
         "draws" in watch.findings
         or watch._seeds_by_hand
-        or (watch._looks_that_drew and not had_begun)
+        or (watch._items_that_drew and not had_begun)
         for watch in watches
     )
     for watch in watches if names and not is_explained else ():

@@ -8,7 +8,7 @@ import pytest
 from fuel_stream import preprocess_dataset
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import SpecError
-from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.storage.writing.split import SplitWriter
 from fuel_stream.transformers import Mapping, Normalize, OneHot
 from fuel_stream.transformers.image import RandomFixedSizeCrop
 

@@ -10,7 +10,7 @@ from fuel_stream import preshuffle
 from fuel_stream.core.values import object_array
 from fuel_stream.datasets import IndexableDataset, IterableDataset
 from fuel_stream.exceptions import StaleStoreError
-from fuel_stream.storage.writing.writer import SplitWriter
+from fuel_stream.storage.writing.split import SplitWriter
 from tests.samplers.helpers import ListsOnly, Recording
 
 

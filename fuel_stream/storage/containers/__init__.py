@@ -9,6 +9,6 @@ _CLASSES = {"hdf5": "Hdf5Container", "zarr": "ZarrContainer", "records": "Record
 
 
 def container_for(format: str) -> Container:
-    """Give the container that builds a format on this machine."""
+    """Return the container that builds a format on this machine."""
     container: Container = pkgutil.resolve_name(f"{__name__}.{format}:{_CLASSES[format]}")()
     return container

@@ -27,7 +27,7 @@ def _is_ordinary(name: str) -> bool:
 
 
 def safe_names(names: Iterable[str]) -> dict[str, str]:
-    """Give each name one that HDF5, zarr and any file system take, itself if it is ordinary."""
+    """Map each name to one that is safe in HDF5, zarr and any file system."""
     result: dict[str, str] = {}
     taken: set[str] = set()
     for name in names:
@@ -42,7 +42,7 @@ def safe_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def assign_paths(manifest: Manifest) -> dict[str, str]:
-    """Name every array for outside tools. Give the key of each dense source's, by source."""
+    """Name every array for outside tools. Return the key of each dense source's, by source."""
     sources, splits = safe_names(manifest.sources), safe_names(manifest.splits)
     owners = {f"s{info.number}": sources[name] for name, info in manifest.sources.items()}
     for name, split in manifest.splits.items():
@@ -56,7 +56,7 @@ def assign_paths(manifest: Manifest) -> dict[str, str]:
 
 
 def axis_labels(manifest: Manifest, source: str) -> tuple[str, ...] | None:
-    """Give a source's labels from the first split that has any."""
+    """Return a source's labels from the first split that has any."""
     splits = [name for name, split in manifest.splits.items() if source in split.parts]
     known = (manifest.spec(split, source).axis_labels for split in splits)
     return next((labels for labels in known if labels is not None), None)

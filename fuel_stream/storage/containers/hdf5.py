@@ -109,7 +109,7 @@ def _filter(codec: str) -> dict[str, Any]:
 
 
 def _outside_view(info: ArrayInfo) -> tuple[Any, tuple[int, ...]]:
-    """Give the dtype and row shape that h5py sees: bytes, if HDF5 cannot name the dtype."""
+    """Return the dtype and row shape that h5py sees: bytes, if HDF5 cannot name the dtype."""
     dtype, shape = info.numpy_dtype, tuple(info.row_shape)
     if is_number(dtype):
         return dtype, shape

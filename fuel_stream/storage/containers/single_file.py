@@ -15,7 +15,7 @@ from fuel_stream.storage.writing.array_writer import ArrayWriter
 
 
 def moved_table(staged: ArrayWriter, start: int) -> Array:
-    """Give a staged's block table for when its bytes lie at `start`."""
+    """Return a staged array's block table, shifted to `start`."""
     table = staged.table
     table[:, 0] = table[:, 0] - np.uint64(staged.layout.head_bytes) + np.uint64(start)
     return table

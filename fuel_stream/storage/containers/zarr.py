@@ -27,7 +27,7 @@ MANIFEST_FILE = f"{MANIFEST_PATH}/c/0"
 
 
 def _outside_view(info: ArrayInfo) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """Give the dtype and row shape that zarr sees: bytes, if the format cannot name the dtype."""
+    """Return the dtype and row shape that zarr sees: bytes, if the format cannot name the dtype."""
     dtype, shape = info.numpy_dtype, tuple(info.row_shape)
     if is_number(dtype) or dtype.kind in "mM":
         return dtype, shape

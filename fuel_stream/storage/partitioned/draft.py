@@ -90,7 +90,7 @@ class SplitDraft:
         return replace(self.layout.split, batched=self.is_batched, items=items)
 
     def arrays(self) -> dict[str, Array]:
-        """Give the split's arrays in the index, by key."""
+        """Return the split's arrays in the index, by key."""
         listing = json.dumps([each.to_json() for each in self.partitions], separators=(",", ":"))
         arrays: dict[str, Array] = {"partitions": np.frombuffer(listing.encode(), np.uint8)}
         if self.is_batched:
@@ -174,7 +174,7 @@ class PartitionedWriter:
         return draft
 
     def _described(self) -> Manifest:
-        """Give the manifest with the drafts' sources and splits as they are now."""
+        """Return the manifest with the drafts' sources and splits as they are now."""
         drafts = list(self._drafts.values())
         sources = drafts[-1].layout.sources if drafts else {}
         return replace(self.manifest, sources=sources, splits={d.name: d.info for d in drafts})

@@ -71,7 +71,7 @@ class PartitionFolder(ABC):
 
     @abstractmethod
     def is_reachable(self) -> bool:
-        """Tell whether this process can put partitions where the save will find them."""
+        """Check whether this process can put partitions where the save will find them."""
 
     @abstractmethod
     def names(self) -> set[str]:

@@ -186,7 +186,7 @@ class PartitionedSelection(StoreSelection):
 
     @cached_property
     def rows_at_once(self) -> int:
-        """Go by the first partition."""
+        """How many examples to read together, estimated from the first partition."""
         every = ((each, name) for name in self.names for each in self.store.partitions(name))
         if (first := next(every, None)) is None:
             return 1

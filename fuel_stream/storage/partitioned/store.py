@@ -108,7 +108,7 @@ class PartitionedStore(Store):
         return partition.name in self._open
 
     def opened(self, partition: Partition, split: str) -> tuple[Store, dict[Any, SourceReader]]:
-        """Give a partition's store, and a dict in which to keep readers while it stays open."""
+        """Return a partition's store, and a dict in which to keep readers while it stays open."""
         if (found := self._open.get(partition.name)) is None:
             # Another thread may empty it meanwhile.
             with contextlib.suppress(KeyError):

@@ -50,7 +50,7 @@ class Column(Rows):
         self.prefetch_ranges(rows, lambda some: (some * size, (some + 1) * size))
 
     def prefetch_ranges(self, rows: RowNumbers, ranges_of: ByteRanges) -> None:
-        """Hear which of a source's rows come next. Finding their bytes is put off until needed."""
+        """Prefetch rows of a source. `ranges_of` is called only if their bytes are needed."""
 
     def read(self, start: int, stop: int) -> Array:
         """Read one range of bytes."""

@@ -56,7 +56,7 @@ class FramedColumn(CompressedColumn):
         return np.frombuffer(bytearray().join(pieces), np.uint8)
 
     def _decoded(self, blocks: Array) -> Array:
-        """Give a row of bytes for each block."""
+        """Return a row of bytes for each block."""
         if (kept := self._kept()) is None:
             return self._decode_all(blocks)
         rows, is_there = kept
@@ -69,7 +69,7 @@ class FramedColumn(CompressedColumn):
         return rows.take(blocks, 0, out, "clip")
 
     def _kept(self) -> tuple[Array, Array] | None:
-        """Give room for every block, and flags for those in it, if the cache can spare that."""
+        """Return room for every block, and flags for those in it, if the cache can spare that."""
         count = len(self.blocks.table)
         size = count * self.block_bytes
         if (memory := self._cache.get("all")) is None:

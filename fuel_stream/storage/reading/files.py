@@ -64,10 +64,10 @@ class Files(ABC):
 
     @abstractmethod
     def reopened(self) -> "Files":
-        """Give the same files as they are now, with nothing remembered."""
+        """Return the same files as they are now, with nothing remembered."""
 
     def map(self, name: str) -> Array | None:
-        """Give a whole file as uint8 in memory, if that can be had cheaply."""
+        """Return a whole file as uint8 in memory, if that can be had cheaply."""
         return None
 
     def path_of(self, name: str) -> str:

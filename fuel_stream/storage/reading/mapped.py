@@ -162,7 +162,7 @@ class MappedColumn(Column):
         return np.frombuffer(bytearray().join(pieces), np.uint8)
 
     def _unbroken(self, starts: Array, stops: Array) -> Array | None:
-        """Give the addresses of ranges, if each is sure to lie in one piece."""
+        """Return the addresses of ranges, if each is sure to lie in one piece."""
         self._check_ranges(starts, stops)
         if self._is_contiguous:
             return starts

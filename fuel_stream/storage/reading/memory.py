@@ -24,7 +24,7 @@ def map_shards(blocks: Blocks) -> list[Array] | None:
         entries = table[first : first + blocks.shard_blocks]
         if data is None:
             return None
-        # The entries of a table with pages are held against the files as they are used.
+        # The entries of a table with pages are checked against the files as they are used.
         if blocks.table_pages is None and (entries[:, 0] + entries[:, 1]).max() > len(data):
             return None
         maps.append(data)
@@ -62,7 +62,7 @@ class MappedBlocks:
         self.ahead = ReadAhead()
 
     def entries(self, blocks: Array) -> Array:
-        """Give each block's start in `memory`, its length and its checksum."""
+        """Return each block's start in `memory`, its length and its checksum."""
         entries, shards = self._blocks.entries(blocks), blocks // self._blocks.shard_blocks
         if self._blocks.table_pages is not None:
             is_cut = entries[:, 0] + entries[:, 1] > self._lengths[shards]
@@ -125,7 +125,7 @@ class MappedBlocks:
         return np.zeros((len(self.checked), self._sums.row_shape[0]), bool)
 
     def _pieces_over(self, lows: Array, highs: Array) -> tuple[Array, Array]:
-        """Give the first piece of each range within a block, and the one after its last."""
+        """Return the first piece of each range within a block, and the one after its last."""
         return self._edges.searchsorted(lows, "right") - 1, self._edges.searchsorted(highs)
 
     def _check_pieces(self, blocks: Array, lows: Array, highs: Array) -> None:
@@ -146,13 +146,13 @@ class MappedBlocks:
         before, after = self._sums.gather(places, 4).view("<u4").reshape(2, -1)
         ranges = zip((before * (within > 0)).tolist(), starts.tolist(), stops.tolist(), strict=True)
         found = [extend_array_crc32c(crc, memory[start:stop]) for crc, start, stop in ranges]
-        # The block's own checksum has the last word, and names any damage.
+        # On a mismatch, check the whole block, which raises if it is damaged.
         self.check(blocks[after != np.array(found, np.uint32)])
         done[blocks, within] = True
         self._note_checked(blocks[done[blocks].all(axis=1)])
 
     def locate(self, blocks: Array, lows: Array, sizes: Array) -> tuple[Array, Array]:
-        """Give the addresses and sizes of what is read to deliver some parts of blocks."""
+        """Return the addresses and sizes of what is read to deliver some parts of blocks."""
         starts, lengths, _ = self.entries(blocks).T
         if self._blocks.info.codec is not None:
             return starts + self._base, lengths

@@ -43,7 +43,7 @@ class StoredParts(NamedTuple):
         return np.diff(self.ends, prepend=0)
 
     def numbered_keys(self, rows: Array) -> Array:
-        """Give rows the key of their part, plus their place in it."""
+        """Return each row's key: that of its part, plus its position in the part."""
         parts = self.ends.searchsorted(rows, "right")
         starts = np.where(parts, self.ends[parts - 1], 0)
         keys: Array = self.table[parts, FIRST_KEY] + number_keys(rows - starts)
@@ -62,7 +62,7 @@ def count_parts(manifest: Manifest, split: str) -> int | None:
 
 
 def read_parts(store: Store, splits: Sequence[str]) -> StoredParts | None:
-    """Give the parts of some splits, one after another; None unless they cover all the rows."""
+    """Return the parts of some splits, one after another; None unless they cover all the rows."""
     tables, ends, start = [], [], 0
     for name in splits:
         split, count = store.manifest.splits[name], count_parts(store.manifest, name)
@@ -94,14 +94,14 @@ def stored_keys(store: Store, split: str, rows: Array) -> Array:
 
 
 def parts_without_keys(store: Store, split: str) -> StoredParts | None:
-    """Give a split's parts if they are all that tells its rows apart, as in a store of 0.1."""
+    """Return a split's parts if they are all that tells its rows apart, as in a store of 0.1."""
     key, arrays = store.manifest.splits[split].key, store.manifest.arrays
     table = None if key("keys") in arrays else arrays.get(key("parts"))
     return read_parts(store, [split]) if table and table.row_shape == [FIRST_KEY] else None
 
 
 def differ_in_version(first: StoredParts, second: StoredParts) -> bool:
-    """Tell whether two stores come mostly from the same files, but their rows do not line up."""
+    """Check whether two stores come mostly from the same files, but their rows do not line up."""
     ours, theirs = first.with_rows(), second.with_rows()
     is_same = np.array_equal(ours.table[:, CONTENT], theirs.table[:, CONTENT])
     if is_same and np.array_equal(ours.ends, theirs.ends):

@@ -61,7 +61,7 @@ class Selection(ABC):
         return []
 
     def parts(self) -> StoredParts | None:
-        """Tell which rows came from which input file, if the store does."""
+        """Return which rows came from which input file, if the store records that."""
         return None
 
     def keys(self, rows: Array) -> Array:

@@ -43,7 +43,7 @@ class PartitionedError(StoreError):
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:
-    """Tell whether `preprocess_dataset` wrote what is at a local path, damaged or not."""
+    """Check whether `preprocess_dataset` wrote what is at a local path, damaged or not."""
     path = Path(path)
     if path.is_dir():
         return (path / RESERVED).is_dir()
@@ -149,7 +149,7 @@ class Store:
         return manifest
 
     def _check_claims(self, manifest: Manifest) -> None:
-        """Hold the manifest's sizes against the files', so that none can exhaust the memory."""
+        """Check the manifest's sizes against the files, so that none can exhaust the memory."""
         arrays = manifest.arrays.values()
         blocks = max((array.first_block + array.blocks for array in arrays), default=0)
         needs = {self.table_file: manifest.table_offset + 24 * blocks}
@@ -166,7 +166,7 @@ class Store:
                 raise self.damage(name, "it is missing") from None
 
     def unread_copy(self, files: Files) -> "Store":
-        """Give a store that trusts this one's manifest, and checks all else in `files` anew."""
+        """Return a store that trusts this one's manifest, and checks all else in `files` anew."""
         store = copy.copy(self)
         store.files, store.verify, store._columns = files, True, {}
         return store

@@ -18,7 +18,7 @@ class TablePages:
     crcs
         The checksum of each page.
     check_whole
-        Raises if the table is damaged. It has the last word.
+        Checks the whole table, and raises if it is damaged. It is called on any mismatch.
     """
 
     def __init__(self, table: Array, crcs: Array, check_whole: Callable[[], object]) -> None:

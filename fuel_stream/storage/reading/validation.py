@@ -1,4 +1,4 @@
-"""Refuses a manifest that contradicts itself or claims the absurd, before anything is read."""
+"""Refuses a manifest that contradicts itself or has impossible sizes, before any data is read."""
 
 import json
 import math

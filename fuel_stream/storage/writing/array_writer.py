@@ -91,7 +91,7 @@ class ArrayWriter:
         self._sums.frombytes(bytes(4 * max(blocks * self.pieces - len(self._sums), 0)))
 
     def _checksum(self, number: int, block: Any, pieces: int) -> int:
-        """Give a block's checksum, and note its pieces' on the way."""
+        """Return a block's checksum, and note its pieces' on the way."""
         if pieces == 1 or len(block) % pieces or len(block) != self.info.block_bytes:
             return crc32c(block)
         if len(self._sums) < number * pieces:
@@ -165,7 +165,7 @@ class ArrayWriter:
         self._written_bytes += len(data)
 
     def _end(self) -> tuple[int, int]:
-        """Give the shard and the offset where the next block goes."""
+        """Return the shard and the offset where the next block goes."""
         limit = self.info.shard_blocks
         shard, within = divmod(self.blocks, limit) if limit else (0, self.blocks)
         if not within:

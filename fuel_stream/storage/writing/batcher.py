@@ -101,7 +101,7 @@ class Batcher:
             self.held += zip(*(rows.examples(start, stop) for rows in columns), strict=True)
 
     def _cut(self, start: int, stop: int) -> Array:
-        """Give the bounds of the whole batches in a range, and begin a batch for the rest."""
+        """Return the bounds of the whole batches in a range, and begin a batch for the rest."""
         if not isinstance(self._sizes, Iterator):
             self._room = (start - stop) % self._sizes
             return np.arange(start, stop + 1, self._sizes)

@@ -31,7 +31,7 @@ class Batches:
         self.rows, self.bounds, self.join, self.saved, self.first = rows, bounds, join, saved, first
 
     def batch(self, number: int) -> tuple[object, bool]:
-        """Make one batch, and tell whether it stands for Python's own numbers."""
+        """Make one batch, and return whether it stands for Python's own numbers."""
         start, stop = self.bounds[number : number + 2].tolist()
         if self.saved is None:
             return self.rows.joined(start, stop, self.join or stack)
@@ -77,7 +77,7 @@ class Batches:
         return flags & shapes[starts].all(axis=1) if rows.python else flags
 
     def reach(self, first: int, rows: int) -> int:
-        """Give the end of the batches from `first` on that hold about so many rows."""
+        """Return the end of the batches from `first` on that hold about so many rows."""
         stop = int(self.bounds.searchsorted(self.bounds[first] + rows, "right")) - 1
         return max(stop, first + 1)
 

@@ -65,7 +65,7 @@ def write_object(body: ArrayWriter, value: Any) -> None:
 
 
 def write_piece(body: ArrayWriter, piece: Piece) -> list[Sequence[int]]:
-    """Append a record. Give where each example's values start, and its indices if sparse."""
+    """Append a record. Return where each example's values start, and its indices if sparse."""
     value = piece.value
     if piece.kind == "sparse":
         parts = (value.data, value.indices)

@@ -70,7 +70,7 @@ def check_declared(piece: Piece, spec: SourceSpec) -> None:
 
 
 def converted(value: Any, is_batch: bool) -> Any:
-    """Give a value with tensors, images and columns as NumPy has them; itself if it has none."""
+    """Return a value with tensors, images and columns as NumPy has them; itself if it has none."""
     if is_batch and is_instance(value, "pandas", "Series"):
         value = value.to_numpy() if isinstance(value.dtype, np.dtype) else list(value)
     try:

@@ -108,13 +108,13 @@ class ColumnRows(SourceRows):
 
 
 def _have_one_dtype(scalars: Any) -> bool:
-    """Tell numbers, or times in one unit, among NumPy scalars of one type."""
+    """Check whether NumPy scalars of one type are numbers, or times in one unit."""
     kind = scalars[0].dtype.kind
     return kind in "biufc" or (kind in "mM" and len(set(map(attrgetter("dtype"), scalars))) == 1)
 
 
 def _python_numbers(numbers: Sequence[Any], kind: type, declared: SourceSpec) -> Array | None:
-    """Give numbers of one type as an array, or None if one of them is too large for it."""
+    """Return numbers of one type as an array, or None if one of them is too large for it."""
     dtype = np.dtype(kind)
     # A Python int has no width of its own, so it takes the declared one.
     if kind is int and isinstance(declared.dtype, np.dtype) and declared.dtype.kind in "iu":

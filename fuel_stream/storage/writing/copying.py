@@ -37,7 +37,7 @@ def _is_same_type(writer: SourceWriter, rows: SourceRows) -> bool:
 
 
 def is_lossy(writer: SourceWriter, rows: SourceRows, start: int, stop: int) -> bool:
-    """Tell whether some of these rows would be written as objects that they never were."""
+    """Check whether some of these rows would be written as objects that they never were."""
     rows, _ = rows.at(start, stop)
     if rows.exact or start == stop:
         return False
@@ -75,7 +75,7 @@ def _fitting_shape(rows: SourceRows, start: int, stop: int, shape: Shape) -> int
 
 
 def copy_sizes(writer: SourceWriter, rows: SourceRows, start: int, offsets: Array) -> None:
-    """Count in the fitting rows that have these offsets, and write their sizes and shapes."""
+    """Write the sizes and shapes of the rows that have these offsets, and update the counts."""
     info, count = writer.info, len(offsets) - 1
     if info.kind != "nested":
         writer.note_origin(rows.python, rows.exact)

@@ -1,4 +1,4 @@
-"""Writes the keys of a split's rows, from the first that says more than the row's number."""
+"""Writes the keys of a split's rows. The array is created only once a key is not a row number."""
 
 import numpy as np
 

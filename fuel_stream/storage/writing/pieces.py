@@ -75,7 +75,7 @@ def _object(value: Any, example: Any, count: int = 1) -> Piece:
 
 
 def _numbers(value: Any, declared: Any) -> tuple[Array, Any] | None:
-    """Give a value as an array and its dtype (None for an empty list), or None if not numbers."""
+    """Return a value as an array and its dtype (None for an empty list), or None if not numbers."""
     array = as_array(value)
     if array is None or not _is_storable(array.dtype):
         return None
@@ -129,7 +129,7 @@ def _sparse(matrix: Any) -> Piece:
 
 
 def example_piece(value: Any, declared: SourceSpec) -> Piece:
-    # The two commonest values need none of the questions that follow.
+    # A fast path for the two most common types.
     if type(value) is str:
         return Piece("text", value, 1, None, (), None, [value.encode("utf-8", "surrogatepass")])
     is_numpy = type(value) is np.ndarray or isinstance(value, np.number)
@@ -209,7 +209,7 @@ def _ragged(value: Any, examples: list[Any], declared: SourceSpec) -> Piece:
 
 
 def is_exact(piece: Piece, value: Any, is_batch: bool, in_records: bool) -> bool:
-    """Tell whether a value can be made again, type for type, from its flat form."""
+    """Check whether a value can be made again, type for type, from its flat form."""
     if not is_batch:
         if type(value) is np.ndarray:
             return value.ndim > 0

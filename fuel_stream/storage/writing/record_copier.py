@@ -16,7 +16,7 @@ from fuel_stream.storage.writing.source import SourceWriter
 
 
 def _realigned(record: memoryview, misalignment: int) -> tuple[bytes, int]:
-    """Pad an npy record's header for another place in the file. Give it, and its old size."""
+    """Pad an npy record's header for another place in the file. Return it, and its old size."""
     size = 10 + int.from_bytes(record[8:10], "little")
     text = bytes(record[10:size]).rstrip()
     text += b" " * (-(misalignment + 10 + len(text) + 1) % ALIGNMENT) + b"\n"

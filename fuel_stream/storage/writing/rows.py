@@ -22,7 +22,7 @@ Read: TypeAlias = Callable[[str, int, int], Array]
 # Makes one source of a batch from its examples.
 Join: TypeAlias = Callable[[Sequence[Any]], Any]
 
-# The first byte of an npy record. A pickle starts otherwise.
+# The first byte of an npy record. A pickle never starts with it.
 NPY_MARK = 0x93
 
 
@@ -53,7 +53,7 @@ class Records:
         return bool(self._bytes(item, source)[0] == NPY_MARK)
 
     def load(self, item: int, source: int) -> tuple[Any, bool]:
-        """Give a record's value, and whether it is an npy record."""
+        """Return a record's value, and whether it is an npy record."""
         data = self._bytes(item, source)
         return load_record(io.BytesIO(data.data), len(data), True), data[0] == NPY_MARK
 
@@ -77,7 +77,7 @@ class SourceRows:
         self.decoded_at_once = 4096
 
     def at(self, start: int, stop: int) -> "tuple[SourceRows, int]":
-        """Give the rows in whose layout `start` is, and how far up to `stop` they go."""
+        """Return the rows in whose layout `start` is, and how far up to `stop` they go."""
         if self.head is not None and start < self.head_stop:
             return self.head, min(stop, self.head_stop)
         return self, stop
@@ -96,7 +96,7 @@ class SourceRows:
         return sizes
 
     def offsets(self, start: int, stop: int) -> Array:
-        """Give the number of elements before each row, and after the last."""
+        """Return the number of elements before each row, and after the last."""
         if self.kind == "dense":
             return np.arange(self.base + start, self.base + stop + 1) * math.prod(self.shape)
         return self.ints("nested_offsets" if self.kind == "nested" else "offsets", start, stop + 1)
@@ -107,7 +107,7 @@ class SourceRows:
         return tuple(self.info.shape or ())
 
     def axes(self, start: int, stop: int) -> tuple[Array, Array]:
-        """Give the rows' shapes end to end, and where each one starts and the last ends."""
+        """Return the rows' shapes end to end, and where each one starts and the last ends."""
         if self.kind != "ragged":
             bounds = np.arange(stop - start + 1) * len(self.shape)
             return np.tile(np.array(self.shape, "<i8"), stop - start), bounds
@@ -226,7 +226,7 @@ class SourceRows:
         return object_array(examples)
 
     def joined(self, start: int, stop: int, join: Join) -> tuple[Any, bool]:
-        """Make a batch of some rows, and tell whether it stands for Python's own numbers."""
+        """Make a batch of some rows, and return whether it stands for Python's own numbers."""
         if join is stack and self.kind == "dense" and not self.python and self.dtype.isnative:
             values = self._values(start, self.offsets(start, stop))
             return values.reshape(stop - start, *self.shape), False
@@ -234,12 +234,12 @@ class SourceRows:
 
 
 def joined(examples: Sequence[Any], join: Join) -> tuple[Any, bool]:
-    """Make a batch of examples, and tell whether it stands for Python's own numbers."""
+    """Make a batch of examples, and return whether it stands for Python's own numbers."""
     return join(examples), join is stack and is_python_number(examples[0])
 
 
 def is_python_number(value: Any) -> bool:
-    """Tell one of Python's own numbers, or lists of them, going by the first."""
+    """Check for a Python number, or a list or tuple that starts with one."""
     while type(value) in (list, tuple) and value:
         value = value[0]
     return type(value) in (bool, int, float, complex, list, tuple)

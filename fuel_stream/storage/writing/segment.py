@@ -76,7 +76,7 @@ class Segment:
         python: Collection[str] = (),
         inexact: Collection[str] = (),
     ) -> "Segment":
-        """Give the rows of a split of a store that is trusted, as its pickles may be loaded.
+        """Return the rows of a split of a store that is trusted, as its pickles may be loaded.
 
         Parameters
         ----------
@@ -129,7 +129,7 @@ class Segment:
         return part
 
     def batches(self) -> list[Batches]:
-        """Give each source's batches as they were written."""
+        """Return each source's batches as they were written."""
         first, stop = self._items.start, self._items.stop
         bounds = self._bounds[first : stop + 1]
         if not self.batched or (self._items and (bounds[0], bounds[-1]) != (self.start, self.stop)):
@@ -146,7 +146,7 @@ class Segment:
 
 
 def _row_bytes(manifest: Manifest, split_name: str) -> float:
-    """Give the average size of a split's rows."""
+    """Return the average size of a split's rows."""
     sources = [manifest.sources[name] for name in manifest.splits[split_name].parts]
     rows = {f"s{source.number}": source.rows for source in sources}
     rows[BODY] = sum(split.rows for split in manifest.splits.values())

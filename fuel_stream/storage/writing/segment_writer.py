@@ -100,7 +100,7 @@ class SegmentWriter:
                 source.hold_objects()
 
     def finish(self) -> Segment:
-        """Give the segment. Nothing can be added afterwards."""
+        """Return the segment. Nothing can be added afterwards."""
         arrays = {k: a.finish() for k, a in self._arrays.items() if isinstance(a, _PlainArray)}
         sources = self.split.sources
         python = [source.name for source in sources if source.info.python]

@@ -99,7 +99,7 @@ class SourceWriter:
             self._add(example, False)
 
     def add_batch(self, value: Any, python: bool = False) -> bool:
-        """Write a batch, and tell whether it is to replay as one array.
+        """Write a batch, and return whether it is to replay as one array.
 
         `python` says that the batch is an array only because Python's numbers have been stacked.
         """
@@ -112,7 +112,7 @@ class SourceWriter:
         info.python = python and (info.python or not info.rows)
 
     def hold_objects(self) -> None:
-        """Give up on flat arrays. Records then pickle each value, and other formats nest it."""
+        """Stop using flat arrays. Records then pickle each value, and other formats nest it."""
         info = self.info
         if info.spec_dtype is object:
             return
@@ -151,7 +151,7 @@ class SourceWriter:
         return batch_piece(value, self.declared, self.part.shaped and not is_fixed(self.shape))
 
     def _add(self, value: Any, is_batch: bool, python: bool = False) -> bool:
-        """Write a value, and tell whether it is to replay as one array."""
+        """Write a value, and return whether it is to replay as one array."""
         info, declared = self.info, self.declared
         if info.kind == "nested" and not is_batch and self.takes_anything:
             return self._write_nested(value, False)
@@ -197,7 +197,7 @@ class SourceWriter:
         self.part.shape, self.part.shaped = None if shape is None else list(shape), True
 
     def _admit(self, piece: Piece, python: bool) -> None:
-        """Change the layout, if need be, so that it holds `piece` too."""
+        """Widen the layout, if necessary, so that it can hold `piece` too."""
         info = self.info
         if self.dtype is object:
             return

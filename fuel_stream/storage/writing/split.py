@@ -115,7 +115,7 @@ class SplitWriter:
             self._write_rows(rows, segment.start, segment.stop)
 
     def are_items(self, items: Sequence[Any]) -> bool:
-        """Tell whether each item has a value for each source."""
+        """Check whether each item has a value for each source."""
         return set(map(type, items)) <= {tuple, list} and set(map(len, items)) <= {
             len(self.sources)
         }
@@ -223,7 +223,7 @@ class SplitWriter:
     def own_array(
         self, role: str, dtype: np.dtype[Any], row_shape: tuple[int, ...] = ()
     ) -> ArrayWriter:
-        """Give an array that describes the split as a whole, starting it if need be."""
+        """Return an array that describes the split as a whole, starting it if need be."""
         key = self.info.key(role)
         return self._arrays.get(key) or self._arrays.create(key, dtype, row_shape)
 

@@ -10,8 +10,6 @@ from fuel_stream.storage.writing.container import ArrayWriters, Container
 from fuel_stream.storage.writing.journal import Journal
 from fuel_stream.storage.writing.split import SplitWriter, open_split
 
-__all__ = ["SplitWriter", "StoreWriter"]
-
 
 class StoreWriter:
     """Builds a store in a staging folder.
