@@ -13,6 +13,7 @@ from fuel_stream.preprocess.commits import Committer
 from fuel_stream.preprocess.overlap import WriteBehind
 from fuel_stream.preprocess.part_recorder import PartRecorder
 from fuel_stream.preprocess.sinks import Sink
+from fuel_stream.storage.partitioned.partition import Partition
 from fuel_stream.storage.writing.segment import Segment
 
 
@@ -33,6 +34,8 @@ class Output:
     ) -> None:
         self.sink, self.work = sink, committer.staging.work
         self._committer, self._parts, self._files = committer, parts, files
+        # The sources that workers must send as nested values.
+        self.nested: set[str] = set()
         self._behind = WriteBehind(self._write, sink.format)
         at = committer.state["at"]
         self._marks: deque[dict[str, Any]] = deque([at["mark"]] if at and at["mark"] else ())
@@ -41,13 +44,13 @@ class Output:
         return self._committer.due
 
     def is_behind(self) -> bool:
-        """Tell whether the next items are saved already."""
+        """Check whether the next items are already saved, as they are just after a resume."""
         self._behind.wait()
         return self.sink.position < self.sink.saved
 
-    def lossy_sources(self, segment: Segment) -> list[str]:
+    def lossy_sources(self, rows: Segment | list[Partition]) -> list[str]:
         self._behind.wait()
-        return self.sink.lossy_sources(segment)
+        return self.sink.lossy_sources(rows)
 
     def write_all(
         self,
@@ -93,7 +96,7 @@ class Output:
             marks.popleft()
 
     def _is_usable(self, mark: dict[str, Any]) -> bool:
-        # A digest of an item that has not been saved would stand in the way of mending it.
+        # Do not commit the digest of an unsaved item, since the user may still fix that item.
         needs_next = "digest" in mark or ("cursor" in mark and self.sink.holds_empty_batches)
         return bool(mark["item"] + needs_next <= self.sink.saved)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from fuel_stream.core.failures import Skipped
 from fuel_stream.core.keys import are_pinned
+from fuel_stream.core.spec import declared_spec
 from fuel_stream.core.values import Array, Item
 from fuel_stream.datasets.preprocessed import PreprocessedDataset, UpdateCounts
 from fuel_stream.exceptions import CorruptStoreError
@@ -26,7 +27,7 @@ _ROWS_AT_ONCE = 4096
 
 
 def _matches(before: Array, now: Array) -> tuple[Array, int]:
-    """Give each part's number in an older table, or -1; and count the old parts that are gone.
+    """Return each part's number in an older table, or -1; and count the old parts that are gone.
 
     Equal parts are matched in order, so that the rows which are kept lie together.
     """
@@ -82,7 +83,7 @@ class SplitPlan:
             raise MustRebuild(f"the old store is damaged ({error})") from None
 
     def keys(self, rows: range, runs: Runs) -> Array:
-        """Give some kept rows the keys that a rebuild would."""
+        """Return the keys that a rebuild would give to some kept rows."""
         keys = self._old.row_keys(rows)
         return keys + self.key_shifts[runs.parts].repeat(runs.sizes) * ~are_pinned(keys)  # type: ignore[no-any-return]
 
@@ -95,8 +96,27 @@ class SplitPlan:
                     yield view.take(range(first, min(first + _ROWS_AT_ONCE, stop)))
 
     def holds_objects(self, source: int) -> bool:
-        """Tell a source whose values the old store gives back just as it was given them."""
+        """Check whether the old store holds a source as objects, which it returns unchanged."""
         return self._old._selection.views[self._old.sources[source]].example_spec().dtype is object
+
+    @functools.cached_property
+    def nested(self) -> set[str]:
+        """The sources that the old store holds as objects, though they are not declared so."""
+        stored, declared = self._store.manifest.sources, declared_spec(self.chain.last)
+        return {n for n in self.sources if stored[n].spec_dtype is object} - {
+            name for name, spec in declared.items() if spec.dtype is object
+        }
+
+    @functools.cached_property
+    def _nested_before(self) -> dict[str, set[str]]:
+        """For each old partition, by name, the sources that the partitions before it nest."""
+        found, nested = {}, set[str]()
+        for split, info in self._store.manifest.splits.items():
+            for partition in self._store.partitions(split):
+                found[partition.name] = nested
+                layouts = zip(info.parts, partition.sources, strict=True)
+                nested = nested | {name for name, layout in layouts if layout.is_nested}
+        return found
 
     @property
     def _store(self) -> Any:
@@ -110,22 +130,27 @@ class SplitPlan:
         found = self._store.partitions(self._split)
         return found, list(itertools.accumulate((each.rows for each in found), initial=0))
 
-    def partitions(self, rows: range, cut_at: int | None) -> list[Partition]:
+    def partitions(self, rows: range, cut_at: int | None, nested: set[str]) -> list[Partition]:
         """List the old partitions of just these rows, if a rebuild would make the same.
 
-        A rebuild makes one, unless it cuts the rows at a size of `cut_at` bytes.
+        A rebuild makes one, unless it cuts the rows at a size of `cut_at` bytes. How it stores
+        lists and tuples depends on which sources are `nested` before these rows.
         """
         found, starts = self._partitions
         first, stop = bisect_left(starts, rows.start), bisect_left(starts, rows.stop)
-        if (starts[first], starts[stop]) != (rows.start, rows.stop):
+        if not found or (starts[first], starts[stop]) != (rows.start, rows.stop):
             return []
+        for name, layout in zip(self.sources, found[first].sources, strict=True):
+            was_nested = name in self.nested & self._nested_before[found[first].name]
+            if layout.may_hold_sequences and was_nested != (name in nested):
+                return []
         is_cut_alike = (
             cut_at == self._store.manifest.partition_bytes if cut_at else stop == first + 1
         )
         return found[first:stop] if is_cut_alike else []
 
     def segments(self, rows: range, python: list[str], lossy: list[str]) -> Iterator[Segment]:
-        """Give some old rows. The other arguments are those of `Segment.of_store`."""
+        """Return some old rows. The other arguments are those of `Segment.of_store`."""
         found, starts = self._partitions
         for number in range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop)):
             if number not in self._segments:

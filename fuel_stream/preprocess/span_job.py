@@ -70,7 +70,7 @@ class SpanJob(WorkerJob):
         try:
             return self._result(task)
         except Exception as error:
-            # The coordinator goes on from this task's start, and meets any true error in its turn.
+            # The main process computes this task again, and raises the error if it recurs.
             return f"a worker met {type(error).__name__}: {error}"
 
     def close(self) -> None:
@@ -81,7 +81,7 @@ class SpanJob(WorkerJob):
         with contextlib.ExitStack() as stack:
             writer: Any
             if task.is_partition and self.partitions is not None:
-                stack.callback((writer := self.partitions.start(self.spec)).abandon)
+                stack.callback((writer := self.partitions.start(self.spec, task.nested)).abandon)
             else:
                 is_batched = self.section.stages[-1].stage_is_batched and not self.tracing.unpacks
                 folder = self.scratch if os.access(self.scratch, os.W_OK) else None

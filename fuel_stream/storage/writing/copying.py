@@ -37,12 +37,12 @@ def _is_same_type(writer: SourceWriter, rows: SourceRows) -> bool:
 
 
 def is_lossy(writer: SourceWriter, rows: SourceRows, start: int, stop: int) -> bool:
-    """Tell whether some of these rows would be written as objects that they never were."""
+    """Check whether some of these rows would be written as objects that they never were."""
     rows, _ = rows.at(start, stop)
     if rows.exact or start == stop:
         return False
     is_other_type = writer.info.kind is not None and not _is_same_type(writer, rows)
-    return rows.kind == "object" or is_other_type
+    return rows.kind == "object" or is_other_type or writer.must_be_exact
 
 
 def fitting(writer: SourceWriter, rows: SourceRows, start: int, stop: int) -> int:
@@ -52,7 +52,9 @@ def fitting(writer: SourceWriter, rows: SourceRows, start: int, stop: int) -> in
         return stop - start if rows.kind == writer.info.kind and writer.takes_anything else 0
     if not writer.has_admitted or not _is_same_type(writer, rows):
         return 0
-    if writer.dtype is None and rows.dtype is not None:
+    if (writer.dtype is None and rows.dtype is not None) or (
+        writer.must_be_exact and not rows.exact
+    ):
         return 0
     for shape in {writer.shape, writer.declared.shape}:
         if shape is not None:
@@ -73,7 +75,7 @@ def _fitting_shape(rows: SourceRows, start: int, stop: int, shape: Shape) -> int
 
 
 def copy_sizes(writer: SourceWriter, rows: SourceRows, start: int, offsets: Array) -> None:
-    """Count in the fitting rows that have these offsets, and write their sizes and shapes."""
+    """Write the sizes and shapes of the rows that have these offsets, and update the counts."""
     info, count = writer.info, len(offsets) - 1
     if info.kind != "nested":
         writer.note_origin(rows.python, rows.exact)
