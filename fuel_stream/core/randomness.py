@@ -56,8 +56,14 @@ def keyed_rng(
     seed: int, stage: int, epoch: int, position: int = 0, rank: int = 0
 ) -> "np.random.Generator":
     """Make the generator for one item, independent of those for any other key."""
+    return np.random.Generator(np.random.PCG64(keyed_seed(seed, stage, epoch, position, rank)))
+
+
+def keyed_seed(
+    seed: int, stage: int, epoch: int, position: int, rank: int
+) -> "np.random.SeedSequence":
     key = (stage, epoch, *divmod(position, 2**32), *([rank] if rank else []))
-    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
+    return np.random.SeedSequence(seed, spawn_key=key)
 
 
 def has_state(value: object) -> bool:

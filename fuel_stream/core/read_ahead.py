@@ -32,13 +32,14 @@ _HINTS_FOR_A_PROBE, _MOST_HINTS_FOR_A_PROBE = 8, 128
 _QUIET_HINTS = 8
 
 
-def disk_reads() -> int:
-    """Give a count that rises whenever this process reads from a disk."""
+def disk_reads() -> tuple[int, int]:
+    """Count the process's page faults that waited for a disk, and this thread's reads of one."""
     # mincore would be exact, but calls every page resident in a file that belongs to someone else.
     if sys.platform == "win32":
-        return 0
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_inblock + usage.ru_majflt
+        return 0, 0
+    process = resource.getrusage(resource.RUSAGE_SELF)
+    thread = resource.getrusage(resource.RUSAGE_THREAD) if sys.platform == "linux" else process
+    return process.ru_majflt, thread.ru_inblock
 
 
 @functools.cache
@@ -72,26 +73,28 @@ class ReadAhead:
 
     def __init__(self) -> None:
         self.hints, self.was_cold = 0, False
-        self._reads = self._patience = self._next_probe = self._last_cold = 0
+        self._faults = self._patience = self._next_probe = self._last_cold = 0
 
     def hint(self, rows: Array | range, locate: Locate) -> None:
         # The kernel reads ahead of rows in order by itself.
         if isinstance(rows, range) or not len(rows):
             return
-        if not self.hints:
-            self._reads = disk_reads()
+        # Only reads during our own advice count, since writing a log or a checkpoint reads too.
+        faults, reads = disk_reads()
+        is_cold = bool(self.hints) and faults != self._faults
         if not self._patience and self.hints >= self._next_probe:
             quiet = self.hints - self._last_cold
             self._next_probe = self.hints + min(_HINTS_FOR_A_PROBE + quiet, _MOST_HINTS_FOR_A_PROBE)
             # The rows may be read by other processes, whose faults are not counted here.
             advise(*locate(rows[-_PROBED_ROWS:]))
-        self.hints += 1
-        if (reads := disk_reads()) != self._reads:
-            self._reads, self._patience, self.was_cold = reads, _QUIET_HINTS, True
-            self._last_cold = self._next_probe = self.hints
-        if self._patience:
-            self._patience -= 1
+            is_cold |= disk_reads()[1] != reads
+        self.hints, self._faults = self.hints + 1, faults
+        if is_cold or self._patience:
             advise(*locate(rows))
+            self._patience -= 1
+            if is_cold or disk_reads()[1] != reads:
+                self._patience, self.was_cold = _QUIET_HINTS - 1, True
+                self._last_cold = self._next_probe = self.hints
 
 
 def locate_rows(array: Array, rows: Array) -> tuple[Array, Array]:

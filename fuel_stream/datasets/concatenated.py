@@ -176,6 +176,10 @@ class ConcatenatedDataset(Dataset):
         return max(self.datasets, key=len).stored_block_rows
 
     @property
+    def num_stores(self) -> int:  # type: ignore[override]
+        return sum(each.num_stores for each in self.datasets) if self.block_reader() else 1
+
+    @property
     def gives_copies(self) -> bool:  # type: ignore[override]
         return all(dataset.gives_copies for dataset in self.datasets)
 

@@ -18,6 +18,7 @@ from fuel_stream.core.values import (
     batch_length,
     checked_rows,
     is_object_array,
+    is_plain,
     is_sparse,
     is_table,
     row_number,
@@ -178,7 +179,13 @@ class IndexableDataset(Dataset):
         # Describing a list means going through all of it, which would delay the first batch.
         held = vars(self).get("_indexables", {}).values()
         has_lists = any(isinstance(v, list | tuple | range) or is_object_array(v) for v in held)
-        return None if has_lists else super().block_reader()
+        if not has_lists:
+            return super().block_reader()
+        # A store takes a list as a column, where `Batch` would have stacked its values.
+        is_plain_table = all(
+            type(v) is list or (type(v) is np.ndarray and is_plain(v.dtype)) for v in held
+        )
+        return self.get_data if packed and is_plain_table else None
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         for name in set(self.sources) - set(self._scanned):

@@ -245,6 +245,10 @@ class PreprocessedDataset(IndexableDataset):
     def stored_block_rows(self) -> int | None:  # type: ignore[override]
         return self._selection.block_rows
 
+    @property
+    def num_stores(self) -> int:  # type: ignore[override]
+        return self._selection.num_stores
+
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {name: self._selection.views[name].example_spec() for name in self.sources}
 

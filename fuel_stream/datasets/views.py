@@ -141,6 +141,11 @@ class DatasetView(Dataset):
         return all(dataset.stateless for dataset in self.datasets)
 
     @property
+    def num_stores(self) -> int:  # type: ignore[override]
+        most = max(each.num_stores for each in self.datasets)
+        return most if most > 1 and self.block_reader() else 1
+
+    @property
     def gives_copies(self) -> bool:  # type: ignore[override]
         return all(dataset.gives_copies for dataset in self.datasets)
 

@@ -10,6 +10,7 @@ from types import FunctionType
 from fuel_stream.fingerprint.files import is_data
 
 LONGEST_PATH = 4096
+_LONGEST_NAME = 255
 _LISTING_PAYS_FROM = 64
 _CODE_SUFFIXES = (".py", ".pyc", ".ipynb")
 
@@ -46,6 +47,12 @@ class Mentions:
     @functools.cached_property
     def held_files(self) -> list[str]:
         return existing_files(self.held)
+
+
+def may_be_path(text: str) -> bool:
+    if len(text) <= _LONGEST_NAME:
+        return bool(text)
+    return len(text) < LONGEST_PATH and os.sep in text[: _LONGEST_NAME + 1]
 
 
 def existing_files(texts: Collection[str]) -> list[str]:

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import marshal
 import os
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
@@ -24,6 +26,7 @@ from fuel_stream.core.remote_file import RemoteFile
 from fuel_stream.fingerprint import arrays, functions, generators, objects
 from fuel_stream.fingerprint.bytecode import bytecode_digest
 from fuel_stream.fingerprint.hooks import InputFile, InputFiles
+from fuel_stream.fingerprint.moves import Move
 from fuel_stream.fingerprint.nodes import Node, Steps, combine, digest, shorten
 from fuel_stream.fingerprint.origins import class_name, is_users, qualified
 from fuel_stream.fingerprint.scopes import LibraryName, dotted_name
@@ -39,6 +42,9 @@ _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter, MappingProxyType}
 _DICT_VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
+# What `marshal` can write, and so describes many times as fast as a walk.
+_PLAIN, _PLAIN_LEVELS = (_SCALARS - {range}) | {list, tuple, dict}, 8
+_PLAIN_BATCH = 256
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()"}
 # Each layer of a model has a dozen.
 _EMPTY = {cls: Node(f"{cls.__name__}([], [])") for cls in (dict, OrderedDict)}
@@ -262,8 +268,11 @@ def _items(walk: Walk, items: Any, brackets: str = "[]") -> Steps:
         are_buckets = walk.owner == "user" and len(items) <= _BUCKETS and kinds <= {set, list, dict}
         if not are_buckets and (not walk.finds_files or kinds.isdisjoint((InputFile, np.memmap))):
             items = _sample(items)
-    elif len(items) > _SMALL and kinds <= _SCALARS:
-        return _scalars(items, brackets)
+    elif len(items) > _SMALL and kinds <= _SCALARS & _PLAIN:
+        return _plain_data(items, brackets)
+    elif len(items) > _BUCKETS and walk.reads_content and (leaves := _plain_leaves(items)):
+        walk.hold(leaves)
+        return _plain_data(_moved_back(items, walk.move) if walk.move else items, brackets)
     elif kinds <= _SCALARS and walk.reads_content:  # Such rows come by the million.
         return Node(shorten(f"{brackets[0]}{repr(list(items))[1:-1]}{brackets[1]}"))
     nodes = []
@@ -291,6 +300,36 @@ def _is_lazy(cls: type) -> bool:
     return cls.__module__.partition(".")[0] in objects.READ_ON_DEMAND
 
 
-def _scalars(items: Any, brackets: str) -> Node:
-    batches = (repr(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH))
+def _plain_leaves(items: Any) -> list[Any] | None:
+    """List the values in rows of lists, tuples and dicts, if all of them are built-in scalars."""
+    leaves: list[Any] = []
+    for _ in range(_PLAIN_LEVELS):
+        if not (kinds := set(map(type, items))) <= _PLAIN:
+            return None
+        if kinds <= _SCALARS:
+            return [*leaves, *items]
+        if not kinds.isdisjoint(_SCALARS):
+            leaves += [item for item in items if type(item) in _SCALARS]
+            items = [item for item in items if type(item) not in _SCALARS]
+        # One large part that many rows share is better described once.
+        distinct = dict(zip(map(id, items), items, strict=True)).values()
+        if sum(map(len, items)) > 16 * sum(map(len, distinct)):
+            return None
+        dicts = [item for item in items if type(item) is dict] if dict in kinds else []
+        items = [*chain.from_iterable(items), *chain.from_iterable(map(dict.values, dicts))]
+    return None
+
+
+def _moved_back(value: Any, move: Move) -> Any:
+    if (cls := type(value)) is dict:
+        return dict(_moved_back(list(value.items()), move))
+    if cls in _BRACKETS:
+        return cls(_moved_back(part, move) for part in value)
+    return move.back(value) if cls is str else value
+
+
+def _plain_data(items: Any, brackets: str) -> Node:
+    # Version 2 of the format depends only on the values, and not on which of them are shared.
+    starts = range(0, len(items), _PLAIN_BATCH)
+    batches = (marshal.dumps(items[start : start + _PLAIN_BATCH], 2) for start in starts)
     return Node(brackets[0] + digest(batches) + brackets[1])

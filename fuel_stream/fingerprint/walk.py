@@ -10,7 +10,7 @@ from fuel_stream.fingerprint.arrays import Indescribable
 from fuel_stream.fingerprint.drift import Drift
 from fuel_stream.fingerprint.generators import module_of_draw
 from fuel_stream.fingerprint.hooks import NoPublicDescription
-from fuel_stream.fingerprint.mentions import LONGEST_PATH, Mentions
+from fuel_stream.fingerprint.mentions import Mentions, may_be_path
 from fuel_stream.fingerprint.moves import Move
 from fuel_stream.fingerprint.nodes import Node, Note, Steps, unknown
 from fuel_stream.fingerprint.origins import class_name, origin, version
@@ -134,8 +134,8 @@ class Walk:
 
     def hold(self, values: Iterable[object]) -> None:
         """Note the strings among some values, as they may be paths."""
-        texts = (str(value) for value in values if issubclass(type(value), (str, PurePath)))
-        held = dict.fromkeys(text for text in texts if 0 < len(text) < LONGEST_PATH)
+        texts = [str(value) for value in values if issubclass(type(value), (str, PurePath))]
+        held = dict.fromkeys(filter(may_be_path, texts))
         self.mentions.held |= held
         if self.owner == "library":
             self.mentions.held_by_libraries |= held

@@ -38,7 +38,7 @@ class _Archive(io.BufferedReader):
     def members(self) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
         """Go through the members, of all the archives if several have been joined."""
         # Left to itself, tarfile keeps every header, and takes damage for the archive's end.
-        has_ended = False
+        has_ended, tar = False, None
         while head := self.peek(1):
             self.allowance = _MAX_HEADER_BYTES
             if has_ended := not head[0]:
@@ -46,10 +46,15 @@ class _Archive(io.BufferedReader):
                     raise tarfile.ReadError("invalid header")
                 continue
             try:
-                tar = tarfile.TarFile(fileobj=self, encoding="utf-8")
+                if tar is None:
+                    member = (tar := tarfile.TarFile(fileobj=self, encoding="utf-8")).next()
+                else:
+                    # A checkpoint starts at any member, so none may depend on an earlier header.
+                    tar.pax_headers = {}
+                    member = tarfile.TarInfo.fromtarfile(tar)
             except RecursionError:
                 raise tarfile.ReadError("a member has a long chain of headers") from None
-            if (member := tar.next()) is None or member.size < 0:
+            if member is None or member.size < 0:
                 raise tarfile.ReadError("invalid header")
             self.allowance = member.size
             yield tar, member
@@ -128,8 +133,12 @@ class TarReader(FileReader[Sample]):
             sample.fields.setdefault(suffix, None)
         elif suffix in sample.fields:
             sample.problems.append(f"has a second {suffix!r}, in the member {member.name!r}.")
-        elif member.isfile():
+        elif member.issparse():
             sample.fields[suffix] = tar.extractfile(member).read()
+        elif member.isfile():
+            sample.fields[suffix] = tar.fileobj.read(member.size)
+            if len(sample.fields[suffix]) < member.size:
+                raise tarfile.ReadError("unexpected end of data")
         else:
             sample.problems.append(
                 f"has {member.name!r}, which is a link or a device. Make the archive with "

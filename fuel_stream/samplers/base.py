@@ -211,6 +211,11 @@ class EpochRequests(SeekableRequests):
         self._source = iter(self._range[self.step :])
         return rows
 
+    def scattered_rows(self, step: int, count: int) -> Array:
+        """Give the rows of so many full steps from one on; none unless they are shuffled."""
+        rows, size = self._scattered or (np.zeros(0, np.int64), 1)
+        return np.asarray(rows[step * size : (step + count) * size])
+
     def _hint(self, rows: Any, step_rows: int) -> None:
         """Name the rows of the next two groups of steps, so that one group is always under way."""
         steps = ceil_div(_HINTED_ROWS, step_rows)

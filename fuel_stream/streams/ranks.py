@@ -1,12 +1,13 @@
 """A chain's rank, its random draws, and checks on a change of world size or batch size."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fuel_stream.core.randomness import keyed_rng
+from fuel_stream.core.item_seeds import item_rng
 from fuel_stream.samplers import DistributedSampler, Sampler
 from fuel_stream.schemes import (
     ConcatenatedScheme,
@@ -41,9 +42,13 @@ def stage_key(stage: Stage) -> tuple[int, int]:
 
 def stage_rng(stage: Stage, position: int, *, by_rank: bool = True) -> "np.random.Generator":
     """Make the generator for one position in the current epoch of a stage that has a seed."""
+    return stage_rngs(stage, by_rank=by_rank)(position)
+
+
+def stage_rngs(stage: Stage, *, by_rank: bool = True) -> Callable[[int], np.random.Generator]:
     (number, rank), seed = stage_key(stage), stage.stage_seed
     assert seed is not None
-    return keyed_rng(seed, number, progress_of(stage).epoch, position, rank if by_rank else 0)
+    return partial(item_rng, seed, number, progress_of(stage).epoch, rank if by_rank else 0)
 
 
 def ranks_state(stream: Stage) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from fuel_stream.core.copying import copied
 from fuel_stream.core.declarations import EpochState, assignable, data_hook
 from fuel_stream.core.labels import Labels, rebatch
@@ -11,6 +13,7 @@ from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.samplers.base import EpochRequests, Sampler
+from fuel_stream.samplers.gathering import Gathering
 from fuel_stream.samplers.windows import WindowReader, WindowRequest
 from fuel_stream.schemes import Counts, IterationScheme, declared
 from fuel_stream.streams.base import AbstractDataStream
@@ -36,6 +39,7 @@ class DataStream(AbstractDataStream):
     data_state: EpochState[Any]
     _fresh_state: EpochState[bool]
     _window_reader: EpochState[WindowReader]
+    _gathering: EpochState[Gathering | None] = None
     _sources: tuple[str, ...] | None = None
 
     def __init__(
@@ -76,10 +80,15 @@ class DataStream(AbstractDataStream):
 
     def get_data(self, request: Any = None) -> Any:
         dataset = self.dataset
+        gathering = self._gathering if type(request) is np.ndarray else None
+        if gathering is not None:
+            request = gathering.in_window(request) or request
         if isinstance(request, WindowRequest):
             data = self._window_reader.read(request, dataset, self.data_state)
         else:
             data = dataset.get_data(self.data_state, request)
+            if gathering is not None:
+                gathering.measure(data, len(request))
         if dataset.gives_copies and type(request) is not slice:
             return data
         # A later stage may edit its input in place, which must not reach the dataset.
@@ -103,7 +112,8 @@ class DataStream(AbstractDataStream):
 
     def start_prefetch(self, requests: Any) -> None:
         if isinstance(requests, EpochRequests):
-            requests.prefetch = self.dataset.prefetch_rows
+            requests.prefetch, stores = self.dataset.prefetch_rows, self.dataset.num_stores
+            self._gathering = Gathering(requests, stores, requests.prefetch) if stores > 1 else None
 
     def close(self) -> None:
         self._window_reader.clear()

@@ -310,11 +310,11 @@ class Mapping(MapsItems, AgnosticTransformer):
 
     def example_step(self) -> Step | None:
         step = super().example_step()
-        if step is None or type(self) is not Mapping or self.mapping_accepts is dict:
+        if step is None or self.mapping_accepts is dict or (self.add_sources and self._coded != []):
             return step
-        if self.add_sources and self._coded != []:
+        if (mapping := self._plain_call()) is None:
             return step
-        mapping, width = self.mapping, -1 if self.add_sources else len(self.sources)
+        width = -1 if self.add_sources else len(self.sources)
 
         def transform_any(data: Item) -> Item:
             result = mapping(data)
@@ -322,6 +322,10 @@ class Mapping(MapsItems, AgnosticTransformer):
             return result if is_item else self._item_of(result, data)
 
         return transform_any
+
+    def _plain_call(self) -> Callable[[Item], Any] | None:
+        """Give a function that does all that `_call_mapping` does, with nothing left to look up."""
+        return self.mapping if type(self) is Mapping else None
 
     def _item_of(self, result: Any, data: Item) -> Item:
         if type(result) is not tuple and isinstance(result, Iterator | ValuesView):

@@ -9,8 +9,10 @@ from fuel_stream.core.borrowing import global_generators, put_back, reseed, sole
 from fuel_stream.core.declarations import EpochState
 from fuel_stream.core.randomness import CarriedState, resolve_seed
 from fuel_stream.core.spec import SourceSpec
+from fuel_stream.core.values import Item
 from fuel_stream.fingerprint.seeding import Seeding, seeding_of
 from fuel_stream.streams import AbstractDataStream
+from fuel_stream.streams.ranks import stage_rngs
 from fuel_stream.transformers.base import Seeded
 from fuel_stream.transformers.mapping import Mapping
 
@@ -75,6 +77,13 @@ class RandomMapping(Seeded, Mapping):
             with sole_borrower():
                 return self._call(argument, rng)
         return self._call(argument, rng)
+
+    def _plain_call(self) -> Callable[[Item], Any] | None:
+        if type(self) is not RandomMapping or self.seed_globals or self._find_seeding().is_by_hand:
+            return None
+        mapping, rng_at = self.mapping, stage_rngs(self)
+        upstream = self.child_epoch_iterator.stage_progress
+        return lambda data: mapping(data, rng_at(upstream.position - 1))
 
     def _call(self, argument: Any, rng: Any) -> Any:
         return self.mapping(argument, rng)

@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from scripts.bench import (
+    everyday,
     feeding,
     files,
     functions,
@@ -21,6 +22,7 @@ from scripts.bench import (
     tables,
     transforms,
     updating,
+    url_inputs,
 )
 from scripts.bench.harness import results_of
 
@@ -38,6 +40,11 @@ JOBS = {
         functions.functions_opening,
         functions.functions_heap,
         functions.functions_keys,
+        everyday.examples,
+        everyday.lists,
+        everyday.many_stores,
+        everyday.files_in_stores,
+        url_inputs.url_inputs,
         replay.dense,
         replay.chunks,
         replay.tokens,

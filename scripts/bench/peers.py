@@ -214,12 +214,12 @@ def write_array_record(path: Path, examples) -> None:
     writer.close()
 
 
-def grain_batches(dataset):
+def grain_batches(dataset, size: int = BATCH):
     import grain
 
     # Threads only contend for the interpreter when the data is local.
     options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
-    return dataset.to_iter_dataset(options).batch(BATCH)
+    return dataset.to_iter_dataset(options).batch(size)
 
 
 def grain_reader(path: Path, source):

@@ -103,7 +103,7 @@ def test_a_cold_shuffle_reads_little_more_than_its_rows(name, tmp_path, monkeypa
 
 def test_rows_in_memory_get_almost_no_advice(tmp_path, monkeypatch):
     advised = []
-    monkeypatch.setattr(read_ahead, "disk_reads", lambda: 0)
+    monkeypatch.setattr(read_ahead, "disk_reads", lambda: (0, 0))
     monkeypatch.setattr(read_ahead, "advise", lambda addresses, _: advised.extend(addresses))
     list(from_npy(tmp_path)().stream(100, shuffle=True))
     assert 0 < len(advised) < 10

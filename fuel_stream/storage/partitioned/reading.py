@@ -192,6 +192,10 @@ class PartitionedSelection(StoreSelection):
             return 1
         return StoreSelection(self.store.opened(*first)[0], None, False).rows_at_once
 
+    @cached_property
+    def num_stores(self) -> int:  # type: ignore[override]
+        return sum(len(self.store.partitions(name)) for name in self.names)
+
     def verify(self) -> None:
         self.store.verify_all()
 

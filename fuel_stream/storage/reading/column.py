@@ -81,6 +81,11 @@ class Column(Rows):
             self._load(missing[start : start + step], wanted)
         return out
 
+    def views(self, starts: Array, stops: Array) -> list[memoryview]:
+        """Give each range of bytes, for the caller to copy."""
+        view, ends = self.spans(starts, stops).data, (stops - starts).cumsum().tolist()
+        return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
     def padded(self, starts: Array, stops: Array) -> Array:
         """Read ranges of bytes into the rows of a matrix, with zeros after the shorter ones."""
         data, sizes = self.spans(starts, stops), stops - starts

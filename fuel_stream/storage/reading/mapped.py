@@ -146,8 +146,8 @@ class MappedColumn(Column):
         return items.view(np.uint8)
 
     def spans(self, starts: Array, stops: Array) -> Array:
-        if self._mapped.is_all_checked and (at := self._unbroken(starts, stops)) is not None:
-            starts, sizes = at, stops - starts
+        if self._mapped.is_all_checked and not len((found := self._locate(starts, stops))[1]):
+            starts, sizes = found[0], stops - starts
         else:
             blocks, lows, sizes = self._pieces(starts, stops)
             if not self._mapped.is_all_checked:
@@ -161,15 +161,24 @@ class MappedColumn(Column):
         pieces = [view[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
         return np.frombuffer(bytearray().join(pieces), np.uint8)
 
-    def _unbroken(self, starts: Array, stops: Array) -> Array | None:
-        """Return the addresses of ranges, if each is sure to lie in one piece."""
+    def views(self, starts: Array, stops: Array) -> list[memoryview]:
+        at, broken = self._locate(starts, stops)
+        if not self._mapped.is_all_checked:
+            self._mapped.check_parts(*self._pieces(starts, stops))
+        view, ends = self._view, (at + (stops - starts)).tolist()
+        views = [view[start:end] for start, end in zip(at.tolist(), ends, strict=True)]
+        for row in broken.tolist():
+            views[row] = self.read(int(starts[row]), int(stops[row])).data
+        return views
+
+    def _locate(self, starts: Array, stops: Array) -> tuple[Array, Array]:
+        """Return the addresses of ranges, and the numbers of those that do not lie in one piece."""
         self._check_ranges(starts, stops)
         if self._is_contiguous:
-            return starts
-        runs, blocks = self._runs, starts // self.block_bytes
-        if (stops > runs.take(blocks, mode="clip")).any():
-            return None
-        return self._gather.shifts.take(blocks, mode="clip") + starts
+            return starts, starts[:0]
+        blocks = starts // self.block_bytes
+        broken = np.flatnonzero(stops > self._runs.take(blocks, mode="clip"))
+        return self._gather.shifts.take(blocks, mode="clip") + starts, broken
 
     @cached_property
     def _runs(self) -> Array:

@@ -43,6 +43,7 @@ class Selection(ABC):
     # None if examples were saved.
     batches: int | None = None
     block_rows: int | None = None
+    num_stores = 1
 
     @property
     def rows_at_once(self) -> int:

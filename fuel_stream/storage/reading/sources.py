@@ -218,22 +218,27 @@ class RaggedReader(SourceReader):
 class StringReader(SourceReader):
     def take(self, rows: RowNumbers, out: Array | None = None) -> Array:
         starts, stops = self._bounds(rows)
-        data = self._values(rows, starts, stops, np.dtype(np.uint8), "values")
-        if self._value_dtype is not str:
-            return object_array(_cut(data.tobytes(), stops - starts))
+        sizes, is_text = stops - starts, self._value_dtype is str
         try:
-            return object_array(_texts(data, stops - starts))
+            if is_text and are_short(len(sizes), int(sizes.sum())):
+                data = self._values(rows, starts, stops, np.dtype(np.uint8), "values")
+                if data.all():
+                    return object_array(_short_texts(data, sizes))
+            at = self._column("values_at").take(rows) if self._has_body else starts
+            column = self.store.column(BODY) if self._has_body else self._column("values")
+            views = column.views(at, at + sizes)
+            if is_text:
+                return object_array([str(view, "utf-8", "surrogatepass") for view in views])
+            return object_array([view.tobytes() for view in views])
         except UnicodeDecodeError as error:
             raise self.store.damage("", f"source {self.name!r} is not UTF-8") from error
 
 
-def _texts(data: Array, sizes: Array) -> list[str]:
-    if are_short(len(sizes), len(data)) and data.all():
-        # With a zero byte after each text, one call decodes them all and one cuts them.
-        spaced = np.zeros(len(data) + len(sizes) - 1, np.uint8)
-        spaced[np.arange(len(sizes)).repeat(sizes) + np.arange(len(data))] = data
-        return str(spaced.data, "utf-8", "surrogatepass").split("\0")
-    return [text.decode("utf-8", "surrogatepass") for text in _cut(data.tobytes(), sizes)]
+def _short_texts(data: Array, sizes: Array) -> list[str]:
+    # With a zero byte after each text, one call decodes them all and one cuts them.
+    spaced = np.zeros(len(data) + len(sizes) - 1, np.uint8)
+    spaced[np.arange(len(sizes)).repeat(sizes) + np.arange(len(data))] = data
+    return str(spaced.data, "utf-8", "surrogatepass").split("\0")
 
 
 class SparseReader(SourceReader):
