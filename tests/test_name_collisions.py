@@ -10,6 +10,7 @@ from fuel_stream.streams import DataStream
 from fuel_stream.transformers import Batch, Transformer
 
 NAMES = [
+    "batch",
     "categories",
     "epoch_counts",
     "epoch_progress",
@@ -23,6 +24,7 @@ NAMES = [
     "lengths",
     "output_labels",
     "output_spec",
+    "pipe",
     "produces_batches",
     "profile",
     "rows_per_block",

@@ -66,6 +66,8 @@ def members(cls):
         if (name.startswith("_") and name not in PROTOCOLS) or name in ENGINE:
             continue
         value = inspect.getattr_static(cls, name)
+        if inspect.isroutine(value) and not hasattr(cls, name):
+            continue  # It only raises, with advice.
         if not inspect.isroutine(value) or not callable(getattr(cls, name)):
             yield name + " (read-only)" * (isinstance(value, property) and value.fset is None)
         else:

@@ -14,7 +14,7 @@ from fuel_stream.core.declarations import assignable, is_own_code, safe_default
 from fuel_stream.core.labels import Labels, LabelView, labels_of, with_labels
 from fuel_stream.core.spec import UNKNOWN, SourceSpec, Spec, checked_spec, declared_spec, is_fixed
 from fuel_stream.core.spelling import did_you_mean
-from fuel_stream.core.values import Array, Item, as_tuple, examples_of
+from fuel_stream.core.values import Array, Item, as_tuple, examples_of, whole_number
 from fuel_stream.datasets.spans import (
     checked_lengths,
     no_source,
@@ -270,6 +270,11 @@ class Dataset(RowMethods, DataSource):
         if batch_size is None:
             return singles
         return Batch(singles, ConstantScheme(batch_size), strictness=int(drop_last))
+
+    @unless_source
+    def batch(self, size: int, *, drop_last: bool = False) -> AbstractDataStream:
+        """Return a stream of batches of so many examples, in order. To shuffle, use `stream`."""
+        return self.stream(whole_number(size, "size"), drop_last=drop_last)
 
     def _as_stream(self, sources: tuple[str, ...] = ()) -> AbstractDataStream:
         dataset = self

@@ -1,11 +1,13 @@
 """What one pass over a source tells: its statistics, and the first row with each value."""
 
+import contextlib
 import math
 import numbers
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -221,9 +223,10 @@ def _encoded_rows(batch: Any) -> list[bytes]:
     pieces = values.view(f"V{width}").ravel().tolist() if width else [b""] * len(batch)
     rows = list(map(head.__add__, pieces))
     if batch.dtype.kind in "iu" and batch.itemsize == 8:
-        # A float64 would round these.
         for row in np.flatnonzero((abs(values) >= 2**53).any(1)).tolist():
-            rows[row] = f"i{batch[row].tolist()}".encode()
+            # Python compares ints with floats exactly, so this finds those that were rounded.
+            if batch[row].ravel().tolist() != values[row].tolist():
+                rows[row] = f"i{batch[row].tolist()}".encode()
     return rows
 
 
@@ -242,6 +245,8 @@ def _encoded(value: Any) -> bytes:
         parts = value.shape, value.indptr, value.indices, value.data
         return b"s" + _packed(list(map(_encoded, parts)))
     array = as_array(value := with_arrays(value))
+    if array is None:
+        array = as_array(_as_floats(value))
     if array is not None and np.can_cast(array.dtype, float):
         return _encoded_rows(array[None])[0]
     if is_masked(value) or (isinstance(value, np.void) and value.dtype.names):
@@ -249,6 +254,18 @@ def _encoded(value: Any) -> bytes:
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
         return b"l" + _packed(list(map(_encoded, value)))
     return b"o" + _packed(value)
+
+
+def _as_floats(value: Any) -> Any:
+    """Replace each number in nested lists with the float that equals it, if there is one."""
+    if isinstance(value, list | tuple) or (is_object_array(value) and value.ndim):
+        return list(map(_as_floats, value))
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        value = value.item()
+    if isinstance(value, int | Fraction | Decimal):
+        with contextlib.suppress(OverflowError):
+            return float(value) if float(value) == value else value
+    return value
 
 
 def _packed(value: Any) -> bytes:

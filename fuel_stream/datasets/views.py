@@ -285,7 +285,7 @@ def indexable_length(dataset: Dataset) -> int:
     if not dataset.takes_rows:
         raise TypeError(
             f"{type(dataset).__name__} can only be read in order, so its rows cannot be picked. "
-            "Save it with preprocess_dataset and use the result, or pipe its stream through Filter."
+            "Call its save(path) and use the result, or choose rows with filter(predicate)."
         )
     return len(dataset)
 

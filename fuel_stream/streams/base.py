@@ -1,7 +1,7 @@
 """What every stream can do."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from fuel_stream.core.categories import categories_of, var_names_of
 from fuel_stream.core.declarations import assignable, data_hook, open_hook
@@ -18,7 +18,23 @@ from fuel_stream.streams.stage import Stage, too_deep
 if TYPE_CHECKING:
     from fuel_stream.streams.profiling import Profile
 
-_Result = TypeVar("_Result")
+
+class _OnlyOnDatasets:
+    """An attribute that a stream lacks, whose error says how to get a dataset."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, stream: Any, owner: Any = None) -> Any:
+        # A user's mixin may have an attribute of this name.
+        others = super(AbstractDataStream, owner if stream is None else stream)
+        if any(self._name in vars(cls) for cls in owner.__mro__ if cls is not AbstractDataStream):
+            return getattr(others, self._name)
+        batches = ", or use batch(size) on this stream" if self._name == "stream" else ""
+        raise AttributeError(
+            f"This is a stream, and only a dataset has {self._name}(). Call save(path) first, "
+            f"which returns a dataset{batches}."
+        )
 
 
 class AbstractDataStream(RowMethods, Stage):
@@ -42,6 +58,13 @@ class AbstractDataStream(RowMethods, Stage):
 
     _axis_labels: Labels | None = None
     _produces_examples: bool | None = None
+
+    # Not `__getattr__`, which would slow every lookup and hide the errors of properties. There is
+    # no such advice for `len` and indexing, as other code would then take a stream for a sequence.
+    if not TYPE_CHECKING:
+        stream, select, split, unique, stats, lengths, with_files, to_arrow = (
+            _OnlyOnDatasets() for _ in range(8)
+        )
 
     def __init__(
         self,
@@ -167,10 +190,6 @@ class AbstractDataStream(RowMethods, Stage):
 
     def _repr_html_(self) -> str:
         return display.stream_table(self)
-
-    def pipe(self, transformer: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
-        """Return ``transformer(self, *args, **kwargs)``, so that a chain reads left to right."""
-        return transformer(self, *args, **kwargs)
 
     def _as_stream(self, sources: tuple[str, ...] = ()) -> "AbstractDataStream":
         return self

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from fuel_stream.core.attributes import unless_source
 from fuel_stream.core.spec import SourceSpec
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fuel_stream.streams.base import AbstractDataStream
 
 Row: TypeAlias = dict[str, Any]
+_Result = TypeVar("_Result")
 
 
 class RowMethods:
@@ -96,6 +97,14 @@ class RowMethods:
         if not all(isinstance(name, str) for name in sources):
             raise TypeError(f'keep takes names, as in keep("a", "b"), not {sources!r:.80}.')
         return Keep(self._as_stream(sources), sources)
+
+    @unless_source
+    def pipe(self, transformer: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+        """Return ``transformer(stream, *args, **kwargs)``, so that a chain reads left to right.
+
+        The stream is this one, or that of a dataset's examples.
+        """
+        return transformer(self._as_stream(), *args, **kwargs)
 
     @unless_source
     def dicts(self) -> DataIterator:

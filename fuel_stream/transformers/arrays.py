@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fuel_stream.config_parser import config
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.spec import SourceSpec, declared_spec
+from fuel_stream.core.spec import SourceSpec, declared_spec, masks_in
 from fuel_stream.core.values import (
     Array,
     as_tuple,
@@ -79,7 +79,8 @@ class Normalize(_ArrayTransformer):
     Parameters
     ----------
     data_stream, **kwargs
-        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources. By default, those
+        whose spec has ``categories`` or ``role="mask"`` are left alone.
     mean, std
         Numbers, or vectors with an entry for each place along `axis`, or arrays that broadcast
         to an example.
@@ -97,6 +98,14 @@ class Normalize(_ArrayTransformer):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
+        if kwargs.get("which_sources") is None:
+            class_ids = masks_in(declared_spec(data_stream))
+            self.which_sources = [name for name in self.which_sources if name not in class_ids]
+            if not self.which_sources:
+                raise ValueError(
+                    f"Normalize has nothing to change, as the sources {data_stream.sources} hold "
+                    "class ids. To change those all the same, name them in which_sources."
+                )
         self.mean, self.std = np.array(mean, np.float64), np.array(std, np.float64)
         if not (np.isfinite(self.mean).all() and (np.isfinite(self.std) & (self.std > 0)).all()):
             raise ValueError(

@@ -34,6 +34,11 @@ from fuel_stream.streams import AbstractDataStream, DataStream
 from fuel_stream.streams.iterator import DataIterator
 from fuel_stream.transformers.base import Transformer, checked_names
 from fuel_stream.transformers.floats import resolve_dtype
+from fuel_stream.transformers.sourcewise import default_sources
+
+
+def _is_scalar(spec: SourceSpec) -> bool:
+    return spec.shape == () and spec.dtype is not object
 
 
 def _has_other_objects(examples: list[Any]) -> bool:
@@ -70,7 +75,8 @@ class Padding(Transformer):
     data_stream, **kwargs
         As for `Transformer`.
     mask_sources
-        The sources to pad. By default, all.
+        The sources to pad. By default, all but those that the spec declares as single numbers or
+        strings.
     mask_dtype
         By default, ``config.floatX``.
     value
@@ -99,7 +105,7 @@ class Padding(Transformer):
         super().__init__(data_stream, produces_examples=False, **kwargs)
         if data_stream.produces_examples:
             raise ValueError("Padding needs a stream of batches: put Batch before it.")
-        chosen = data_stream.sources if mask_sources is None else mask_sources
+        chosen = default_sources(self, _is_scalar) if mask_sources is None else mask_sources
         self.mask_sources = checked_names(chosen, data_stream, "mask_sources")
         self.mask_dtype = resolve_dtype("floatX" if mask_dtype is None else mask_dtype)
         if not is_plain(self.mask_dtype):

@@ -2,19 +2,27 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fuel_stream.core.declarations import EpochState, open_hook, safe_default
+from fuel_stream.core.declarations import EpochState, is_own_code, open_hook, safe_default
 from fuel_stream.core.labels import Labels
-from fuel_stream.core.spec import UNKNOWN, SourceSpec
+from fuel_stream.core.spec import UNKNOWN, SourceSpec, declared_spec
 from fuel_stream.core.values import Item, as_tuple, map_arrays
 from fuel_stream.exceptions import AxisLabelsMismatchError
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.base import AgnosticTransformer, Transformer, checked_names
 
 logger = logging.getLogger(__name__)
+
+
+def default_sources(stage: Transformer, skips: Callable[[SourceSpec], bool]) -> tuple[str, ...]:
+    """Choose the input's sources, less those whose spec shows that the stage cannot take them."""
+    spec = declared_spec(stage.data_stream)
+    fitting = tuple(name for name in spec if not skips(spec[name]))
+    # A user's subclass may take more. If none fits, the first item's error says what is needed.
+    return fitting if fitting and is_own_code(type(stage)) else tuple(spec)
 
 
 class SourcewiseTransformer(Transformer):

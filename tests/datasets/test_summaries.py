@@ -161,3 +161,11 @@ def test_a_users_text_requests_reach_its_get_data():
     assert ByName()["label"].tolist() == [0, 1]
     with pytest.raises(KeyError, match="Did you mean 'label'"):
         ByName()["lable"]
+
+
+@pytest.mark.parametrize("big", [2**60, -(2**63), 2**63, 2**70])
+@pytest.mark.parametrize("wrap", [lambda n: n, lambda n: [n, 1], lambda n: [[0.5, n]]])
+def test_unique_compares_large_integers_with_floats_exactly(big, wrap):
+    values = [big, float(big), big + 1, big + 1, big + 2]
+    dataset = IndexableDataset({"x": list(map(wrap, values)), "row": np.arange(5)})
+    assert dataset.unique("x")["row"].tolist() == [0, 2, 4]

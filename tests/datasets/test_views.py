@@ -77,7 +77,7 @@ def test_bad_rows_are_refused(rows, error, message):
 
 
 def test_a_dataset_that_is_read_in_order_cannot_be_selected_from():
-    with pytest.raises(TypeError, match="preprocess_dataset"):
+    with pytest.raises(TypeError, match=r"save.*filter"):
         IterableDataset(range(3)).select([0])
 
 

@@ -421,3 +421,33 @@ def test_keep_and_head_explain_misuse():
     for value in 3, [3]:
         with pytest.raises(ValueError, match="Look at a whole batch"):
             table().stream(3).map(lambda row, value=value: {"n": value}).head()
+
+
+def test_a_dataset_has_pipe_and_batch(tmp_path):
+    dataset = fs.IndexableDataset({"x": np.arange(5)})
+    in_batches = dataset.batch(3).save(tmp_path / "a.zarr")
+    for own in (dataset, in_batches, fs.IterableDataset({"x": range(5)})):
+        assert [x for (x,) in own.pipe(fs.ScaleAndShift, 2, shift=1)] == [1, 3, 5, 7, 9]
+        assert [list(x) for (x,) in own.batch(2)] == [[0, 1], [2, 3], [4]]
+        assert len(list(own.batch(2, drop_last=True))) == 2
+
+
+def test_a_source_named_batch_or_pipe_hides_the_method():
+    dataset = fs.IndexableDataset({"batch": [1], "pipe": [2]})
+    assert (list(dataset.batch), list(dataset.pipe)) == ([1], [2])
+
+
+@pytest.mark.parametrize("name", ["stream", "split", "select", "to_arrow"])
+def test_a_stream_says_to_save_for_what_only_a_dataset_has(name):
+    stream = fs.IndexableDataset({"x": [1]}).map(dict)
+    with pytest.raises(AttributeError, match=rf"only a dataset has {name}\(\). Call save"):
+        getattr(stream, name)
+    assert not any(hasattr(stream, own) for own in (name, "__len__", "__getitem__"))
+    mixed = type("Mixed", (fs.DataStream, type("Mixin", (), {name: "own"})), {})
+    assert getattr(mixed(fs.IterableDataset({"x": [1]})), name) == "own"
+
+
+def test_splitting_a_dataset_that_is_read_in_order_names_save_and_filter(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"x": 1}\n')
+    with pytest.raises(TypeError, match=r"save\(path\).*filter\("):
+        fs.JSONLinesDataset(path, ["x"]).split({"a": 0.5, "b": 0.5})

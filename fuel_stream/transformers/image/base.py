@@ -14,7 +14,11 @@ from fuel_stream.core.values import Array, Item, is_object_array, whole_number
 from fuel_stream.streams import AbstractDataStream
 from fuel_stream.transformers.image.decoding import IMAGE_AXES
 from fuel_stream.transformers.image.resampling import checked_filters
-from fuel_stream.transformers.sourcewise import ExpectsAxisLabels, SourcewiseTransformer
+from fuel_stream.transformers.sourcewise import (
+    ExpectsAxisLabels,
+    SourcewiseTransformer,
+    default_sources,
+)
 
 Size: TypeAlias = tuple[int, int]
 
@@ -57,6 +61,16 @@ def _is_table(shape: tuple[int, ...], picture: tuple[int, ...], is_named: bool) 
     return not is_named and len(shape) == 2 and is_unlike
 
 
+def _is_label(spec: SourceSpec) -> bool:
+    """Tell text, single numbers and vectors of classes. Any other vector may be a box."""
+    if spec.dtype is str:
+        return True
+    if spec.dtype is object or spec.dtype is bytes or spec.shape is None or len(spec.shape) > 1:
+        return False
+    are_classes = spec.categories is not None or spec.axis_labels == ("class",)
+    return are_classes or spec.shape in ((), (1,))
+
+
 def _may_be_mask(image: Any) -> bool:
     is_float = isinstance(image, np.ndarray) and image.dtype.kind == "f"
     return len(image.shape) == 2 or (image.shape[0] == 1 and not is_float)
@@ -65,8 +79,9 @@ def _may_be_mask(image: Any) -> bool:
 class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
     """A stage that takes pictures in the last two axes. By default it keeps dtype and labels.
 
-    A source is a mask if its spec says so, and a picture if its labels do. Any other is taken
-    for a picture unless its shape casts doubt on that, which raises.
+    By default, text, single numbers and vectors of classes are left alone. A source is a mask if
+    its spec says so, and a picture if its labels do. Any other is taken for a picture unless its
+    shape casts doubt on that, which raises.
     """
 
     _ranks: tuple[int, ...] = (2, 3)
@@ -78,6 +93,8 @@ class ImageTransformer(SourcewiseTransformer, ExpectsAxisLabels):
     def __init__(self, data_stream: AbstractDataStream, **kwargs: Any) -> None:
         super().__init__(data_stream, **kwargs)
         self._are_named = kwargs.get("which_sources") is not None
+        if not self._are_named:
+            self.which_sources = default_sources(self, _is_label)
         self._masks = masks_in(declared_spec(data_stream)).intersection(self.which_sources)
 
     def _filters(self, resample: str | Mapping[str, str], known: Sequence[str]) -> dict[str, str]:

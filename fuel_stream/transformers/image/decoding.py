@@ -24,7 +24,7 @@ from fuel_stream.transformers.image.loading import (
     load_picture,
     pillow,
 )
-from fuel_stream.transformers.sourcewise import SourcewiseTransformer
+from fuel_stream.transformers.sourcewise import SourcewiseTransformer, default_sources
 
 IMAGE_AXES = ("channel", "height", "width")
 
@@ -52,7 +52,8 @@ class ImagesFromBytes(SourcewiseTransformer):
     Parameters
     ----------
     data_stream, **kwargs
-        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources.
+        As for `SourcewiseTransformer`; ``which_sources`` chooses the sources. By default, those
+        that the spec declares as numbers or text are left alone.
     color_mode
         A Pillow mode, such as ``'RGB'``, ``'RGBA'`` or ``'L'``. None keeps each file's own values:
         a palette's indices, 16-bit grey, and all the bands or pages of a TIFF file. 16-bit colour
@@ -85,6 +86,8 @@ class ImagesFromBytes(SourcewiseTransformer):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_stream, **kwargs)
+        if kwargs.get("which_sources") is None:
+            self.which_sources = default_sources(self, _is_numbers_or_text)
         modes = pillow().MODES
         if color_mode is not None and color_mode not in modes:
             raise ValueError(f"color_mode must be None or one of {modes}, not {color_mode!r}.")
@@ -175,6 +178,10 @@ class ImagesFromBytes(SourcewiseTransformer):
         mode = pillow("ImageMode").getmode(self.color_mode)
         dtype = np.dtype(mode.typestr).newbyteorder("=")
         return SourceSpec(dtype, (len(mode.bands), None, None), IMAGE_AXES)
+
+
+def _is_numbers_or_text(spec: SourceSpec) -> bool:
+    return isinstance(spec.dtype, np.dtype) or spec.dtype is str
 
 
 def decode_picture(encoded: bytes, color_mode: str, source_name: str) -> Array:

@@ -192,7 +192,7 @@ def test_labels_are_checked(caplog):
         (ValueError, "cannot cut", lambda: RandomFixedSizeCrop(pictures(batch_size=2), (1, 12))),
         (ValueError, "cannot cut", lambda: CenterCrop(pictures(), 9)),
         (ValueError, "shape", lambda: RandomFixedSizeCrop(pictures(IMAGES[0]), 2)),
-        (ValueError, "which_sources", lambda: Resize(pictures(y=np.arange(6)), 2)),
+        (ValueError, "which_sources", lambda: Resize(pictures(y=np.ones((6, 4))), 2)),
         (ValueError, "ImagesFromBytes", lambda: RandomFlip(pictures([b"GIF"], 1))),
         (ValueError, "empty", lambda: Resize(pictures(IMAGES[:, :, :0]), 2)),
         (NotImplementedError, "shape", lambda: MinimumImageDimensions(pictures([IMAGES]), 2)),
