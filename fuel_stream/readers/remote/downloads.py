@@ -13,7 +13,8 @@ from fuel_stream.core.threads import Task, download_threads
 MOST_AHEAD = 256
 _BYTES_AHEAD = 64 << 20
 _BLOCK_BYTES = 4 << 20
-# Each piece that is read as foreseen lets this many more be started.
+# Each piece that is read as foreseen lets this many more be started, and each that is passed over
+# this many fewer. So a view that shows few of a dataset's rows does not download the others.
 _GROWTH = 8
 
 
@@ -37,10 +38,11 @@ class Downloads(threading.local):
 
     def start(self, wanted: Sequence[Piece], following: Iterable[Piece]) -> list[Task[bytes]]:
         """Give the downloads of some pieces, and start on those that will probably come next."""
-        if self._next == wanted[0] or _key(wanted[0]) in self._running:
-            self._reach += _GROWTH * len(wanted)
+        is_foreseen = self._next == wanted[0] or _key(wanted[0]) in self._running
+        if is_foreseen:
+            self._reach = min(self._reach + _GROWTH * len(wanted), 2 * MOST_AHEAD)
         elif self._next is not None:
-            self._reach = 0
+            self._reach = min(self._reach, 0)
         earlier, self._running = self._running, {}
         # A download that has failed ahead of its time gets another try.
         tasks = [_unless_failed(earlier.pop(_key(p), None)) or self._begin(p) for p in wanted]
@@ -48,10 +50,14 @@ class Downloads(threading.local):
         for number, piece in enumerate(itertools.islice(following, MOST_AHEAD)):
             self._next = self._next or piece
             room -= self._size_of(piece)
-            if number >= self._reach or (room < 0 and number):
+            if (key := _key(piece)) in earlier:
+                self._running[key] = earlier.pop(key)
+            elif number >= self._reach or (room < 0 and number):
                 break
-            if (key := _key(piece)) not in self._running:
-                self._running[key] = earlier.pop(key) if key in earlier else self._begin(piece)
+            elif key not in self._running:
+                self._running[key] = self._begin(piece)
+        if is_foreseen:
+            self._reach -= _GROWTH * len(earlier)
         for task in earlier.values():
             task.cancel()
         return tasks

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fuel_stream.core.remote_file import MISSING, ObjectStatus, RemoteFile, look_up
+from fuel_stream.core.remote_file import MISSING, ObjectStatus, RemoteFile, status_of
 from fuel_stream.readers.folders import Entry, Folders, is_clutter
 from fuel_stream.readers.remote.server import Server
 from fuel_stream.storage.manifest import RESERVED
@@ -23,6 +23,11 @@ class _Entry(NamedTuple):
 
     def is_symlink(self) -> bool:
         return False
+
+
+def _may_be_folder(path: str) -> bool:
+    name = posixpath.basename(path)
+    return "." not in name and not is_clutter(name)
 
 
 class RemoteFolders(Folders):
@@ -107,10 +112,10 @@ class RemoteFolders(Folders):
         files = [RemoteFile(f"{url}/{name}", server, status) for name, status in objects]
         files = [file for file in files if file.startswith(f"{folder}/")]
         # Consoles mark a folder with an empty object, which obstore lists without its last slash.
-        for file in files:
-            name = file.rpartition("/")[2]
-            if file.status and not file.status.size and "." not in name and not is_clutter(name):
-                look_up([file])
+        empty = [file for file in files if not status_of(file).size and _may_be_folder(file)]
+        statuses = server.bucket.statuses(map(server.name_of, empty))
+        for file, status in zip(empty, statuses, strict=True):
+            file.status = status
         return files
 
     def _add(self, path: str, top: str) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -87,10 +88,8 @@ class Servers:
                 f"A URL of {server.url} has a query or a fragment, which might hold a secret. Give "
                 "only the file's path, and any token in storage_options."
             )
-        parts = [part for part in name.split("/") if part not in ("", ".")]
-        if ".." in parts:
-            raise ValueError(f"{server.url}/{name} has '..' in it. Write the URL without.")
-        return RemoteFile("/".join([server.url, *parts]), server)
+        name = posixpath.normpath(f"/{name.lstrip('/')}")
+        return RemoteFile(server.url + name.rstrip("/"), server)
 
     def _server(self, url: str) -> Server:
         first = next(iter(self._known.values()), None)

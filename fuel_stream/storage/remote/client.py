@@ -179,10 +179,10 @@ class Client:
     def _look_up(self, store: Any, name: str) -> ObjectStatus:
         try:
             return _status(store.head(name))
-        except FileNotFoundError:
+        except (FileNotFoundError, _obstore().exceptions.PermissionDeniedError):
             if not is_web(self._url):
                 raise
-        # Some web servers refuse HEAD, which obstore reports as a missing file.
+        # Some web servers refuse HEAD, as does a redirect to a URL that is signed for GET alone.
         return _status((_reply(store, name, (0, 1)) or _reply(store, name, None)).meta)
 
     @staticmethod

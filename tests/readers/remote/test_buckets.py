@@ -143,6 +143,12 @@ def test_files_beside_a_folders_own_use_its_settings(place):
     assert rows(view) == [("1.jpg", b"picture", b"mask")]
 
 
+def test_a_path_may_lead_up_from_its_root(place):
+    place.put({"images/1.jpg": b"picture", "masks/1.png": b"mask"})
+    view = place.open(fs.FileDataset, "images").with_files({"mask": lambda _: "../masks/1.png"})
+    assert rows(view) == [("1.jpg", b"picture", b"mask")]
+
+
 def test_workers_read_a_bucket_and_write_one_and_no_key_is_kept(place, caplog):
     caplog.set_level(logging.DEBUG, "fuel_stream")
     place.put({f"{n}.jsonl": lines(range(100 * n, 100 * n + 100)) for n in range(6)})

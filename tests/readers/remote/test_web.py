@@ -183,6 +183,20 @@ def test_small_files_are_fetched_side_by_side_and_once_each(site, order):
     assert order == "workers" or len(gets(site)) == 300
 
 
+@pytest.mark.parametrize("batch_size", [None, 8])
+def test_a_split_does_not_download_the_other_splits(site, batch_size):
+    dataset = fs.FileDataset([put(site, f"{n}.bin", b"x") for n in range(600)])
+    small = dataset.split({"a": 0.1, "b": 0.9})["a"]
+    list(small.stream(batch_size).dicts())
+    assert len(gets(site)) < 3 * len(small)
+
+
+@pytest.mark.parametrize("status", [403, 405])
+def test_a_server_that_refuses_head_is_read(site, status):
+    site.intercept = lambda request: request.command == "HEAD" and status
+    assert numbers(fs.JSONLinesDataset(put(site, "0.jsonl", lines([1])))) == [1]
+
+
 def test_a_server_without_ranges_gives_small_files_and_an_error_for_large(site):
     site.takes_ranges = False
     assert numbers(fs.JSONLinesDataset(put(site, "small.jsonl", lines([1])))) == [1]
