@@ -65,17 +65,20 @@ class DatasetWithFiles(DatasetView):
                 self._key_names = texts if root is None else list(below)
             contents[name] = FileContents(paths, is_optional=name in optional)
         refuse_unused_options(storage_options, (p for c in contents.values() for p in c.paths))
-        super().__init__((dataset, IndexableDataset(contents)), length)
+        self.dataset = dataset
+        kept = [name for name in dataset.sources if name not in contents]
+        if len(kept) == len(dataset.sources):
+            datasets = [dataset]
+        else:
+            datasets = [MergedDataset([dataset], strict=False, sources=kept)] if kept else []
+        super().__init__((*datasets, IndexableDataset(contents)), length)
+        self.provides_sources = tuple(dict.fromkeys([*dataset.sources, *contents]))
 
     def _fingerprint(self) -> dict[str, Any]:
-        # The paths that they have led to are in the second of the datasets.
+        # The paths that they have led to are in the last of the datasets.
         return super()._fingerprint() | left_out(
             "dataset", "files", "root", "optional", "storage_options"
         )
-
-    @property
-    def dataset(self) -> Dataset:
-        return self.datasets[0]
 
     def _absolute(self, path: str, servers: Servers) -> str:
         if not path or os.path.isabs(path):
@@ -120,8 +123,11 @@ def _check_names(dataset: Dataset, files: Any, optional: tuple[str, ...]) -> Non
             f"source of paths or a function of the row, not {files!r:.80}."
         )
     for name, way in files.items():
-        if name in dataset.sources:
-            raise ValueError(f"The dataset has a source {name!r} already. Choose another name.")
+        if name in dataset.sources and way != name:
+            raise ValueError(
+                f"The dataset has a source {name!r} already. Choose another name: files replace "
+                "only the source that holds their paths."
+            )
         if not (callable(way) or (isinstance(way, str) and way in dataset.sources)):
             raise ValueError(
                 f"The paths for {name!r} must be one of the sources {dataset.sources} or a "

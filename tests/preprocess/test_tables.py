@@ -68,7 +68,6 @@ def test_a_folders_rows_find_their_files_by_their_own_path(dataset, quick_path):
         ({"image": "label"}, {}, TypeError, "Row 0 gives .* as the path for 'image'"),
         ({"image": "path"}, {"optional": "mask"}, ValueError, r"optional names \['mask'\]"),
         ({"image": lambda row: row["file"]}, {}, KeyError, "no source 'file'"),
-        ({"image": lambda _: "s3://bucket/a"}, {}, ValueError, "gives a URL"),
     ],
 )
 def test_a_mistake_in_with_files_is_named(files, options, error, words, quick_path):
@@ -264,3 +263,27 @@ def test_after_random_edits_an_update_equals_a_rebuild(
                 assert counts.last_update.kept == len(sound)
             assert_equals_rebuild(stream, path, partition_bytes=partition_bytes)
             before = set(now)
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_files_can_replace_the_source_of_their_paths(tmp_path, has_labels):
+    def view(names, source="image"):
+        labels = {"label": [int(name[-1]) for name in names]} if has_labels else {}
+        table = IndexableDataset({"image": names, **labels})
+        return table.with_files({source: "image"}, root=tmp_path)
+
+    def update(names):
+        saved = view(names).save(tmp_path / "saved.zarr", if_exists="update")
+        assert saved.sources == ("image", "label")[: 1 + has_labels]
+        assert list(saved["image"]) == [(tmp_path / name).read_bytes() for name in names]
+        ours, theirs = (d.split({"a": 0.5, "b": 0.5})["a"] for d in (saved, view(names, "data")))
+        assert list(ours["image"]) == list(theirs["data"])
+        return saved.last_update.computed
+
+    names = [f"a{n}" for n in range(20)]
+    for name in names:
+        (tmp_path / name).write_text(name)
+    assert update(names[1:]) == 19
+    (tmp_path / "a5").write_text("new")
+    assert update(names) == 2
+    update([(tmp_path / name).rename(tmp_path / f"b{name}").name for name in names])
