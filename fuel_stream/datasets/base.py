@@ -360,6 +360,7 @@ class Dataset(RowMethods, DataSource):
         files
             For each new source, the name of a source of paths, or a function that takes the row
             as a dict and returns the path. A folder's rows have their own file's path as "path".
+            Giving a source of paths its own name replaces the paths with the bytes.
         root
             Where relative paths start. By default the dataset's own folder, if it is a
             `FileDataset` or an `ImageFolder`, and otherwise the working directory.

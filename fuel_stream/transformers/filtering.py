@@ -17,7 +17,7 @@ from fuel_stream.transformers.base import checked_stream
 from fuel_stream.transformers.buffering import KeepsExamples
 from fuel_stream.transformers.mapping import CallsFunction
 
-_TRUTHS = frozenset({bool, np.bool_})
+_TRUTHS = frozenset({bool, int, float, type(None), np.bool_, np.int64, np.int32, np.uint8})
 
 
 class Filter(KeepsExamples, CallsFunction):

@@ -116,6 +116,11 @@ def is_recording() -> bool:
     return _recording.get() is not None
 
 
+def is_in_saved_function() -> bool:
+    """Check whether the caller was called by the user's code, which a save is running."""
+    return is_recording() and _callers(sys._getframe(1)).is_in_stage
+
+
 def _recorder(codes: Iterable[CodeType]) -> Accesses | None:
     """Return what is recording in this thread, or for the code that this thread runs."""
     return _recording.get() or next((a for a in _active[:] if any(map(a.owns, codes))), None)

@@ -330,7 +330,7 @@ def _file_change(files: FileSet, members: list[str], old: str) -> str:
 
 def likeliest_change(paths: Collection[str]) -> str:
     """Point to the likeliest cause, as one digest covers many files."""
-    stamps = {path: stamp_of(path) for path in paths}
+    stamps = {path: stamp_of(path) for path in paths if "://" not in path}
     if gone := [path for path, stamp in stamps.items() if stamp is None]:
         return f"; {gone[0]} is missing"
     latest = max(stamps, key=lambda path: (stamps[path] or (0, 0))[1], default=None)

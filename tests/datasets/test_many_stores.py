@@ -42,7 +42,7 @@ def test_each_batch_is_what_its_rows_give_by_themselves(dataset, world_size):
         return source.stream(333, shuffle=True, seed=1, rank=0, world_size=world_size)
 
     requests = stream(dataset).iteration_scheme.get_request_iterator()
-    assert_same(stream(dataset), [dataset[rows] for rows in requests])
+    assert_same(list(stream(dataset)), [dataset[rows] for rows in requests])
 
 
 def test_a_checkpoint_or_a_pickle_goes_on_from_within_a_window(dataset):
@@ -54,8 +54,8 @@ def test_a_checkpoint_or_a_pickle_goes_on_from_within_a_window(dataset):
     state, pickled = json.loads(json.dumps(batches.state_dict())), pickle.dumps(batches)
     list(islice(restored, 3))
     restored.load_state_dict(state)
-    assert_same(restored, expected[7:])
-    assert_same(pickle.loads(pickled), expected[7:])
+    assert_same(list(restored), expected[7:])
+    assert_same(list(pickle.loads(pickled)), expected[7:])
 
 
 def test_a_window_spares_most_calls_to_the_stores(stores, monkeypatch):

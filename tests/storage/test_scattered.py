@@ -21,7 +21,7 @@ from fuel_stream.datasets import (
     PackedDataset,
 )
 from fuel_stream.exceptions import CorruptStoreError
-from fuel_stream.samplers import base
+from fuel_stream.samplers import base, gathering
 from fuel_stream.storage import block_layout, codecs
 from fuel_stream.storage.reading import files, memory
 from fuel_stream.storage.reading.store import Store, open_store
@@ -89,6 +89,7 @@ MAKERS = {
 @pytest.mark.parametrize("name", MAKERS)
 def test_a_cold_shuffle_reads_little_more_than_its_rows(name, tmp_path, monkeypatch):
     monkeypatch.setattr(base, "_HINTED_ROWS", 20)
+    monkeypatch.setattr(gathering, "_LEAST_ROWS", 20)
     opened = MAKERS[name](tmp_path)
     evict(tmp_path)
     start = bytes_read()

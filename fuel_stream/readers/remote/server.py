@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
+from fuel_stream.core.failures import never_skip
 from fuel_stream.core.remote_file import MISSING, ObjectStatus, RemoteFile
 from fuel_stream.core.values import ceil_div
 from fuel_stream.exceptions import StoreError
@@ -15,6 +16,7 @@ from fuel_stream.storage.opening import storage_settings
 from fuel_stream.storage.remote.bucket import BucketClient
 from fuel_stream.storage.remote.client import DeniedError
 from fuel_stream.storage.remote.urls import checked_origin, is_url, is_web
+from fuel_stream.watching.accesses import is_in_saved_function
 
 # A page of a listing takes about as long as looking up this many objects side by side.
 _LOOK_UPS_PER_PAGE = 32
@@ -92,6 +94,13 @@ class Servers:
         return RemoteFile(server.url + name.rstrip("/"), server)
 
     def _server(self, url: str) -> Server:
+        if is_in_saved_function():
+            error = ValueError(
+                f"A function of this pipeline makes a dataset of {url}, so the save could not tell "
+                "when those files change. Make it outside the function, or use with_files."
+            )
+            never_skip(error)
+            raise error
         first = next(iter(self._known.values()), None)
         if self._options and first is not None and _service(first.url) != _service(url):
             raise ValueError(

@@ -71,6 +71,24 @@ def test_settings_go_to_one_server_only(site):
         fs.FileDataset(site.folder, storage_options=options)
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_save_refuses_a_url_that_it_could_not_watch(site, tmp_path, workers):
+    url, rows = put(site, "a", b"old"), fs.IndexableDataset({"n": np.arange(3)})
+    inside = rows.map(lambda row: {"data": fs.FileDataset(url)[0][1]})
+    assert inside.head(1)[0]["data"] == b"old"
+    with pytest.raises(ValueError, match="outside the function"):
+        inside.pipe(fs.SkipErrors).save(tmp_path / "inside.h5", workers=workers)
+
+    def save():
+        files = fs.FileDataset(url)
+        return rows.map(lambda row: {"data": files[0][1]}).save(tmp_path / "a.h5", workers=workers)
+
+    assert save()["data"][0] == b"old"
+    put(site, "a", b"newer")
+    with pytest.raises(StaleStoreError):
+        save()
+
+
 def test_a_cut_connection_goes_on_from_its_byte(site):
     dataset = fs.JSONLinesDataset(large(site), storage_options={"retry_config": retries(5)})
     site.sent, site.cuts = [], 3
