@@ -24,6 +24,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hugging Face's libraries read it once, when they are imported.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# A client with no keys asks its cloud's metadata address. If a test forgets them, it fails here.
+os.environ["AWS_METADATA_ENDPOINT"] = "http://127.0.0.1:1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -30,16 +30,16 @@ ARCHITECTURE = (PIN.parents[1] / "docs/architecture.md").read_text()
 ENGINE = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| `[^|]*", ARCHITECTURE, re.M))))
 ENGINE -= {"stateless", "transform_spec"}
 PINNED_ENGINE = """
-block_reader can_seek carried_state check_rows_exist claims_stateless compute_item delegate
-derived_spec describe_origin discard_read_ahead example_step first_epoch_state get_data_override
-get_epoch_state get_padded get_spans get_stage_state gives_copies has_own_epochs is_rowwise
-item_origins length_if_known lengths_in_source num_stores origins placements position prefetch_rows
-reads_windows request requests_sizes restart retries_batches_of row_keys rows_that_succeed
-runs_stages_elsewhere sampler_name seek set_epoch_state set_stage_state should_skip skip
-stage_axis_labels stage_digest stage_failures stage_inputs stage_is_batched stage_key stage_kind
-stage_prepare stage_progress stage_seed stage_title stage_watch start_prefetch stated_counts
-stated_spec stop_workers stored_block_rows takes_arrays takes_rows tell users_code usual_row_bytes
-watch with_names
+block_reader calls_per_request can_seek carried_state check_rows_exist claims_stateless
+compute_item delegate derived_spec describe_origin discard_read_ahead example_step
+first_epoch_state get_data_override get_epoch_state get_padded get_spans get_stage_state
+gives_copies has_own_epochs is_rowwise item_origins length_if_known lengths_in_source origins
+placements position prefetch_rows reads_windows request requests_sizes restart retries_batches_of
+row_keys rows_that_succeed runs_stages_elsewhere sampler_name seek set_epoch_state set_stage_state
+should_skip skip stage_axis_labels stage_digest stage_failures stage_inputs stage_is_batched
+stage_key stage_kind stage_prepare stage_progress stage_seed stage_title stage_watch start_prefetch
+stated_counts stated_spec stop_workers stored_block_rows takes_arrays takes_rows tell users_code
+usual_row_bytes watch with_names
 """
 
 

@@ -1,20 +1,12 @@
 """Copies scattered rows out of a memory map with one vectorised index."""
 
-import os
-import threading
-from ctypes import c_int, c_ssize_t, c_ulong, c_void_p
-from typing import Any
-
 import numpy as np
 
 from fuel_stream.core.buffers import batch_memory
-from fuel_stream.core.libc import linux_function
 from fuel_stream.core.values import Array
 
 LARGE_ROW_BYTES = 1 << 16
 _CACHE_LINE_BYTES = 64
-# Linux's limit on the ranges in one call.
-_IOV_MAX = 1024
 
 
 def are_short(count: int, nbytes: int) -> bool:
@@ -64,7 +56,7 @@ class Gather:
         return np.ndarray(len(addresses), f"V{size}", out)
 
     def _copy_large(self, addresses: Array, rows: Array) -> None:
-        """Copy as bytes, and release the GIL once: a busy thread may keep it 5 ms each time."""
+        """Copy as bytes, if possible with one release of the GIL, which may cost 5 ms each."""
         if not len(addresses):
             return
         memory, size = self._memory, rows.shape[1]
@@ -76,30 +68,5 @@ class Gather:
             # In its default mode, NumPy fills a buffer of its own and copies that to `out`.
             matrix.take(numbers, 0, rows, "clip")
             return
-        # The main thread has no loop to wait for, and its own copies are faster than the kernel's.
-        is_behind = threading.current_thread() is not threading.main_thread()
-        done = _copy_in_kernel(memory.ctypes.data + addresses, rows) if is_behind else 0
-        for row, address in zip(rows[done:], addresses[done:].tolist(), strict=True):
+        for row, address in zip(rows, addresses.tolist(), strict=True):
             row[:] = memory[address : address + size]
-
-
-def _process_vm_readv() -> Any:
-    ranges = c_void_p, c_ulong
-    return linux_function("process_vm_readv", c_int, *ranges, *ranges, c_ulong, result=c_ssize_t)
-
-
-def _copy_in_kernel(addresses: Array, rows: Array) -> int:
-    """Fill `rows` from addresses in this process, and give how many: a sandbox may allow none.
-
-    NumPy has no call that gathers from uneven addresses into memory that is there already.
-    """
-    call, done, size = _process_vm_readv(), 0, rows.shape[1]
-    while call and done < len(rows):
-        some = addresses[done : done + _IOV_MAX]
-        sources = np.stack([some, np.full_like(some, size)], 1).astype(np.uintp)
-        target = np.array([rows[done].ctypes.data, len(some) * size], np.uintp)
-        copied = call(os.getpid(), target.ctypes, 1, sources.ctypes, len(some), 0)
-        if copied < size:
-            break
-        done += copied // size
-    return done

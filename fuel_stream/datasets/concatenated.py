@@ -176,8 +176,8 @@ class ConcatenatedDataset(Dataset):
         return max(self.datasets, key=len).stored_block_rows
 
     @property
-    def num_stores(self) -> int:  # type: ignore[override]
-        return sum(each.num_stores for each in self.datasets) if self.block_reader() else 1
+    def calls_per_request(self) -> int:  # type: ignore[override]
+        return sum(each.calls_per_request for each in self.datasets) if self.block_reader() else 1
 
     @property
     def gives_copies(self) -> bool:  # type: ignore[override]

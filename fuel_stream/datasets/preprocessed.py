@@ -246,8 +246,8 @@ class PreprocessedDataset(IndexableDataset):
         return self._selection.block_rows
 
     @property
-    def num_stores(self) -> int:  # type: ignore[override]
-        return self._selection.num_stores
+    def calls_per_request(self) -> int:  # type: ignore[override]
+        return self._selection.calls_per_source * len(self.sources)
 
     def stated_spec(self) -> Mapping[str, SourceSpec]:
         return {name: self._selection.views[name].example_spec() for name in self.sources}

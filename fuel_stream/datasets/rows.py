@@ -102,7 +102,8 @@ class ConcatenatedRows(Rows):
         batches = (joined(name, parts, is_ragged) for (name, is_ragged), parts in sources)
         if (order[1:] > order[:-1]).all():
             return tuple(batches)
-        places = order.argsort()
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
         return tuple([take(batch, places) for batch in batches])
 
     def example(self, row: int) -> Item:
@@ -117,7 +118,8 @@ class ConcatenatedRows(Rows):
     def _by_part(self, rows: Array) -> tuple[Iterator[tuple[Rows, Array]], Array]:
         """Give each part with its own rows, and where those rows were in the request."""
         owners = self._edges.searchsorted(rows, "right") - 1
-        order = owners.argsort(kind="stable")
+        # NumPy sorts small ints by radix.
+        order = owners.astype(np.min_scalar_type(len(self._parts))).argsort(kind="stable")
         numbers, firsts = np.unique(owners[order], return_index=True)
         groups = np.split((rows - self._edges[owners])[order], firsts[1:])
         # An empty batch gets its dtypes from the first part.

@@ -141,8 +141,8 @@ class DatasetView(Dataset):
         return all(dataset.stateless for dataset in self.datasets)
 
     @property
-    def num_stores(self) -> int:  # type: ignore[override]
-        most = max(each.num_stores for each in self.datasets)
+    def calls_per_request(self) -> int:  # type: ignore[override]
+        most = max(each.calls_per_request for each in self.datasets)
         return most if most > 1 and self.block_reader() else 1
 
     @property

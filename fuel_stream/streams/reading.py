@@ -13,7 +13,7 @@ from fuel_stream.core.randomness import CarriedState, generators_in
 from fuel_stream.core.reader import Reader
 from fuel_stream.core.spec import SourceSpec, declared_spec
 from fuel_stream.samplers.base import EpochRequests, Sampler
-from fuel_stream.samplers.gathering import Gathering
+from fuel_stream.samplers.gathering import LEAST_CALLS, Gathering
 from fuel_stream.samplers.windows import WindowReader, WindowRequest
 from fuel_stream.schemes import Counts, IterationScheme, declared
 from fuel_stream.streams.base import AbstractDataStream
@@ -112,8 +112,9 @@ class DataStream(AbstractDataStream):
 
     def start_prefetch(self, requests: Any) -> None:
         if isinstance(requests, EpochRequests):
-            requests.prefetch, stores = self.dataset.prefetch_rows, self.dataset.num_stores
-            self._gathering = Gathering(requests, stores, requests.prefetch) if stores > 1 else None
+            requests.prefetch, calls = self.dataset.prefetch_rows, self.dataset.calls_per_request
+            is_costly = calls >= LEAST_CALLS
+            self._gathering = Gathering(requests, calls, requests.prefetch) if is_costly else None
 
     def close(self) -> None:
         self._window_reader.clear()

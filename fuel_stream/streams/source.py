@@ -31,8 +31,8 @@ class DataSource(Declaring, ABC):
     takes_arrays: SafeDefault[bool] = False
     # Whether `get_data` gives values that are the caller's own. If not, a stream copies them.
     gives_copies: SafeDefault[bool] = False
-    # How many stores or partitions its rows lie in, each of which costs a request one call.
-    num_stores: SafeDefault[int] = 1
+    # What a request costs besides its bytes, in calls that gather one source from one store.
+    calls_per_request: SafeDefault[int] = 1
     # The rows that are read or decoded together, where storage has such blocks.
     stored_block_rows: int | None = None
 

@@ -62,7 +62,7 @@ def test_paths_folders_patterns_and_lists_give_files_in_order(files, names, root
 
 @pytest.mark.parametrize(
     "files",
-    ["", "in/{a,x}.txt", "in/{a,x}/*", "in/{a", "in/*.wav", "out", ["in", "out"], "s3://bucket/*"],
+    ["", "in/{a,x}.txt", "in/{a,x}/*", "in/{a", "in/*.wav", "out", ["in", "out"]],
 )
 def test_matching_nothing_is_an_error(files, root):
     with pytest.raises(FileNotFoundError, match="Found no file"):

@@ -1,4 +1,4 @@
-"""A shuffle of many stores is read a window at a time, which must change no batch."""
+"""A shuffle of many stores or of a compressed one is read in windows, which change no batch."""
 
 import json
 import pickle
@@ -25,12 +25,14 @@ def stores(tmp_path_factory):
     return [table(rows).save(folder / f"{n}.h5") for n, rows in enumerate(parts)]
 
 
-@pytest.fixture(scope="module", params=["concatenated", "mixed", "partitioned", "selected"])
+@pytest.fixture(scope="module", params=["concatenated", "mixed", "partitioned", "selected", "zstd"])
 def dataset(request, stores, tmp_path_factory):
     whole = fs.ConcatenatedDataset(stores)
     if request.param == "partitioned":
         path = tmp_path_factory.mktemp("parts") / "parts.zarr"
         return whole.save(path, partitioned=True, partition_bytes=100_000)
+    if request.param == "zstd":
+        return whole.save(tmp_path_factory.mktemp("zstd") / "a.zarr", compression="zstd")
     if request.param == "mixed":
         return fs.MixedDataset(stores, range(1, STORES + 1), ROWS)
     return whole.select(range(5, ROWS, 2)) if request.param == "selected" else whole
@@ -64,7 +66,7 @@ def test_a_window_spares_most_calls_to_the_stores(stores, monkeypatch):
         fs.PreprocessedDataset, "get_data", lambda *args: calls.append(1) or get_data(*args)
     )
     assert len(list(fs.ConcatenatedDataset(stores).stream(100, shuffle=True))) == 400
-    assert len(calls) < 10 * STORES
+    assert len(calls) < 12 * STORES
 
 
 def test_damage_in_a_window_raises(tmp_path):

@@ -193,8 +193,9 @@ class PartitionedSelection(StoreSelection):
         return StoreSelection(self.store.opened(*first)[0], None, False).rows_at_once
 
     @cached_property
-    def num_stores(self) -> int:  # type: ignore[override]
-        return sum(len(self.store.partitions(name)) for name in self.names)
+    def calls_per_source(self) -> int:  # type: ignore[override]
+        partitions = sum(len(self.store.partitions(name)) for name in self.names)
+        return partitions * super().calls_per_source
 
     def verify(self) -> None:
         self.store.verify_all()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuel_stream.core.cache import BlockCache
+from fuel_stream.core.gather import are_short
 from fuel_stream.core.rows import RowNumbers, Rows
 from fuel_stream.core.threads import map_blocks
 from fuel_stream.core.values import Array, prefix_mask
@@ -18,6 +19,8 @@ _BYTES_AT_ONCE = 64 << 20
 
 # Gives the start and the stop of the bytes of each of some rows.
 ByteRanges: TypeAlias = Callable[[Array], tuple[Array, Array]]
+# Pairs of indexes: bytes of a block, and where they go.
+_Copies: TypeAlias = list[tuple[Any, Any]]
 
 
 class Column(Rows):
@@ -63,22 +66,17 @@ class Column(Rows):
     def spans(self, starts: Array, stops: Array) -> Array:
         """Read ranges of bytes, end to end."""
         blocks, lows, sizes = self._pieces(starts, stops)
-        ends = np.cumsum(sizes)
-        out = np.empty(int(ends[-1]) if len(ends) else 0, np.uint8)
-        wanted: dict[int, list[tuple[int, Array]]] = defaultdict(list)
-        for block, low, size, end in zip(
-            *(a.tolist() for a in (blocks, lows, sizes, ends)), strict=True
-        ):
-            wanted[block].append((low, out[end - size : end]))
+        out = np.empty(int(sizes.sum()), np.uint8)
+        wanted = _copies_by_block(blocks, lows, sizes, out)
         missing = []
         for block in sorted(wanted):
             if (data := self._cache.get(block)) is None:
                 missing.append(block)
             else:
-                _copy_out(data, wanted[block])
+                _copy_out(data, wanted[block], out)
         step = max(_BYTES_AT_ONCE // self.block_bytes, 1)
         for start in range(0, len(missing), step):
-            self._load(missing[start : start + step], wanted)
+            self._load(missing[start : start + step], wanted, out)
         return out
 
     def views(self, starts: Array, stops: Array) -> list[memoryview]:
@@ -94,8 +92,8 @@ class Column(Rows):
         matrix[mask] = data
         return matrix
 
-    def _load(self, blocks: list[int], wanted: dict[int, list[tuple[int, Array]]]) -> None:
-        codec = self.blocks.info.codec
+    def _load(self, blocks: list[int], wanted: dict[int, _Copies], out: Array) -> None:
+        codec, whole = self.blocks.info.codec, slice(0, self.block_bytes)
         pairs = list(zip(blocks, self.blocks.fetch(blocks), strict=True))
         # Checksums hold the GIL, so threads that did them would keep one another waiting.
         for block, data in pairs:
@@ -103,15 +101,16 @@ class Column(Rows):
 
         def load(pair: tuple[int, Array]) -> tuple[int, Array] | None:
             block, data = pair
-            targets = wanted[block]
+            copies = wanted[block]
             # A block that is wanted whole goes straight to its place, and is not worth keeping.
-            is_whole = len(targets) == 1 and len(targets[0][1]) == self.block_bytes
+            source, target = copies[0]
+            is_whole = len(copies) == 1 and type(source) is slice and source == whole
             if codec is not None:
-                stored, data = data, targets[0][1] if is_whole else np.empty(self.block_bytes, "u1")
+                stored, data = data, out[target] if is_whole else np.empty(self.block_bytes, "u1")
                 self._decode(block, stored, data)
                 if is_whole:
                     return None
-            _copy_out(data, targets)
+            _copy_out(data, copies, out)
             return None if is_whole else (block, data if codec else data.copy())
 
         if kept := [pair for pair in map_blocks(load, pairs) if pair]:
@@ -157,6 +156,23 @@ def cut_ranges(starts: Array, stops: Array, size: int) -> tuple[Array, Array, Ar
     return blocks, starts - blocks * size, stops - starts
 
 
-def _copy_out(block: Array, targets: list[tuple[int, Array]]) -> None:
-    for low, target in targets:
-        target[:] = block[low : low + len(target)]
+def _copies_by_block(blocks: Array, lows: Array, sizes: Array, out: Array) -> dict[int, _Copies]:
+    starts = sizes.cumsum() - sizes
+    if are_short(len(sizes), len(out)):
+        blocks, lows, sizes, starts = np.stack([blocks, lows, sizes, starts])[:, blocks.argsort()]
+        firsts = sizes.cumsum() - sizes
+        targets = (starts - firsts).repeat(sizes) + np.arange(len(out))
+        sources = (lows - starts).repeat(sizes) + targets
+        distinct, first_pieces = np.unique(blocks, return_index=True)
+        edges = [*firsts[first_pieces].tolist(), len(out)]
+        pairs = zip(distinct.tolist(), map(slice, edges, edges[1:]), strict=True)
+        return {block: [(sources[part], targets[part])] for block, part in pairs}
+    copies: dict[int, _Copies] = defaultdict(list)
+    for block, low, size, start in np.stack([blocks, lows, sizes, starts], 1).tolist():
+        copies[block].append((slice(low, low + size), slice(start, start + size)))
+    return copies
+
+
+def _copy_out(block: Array, copies: _Copies, out: Array) -> None:
+    for source, target in copies:
+        out[target] = block[source]

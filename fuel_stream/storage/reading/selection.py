@@ -27,6 +27,8 @@ from fuel_stream.storage.reading.store import Store
 from fuel_stream.storage.reading.verification import verify_store
 
 _BYTES_AT_ONCE = 8 << 20
+# A call that decodes takes as long to set up as this many that only copy.
+_CALLS_PER_DECODE = 8
 _MOST_ROWS_AT_ONCE = 4096
 
 
@@ -43,7 +45,7 @@ class Selection(ABC):
     # None if examples were saved.
     batches: int | None = None
     block_rows: int | None = None
-    num_stores = 1
+    calls_per_source = 1
 
     @property
     def rows_at_once(self) -> int:
@@ -129,6 +131,10 @@ class StoreSelection(Selection):
         # The largest source has the fewest rows in a block.
         sizes = [reader.block_rows for reader in self._readers.values()]
         return min(filter(None, sizes), default=None)
+
+    @property
+    def calls_per_source(self) -> int:  # type: ignore[override]
+        return _CALLS_PER_DECODE if self.store.manifest.compression else 1
 
     def saved_batch(self, number: int, sources: Sequence[str]) -> tuple[Any, ...]:
         for split in self._chosen:

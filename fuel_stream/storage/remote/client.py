@@ -1,5 +1,6 @@
 """The requests that we make of obstore. All that goes in or comes out can be pickled."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -177,13 +178,11 @@ class Client:
         return Fetched(bytes(reply.bytes()), _version(meta), _status(meta))
 
     def _look_up(self, store: Any, name: str) -> ObjectStatus:
-        try:
-            return _status(store.head(name))
-        except (FileNotFoundError, _obstore().exceptions.PermissionDeniedError):
-            if not is_web(self._url):
-                raise
-        # Some web servers refuse HEAD, as does a redirect to a URL that is signed for GET alone.
-        return _status((_reply(store, name, (0, 1)) or _reply(store, name, None)).meta)
+        # Some web servers refuse HEAD, and some have no byte ranges.
+        if is_web(self._url):
+            with contextlib.suppress(_obstore().exceptions.NotSupportedError):
+                return _status((_reply(store, name, (0, 1)) or _reply(store, name, None)).meta)
+        return _status(store.head(name))
 
     @staticmethod
     def _put(store: Any, name: str, data: bytes | Path, mode: str | Version) -> Version:

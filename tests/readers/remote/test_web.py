@@ -113,7 +113,7 @@ def test_an_outage_is_never_skipped_and_the_save_goes_on_after_it(site, kind):
 
     urls = [put(site, f"{n}.jsonl", lines([n])) for n in range(5)]
     dataset = kind(urls, storage_options={"retry_config": retries(1)})
-    site.intercept = lambda request: request.command == "GET" and "3.js" in request.path and 503
+    site.intercept = lambda request: request.kind == "GET" and "3.js" in request.path and 503
     with pytest.raises(StoreError, match="503"):
         save()
     site.intercept = lambda request: None

@@ -147,7 +147,9 @@ class Website(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         site = self.server
-        site.requests.append((self.command, self.path))
+        # A request for the first byte only asks for the size and the ETag.
+        self.kind = "look-up" if self.headers["Range"] == "bytes=0-0" else self.command
+        site.requests.append((self.kind, self.path))
         if status := site.intercept(self):
             return self._answer(status, str(self.headers).encode())
         path = site.folder / unquote(urlsplit(self.path).path).lstrip("/")
