@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -27,59 +28,57 @@ from scripts.bench import (
 from scripts.bench.harness import results_of
 
 ROOT = Path(__file__).parents[2]
-JOBS = {
-    job.__name__: job
-    for job in (
+SECTIONS = {
+    "Saving through your functions": (
         functions.functions,
         functions.functions_pictures,
         functions.functions_arrays,
-        functions.functions_by_name,
         functions.functions_workers,
-        functions.functions_update,
         functions.functions_cluster,
-        functions.functions_opening,
-        functions.functions_heap,
-        functions.functions_keys,
-        everyday.examples,
-        everyday.lists,
-        everyday.many_stores,
-        everyday.files_in_stores,
+        sequences.tokenising,
+        feeding.embedding,
         url_inputs.url_inputs,
-        replay.dense,
-        replay.chunks,
-        replay.tokens,
-        replay.sparse,
+    ),
+    "Updating": (functions.functions_update, updating.table_updates),
+    "Saving data as it is": (
         saving.save_batches,
         saving.save_zstd,
         saving.save_examples,
-        saving.watching,
-        feeding.training,
-        feeding.embedding,
+        everyday.lists,
         files.json_lines,
-        files.json_lines_gzip,
         files.parquet,
-        tables.tables,
-        updating.updates,
-        updating.table_updates,
-        transforms.transforms,
-        sequences.tokenising,
+    ),
+    "Reading stores": (
+        replay.dense,
+        replay.other_sizes,
+        replay.cold,
+        replay.zstd,
+        replay.chunks,
+        replay.sparse,
+        replay.tokens,
         sequences.packing,
-        sequences.planning,
+        everyday.many_stores,
+        everyday.files_in_stores,
+        tables.tables,
+        remote.remote,
+        feeding.training,
+    ),
+    "Transforming as you read": (
+        everyday.examples,
+        transforms.transforms,
         pictures.decoding,
         pictures.crops,
         pictures.picture_workers,
         patches.patches,
-        replay.other_sizes,
-        replay.large_rows,
-        replay.in_order,
-        replay.cold,
-        replay.zstd,
-        remote.remote,
-        growth.tenfold,
+    ),
+    "Size and start-up": (
+        functions.functions_growth,
         growth.opening,
+        functions.functions_opening,
         growth.importing,
-    )
+    ),
 }
+JOBS = {job.__name__: job for jobs in SECTIONS.values() for job in jobs}
 
 
 def main() -> None:
@@ -92,21 +91,26 @@ def main() -> None:
         parser.error(f"unknown jobs {sorted(unknown)}; choose from {', '.join(JOBS)}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(report.machine(), end="\n\n")
-    results = []
+    results = {}
     for name in arguments.jobs or JOBS:
+        start = time.perf_counter()
         # A process for each job, so that none inherits the threads and heap of another's peers.
         with (
             tempfile.TemporaryDirectory(dir=arguments.folder) as folder,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
         ):
             job = process.submit(results_of, JOBS[name], Path(folder).resolve(), arguments.scale)
-            for result in job.result():
-                print(report.text(result), flush=True)
-                results.append(result)
+            results[name] = job.result()
+        print(*map(report.text, results[name]), sep="\n")
+        print(f"({name} took {time.perf_counter() - start:.0f} s)\n", flush=True)
     # Figures that are set side by side must come from one whole run.
     if not arguments.jobs and arguments.scale == 1:
-        report.write_page(results, ROOT / "docs" / "performance.md")
-        print("Wrote docs/performance.md and its chart.")
+        sections = {
+            title: [result for job in jobs for result in results[job.__name__]]
+            for title, jobs in SECTIONS.items()
+        }
+        report.write_page(sections, ROOT / "docs" / "performance.md")
+        print("Wrote docs/performance.md.")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,6 @@ import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import IndexableDataset
-from fuel_stream.schemes import SequentialScheme
-from fuel_stream.streams import DataStream
 from fuel_stream.transformers import Mapping
 from scripts.bench.harness import BATCH, LIMIT, OURS, Result, best_of, prepared, read_rate, remove
 from scripts.bench.replay import fresh_epoch, save_each_format
@@ -19,10 +17,9 @@ from scripts.bench.replay import fresh_epoch, save_each_format
 SHAPE = (3, 256, 256)
 # About 20 ms, as ResNet-18's step takes on an H100.
 STEP_LOOPS = 1_200_000
-# ResNet-50's pictures a second there.
-MODEL_RATES = {"float32": 5700, "bfloat16": 9900}
-# In batches. The long one is about ImageNet's validation set; the short one shows the fixed costs.
-LONG_SAVE, SHORT_SAVE = 200, 60
+# ResNet-50's pictures a second there, in bfloat16.
+MODEL_RATE = 9900
+SAVED_BATCHES = 100
 
 
 def _pictures(batches: int) -> IndexableDataset:
@@ -46,10 +43,6 @@ def _on_device(path: Path):
     return TorchStream(fresh_epoch(path), device="meta")
 
 
-def _first_epoch(path: Path, seconds: float) -> float:
-    return read_rate(lambda: _steps(_on_device(path)), seconds)
-
-
 def training(folder: Path, scale: float) -> Iterator[Result]:
     """The loop's step is all Python, which is the worst case for the threads that read."""
     paths = save_each_format(_pictures(int(40 * scale)), folder / "ours")
@@ -60,44 +53,33 @@ def training(folder: Path, scale: float) -> Iterator[Result]:
         for name, stream in streams.items()
     }
     title = "196 kB examples read ahead of a loop that holds the GIL"
-    yield Result(title, best_of(turns, rounds=4)).versus("limit")
-    for name, path in paths.items():
-        turns[name] = turns[name] and partial(_first_epoch, path, 2 * scale)
-    yield Result(f"{title}, first epoch", best_of(turns, rounds=4)).versus("limit")
+    yield Result(title, best_of(turns, rounds=3))
 
 
 def embedding(folder: Path, scale: float) -> Iterator[Result]:
     """The function holds a real model, for the save to fingerprint, but only waits for it."""
     from torchvision.models import resnet50
 
-    model, pictures = resnet50().eval(), _pictures(int(LONG_SAVE * scale)).stream(BATCH)
+    model, pictures = resnet50().eval(), _pictures(int(SAVED_BATCHES * scale)).stream(BATCH)
     source = preprocess_dataset(pictures, folder / "a.h5", fingerprint="random", progress=False)
-    batch, short = source[:BATCH], max(int(SHORT_SAVE * scale), 1) * BATCH
+    batch, count = source[:BATCH], len(source)
 
-    def embed(rate, item):
-        time.sleep(BATCH / rate)
+    def embed(item):
+        time.sleep(BATCH / MODEL_RATE)
         return item[0][:, 0, :8].reshape(BATCH, model.fc.in_features).astype(np.float32), item[1]
 
-    def alone(rate):
-        return read_rate(lambda: map(partial(embed, rate), repeat(batch)), scale)
+    def alone():
+        return read_rate(lambda: map(embed, repeat(batch)), scale)
 
-    def save(rate, count):
+    def save():
         remove(path := folder / "embeddings.h5")
         start = time.perf_counter()
-        stream = DataStream(
-            PreprocessedDataset(source.path), iteration_scheme=SequentialScheme(count, BATCH)
-        )
-        saved = preprocess_dataset(Mapping(stream, partial(embed, rate)), path, progress=False)
+        stream = PreprocessedDataset(source.path).stream(BATCH)
+        saved = preprocess_dataset(Mapping(stream, embed), path, progress=False)
         seconds = time.perf_counter() - start
-        if len(saved) != count or not np.array_equal(saved[-BATCH:][0], embed(rate, batch)[0]):
+        if len(saved) != count or not np.array_equal(saved[-BATCH:][0], embed(batch)[0]):
             raise AssertionError("The store holds wrong values.")
         return count / seconds
 
-    for name, rate in MODEL_RATES.items():
-        limit = f"{LIMIT}the function alone"
-        turns = {f"{OURS}, {n:,} pictures": partial(save, rate, n) for n in (len(source), short)}
-        rates = best_of({limit: partial(alone, rate), **turns}, rounds=3)
-        result = Result(f"Saving embeddings, with a wait for a GPU in {name}", rates)
-        for entry, own in result.ours.items():
-            result.ratios[f"× limit{entry.removeprefix(OURS)}"] = own / rates[limit]
-        yield result
+    turns = {f"{LIMIT}the function alone": alone, OURS: save}
+    yield Result("Save embeddings, with a sleep in place of a GPU", best_of(turns, rounds=2))

@@ -12,7 +12,6 @@ from xopen import xopen
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import JSONLinesDataset, ParquetDataset
 from scripts.bench import peers
-from scripts.bench.growth import peak_megabytes
 from scripts.bench.harness import OURS, Result, best_of, remove, sync
 
 SHARDS = 8
@@ -58,46 +57,35 @@ def race_saves(folder: Path, scale: float, title, suffix, write, kind, loader) -
         Path(file).write_bytes(first.read_bytes())
     count, store, cache = SHARDS * len(columns["id"]), folder / "ours.zarr", folder / "cache"
 
-    def ours(workers, times=1):
+    def ours(times):
         remove(store)
         start = time.perf_counter()
-        preprocess_dataset(kind(files[: SHARDS * times]), store, workers=workers, progress=False)
+        preprocess_dataset(kind(files[: SHARDS * times]), store, progress=False)
         sync(store)
         return times * count / (time.perf_counter() - start)
 
-    def theirs(workers, times=1):
+    def theirs(times):
         # Its cache is a store already, so it is spared the copy that save_to_disk makes.
         remove(cache)
         start = time.perf_counter()
         load = getattr(datasets.Dataset, loader)
-        saved = load(files[: SHARDS * times], cache_dir=cache, num_proc=workers or None)
+        saved = load(files[: SHARDS * times], cache_dir=cache)
         for file in saved.cache_files:
             sync(Path(file["filename"]))
         return len(saved) / (time.perf_counter() - start)
 
-    for workers, times, rounds in (0, 1, 5), (2, 1, 5), (2, 10, 1):
-        turns = {"datasets": theirs, f"{OURS} zarr": ours}
-        rates = best_of({name: partial(f, workers, times) for name, f in turns.items()}, rounds)
+    for times, rounds in (1, 3), (10, 1):
+        turns = {"datasets": partial(theirs, times), OURS: partial(ours, times)}
+        rates = best_of(turns, rounds)
         last = PreprocessedDataset(store)[times * count - len(columns["id"]) :]
         if [batch.tolist() for batch in last] != list(columns.values()):
             raise AssertionError("The store holds wrong values.")
-        job = f"{title} to a store, {workers or 'no'} workers{', ten times the data' * (times > 1)}"
-        yield Result(job, rates).versus("datasets")
-
-    remove(cache)
-    small, large = (peak_megabytes(partial(ours, 0, times)) for times in (1, 10))
-    heaps = {f"{count:,} documents": small, "ten times as many": large}
-    yield Result(f"{title} to a store, peak Python heap", heaps, "MB")
+        yield Result(f"Save {times * count:,} documents from {title}", rates)
 
 
 def json_lines(folder: Path, scale: float) -> Iterator[Result]:
     form = ".jsonl.zst", write_json_lines, JSONLinesDataset, "from_json"
     yield from race_saves(folder, scale, "JSON Lines in zstd", *form)
-
-
-def json_lines_gzip(folder: Path, scale: float) -> Iterator[Result]:
-    form = ".jsonl.gz", write_json_lines, JSONLinesDataset, "from_json"
-    yield from race_saves(folder, scale, "JSON Lines in gzip", *form)
 
 
 def parquet(folder: Path, scale: float) -> Iterator[Result]:

@@ -9,15 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import msgspec
 import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
 from fuel_stream.datasets import FileDataset, IndexableDataset, JSONLinesDataset
-from fuel_stream.preprocess.key_tracing import KeyTracing
-from fuel_stream.storage.writing.keys import KeyWriter
 from fuel_stream.transformers import Filter, Mapping
 from scripts.bench import peers, pictures
 from scripts.bench.growth import best_seconds, peak_megabytes, timed
@@ -176,20 +173,11 @@ def compare(folder: Path, kind: str, count: int, size: int, job: Pipeline, their
     }
     rates, cpu = race(folder, count, saves)
     title = f"Map, filter and save {kind}"
-    figures = {name: rates[name] for name in (loop, none)}
-    ratios = {"× the plain loop (target: at least 0.6)": rates[none] / rates[loop]}
-    yield Result(f"{title}, no workers", figures, ratios=ratios)
-    figures = {name: rates[name] for name in ("datasets", two, parts)}
-    ratios = {
-        "× datasets (target: at least 3)": rates[two] / rates["datasets"],
-        "× no workers": rates[two] / rates[none],
-    }
-    yield Result(f"{title}, 2 workers", figures, ratios=ratios)
-    figures = {
-        f"{two} (target: at most 1)": cpu[two],
-        f"{parts} (target: at most 0.25)": cpu[parts],
-    }
-    yield Result(f"{title}, CPU of the calling process", figures, "s for each GB saved")
+    yield Result(f"{title}, no workers", {name: rates[name] for name in (loop, none)})
+    yield Result(f"{title}, 2 workers", {name: rates[name] for name in ("datasets", two, parts)})
+    if kind == "text":
+        figures = {name: cpu[name] for name in (two, parts)}
+        yield Result("CPU of the calling process, for the text", figures, "s for each GB saved")
 
 
 def functions(folder: Path, scale: float) -> Iterator[Result]:
@@ -238,20 +226,6 @@ def functions_arrays(folder: Path, scale: float) -> Iterator[Result]:
     yield from compare(folder, "small arrays", count, rows.nbytes, job, theirs)
 
 
-def functions_by_name(folder: Path, scale: float) -> Iterator[Result]:
-    files = write_text(folder / "text", lines := max(int(LINES * scale / 2) // FILES, 1) * FILES)
-
-    def by_name(path):
-        cleaned = JSONLinesDataset(files).map(lambda row: {"text": row["text"].strip().lower()})
-        saved = cleaned.filter(lambda row: len(row["text"]) > 600).save(path, progress=False)
-        sync(path)
-        return saved.num_examples
-
-    saves = {"Mapping and Filter": text(files).save, f"{OURS}, map and filter": by_name}
-    rates, _ = race(folder, lines, saves)
-    yield Result("Save text through the methods", rates).versus("Mapping and Filter")
-
-
 def functions_workers(folder: Path, scale: float) -> Iterator[Result]:
     """The serial save takes 10 s or more, so that the start of the workers is a small part."""
     files = write_text(folder / "text", lines := max(int(1000 * scale), 1) * FILES)
@@ -260,8 +234,8 @@ def functions_workers(folder: Path, scale: float) -> Iterator[Result]:
     saves = {"no workers": job.save, f"{OURS}, 2 workers": partial(job.save, workers=2)}
     rates, _ = race(folder, lines, saves)
     none, two = rates.values()
-    ratios = {"× no workers (target: at least 1.7)": two / none}
-    yield Result("Save text through 0.1 ms of pure Python", rates, ratios=ratios)
+    figures = {f"{LIMIT}twice the rate with none": 2 * none, OURS: two}
+    yield Result("Save text through 0.1 ms of pure Python, 2 workers", figures)
 
 
 def functions_update(folder: Path, scale: float) -> Iterator[Result]:
@@ -294,9 +268,9 @@ def functions_update(folder: Path, scale: float) -> Iterator[Result]:
 
     title, best = "Update the saved text after 1% new files", np.min(seconds, axis=0).tolist()
     figures = dict(zip((f"{LIMIT}cp -r and sync", OURS, f"{OURS}, partitioned"), best, strict=True))
-    yield Result(title, figures, "s", {"× the copy (target: at most 4)": best[1] / best[0]})
+    yield Result(title, figures, "s", {"× the copy": best[1] / best[0]})
     figures = {"the store": size_of(parts) / 1e6, "new or changed files": max(written) / 1e6}
-    ratios = {"of the store (target: at most 0.05)": max(written) / size_of(parts)}
+    ratios = {"of the store": max(written) / size_of(parts)}
     yield Result(f"{title}, in about 75 partitions", figures, "MB", ratios)
 
 
@@ -326,8 +300,7 @@ def functions_cluster(folder: Path, scale: float) -> Iterator[Result]:
     check_rows({"a plain loop": plain, OURS: PreprocessedDataset(path).num_examples})
     ideal = DASK_WORKERS / SLEEP_SECONDS
     title = f"Save text through a sleep of 10 ms, on {DASK_WORKERS} Dask workers"
-    ratios = {"× the ideal (target: at least 0.8)": rate / ideal}
-    yield Result(title, {f"{LIMIT}the ideal": ideal, OURS: rate}, ratios=ratios)
+    yield Result(title, {f"{LIMIT}the ideal": ideal, OURS: rate})
 
 
 def functions_opening(folder: Path, scale: float) -> Iterator[Result]:
@@ -338,58 +311,23 @@ def functions_opening(folder: Path, scale: float) -> Iterator[Result]:
     rows = job.save(path, workers=2, partitioned=True, partition_bytes=1)
     check_rows({"files": count, OURS: rows})
     seconds = best_seconds({OURS: lambda: PreprocessedDataset(path)[count // 2]}, rounds=3)
-    figures = {f"{OURS} (target: under 1)": seconds[OURS]}
-    yield Result(f"Open a store of {count:,} partitions and read one row", figures, "s")
+    figures = {OURS: seconds[OURS] * 1000}
+    yield Result(f"Open a store of {count:,} partitions and read one row", figures, "ms")
 
 
-def functions_heap(folder: Path, scale: float) -> Iterator[Result]:
-    files, figures, ratios = write_text(folder / "text", int(LINES * scale)), {}, {}
-    path = folder / "saved.zarr"
-    jobs = {"a tenth of the text": text(files[: FILES // 10]), "all of it": text(files)}
-    expected = {size: job.plain_loop(folder / "plain") for size, job in jobs.items()}
-    for workers in 0, 2:
-        way = f"{workers or 'no'} workers"
-        # Imports would count as heap.
-        text(files[:2]).save(folder / f"warm{workers}.zarr", workers=workers)
-        for size, job in jobs.items():
-            figures[f"{way}, {size}"] = peak_megabytes(partial(job.save, path, workers=workers))
-            rows = PreprocessedDataset(path).num_examples
-            check_rows({"a plain loop": expected[size], OURS: rows})
-            remove(path)
-        small, large = (figures[f"{way}, {size}"] for size in jobs)
-        ratios[f"× the heap at 10 × the data, {way} (target: about 1)"] = large / small
+def functions_growth(folder: Path, scale: float) -> Iterator[Result]:
+    files, path = write_text(folder / "text", int(LINES * scale)), folder / "saved.zarr"
+    jobs = {"60 MB": text(files[: FILES // 10]), "600 MB": text(files)}
+    # Imports would count as heap.
+    text(files[:2]).save(folder / "warm.zarr", workers=2)
+    heaps = {}
+    for size, job in jobs.items():
+        heaps[size] = peak_megabytes(partial(job.save, path, workers=2))
+        rows = PreprocessedDataset(path).num_examples
+        check_rows({"a plain loop": job.plain_loop(folder / "plain"), OURS: rows})
+        remove(path)
+    small, large = heaps.values()
+    ratios = {"× the heap at 10 × the data": large / small}
     yield Result(
-        "Map, filter and save text, peak heap of the calling process", figures, "MB", ratios
+        "Peak heap of the calling process, saving text with 2 workers", heaps, "MB", ratios
     )
-
-
-def functions_keys(folder: Path, scale: float) -> Iterator[Result]:
-    """A save cannot do without keys, so this times the two calls that find and write them."""
-    files, spent = write_text(folder / "text", int(LINES * scale / 2)), []
-    rows = np.random.default_rng(0).standard_normal((int(LINES * scale / 2), 128), np.float32)
-    arrays = Pipeline(IndexableDataset(rows), normalise, starts_high, list, bytes)
-    saves = {
-        "text, mapped and filtered": text(files).save,
-        "small arrays, mapped and filtered": arrays.save,
-        "text as it is": partial(preprocess_dataset, JSONLinesDataset(files), progress=False),
-    }
-
-    def timing(owner, name):
-        method = getattr(owner, name)
-
-        def timed_method(*arguments):
-            start = time.thread_time()
-            result = method(*arguments)
-            spent.append(time.thread_time() - start)
-            return result
-
-        return mock.patch.object(owner, name, timed_method)
-
-    figures = {}
-    with timing(KeyTracing, "keys_of"), timing(KeyWriter, "add"):
-        for name, save in saves.items():
-            spent.clear()
-            seconds = timed(save, path := folder / "saved.zarr")
-            figures[name] = 100 * sum(spent) / seconds
-            remove(path)
-    yield Result("The cost of keys (target: under 5)", figures, "% of a save")

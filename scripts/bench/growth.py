@@ -1,4 +1,4 @@
-"""How cost grows with the data, and what it costs to start."""
+"""What it costs to import the package and to open a store, and helpers that measure costs."""
 
 import os
 import subprocess
@@ -12,11 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import IndexableDataset
-from fuel_stream.transformers import Mapping
 from scripts.bench import data
-from scripts.bench.harness import BATCH, FORMATS, Result, best_of, remove
-from scripts.bench.replay import fresh_epoch
+from scripts.bench.harness import BATCH, Result, best_of
 
 
 def timed(action: Callable[..., object], *arguments: object) -> float:
@@ -39,60 +36,15 @@ def peak_megabytes(action: Callable[[], object]) -> float:
         tracemalloc.stop()
 
 
-def tenfold(folder: Path, scale: float) -> Iterator[Result]:
-    """Save and shuffle 0.3 GB and 3 GB."""
-    source = data.images(int(100_000 * scale))
-    counts = (len(source), 10 * len(source))
-
-    def save(count, path):
-        stream = IndexableDataset(np.arange(count)).stream(BATCH)
-        stream = stream.pipe(Mapping, lambda b: (source[b[0] % len(source)],), ("features",))
-        preprocess_dataset(stream, path, fingerprint="bench", progress=False)
-
-    def replay(path):
-        for _ in fresh_epoch(path):
-            pass
-
-    times, heaps = {}, {}
-    for name, suffix in FORMATS.items():
-        paths = {count: folder / f"{count}{suffix}" for count in counts}
-        saving = dict.fromkeys(counts, np.inf)
-        for count, path in paths.items():
-            heaps[f"{name}, saving {count:,}"] = peak_megabytes(partial(save, count, path))
-            heaps[f"{name}, shuffling {count:,}"] = peak_megabytes(partial(replay, path))
-        # The small job runs ten times a turn: the best of many short turns would only be lucky.
-        reading = dict.fromkeys(counts, np.inf)
-        for count, path in [*paths.items()] * 4:
-            seconds = np.zeros(2)
-            for _ in range(repeats := counts[1] // count):
-                remove(path)
-                seconds[0] += timed(save, count, path)
-                # The start of a long save may have left the page cache by its end.
-                seconds[1] += min(timed(replay, path), timed(replay, path))
-            saving[count] = min(saving[count], seconds[0] / repeats)
-            reading[count] = min(reading[count], seconds[1] / repeats)
-        for job, seconds in (("saving", saving), ("shuffling", reading)):
-            times[f"{name}, {job}"] = seconds[counts[1]] / seconds[counts[0]]
-        for path in paths.values():
-            remove(path)
-    yield Result("Ten times the data", times, "× the time")
-    yield Result("Peak heap", heaps, "MB")
-
-
 def opening(folder: Path, scale: float) -> Iterator[Result]:
-    counts, figures, ratios = (1000, int(10_000_000 * scale)), {}, []
-    for name, suffix in FORMATS.items():
-        actions = {}
-        for count in counts:
-            path = folder / f"{count}{suffix}"
-            dataset = data.labelled(np.zeros((count, 64), np.uint8))
-            preprocess_dataset(dataset.stream(BATCH), path, progress=False)
-            actions[count] = lambda path=path: PreprocessedDataset(path)[500]
-        seconds = best_seconds(actions, rounds=30)
-        figures.update({f"{name}, {count:,} rows": seconds[count] * 1000 for count in counts})
-        ratios.append(seconds[counts[1]] / seconds[counts[0]])
-    ratio = {"× the time for a thousand rows": max(ratios)}
-    yield Result("Open a store and read one row", figures, "ms", ratio)
+    actions = {}
+    for count in 1000, int(10_000_000 * scale):
+        dataset = data.labelled(np.zeros((count, 64), np.uint8))
+        preprocess_dataset(dataset.stream(BATCH), path := folder / f"{count}.zarr", progress=False)
+        actions[f"{count:,} rows"] = lambda path=path: PreprocessedDataset(path)[500]
+    figures = {name: 1000 * own for name, own in best_seconds(actions, rounds=30).items()}
+    small, large = figures.values()
+    yield Result("Open a store and read one row", figures, "ms", {"× the time": large / small})
 
 
 def importing(folder: Path, scale: float) -> Iterator[Result]:

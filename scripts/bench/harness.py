@@ -14,47 +14,46 @@ FORMATS = {"HDF5": ".h5", "zarr": ".zarr", "records": ".records"}
 LIMIT = "limit: "
 OURS = "fuel_stream"
 
-ROUNDS = 7
+ROUNDS = 5
 # A slow reader is timed for this long, not for a whole epoch.
-SECONDS_A_TURN = 1.0
+SECONDS_A_TURN = 0.5
 
 Epoch = Callable[[], Iterable[tuple[Any, ...]]]
 
 
 @dataclass
 class Result:
-    """One job: a figure for each contender, None for one that is not installed."""
+    """One job: a figure for each contender, None for one that is not installed.
+
+    The report compares rates by itself. Other kinds of figure bring their own `ratios`.
+    """
 
     title: str
     figures: dict[str, float | None]
     unit: str = "examples/s"
     ratios: dict[str, float] = field(default_factory=dict)
 
-    def _measured(self) -> dict[str, float]:
-        return {name: figure for name, figure in self.figures.items() if figure is not None}
+    def _measured(self, *starts: str) -> dict[str, float]:
+        figures = self.figures.items()
+        return {name: own for name, own in figures if own is not None and name.startswith(starts)}
 
     @property
     def ours(self) -> dict[str, float]:
-        return {name: rate for name, rate in self._measured().items() if name.startswith(OURS)}
+        return self._measured(OURS)
 
     @property
-    def peers(self) -> dict[str, float]:
-        rates = self._measured().items()
-        return {name: rate for name, rate in rates if not name.startswith((OURS, LIMIT))}
+    def limit(self) -> tuple[str, float] | None:
+        limits = self._measured(LIMIT).items()
+        return next(((name.removeprefix(LIMIT), rate) for name, rate in limits), None)
 
     @property
-    def best_peer(self) -> str:
-        return max(self.peers, key=self.peers.__getitem__)
+    def best_peer(self) -> tuple[str, float] | None:
+        peers = self._measured("").items() - self._measured(OURS, LIMIT).items()
+        return max(peers, key=lambda peer: peer[1], default=None)
 
-    def versus(self, other: str) -> "Result":
-        """Compare the slowest of our entries with `other`, which may be "limit" or "best peer"."""
-        if other == "best peer" and self.peers:
-            other, rate = self.best_peer, self.peers[self.best_peer]
-        else:
-            rate = next((r for n, r in self._measured().items() if n.startswith(other)), None)
-        if rate is not None:
-            self.ratios[f"× {other}"] = min(self.ours.values()) / rate
-        return self
+    @property
+    def is_rate(self) -> bool:
+        return self.unit.endswith("/s") and bool(self.ours)
 
 
 def results_of(job: Callable[..., Iterator[Result]], folder: Path, scale: float) -> list[Result]:

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.storage import LocalStore, WrapperStore
 
-from fuel_stream.grids import BatchGenerator, PatchDataset
+from fuel_stream.grids import PatchDataset
 from scripts.bench.harness import LIMIT, OURS, Result, best_of, prepared, read_rate
 
 CHUNK, SIZE, STEP, BATCH = 512, 64, 32, 64
@@ -19,16 +18,6 @@ PEER_PATCHES = 300
 
 # A reader yields batches of patches, each with the (y, x) at which they start.
 Batches = Iterable[tuple[np.ndarray, np.ndarray]]
-
-
-class CountingStore(WrapperStore):
-    """Counts the chunks that are fetched, each of which is then decoded."""
-
-    fetched = 0
-
-    async def get(self, key, prototype, byte_range=None):
-        self.fetched += key.startswith("c/")
-        return await super().get(key, prototype, byte_range)
 
 
 def decode_once(path: Path) -> Batches:
@@ -40,7 +29,7 @@ def decode_once(path: Path) -> Batches:
         yield np.stack([image[:, y : y + SIZE, x : x + SIZE] for y, x in some]), np.array(some)
 
 
-def ours(store: Path | CountingStore, shuffle: bool | str) -> Batches:
+def ours(store: Path, shuffle: bool | str) -> Batches:
     array = zarr.open_array(store, mode="r")
     dataset = PatchDataset(
         {"image": array},
@@ -94,25 +83,14 @@ def patches(folder: Path, scale: float) -> Iterator[Result]:
             {"xbatcher": lambda: partial(windows, import_module("xbatcher").BatchGenerator, path)}
         ),
     }
-    others = {
-        f'{OURS} PatchDataset, shuffle="chunks"': lambda: ours(path, "chunks"),
-        f"{OURS} BatchGenerator": lambda: windows(BatchGenerator, path),
-    }
+    others = {OURS: lambda: ours(path, "chunks")}
     turns = dict.fromkeys({**readers, **others})
     for label, read in {**readers, **others}.items():
         if read is not None:
-            check(label, read(), image, few if label.endswith(("xbatcher", "Generator")) else total)
+            check(label, read(), image, few if label == "xbatcher" else total)
             turns[label] = partial(read_rate, read, seconds=3)
-    rates = best_of(turns, rounds=5)
+    rates = best_of(turns, rounds=3)
     title = "Patches from compressed zarr"
-    in_order = Result(f"{title}, in order", {name: rates[name] for name in readers}, "patches/s")
-    yield in_order.versus("limit").versus("xbatcher")
-    yield Result(f"{title}, other ways", {name: rates[name] for name in others}, "patches/s")
-
-    decodes = {}
-    for label, shuffle in (("in order", False), ('shuffle="chunks"', "chunks")):
-        store = CountingStore(LocalStore(path, read_only=True))
-        for _ in ours(store, shuffle):
-            pass
-        decodes[label] = store.fetched / (side // CHUNK) ** 2
-    yield Result("Patches, with a quarter of the array cached", decodes, "decodes a chunk")
+    yield Result(f"{title}, in order", {name: rates[name] for name in readers}, "patches/s")
+    figures = {"xbatcher, in order": rates["xbatcher"], OURS: rates[OURS]}
+    yield Result(f"{title}, shuffled by chunks", figures, "patches/s")

@@ -18,13 +18,13 @@ from scripts.bench.harness import BATCH
 os.environ["HF_HUB_OFFLINE"] = os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
 
 
-def requests(order, count):
+def requests(order, count, size: int = BATCH):
     """Cut an epoch into slices, or into rows, sorted since every peer reads those faster."""
-    for start in range(0, count, BATCH):
+    for start in range(0, count, size):
         if order is None:
-            yield slice(start, min(start + BATCH, count))
+            yield slice(start, min(start + size, count))
         else:
-            yield np.sort(order[start : start + BATCH])
+            yield np.sort(order[start : start + size])
 
 
 def write_raw(path: Path, batches) -> None:
@@ -326,17 +326,17 @@ def open_bagz(path: Path, source, threads: int = 1, zstd: bool = False):
     reader = bagz.Reader(str(path), options)
     labels = np.arange(len(reader))
 
-    def epoch(order):
-        for rows in requests(order, len(labels)):
+    def epoch(order, size=BATCH):
+        for rows in requests(order, len(labels), size):
             values = np.frombuffer(b"".join(reader.read_indices(labels[rows])), source.dtype)
             yield values.reshape(-1, *source.shape[1:]), labels[rows]
 
     return epoch
 
 
-def bagz_reader(path: Path, source, zstd: bool = False):
-    write_bagz(path, source, zstd=zstd)
-    return open_bagz(path, source, (os.cpu_count() or 1) if zstd else 1, zstd)
+def bagz_reader(path: Path, source):
+    write_bagz(path, source)
+    return open_bagz(path, source)
 
 
 def annbatch_reader(path: Path, matrix, run_rows: int, runs: int):

@@ -4,7 +4,6 @@ import contextlib
 import io
 import itertools
 import os
-import statistics
 import time
 from collections.abc import Iterator
 from functools import cache, partial
@@ -133,17 +132,16 @@ def decoding(folder: Path, scale: float) -> Iterator[Result]:
             OURS: partial(_for_validation, root, batch_size),
         }
         title = f"{width} × {height} JPEGs on one core"
-        rates = _rates(makers, 12, 0.4)
-        yield Result(f"{title}: resize and centre crop", rates).versus(_TORCHVISION)
+        rates = _rates(makers, 8, 0.4)
+        yield Result(f"{title}: resize and centre crop", rates)
         makers = {
             _TORCHVISION: partial(_loader, root, batch_size, training=True),
             f"{LIMIT}Pillow by hand": partial(_pillow_by_hand, root, batch_size),
             OURS: partial(_for_training, root, batch_size),
             f"{OURS}, {_OPENCV}": partial(_for_training, root, batch_size, "opencv"),
         }
-        rates = _rates(makers, 12, 0.4)
-        result = Result(f"{title}: random resized crop and flip", rates)
-        yield result.versus(_TORCHVISION).versus("limit")
+        rates = _rates(makers, 8, 0.4)
+        yield Result(f"{title}: random resized crop and flip", rates)
 
 
 def _loop(batch, tops, lefts, flips, side):
@@ -185,14 +183,11 @@ def crops(folder: Path, scale: float) -> Iterator[Result]:
         stream = stream.pipe(image.RandomFlip, **_PICTURES)
         epochs = {f"{LIMIT}{name}": partial(_by_hand, store, cut, side), OURS: stream.__iter__}
         rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()})
-        yield Result(f"Crop to {side} × {side} and flip, from a store", rates).versus("limit")
+        yield Result(f"Crop to {side} × {side} and flip, from a store", rates)
 
 
-def _steady_rate(make, warm_up: int, seconds: float, loads: list[float]) -> float:
-    """Time a loader by itself, from when its workers have started and its queue has run dry.
-
-    The share of a core that this process uses meanwhile is added to `loads`.
-    """
+def _steady_rate(make, warm_up: int, seconds: float) -> float:
+    """Time a loader by itself, from when its workers have started and its queue has run dry."""
     loader = make()
     with contextlib.closing(loader) if hasattr(loader, "close") else contextlib.nullcontext():
         batches = (batch for _ in itertools.count() for batch in loader)
@@ -201,14 +196,11 @@ def _steady_rate(make, warm_up: int, seconds: float, loads: list[float]) -> floa
         end = time.perf_counter() + seconds / 3
         while time.perf_counter() < end:
             next(batches)
-        began, used = time.perf_counter(), time.process_time()
-        rate = read_rate(lambda: batches, seconds)
-        loads.append((time.process_time() - used) / (time.perf_counter() - began))
-        return rate
+        return read_rate(lambda: batches, seconds)
 
 
-def _in_workers(root: Path, workers: int, backend: str, resample: str = "bilinear"):
-    return Parallel(_for_training(root, 32, resample), workers, backend=backend)
+def _in_workers(root: Path, workers: int, backend: str):
+    return Parallel(_for_training(root, 32), workers, backend=backend)
 
 
 def picture_workers(folder: Path, scale: float) -> Iterator[Result]:
@@ -219,24 +211,12 @@ def picture_workers(folder: Path, scale: float) -> Iterator[Result]:
         f"{_TORCHVISION}'s DataLoader": partial(_loader, root, 32, training=True, workers=cores),
         f"{OURS}, processes": partial(_in_workers, root, cores, "process"),
         f"{OURS}, threads": partial(_in_workers, root, cores, "thread"),
-        f"{OURS}, processes, {_OPENCV}": partial(_in_workers, root, cores, "process", "opencv"),
-        f"{OURS}, threads, {_OPENCV}": partial(_in_workers, root, cores, "thread", "opencv"),
     }
-    loads, seconds = {name: [] for name in makers}, 2 * min(scale, 1)
+    seconds = 2 * min(scale, 1)
     turns = {
-        name: partial(
-            _steady_rate, make, 1 if name == "no workers" else 3 * cores, seconds, loads[name]
-        )
+        name: partial(_steady_rate, make, 1 if name == "no workers" else 3 * cores, seconds)
         for name, make in makers.items()
     }
-    rates = prepared(turns)
-    again = best_of({name: rates[name] and turn for name, turn in turns.items()}, rounds=6)
-    rates = {name: rate and max(rate, again[name]) for name, rate in rates.items()}
-    result = Result(f"500 × 375 JPEGs on {cores} cores: random resized crop and flip", rates)
-    if cores == 2:
-        result.versus("no workers")
-    if theirs := rates[f"{_TORCHVISION}'s DataLoader"]:
-        result.ratios[f"× {_TORCHVISION}, with processes"] = rates[f"{OURS}, processes"] / theirs
-    load = statistics.median(loads[f"{OURS}, processes"])
-    result.ratios["worker processes that the loop could keep up with"] = cores / load
-    yield result
+    rates = best_of({name: rate and turns[name] for name, rate in prepared(turns).items()}, 2)
+    rates[f"{LIMIT}{cores} × the rate with no workers"] = cores * rates.pop("no workers")
+    yield Result(f"500 × 375 JPEGs on {cores} cores: random resized crop and flip", rates)

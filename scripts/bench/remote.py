@@ -104,21 +104,21 @@ def first_epoch(folder: Path, open_reader) -> float:
 def _compare(folder: Path, source, readers: dict, shuffle: bool, count) -> Iterator[Result]:
     order = "by chunks" if shuffle else "in order"
     readers = {name: read and partial(read, shuffle) for name, read in readers.items()}
-    firsts = {f"{OURS}, no cache_dir": lambda _: readers[OURS](None), **readers}
-    turns = {name: read and partial(first_epoch, folder, read) for name, read in firsts.items()}
-    first = Result(f"From S3 at 20 ms, {order}, first epoch", best_of(turns, rounds=2))
-    yield first.versus("LitData")
+    turns = {name: read and partial(first_epoch, folder, read) for name, read in readers.items()}
+    yield Result(f"From S3 at 20 ms, {order}, first epoch", best_of(turns, rounds=2))
+    if not shuffle:
+        return
 
     epochs = {name: read and read(tempfile.mkdtemp(dir=folder)) for name, read in readers.items()}
     read_rate(epochs[OURS], float("inf"))
     before = count.value
     read_rate(epochs[OURS], float("inf"))
-    requests = {"requests for data": count.value - before}
+    if count.value != before:
+        raise AssertionError("The second epoch did not come from the cache.")
     local = PreprocessedDataset(folder / "local.zarr").stream(BATCH, shuffle=shuffle and "chunks")
     epochs[f"{LIMIT}a local store"] = local.__iter__
     rates = race(epochs, lambda batch, rows: np.array_equal(batch, source[rows]), len(source))
-    result = Result(f"From S3 at 20 ms, {order}, second epoch", rates, ratios=requests)
-    yield result.versus("limit").versus("LitData")
+    yield Result(f"From S3 at 20 ms, {order}, second epoch", rates)
 
 
 def remote(folder: Path, scale: float) -> Iterator[Result]:

@@ -1,9 +1,9 @@
 """Reading saved data: shuffled, in order, by chunks, ragged and sparse."""
 
 import gc
+import os
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -23,7 +23,6 @@ from scripts.bench.harness import (
     OURS,
     Result,
     best_of,
-    files_of,
     prepared,
     race,
     read_rate,
@@ -73,16 +72,26 @@ def dense(folder: Path, scale: float) -> Iterator[Result]:
     source = data.images(int(100_000 * scale))
     readers, paths = dense_readers(folder, source, peers.READERS)
     shuffled = Result("True shuffle", race_dense(readers, paths, source, True))
-    yield shuffled.versus("limit").versus("best peer")
+    yield shuffled
 
-    best = shuffled.best_peer
+    best, _ = shuffled.best_peer
     epochs = {name: partial(fresh_epoch, path) for name, path in paths.items()}
     epochs[best] = lambda: readers[best](rng.permutation(len(source)))
     rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()})
-    yield Result("True shuffle, first epoch with its checksums", rates).versus("best peer")
+    yield Result("True shuffle, first epoch with its checksums", rates)
 
-    ordered = Result("In order", race_dense(readers, paths, source, False))
-    yield ordered.versus("limit").versus("best peer")
+    def with_logging(epoch):
+        for step, batch in enumerate(epoch()):
+            if step % 10 == 0:
+                (folder / f"log {step}").write_bytes(bytes(4096))
+            yield batch
+
+    limit = f"{LIMIT}memory map"
+    epochs = {name: fresh_epoch(path).__iter__ for name, path in paths.items()}
+    epochs[limit] = lambda: readers[limit](rng.permutation(len(source)))
+    turns = {name: partial(read_rate, partial(with_logging, own)) for name, own in epochs.items()}
+    yield Result("True shuffle, while the loop writes files", best_of(turns))
+    yield Result("In order", race_dense(readers, paths, source, False))
 
 
 def other_sizes(folder: Path, scale: float) -> Iterator[Result]:
@@ -91,53 +100,6 @@ def other_sizes(folder: Path, scale: float) -> Iterator[Result]:
         (folder / title).mkdir()
         readers, paths = dense_readers(folder / title, source, ["h5py"])
         yield Result(f"True shuffle, {title} examples", race_dense(readers, paths, source, True))
-
-
-def large_rows(folder: Path, scale: float) -> Iterator[Result]:
-    source = data.images(int(4000 * scale), 256)
-    readers, paths = dense_readers(folder, source, [])
-    mapped, out = np.load(folder / "limit.npy", mmap_mode="r"), np.empty_like(source[:BATCH])
-
-    def into_used_buffer(order):
-        for start in range(0, len(order), BATCH):
-            rows = order[start : start + BATCH]
-            yield mapped.take(rows, 0, out[: len(rows)], "clip"), rows
-
-    readers = {f"{LIMIT}take(out=)": into_used_buffer}
-    rates = race_dense(readers, paths, source, True)
-    yield Result("True shuffle, 196 kB examples", rates).versus("limit")
-
-    def on_threads(dataset, count):
-        order, start = rng.permutation(len(source)), time.perf_counter()
-        requests = peers.requests(order, len(order))
-        with ThreadPoolExecutor(count) as threads:
-            total = sum(threads.map(lambda rows: len(dataset[rows][0]), requests))
-        return total / (time.perf_counter() - start)
-
-    datasets = {name: PreprocessedDataset(path) for name, path in paths.items()}
-    one, two = (
-        best_of({name: partial(on_threads, dataset, count) for name, dataset in datasets.items()})
-        for count in (1, 2)
-    )
-    result = Result("True shuffle, 196 kB examples, on two threads", two)
-    result.ratios["× one thread"] = min(two[name] / one[name] for name in two)
-    yield result
-
-
-def in_order(folder: Path, scale: float) -> Iterator[Result]:
-    """Neither the batches nor the rows line up with blocks or pages."""
-    source, size = data.images(int(100_000 * scale), 36)[:, :, :28].copy(), 192
-    paths = save_each_format(data.labelled(source), folder / "ours")
-    np.save(folder / "limit.npy", source)
-    arrays = np.asarray(np.load(folder / "limit.npy", mmap_mode="r")), np.arange(len(source))
-    epochs = {name: PreprocessedDataset(p).stream(size).__iter__ for name, p in paths.items()}
-    epochs[f"{LIMIT}memory map"] = lambda: (
-        (arrays[0][start : start + size].copy(), arrays[1][start : start + size].copy())
-        for start in range(0, len(source), size)
-    )
-    sync(folder)
-    rates = race(epochs, lambda batch, rows: np.array_equal(batch, source[rows]), len(source))
-    yield Result("In order, batches of 192 of (3, 28, 36)", rates).versus("limit")
 
 
 def bytes_read() -> int:
@@ -184,33 +146,37 @@ def cold(folder: Path, scale: float) -> Iterator[Result]:
         return rows / seconds
 
     rates = best_of({name: e and partial(turn, name) for name, e in epochs.items()}, rounds=3)
-    yield Result("True shuffle, from the disk", rates).versus("best peer")
-    yield Result("True shuffle, from the disk: traffic", traffic, "bytes read per byte given")
+    yield Result("True shuffle, from the disk", rates)
+    yield Result("Read from the disk in that shuffle", traffic, "bytes for each byte given")
 
 
 def zstd(folder: Path, scale: float) -> Iterator[Result]:
-    source = data.images(int(100_000 * scale))
-    places = {"Lance": folder / "lance", "Bagz": folder / "bagz"}
-    readers = prepared(
-        {name: partial(peers.READERS[name], path, source, True) for name, path in places.items()}
-    )
-    paths = {f"{OURS} {name}": folder / f"ours{FORMATS[name]}" for name in ("HDF5", "zarr")}
-    for path in paths.values():
-        stream = data.labelled(source).stream(BATCH)
-        preprocess_dataset(stream, path, compression="zstd", progress=False)
-    sync(folder)
-    # As for a store that is far larger than the cache of decoded blocks.
-    config.cache_bytes = source.nbytes // 100
-    rates = race_dense(readers, paths, source, True)
-    yield Result("True shuffle, zstd", rates).versus("best peer")
-    sizes = {
-        name: sum(file.stat().st_size for file in files_of(path)) / 1e6 if path.exists() else None
-        for name, path in (places | paths).items()
-    }
-    result = Result("True shuffle, zstd: size", sizes, "MB")
-    if sizes["Bagz"]:
-        result.ratios["× Bagz"] = max(result.ours.values()) / sizes["Bagz"]
-    yield result
+    """Every turn opens the data anew, so ours checks each block that it reads."""
+    for side, count, batch_size in (32, 100_000, BATCH), (20, 100_000, 32), (96, 10_000, 64):
+        source, place = data.images(int(count * scale), side), folder / str(side)
+        place.mkdir()
+        # As for a store that is far larger than the cache of decoded blocks.
+        config.cache_bytes = source.nbytes // 100
+
+        def bagz(source=source, path=place / "bagz", size=batch_size):
+            peers.write_bagz(path, source, zstd=True)
+            reopen = partial(peers.open_bagz, path, source, os.cpu_count(), zstd=True)
+            return lambda: reopen()(rng.permutation(len(source)), size)
+
+        def ours(path, size=batch_size):
+            return PreprocessedDataset(path).stream(size, shuffle=True)
+
+        epochs = prepared({"Bagz": bagz})
+        for name in ("HDF5", "zarr"):
+            path = place / f"ours{FORMATS[name]}"
+            data.labelled(source).save(path, compression="zstd", progress=False)
+            epochs[f"{OURS} {name}"] = partial(ours, path)
+        sync(folder)
+        rates = race(
+            epochs, lambda batch, rows, x=source: np.array_equal(batch, x[rows]), len(source)
+        )
+        shape = f"{source[0].nbytes // 1000} kB rows in batches of {batch_size}"
+        yield Result(f"True shuffle of zstd, first epoch, {shape}", rates)
 
 
 def race_chunks(folder: Path, matrix, check):
@@ -232,13 +198,13 @@ def race_chunks(folder: Path, matrix, check):
 def chunks(folder: Path, scale: float) -> Iterator[Result]:
     source = data.images(int(100_000 * scale)).reshape(-1, 3072)
     rates = race_chunks(folder, source, lambda batch, rows: np.array_equal(batch, source[rows]))
-    yield Result("Chunk shuffle, lz4", rates).versus("annbatch")
+    yield Result("Chunk shuffle, lz4", rates)
 
 
 def sparse(folder: Path, scale: float) -> Iterator[Result]:
     matrix = data.cells(int(100_000 * scale))
     rates = race_chunks(folder, matrix, lambda batch, rows: not (batch != matrix[rows]).nnz)
-    yield Result("Sparse CSR rows, chunk shuffle, lz4", rates).versus("annbatch")
+    yield Result("Sparse CSR rows, chunk shuffle, lz4", rates)
 
 
 def tokens(folder: Path, scale: float) -> Iterator[Result]:
@@ -285,4 +251,4 @@ def tokens(folder: Path, scale: float) -> Iterator[Result]:
         epochs[name] = fresh_epoch(path).pipe(Padding, "tokens").__iter__
     sync(folder)
     rates = race(epochs, lambda batch, rows: np.array_equal(batch, slice_and_pad(rows)[0]), count)
-    yield Result("Tokens, shuffled and padded", rates).versus("limit").versus("datasets")
+    yield Result("Tokens, shuffled and padded", rates)

@@ -1,13 +1,14 @@
-"""The benchmark's results as Markdown and as a chart."""
+"""The benchmark's results as text and as Markdown."""
 
 import importlib.metadata
+import itertools
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from scripts.bench.harness import Result
+from scripts.bench.harness import LIMIT, OURS, Result
 
 _PACKAGES = [
     "numpy",
@@ -27,6 +28,8 @@ _PACKAGES = [
     "pillow",
     "opencv-python-headless",
     "torchvision",
+    "polars",
+    "webdataset",
 ]
 _START, _END = "<!-- results: written by make bench -->", "<!-- end of results -->"
 
@@ -41,16 +44,47 @@ def number(value: float | None) -> str:
     return f"{value:g}"
 
 
-def table_row(result: Result) -> str:
-    figures = "<br>".join(f"{name}: {number(value)}" for name, value in result.figures.items())
-    ratios = "<br>".join(f"{number(ratio)} {what}" for what, ratio in result.ratios.items())
-    return f"| {result.title} ({result.unit}) | {figures} | {ratios} |"
+def _comparison(result: Result, other: tuple[str, float] | None) -> tuple[str, str]:
+    """Give another contender's rate, and the ratio of our slowest entry to it."""
+    if other is None:
+        return "", ""
+    return f"{number(other[1])}, {other[0]}", f"{min(result.ours.values()) / other[1]:.2f}"
+
+
+def _rate_row(result: Result) -> list[str]:
+    rates = sorted(result.ours.values())
+    ours = " to ".join(dict.fromkeys(map(number, (rates[0], rates[-1]))))
+    others = (_comparison(result, other) for other in (result.best_peer, result.limit))
+    return [result.title, ours, *itertools.chain(*others)]
+
+
+def _cost_row(result: Result) -> list[str]:
+    names = (name.removeprefix(LIMIT).removeprefix(f"{OURS}, ") for name in result.figures)
+    figures = zip(names, map(number, result.figures.values()), strict=True)
+    ratios = (f"{number(ratio)} {what}" for what, ratio in result.ratios.items())
+    measured = "; ".join(f"{name}: {figure}" for name, figure in figures)
+    return [f"{result.title} ({result.unit})", measured, "; ".join(ratios)]
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def tables(results: Sequence[Result]) -> Iterator[str]:
+    if rates := [_rate_row(result) for result in results if result.is_rate]:
+        yield _table(["Job", OURS, "Best peer", "Ratio", "Limit", "Ratio"], rates)
+    if costs := [_cost_row(result) for result in results if not result.is_rate]:
+        yield _table(["Job", "Measured", "Ratio"], costs)
 
 
 def text(result: Result) -> str:
     figures = [f"  {number(value):>8}  {name}" for name, value in result.figures.items()]
-    ratios = [f"  => {number(ratio)} {what}" for what, ratio in result.ratios.items()]
-    return "\n".join([f"{result.title} ({result.unit})", *figures, *ratios, ""])
+    ratios = dict(result.ratios)
+    for name, rate in filter(None, (result.best_peer, result.limit)) if result.is_rate else ():
+        ratios[f"× {name}"] = min(result.ours.values()) / rate
+    compared = [f"  => {number(ratio)} {what}" for what, ratio in ratios.items()]
+    return "\n".join([f"{result.title} ({result.unit})", *figures, *compared, ""])
 
 
 def machine() -> str:
@@ -67,33 +101,11 @@ def machine() -> str:
     )
 
 
-def write_page(results: Sequence[Result], page: Path) -> None:
-    """Replace the results in a docs page, and the chart beside it."""
-    head = ["| Job | Measured | Our slowest entry |", "|---|---|---|"]
-    body = "\n".join([f"Measured on {machine()}", "", *head, *map(table_row, results)])
+def write_page(sections: Mapping[str, Sequence[Result]], page: Path) -> None:
+    """Replace the results in a docs page."""
+    parts = [f"Measured on {machine()}"]
+    for title, results in sections.items():
+        parts += [f"### {title}", *tables(results)]
     before, rest = page.read_text(encoding="utf-8").split(_START)
-    page.write_text(f"{before}{_START}\n\n{body}\n\n{_END}{rest.split(_END)[1]}", encoding="utf-8")
-    draw(results, page.with_suffix(".png"))
-
-
-def draw(results: Sequence[Result], path: Path) -> None:
-    """Chart our slowest entry against the best peer, in every job that has both."""
-    from matplotlib.figure import Figure
-
-    races = [r for r in results if r.unit.endswith("/s") and r.ours and r.peers]
-    bars = sorted(
-        (min(r.ours.values()) / r.peers[r.best_peer], r.title, r.best_peer) for r in races
-    )
-    ratios, titles, _ = zip(*bars, strict=True)
-    figure = Figure(figsize=(11, 1 + 0.27 * len(bars)), layout="constrained")
-    axes = figure.subplots()
-    colours = ["#1f77b4" if ratio >= 1 else "#e6a23c" for ratio in ratios]
-    axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color=colours)
-    for row, (ratio, _, peer) in enumerate(bars):
-        axes.text(max(ratio, 1) * 1.05, row, f"{number(ratio)} × {peer}", va="center", fontsize=8)
-    axes.set(xscale="log", xlim=(min(ratios[0], 1) / 1.2, ratios[-1] * 4), ymargin=0.01)
-    axes.set_xlabel("The rate of fuel_stream's slowest entry, over the best peer's")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.tick_params(labelsize=8)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=100)
+    text = "\n\n".join([before + _START, *parts, _END + rest.split(_END)[1]])
+    page.write_text(text, encoding="utf-8")

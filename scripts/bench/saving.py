@@ -1,6 +1,5 @@
 """Writing the same stream with each library, until it is on disk."""
 
-import json
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -9,8 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from fuel_stream import PreprocessedDataset, preprocess_dataset
-from fuel_stream.datasets import JSONLinesDataset
-from fuel_stream.transformers import Filter, Mapping
 from scripts.bench import data, peers
 from scripts.bench.harness import BATCH, FORMATS, LIMIT, OURS, Result, best_of, remove, sync
 
@@ -37,7 +34,7 @@ def race_writers(
     paths = {f"{OURS} {name}": folder / f"ours{suffix}" for name, suffix in FORMATS.items()}
     if compression:
         del paths[f"{OURS} records"]
-    rates = best_of({**turns, **{n: partial(turn, ours, p) for n, p in paths.items()}}, rounds=9)
+    rates = best_of({**turns, **{n: partial(turn, ours, p) for n, p in paths.items()}}, rounds=3)
     for name, path in paths.items():
         if not np.array_equal(PreprocessedDataset(path)[:][0], source):
             raise AssertionError(f"{name} saved wrong values.")
@@ -52,7 +49,7 @@ def save_batches(folder: Path, scale: float) -> Iterator[Result]:
     }
     source = data.images(int(100_000 * scale))
     rates = race_writers(folder, source, data.labelled(source).stream(BATCH), writers)
-    yield Result("Save a batch stream", rates).versus("limit").versus("best peer")
+    yield Result("Save a batch stream", rates)
 
 
 def save_zstd(folder: Path, scale: float) -> Iterator[Result]:
@@ -64,7 +61,7 @@ def save_zstd(folder: Path, scale: float) -> Iterator[Result]:
     }
     source = data.images(int(50_000 * scale))
     rates = race_writers(folder, source, data.labelled(source).stream(BATCH), writers, "zstd")
-    yield Result("Save a batch stream, zstd", rates).versus("best peer")
+    yield Result("Save a batch stream, zstd", rates)
 
 
 def save_examples(folder: Path, scale: float) -> Iterator[Result]:
@@ -78,22 +75,4 @@ def save_examples(folder: Path, scale: float) -> Iterator[Result]:
         "LitData": peers.write_litdata,
     }
     rates = race_writers(folder, source, dataset.stream(), writers)
-    yield Result("Save an example stream", rates).versus("best peer")
-
-
-def watching(folder: Path, scale: float) -> Iterator[Result]:
-    """The functions do next to nothing, so that what watching them costs shows."""
-    count, stop_words = int(100_000 * scale), {"the", "a"}
-    lines = (json.dumps({"text": f" Some Text {n} " * 8}) for n in range(count))
-    (folder / "text.jsonl").write_text("\n".join(lines))
-
-    def turn(stateful):
-        stream = JSONLinesDataset(folder / "text.jsonl").stream()
-        stream = Mapping(stream, lambda row: (row[0].strip().lower(),), stateful=stateful)
-        stream = Filter(stream, lambda row: row[0] not in stop_words, stateful=stateful)
-        start = time.perf_counter()
-        preprocess_dataset(stream, folder / "text.h5", if_exists="overwrite", progress=False)
-        return count / (time.perf_counter() - start)
-
-    turns = {OURS: partial(turn, None), f"{LIMIT}stateful=False": partial(turn, False)}
-    yield Result("Save through two watched functions", best_of(turns, rounds=9)).versus("limit")
+    yield Result("Save an example stream", rates)

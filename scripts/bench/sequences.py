@@ -34,7 +34,7 @@ tokenizer = tokenizers.Tokenizer.from_file(definition)
 """
 # Both use every core through the tokenizer's own threads, and its fastest method.
 SCRIPTS = {
-    "HF datasets": """
+    "datasets": """
 import datasets
 def encode(batch):
     return {"ids": [encoding.ids for encoding in tokenizer.encode_batch_fast(batch["text"])]}
@@ -83,9 +83,9 @@ def tokenising(folder: Path, scale: float) -> Iterator[Result]:
 
     turns = {name: lambda name=name: turn(name) for name in SCRIPTS}
     if importlib.util.find_spec("datasets") is None:
-        turns["HF datasets"] = None
+        turns["datasets"] = None
     title = "JSON Lines to saved tokens, as a whole script"
-    yield Result(title, best_of(turns, rounds=2)).versus("HF datasets")
+    yield Result(title, best_of(turns, rounds=2))
 
 
 def web_lengths(count: int) -> np.ndarray:
@@ -132,27 +132,7 @@ def packing(folder: Path, scale: float) -> Iterator[Result]:
         f"{OURS}, documents shuffled too": ours(sources="tokens", shuffle=True),
     }
     title = f"Shuffled rows of {LENGTH} packed tokens"
-    yield Result(title, rates(epochs), "rows/s").versus("limit")
+    yield Result(title, rates(epochs), "rows/s")
     epochs = prepared({"Grain": grain_epoch})
     epochs |= {f"{OURS}, {m}": ours(method=m, shuffle=True) for m in ("concat", "best_fit")}
-    yield Result(f"{title}, with positions and segments", rates(epochs), "rows/s").versus("Grain")
-
-
-class _OnlyLengths(IndexableDataset):
-    """Stands for a store, since ten million documents would fill 30 GB."""
-
-    def lengths_in_source(self, source):
-        return self.sizes
-
-
-def planning(folder: Path, scale: float) -> Iterator[Result]:
-    count = max(1000, int(10_000_000 * scale))
-    dataset = _OnlyLengths(np.broadcast_to(np.int32(0), (count, 1)))
-    dataset.sizes, seconds = web_lengths(count), {}
-    for method in ("concat", "best_fit"):
-        start = time.perf_counter()
-        rows = len(PackedDataset(dataset, LENGTH, method=method, shuffle=True))
-        seconds[f"{OURS}, {method}"] = time.perf_counter() - start
-    padding = {"% padding in best_fit": 100 - 100 * dataset.sizes.sum() / rows / LENGTH}
-    title = f"Planning the rows of {count:,} documents from their lengths"
-    yield Result(title, seconds, "s", padding)
+    yield Result(f"{title}, with positions and segments", rates(epochs), "rows/s")

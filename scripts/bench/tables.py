@@ -74,7 +74,7 @@ def tables(folder: Path, scale: float) -> Iterator[Result]:
     for fill in None, FILL:
         title = f"A table of 25 columns, {'with' if fill else 'without'} fill"
         rates = best_of({"datasets": theirs, f"{OURS} zarr": partial(ours, fill)}, 3)
-        yield Result(f"{title}, from Parquet to a store", rates).versus("datasets")
+        yield Result(f"{title}, from Parquet to a store", rates)
 
         saved = PreprocessedDataset(store)
         stream = saved.stream(BATCH, shuffle=True)
@@ -86,4 +86,4 @@ def tables(folder: Path, scale: float) -> Iterator[Result]:
             raise AssertionError("The store holds wrong values.")
         epochs = {"Polars": gathered, f"{OURS} zarr": stream.get_epoch_iterator}
         rates = best_of({name: partial(read_rate, epoch) for name, epoch in epochs.items()}, 5)
-        yield Result(f"{title}, shuffled", rates).versus("Polars")
+        yield Result(f"{title}, shuffled", rates)

@@ -41,12 +41,10 @@ def transforms(folder: Path, scale: float) -> Iterator[Result]:
     epochs = prepared({"Grain": grain_epoch})
     epochs[OURS] = transformed(dataset.stream()).pipe(Batch, ConstantScheme(BATCH)).__iter__
     title = "Scale, cast and flatten"
-    yield Result(f"{title} each example, then batch", race(epochs, check, len(source))).versus(
-        "Grain"
-    )
+    yield Result(f"{title} each example, then batch", race(epochs, check, len(source)))
 
     def numpy_epoch():
         return ((by_hand(source[rows]), labels[rows]) for rows in peers.requests(None, len(source)))
 
     epochs = {f"{LIMIT}NumPy": numpy_epoch, OURS: transformed(dataset.stream(BATCH)).__iter__}
-    yield Result(f"{title} batches", race(epochs, check, len(source))).versus("limit")
+    yield Result(f"{title} batches", race(epochs, check, len(source)))

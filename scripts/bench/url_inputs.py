@@ -70,8 +70,8 @@ def url_inputs(folder: Path, scale: float) -> Iterator[Result]:
         rates = best_of(turns, 3)
         # Downloading takes the same cores as the save, so it is the two together that limit it.
         both = 1 / (1 / rates.pop("only downloading") + 1 / rates[f"{LIMIT}from a disk"])
-        ratios = {"× downloading first, and then saving": rates[OURS] / both}
-        yield Result("Map and save 100 MB shards from S3", rates, ratios=ratios)
+        rates["downloading, and then saving"] = both
+        yield Result("Map and save 100 MB shards from S3", rates)
 
         def one_by_one():
             for name in names[:ONE_BY_ONE]:
