@@ -95,13 +95,14 @@ def ordered_map(
 ) -> Iterator[_Out]:
     """Yield results in order, with at most `at_once` calls under way; 0 uses no thread.
 
-    No call outlives the iterator. Pass an `executor` to run a user's function.
+    An error is raised once no call is under way. Pass an `executor` to run a user's function.
     """
     if not at_once:
         for item in items:
             yield function(item)
         return
     tasks: deque[Task[_Out]] = deque()
+    is_dropped = False
     try:
         for item in items:
             if len(tasks) == at_once:
@@ -109,9 +110,13 @@ def ordered_map(
             tasks.append(Task(functools.partial(function, item), executor))
         while tasks:
             yield tasks.popleft().result()
+    except GeneratorExit:
+        # The garbage collector may have come here in one of the tasks, which cannot be waited for.
+        is_dropped = True
+        raise
     finally:
         for task in reversed(tasks):
-            task.cancel(block=True)
+            task.cancel(block=not is_dropped)
 
 
 def map_blocks(function: Callable[[_In], _Out], blocks: Sequence[_In]) -> list[_Out]:

@@ -12,7 +12,7 @@ from fuel_stream.streams.delegation import stop_workers
 from fuel_stream.streams.iterator import DataIterator
 
 # A thread cannot be killed. One that is stuck in a read is left to end when that returns.
-_PATIENCE_SECONDS = 5.0
+PATIENCE_SECONDS = 5.0
 _POLL_SECONDS = 0.05
 
 
@@ -132,7 +132,7 @@ class Prefetcher(Lookahead):
             return
         if not urgently:
             thread.join()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while thread.is_alive() and time.monotonic() < deadline:
             thread.join(_POLL_SECONDS)
             if thread.is_alive():

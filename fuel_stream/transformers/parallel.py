@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import inspect
 import itertools
+import sys
 import threading
 import traceback
 import warnings
@@ -18,7 +19,7 @@ from fuel_stream.parallel.background import Background
 from fuel_stream.parallel.copies import version_of
 from fuel_stream.parallel.dispatch import Dispatcher, why_unsendable
 from fuel_stream.parallel.payloads import pickling_problem
-from fuel_stream.parallel.prefetching import Prefetcher
+from fuel_stream.parallel.prefetching import PATIENCE_SECONDS, Prefetcher
 from fuel_stream.parallel.tasks import SectionsJob
 from fuel_stream.parallel.workers import WorkerConfig, Workers
 from fuel_stream.streams import AbstractDataStream, placement
@@ -78,11 +79,15 @@ class _PassThrough(Transformer, ReadAheadStage):
         # The constructor may have failed, and at exit modules may be gone.
         with contextlib.suppress(AttributeError, TypeError, RuntimeError):
             callers = traceback.walk_stack(inspect.currentframe())
-            if any(frame.f_globals is vars(threading) for frame, _ in callers):
+            if sys.is_finalizing():
+                self.stop_workers()
+            elif any(frame.f_globals is vars(threading) for frame, _ in callers):
                 # Garbage collection may have started under a lock that joining a thread needs.
                 _thread.start_new_thread(self._stop_quietly, ())
             else:
-                self.stop_workers()
+                # Or under any lock that a worker needs, so this thread must be able to give up.
+                (stopper := threading.Thread(target=self._stop_quietly, daemon=True)).start()
+                stopper.join(PATIENCE_SECONDS)
 
     def _stop_quietly(self) -> None:
         with contextlib.suppress(AttributeError):

@@ -45,7 +45,8 @@ _PLAIN_METHODS |= {"debug", "info", "warning", "write", "with_suffix", "with_nam
 _CONTAINERS = (list, tuple, dict)
 _SHORT = 32
 
-_lock = threading.Lock()
+# It is re-entrant because the garbage collector may end one watch as another begins.
+_lock = threading.RLock()
 _users: collections.Counter[FunctionType] = collections.Counter()
 
 
@@ -290,10 +291,10 @@ def watched(mentions: Mentions) -> Iterator[None]:
         stack.enter_context(environment.watched())
         with _lock:
             for function in mentions.functions.keys() - mentions.compiled:
-                if not _users[function]:
-                    function.__code__ = _with_probes(function, methods)
                 _users[function] += 1
                 stack.callback(_release, function)
+                if function.__code__ is code_of(function):
+                    function.__code__ = _with_probes(function, methods)
         yield
 
 

@@ -26,7 +26,8 @@ _MODULES_BETWEEN = {"os", "collections.abc", "_collections_abc", "posixpath", "n
 
 _environ: Any = os.environ
 _Plain: Any = type(_environ)
-_lock = threading.Lock()
+# It is re-entrant because the garbage collector may end one watch as another begins.
+_lock = threading.RLock()
 _users = 0
 
 

@@ -42,6 +42,22 @@ def test_no_call_outlives_an_error():
     assert ended == [1]
 
 
+def test_a_task_may_drop_the_iterator_that_started_it(num_threads):
+    num_threads(2)
+    gate, ended = threading.Event(), threading.Event()
+
+    def work(number):
+        if number == 1:
+            gate.wait(30)
+            iterators.clear()
+            ended.set()
+
+    iterators = [ordered_map(work, range(2), 2)]
+    next(iterators[0])
+    gate.set()
+    assert ended.wait(30)
+
+
 @pytest.mark.parametrize("count", [0, 5, 16, 101])
 def test_blocks_come_back_in_order(count):
     assert map_blocks(str, range(count)) == list(map(str, range(count)))

@@ -48,8 +48,8 @@ def where(request, tmp_path_factory):
 @pytest.mark.parametrize(
     ("kind", "write", "opener", "place"),
     [
-        (JSONLinesDataset, write_json_lines, "json_lines.open_binary", "2.jsonl.zst, line 3"),
-        (TarDataset, write_tar, "tar.open_binary", "2.tar.gz, sample 72"),
+        (JSONLinesDataset, write_json_lines, "lines.open_binary", "2.jsonl.zst, line 3"),
+        (TarDataset, write_tar, "lines.open_binary", "2.tar.gz, sample 72"),
         (ParquetDataset, write_parquet, "parquet.read_group", "2.pq, row 2"),
     ],
 )

@@ -233,3 +233,65 @@ threading.Thread(target=print, args=("started",)).start()
 """
     with script(tmp_path, source) as process:
         assert process.communicate(timeout=60) == ("started\n", "")
+
+
+def test_a_stream_that_is_collected_under_a_lock_that_its_workers_need_does_not_hang(tmp_path):
+    source = """
+import gc, threading
+from fuel_stream.transformers import Mapping, Parallel
+from tests.parallel.pipelines import rows
+
+lock, is_taken, is_waiting = threading.Lock(), threading.Event(), threading.Event()
+
+def work(row):
+    if row[0] == 50:
+        is_waiting.set()
+        is_taken.wait()
+        with lock:
+            pass
+    return row
+
+gc.disable()
+stream = Parallel(rows(1000).pipe(Mapping, work), backend="thread")
+stream.cycle = stream
+for _ in stream:
+    if is_waiting.wait(0.01):
+        break
+del stream
+with lock:
+    is_taken.set()
+    gc.collect()
+print("collected")
+"""
+    with script(tmp_path, source) as process:
+        assert process.communicate(timeout=60) == ("collected\n", "")
+
+
+def test_a_stream_that_is_collected_during_a_later_save_does_not_hang(tmp_path):
+    source = """
+import gc, sys
+from fuel_stream import preprocess_dataset
+from fuel_stream.transformers import Mapping, Parallel
+from tests.parallel.pipelines import rows
+
+def same(row):
+    return row
+
+def save(stream):
+    preprocess_dataset(stream, PATH, if_exists="overwrite", progress=False)
+
+def collect_at_the_probes(frame, event, _):
+    if frame.f_code.co_name == "_with_probes":
+        gc.collect()
+
+gc.disable()
+stream = Parallel(rows().pipe(Mapping, same), backend="thread")
+stream.cycle = stream
+save(stream)
+del stream
+sys.settrace(collect_at_the_probes)
+save(rows().pipe(Mapping, lambda row: row))
+print("saved")
+""".replace("PATH", repr(str(tmp_path / "saved.h5")))
+    with script(tmp_path, source) as process:
+        assert process.communicate(timeout=60) == ("saved\n", "")
