@@ -267,14 +267,15 @@ def litdata_batches(dataset, source):
         yield features.reshape(-1, *source.shape[1:]), np.array(labels)
 
 
-def write_lance(path: Path, source, copies: int = 1, zstd: bool = False) -> None:
+def write_lance(path: Path, source, copies: int = 1) -> None:
     import lance
     import pyarrow
 
-    # A row must be a binary value to be compressed alone.
-    kind = pyarrow.binary() if zstd else pyarrow.binary(source[0].nbytes)
-    options = {"lance-encoding:structural-encoding": "fullzip"}
-    options["lance-encoding:compression"] = "zstd" if zstd else "none"
+    kind = pyarrow.binary(source[0].nbytes)
+    options = {
+        "lance-encoding:structural-encoding": "fullzip",
+        "lance-encoding:compression": "none",
+    }
     schema = pyarrow.schema([pyarrow.field("features", kind, False, options)])
     table = pyarrow.table([pyarrow.array(map(bytes, source), kind)], schema=schema)
     lance.write_dataset(pyarrow.concat_tables([table] * copies), path, max_rows_per_file=1 << 30)
@@ -299,8 +300,8 @@ def open_lance(path: Path, source):
     return epoch
 
 
-def lance_reader(path: Path, source, zstd: bool = False):
-    write_lance(path, source, zstd=zstd)
+def lance_reader(path: Path, source):
+    write_lance(path, source)
     return open_lance(path, source)
 
 
