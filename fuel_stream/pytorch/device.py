@@ -42,8 +42,7 @@ class _Upload(Parallel):
 
     def __init__(self, stream: AbstractDataStream, device: Any) -> None:
         super().__init__(stream, min(_MOST_THREADS, os.cpu_count() or 1), backend="thread")
-        # The user's code could start a copy of its own from pinned memory, and drop the array.
-        self.uploader = Uploader(device, may_pin_reads=is_all_built_in(stream))
+        self.uploader = Uploader(device, is_all_built_in(stream))
         self._on_device = device_stages(stream, device)
 
     def _why_not_on_threads(self, stage: Any) -> str | None:

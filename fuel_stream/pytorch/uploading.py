@@ -40,8 +40,8 @@ def _pinned_memory(device: Any, size: int) -> Array:
 class Uploader:
     """Copies values to one device."""
 
-    def __init__(self, device: Any, may_pin_reads: bool) -> None:
-        self._given, self._may_pin_reads = torch.device(device), may_pin_reads
+    def __init__(self, device: Any, is_all_built_in: bool) -> None:
+        self._given, self._is_all_built_in = torch.device(device), is_all_built_in
         self._is_cuda = self._given.type == "cuda"
         # Unlike `is_available`, this does not start CUDA, which a later fork could not use.
         if self._is_cuda and not torch.cuda.device_count():
@@ -53,7 +53,7 @@ class Uploader:
         self._sources: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Uploader, (self._given, self._may_pin_reads)
+        return Uploader, (self._given, self._is_all_built_in)
 
     @cached_property
     def device(self) -> Any:
@@ -64,7 +64,8 @@ class Uploader:
 
     @cached_property
     def pool(self) -> BufferPool:
-        is_pinned = self._is_cuda and self._may_pin_reads
+        # The user's code could start a copy of its own from pinned memory, and drop the array.
+        is_pinned = self._is_cuda and self._is_all_built_in
         return BufferPool(partial(_pinned_memory, self.device) if is_pinned else aligned_memory)
 
     @cached_property
@@ -86,7 +87,8 @@ class Uploader:
             return copied(value)
         if self._given.type not in ("cuda", "cpu"):
             # MPS is not safe on several threads, so `hand_over` copies it on the loop's.
-            return value.clone()
+            # Only the user's code may refill its buffer before then.
+            return value if self._is_all_built_in else value.clone()
         if value.device.type != "cpu" or value.layout is not torch.strided:
             # The stage that made it may still be working on it, on the default stream.
             moved = value.to(self.device, copy=True)
