@@ -155,7 +155,8 @@ def test_a_store_holds_no_names_of_its_files_or_their_folders(tmp_path, monkeypa
 @pytest.mark.parametrize("batch_size", [None, 2])
 def test_a_value_that_is_nested_too_deeply_is_named(path, wrap, batch_size):
     value = 1
-    for _ in range(5_000):
+    # Python 3.13 pickles up to 10,000 levels.
+    for _ in range(11_000):
         value = wrap(value)
     with pytest.raises(SpecError, match=r"source 'x', items? 0.*nested too deeply"):
         preprocess_dataset(IndexableDataset({"x": [value, value]}).stream(batch_size), path)

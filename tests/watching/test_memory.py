@@ -148,7 +148,9 @@ def test_workers_give_the_serial_items(fresh, name, processes, caplog):
     expected = list(map(fresh(source), DATA * 2))
     stream = Parallel(mapped(fresh(source)), executor=processes)
     assert values([*stream, *stream]) == expected
-    assert caplog.text.count("stateful=False") == (name != "header")
+    # One worker may take every task, and then no other sees a different first item.
+    allowed = {"header": [0], "first item": [0, 1]}.get(name, [1])
+    assert caplog.text.count("stateful=False") in allowed
 
 
 @pytest.mark.parametrize("name", sorted(REMEMBERING.keys() - {"rare", "rare, in a helper"}))
