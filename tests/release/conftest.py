@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from tests.release.recording import archive_of
+from tests.release.recording import archive_of, truncating_blend
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +28,8 @@ def fixtures(unpack, commit, monkeypatch):
     folder, _ = unpack(commit)
     monkeypatch.chdir(folder / "inputs")
     monkeypatch.setenv("FUEL_DATA_PATH", str(folder / "inputs"))
-    return folder
+    with truncating_blend():
+        yield folder
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def main(commit):
         sys.path[:0] = paths = [folder, str(REPOSITORY)]
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
         import fuel_stream
-        from tests.release.recording import archive_of
+        from tests.release.recording import archive_of, truncating_blend
 
         assert fuel_stream.__file__.startswith(folder)
         out = Path(folder, "fixtures")
@@ -43,7 +43,7 @@ def main(commit):
         ):
             (out / name).mkdir(parents=True)
         os.environ["FUEL_DATA_PATH"] = str(out / "inputs")
-        with contextlib.chdir(out / "inputs"):
+        with contextlib.chdir(out / "inputs"), truncating_blend():
             write_inputs(commit)
             record = record_streams(commit, out) | record_saves(commit, out)
         (out / "record.json").write_text(json.dumps(record))

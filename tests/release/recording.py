@@ -3,9 +3,11 @@
 import hashlib
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import scipy.sparse
+from PIL import Image
 
 from tests.release import added, saves, sources, stages, user_code
 
@@ -38,6 +40,16 @@ PIPELINES, _, STORES = list(RELEASES.values())[-1]
 
 def archive_of(commit):
     return Path(__file__).with_name(f"{commit}.tar.xz")
+
+
+def truncating_blend():
+    """Make Pillow blend as it did when the releases were recorded. From 13.1 on, it rounds."""
+
+    def blend(first, second, alpha):
+        start, end = np.asarray(first, "float32"), np.asarray(second, "float32")
+        return Image.fromarray((start + alpha * (end - start)).clip(0, 255).astype("uint8"))
+
+    return mock.patch.object(Image, "blend", blend)
 
 
 def cases(field):

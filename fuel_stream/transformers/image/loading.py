@@ -134,7 +134,9 @@ def _load(
     drafted = picture.draft(None, (min_size, min_size)) if min_size else None
     scale = round(width / drafted[1][2]) if drafted else 1
     rows = rows_needed(whole_size(picture)) + jpeg.SPARE_ROWS if rows_needed else picture.height
-    is_short = rows < picture.height and _is_upright(picture, name)
+    # Pillow would warn of a large picture's size again, for its shortened header.
+    is_large = picture.width * picture.height > (pillow().MAX_IMAGE_PIXELS or MAX_PIXELS)
+    is_short = rows < picture.height and not is_large and _is_upright(picture, name)
     if is_short and (shortened := jpeg.with_height(encoded, rows * scale)):
         # Whatever is wrong with the file, decoding all of it will tell.
         with contextlib.suppress(OSError, SyntaxError):
