@@ -236,7 +236,8 @@ def test_dropping_it_ends_its_threads(device):
     before = set(threading.enumerate())
     ours = TorchStream(augmented(batches()), device=device)
     next(iter(ours))
-    started = set(threading.enumerate()) - before
+    # Other libraries' native threads join the list whenever they first call Python.
+    started = {t for t in threading.enumerate() if t.name.startswith("fuel_stream")} - before
     del ours
     gc.collect()
     for thread in started:
