@@ -175,6 +175,7 @@ def renamed_copy(folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("among_inputs")
 def test_renaming_what_is_private_changes_no_description(tmp_path):
     def described_by(folder):

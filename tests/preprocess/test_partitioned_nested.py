@@ -23,6 +23,7 @@ def assert_equals_joined(saved, path, groups):
     assert repr(list(saved)[start:]) == repr(list(joined)[start:])
 
 
+@pytest.mark.slow
 @every_format
 @pytest.mark.parametrize("workers", [0, 2])
 def test_later_partitions_give_lists_and_tuples_as_they_were(quick_path, suffix, workers):
@@ -32,6 +33,7 @@ def test_later_partitions_give_lists_and_tuples_as_they_were(quick_path, suffix,
     assert_equals_joined(saved, path, GROUPS)
 
 
+@pytest.mark.slow
 @every_format
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_update_keeps_the_old_partitions_and_the_new_tuples(quick_path, suffix, workers):

@@ -150,6 +150,7 @@ def test_a_store_holds_no_names_of_its_files_or_their_folders(tmp_path, monkeypa
         save()
 
 
+@pytest.mark.slow
 @every_format
 @pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: (v,), lambda v: {"a": v}])
 @pytest.mark.parametrize("batch_size", [None, 2])

@@ -219,6 +219,7 @@ EDITS = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=500 if THOROUGH else 25)
 @given(
     st.booleans(),

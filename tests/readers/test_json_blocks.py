@@ -91,6 +91,7 @@ def test_any_lines_read_as_they_do_alone(lines):
     compare(lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_save_of_flat_records_holds_what_each_line_gives(name, quick_path):
     """Arrow parses these, unless it might disagree with Python."""

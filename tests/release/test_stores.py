@@ -113,6 +113,7 @@ def test_stores_can_be_overwritten(copy):
     assert items(saved.stream()) == items(numbers(3).stream())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("commit", "name"), cases("pipelines"))
 def test_stores_are_adopted_and_then_reused_by_the_pipeline_that_made_them(record, copy, name):
     path, old = copy("pipelines", name), record["pipelines"][name]["saved"]

@@ -15,6 +15,7 @@ def test_seeded_items_stay_the_same(record, name):
         assert [items(stream) for _ in range(3)] == record["pipelines"][name]["epochs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("commit", "name"), cases("pipelines"))
 def test_states_continue_exactly(record, name):
     epochs = record["pipelines"][name]["epochs"]

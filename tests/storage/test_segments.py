@@ -157,6 +157,7 @@ def append_or_add(target, segment, items):
         target.add_items(items)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_columns_and_segments_equal_single_examples(save, seed):
     r, spec, examples = sample(seed)
@@ -199,6 +200,7 @@ def test_batched_segments_keep_their_batches(save, seed):
     assert_same(save(spec, True, write), save.one_by_one(spec, True, batches))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_batcher_equals_stacking_each_batch(save, seed):
     r, spec, examples = sample(seed)

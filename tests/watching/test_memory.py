@@ -140,6 +140,7 @@ def without_repeats():
     return is_new
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", {**REMEMBERING, **REMEMBERING_FOR_GOOD})
 def test_workers_give_the_serial_items(fresh, name, processes, caplog):
     if "library object" in name:
@@ -278,6 +279,7 @@ def test_workers_that_write_shards_give_the_serial_store(fresh, name, processes)
     assert preprocess_dataset(stream, "a.zarr", executor=processes)[:][0].tolist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vocabulary", "default", "lazy"])
 def test_so_do_workers_that_import_the_function(load, name):
     source = (REMEMBERING | STATELESS)[name]
